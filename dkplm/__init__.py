@@ -1,0 +1,1 @@
+"""DKPLM: language models that choose facts from a knowledge graph to suit the text."""

@@ -1,0 +1,78 @@
+"""The `dkplm` command. A subcommand's module is imported only when it runs, so help appears at once."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+
+from dkplm.core.errors import DkplmError
+
+COMMANDS = {
+    "demo": ("demo:demo", "run the whole pipeline on a small sample"),
+    "graph build": ("graph:build", "store triples as a graph"),
+    "graph embed": ("graph:embed", "fit or import a graph's vectors"),
+    "graph info": ("graph:info", "describe a graph"),
+    "link": ("link:link", "find a graph's entities in text"),
+    "shards build": ("shards:build", "turn a corpus into training shards"),
+    "shards info": ("shards:info", "describe shards"),
+    "shards verify": ("shards:verify", "check every byte of shards"),
+    "pretrain": ("train:pretrain", "pre-train on shards"),
+    "finetune": ("train:finetune", "fine-tune on a task"),
+    "export": ("use:export", "turn a run into a model folder"),
+    "evaluate": ("use:evaluate", "score a model on a labelled file"),
+    "predict": ("use:predict", "write a model's predictions"),
+    "explain": ("explain:explain", "show the facts that a model chose for a text"),
+}
+TAKE_RAW_ARGUMENTS = {"pretrain", "finetune"}
+"""These read a recipe before they parse their flags."""
+
+
+def usage(group: str = "") -> str:
+    rows = [f"  {name:<15}{summary}" for name, (_, summary) in COMMANDS.items() if name.startswith(group)]
+    return "\n".join(["usage: dkplm COMMAND [--help]", "", "commands:", *rows])
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    """Ends the process with one line for a fault that the user can cure."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise SystemExit(141) from None
+    except (DkplmError, OSError) as error:
+        raise SystemExit(f"error: {error}") from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+def log_to_stderr() -> None:
+    logger = logging.getLogger("dkplm")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def run(name: str, arguments: list[str]) -> None:
+    import tyro
+
+    module, function = COMMANDS[name][0].split(":")
+    command = getattr(import_module(f"dkplm.cli.{module}"), function)
+    log_to_stderr()
+    with user_errors():
+        if name in TAKE_RAW_ARGUMENTS:
+            command(arguments)
+        else:
+            tyro.cli(command, args=arguments, prog=f"dkplm {name}", config=(tyro.conf.FlagCreatePairsOff,))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for length in (2, 1):
+        if (name := " ".join(words[:length])) in COMMANDS:
+            run(name, words[length:])
+            return
+    asked = " ".join(word for word in words[:2] if word not in ("-h", "--help"))
+    if asked and not any(name.startswith(f"{asked} ") for name in COMMANDS):
+        raise SystemExit(f"error: there is no command {asked!r}.\n{usage()}")
+    print(usage(asked))

@@ -1,0 +1,1 @@
+"""Errors, files, fingerprints and locks, which every other package builds on."""

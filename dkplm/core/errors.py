@@ -1,0 +1,31 @@
+"""Faults that the user can cure. The command line prints each as one line, with no traceback."""
+
+from os import PathLike
+
+StrPath = str | PathLike[str]
+
+
+class DkplmError(Exception):
+    """Says what was found, where, and what to do about it."""
+
+
+class RecordError(DkplmError):
+    """A fault at one place in an input file, such as "line 12" or "row 3"."""
+
+    def __init__(self, file: StrPath, place: str, cause: str) -> None:
+        super().__init__(str(file), place, cause)
+        self.file, self.place, self.cause = str(file), place, cause
+
+    def __str__(self) -> str:
+        return f"{self.file}, {self.place}: {self.cause}"
+
+
+def excerpt(value: object, width: int = 60) -> str:
+    """A user's value for a message: short, on one line, with control characters escaped."""
+    text = repr(value)
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, for quoting inside one of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

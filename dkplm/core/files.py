@@ -1,0 +1,72 @@
+"""Reading users' files, plain or compressed."""
+
+import json
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import fsspec
+
+from dkplm.core.errors import DkplmError, RecordError, StrPath, first_line
+
+MAX_LINE = 64 * 2**20
+"""Characters in one line. The longest Wikipedia articles and Wikidata items have a few million."""
+
+
+@contextmanager
+def reading(path: StrPath) -> Iterator[None]:
+    """Turns a failure to open, decompress or decode `path` into a message that names it."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise DkplmError(f"{path}: no such file. Check the path.") from None
+    except IsADirectoryError:
+        raise DkplmError(f"{path}: this is a folder. Name a file.") from None
+    except UnicodeDecodeError as error:
+        byte = error.object[error.start]
+        raise DkplmError(f"{path}: byte 0x{byte:02x} is not UTF-8 text. Save the file as UTF-8.") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise DkplmError(f"{path}: cannot be read ({first_line(error)}). Check that it is whole.") from None
+
+
+@contextmanager
+def open_bytes(path: StrPath) -> Iterator[IO[bytes]]:
+    """The file's bytes, decompressed as its suffix says."""
+    with reading(path), fsspec.open(str(path), "rb", compression="infer", expand=False) as stream:
+        yield stream
+
+
+@contextmanager
+def open_text(path: StrPath) -> Iterator[IO[str]]:
+    """The file's UTF-8 text, without a byte-order mark, and with every line ending in \\n."""
+    with reading(path), fsspec.open(str(path), "rt", compression="infer", encoding="utf-8-sig", expand=False) as stream:
+        yield stream
+
+
+def read_lines(path: StrPath) -> Iterator[tuple[int, str]]:
+    """Each line's number, from 1, and its text without the line ending."""
+    with open_text(path) as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
+            line = line.removesuffix("\n")
+            if len(line) > MAX_LINE:
+                raise RecordError(path, f"line {number}", f"it is longer than {MAX_LINE:,} characters. Split it.")
+            yield number, line
+
+
+def parse_json(text: str, path: StrPath, line: int = 1) -> Any:
+    """The JSON value in `text`, which starts on that line of the file."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        place = f"line {line + error.lineno - 1}"
+        raise RecordError(path, place, f"not valid JSON at column {error.colno} ({error.msg}). Mend it.") from None
+    except RecursionError:
+        raise RecordError(path, f"line {line}", "its JSON is nested too deeply. Flatten it.") from None
+
+
+def read_json(path: StrPath) -> Any:
+    """The one JSON value that a file holds."""
+    with open_text(path) as stream:
+        return parse_json(stream.read(), path)

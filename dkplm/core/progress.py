@@ -1,0 +1,20 @@
+"""Progress bars, on standard error."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def progress(description: str, total: float | None = None, unit: str = "it", *, initial: int = 0) -> tqdm:
+    """A bar that appears once work has lasted two seconds, and that redraws seldom when it goes to a log file."""
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=unit,
+        initial=initial,
+        unit_scale=total is None or total >= 10_000,
+        delay=2,
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        maxinterval=60,
+        dynamic_ncols=True,
+    )

@@ -1,0 +1,1 @@
+"""The S-GNN aggregation: Triton kernels and their PyTorch reference."""
