@@ -1,0 +1,96 @@
+"""What a shards folder holds, and what it was made from."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from dkplm.core.errors import DkplmError, StrPath, first_line
+from dkplm.core.fingerprint import fingerprint
+from dkplm.core.formats import Format
+
+FORMAT = Format(kind="shards", file="manifest.json", version=1, made_by="dkplm shards build")
+SPLITS = ("train", "valid")
+INDEX_DTYPE = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u4"), ("crc32", "<u4")])
+"""A sample's shard, by its place in the split's list, and the offset, size and checksum of its member's data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardFile:
+    name: str
+    size: int
+    samples: int
+    crc32: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    samples: int
+    tokens: int
+    """Special tokens included."""
+    mentions: int
+    shards: list[ShardFile]
+    index: str
+    """The name of a .npy file of INDEX_DTYPE, with a row for each sample in storage order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    graph: str
+    """The graph's fingerprint."""
+    graph_path: str
+    tokenizer: str
+    """The tokenizer's fingerprint."""
+    backbone: str
+    hops: int
+    max_neighbours: int
+    max_length: int
+    nsp: bool
+    counts: dict[str, int]
+    """Documents, samples, tokens, mentions, edges, and what was dropped by cause, over both splits."""
+    splits: dict[str, Split]
+    entity_counts: str
+    """The name of a .npy file of int64 [n, 2]: an entity's row and its mentions in the train split."""
+    checksums: dict[str, int]
+    """The CRC32 of each whole file that is not a shard."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the content, which is the same wherever the shards, the graph and the backbone lie."""
+        fields = asdict(self)
+        for key in ("graph_path", "backbone", "counts"):
+            del fields[key]
+        stored = {self.entity_counts, *(split.index for split in self.splits.values())}
+        fields["checksums"] = {name: crc for name, crc in self.checksums.items() if name in stored}
+        return fingerprint(fields)
+
+    @property
+    def size(self) -> int:
+        """The bytes of all the tars."""
+        return sum(shard.size for split in self.splits.values() for shard in split.shards)
+
+
+def write_manifest(folder: StrPath, manifest: Manifest) -> None:
+    FORMAT.write(folder, {"fingerprint": manifest.fingerprint, **asdict(manifest)})
+
+
+def read_manifest(folder_or_url: StrPath) -> Manifest:
+    fields = FORMAT.read(folder_or_url)
+    path, cure = f"{str(folder_or_url).rstrip('/')}/{FORMAT.file}", "Copy it again, or build the shards again."
+    try:
+        stated = fields.pop("fingerprint")
+        stored = fields.pop("splits")
+        splits = {
+            name: Split(**stored[name] | {"shards": [ShardFile(**shard) for shard in stored[name]["shards"]]})
+            for name in SPLITS
+        }
+        manifest = Manifest(**fields, splits=splits)
+        whole = manifest.fingerprint == stated
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DkplmError(f"{path}: a field is missing or malformed ({first_line(error)}). {cure}") from None
+    if not whole:
+        raise DkplmError(f"{path}: was altered, as it does not match its own fingerprint. {cure}")
+    names = [*manifest.checksums, *(shard.name for split in splits.values() for shard in split.shards)]
+    for name in (*names, manifest.entity_counts, *(split.index for split in splits.values())):
+        if not isinstance(name, str) or "/" in name or "\\" in name or "::" in name:
+            raise DkplmError(f"{path}: names {name!r}, which is not a file of this folder. {cure}")
+    return manifest
