@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from dkplm_kernels import reference
+from dkplm_kernels import ops, reference
 
 
 def resolve_backend(backend: str, device: torch.device | str) -> Literal["triton", "reference"]:
@@ -62,7 +62,9 @@ def sgnn_aggregate(
     arguments = offsets, sequence, entity, relation, _widen(scores), *tables, previous, previous_row
     if resolve_backend(backend, scores.device) == "reference":
         return reference.aggregate(*arguments)
-    raise NotImplementedError
+    if torch.float64 in (scores.dtype, entity_table.dtype, relation_table.dtype, getattr(previous, "dtype", None)):
+        raise ValueError("the Triton backend sums in fp32 and takes no float64. Use the reference backend.")
+    return ops.sgnn_forward(*arguments)[0]
 
 
 def sgnn_weights(offsets: Tensor, sequence: Tensor, relation: Tensor, scores: Tensor) -> Tensor:

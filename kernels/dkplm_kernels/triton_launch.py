@@ -1,0 +1,97 @@
+"""Allocates for the kernels and launches them. Every size comes from a shape, so the host never waits for the GPU."""
+
+import torch
+import triton
+from torch import Tensor
+
+from dkplm_kernels.triton_backward import pull_edges, score_gradients
+from dkplm_kernels.triton_forward import locate_edges, merge_pieces, sum_chunks
+
+INTERPRETED = not isinstance(sum_chunks, triton.JITFunction)
+
+CHUNK = 64
+"""Edges in a chunk. No segment is cut under a cap of up to this many neighbours."""
+
+EDGES = 256
+"""Edges a program, in the kernels that touch no rows."""
+
+
+def tile(entity_table: Tensor, previous: Tensor | None, warps: int) -> dict[str, int]:
+    """A row kernel's constants. A warp takes 4 rows, or fewer wide ones, so that a thread's values fit in registers."""
+    fact, state = entity_table.shape[1], (entity_table if previous is None else previous).shape[1]
+    fact_block, state_block = triton.next_power_of_2(fact), triton.next_power_of_2(state)
+    return {
+        "ROWS": max(1, warps * 512 // max(fact_block, state_block, 128)),
+        "FACT": fact,
+        "FACT_BLOCK": fact_block,
+        "STATE": state,
+        "STATE_BLOCK": state_block,
+        "num_warps": warps,
+    }
+
+
+def forward(
+    offsets: Tensor,
+    sequence: Tensor,
+    entity: Tensor,
+    relation: Tensor,
+    scores: Tensor,
+    entity_table: Tensor,
+    relation_table: Tensor,
+    previous: Tensor | None,
+    previous_row: Tensor | None,
+    out: Tensor,
+    edge_segment: Tensor,
+    edge_logit: Tensor,
+    softmax: Tensor,
+) -> None:
+    """Fills the last four tensors. All are contiguous."""
+    edges, segments = entity.shape[0], sequence.shape[0]
+    chunks = triton.cdiv(edges, CHUNK)
+    pieces, piece_softmax = scores.new_empty(2 * chunks, out.shape[1]), scores.new_empty(2 * chunks, 2)
+    if edges:
+        locate_edges[(triton.cdiv(edges, EDGES),)](
+            offsets, sequence, relation, scores, edge_segment, edge_logit, edges, segments, scores.shape[1], EDGES
+        )
+        # Few warps, since a program lasts as long as its longest chunk.
+        constants = tile(entity_table, previous, warps=2)
+        sum_chunks[(triton.cdiv(chunks, constants["ROWS"]),)](
+            offsets, entity, relation, previous_row, entity_table, relation_table, previous,
+            edge_segment, edge_logit, out, softmax, pieces, piece_softmax, edges, CHUNK, **constants,
+        )  # fmt: skip
+    if segments:
+        # Many warps, since one program merges all the pieces of a hub.
+        constants = tile(entity_table, previous, warps=8)
+        merge_pieces[(triton.cdiv(segments, constants["ROWS"]),)](
+            offsets, pieces, piece_softmax, out, softmax, segments, CHUNK, **constants
+        )
+
+
+def backward(
+    grad_out: Tensor,
+    sequence: Tensor,
+    entity: Tensor,
+    relation: Tensor,
+    entity_table: Tensor,
+    relation_table: Tensor,
+    previous: Tensor | None,
+    previous_row: Tensor | None,
+    edge_segment: Tensor,
+    edge_logit: Tensor,
+    softmax: Tensor,
+    grad_scores: Tensor,
+    grad_previous: Tensor,
+) -> None:
+    """Adds to the last two tensors, which are fp32. All are contiguous."""
+    if not (edges := entity.shape[0]):
+        return
+    edge_pull, mean_pull = torch.empty_like(edge_logit), edge_logit.new_zeros(sequence.shape)
+    constants = tile(entity_table, previous, warps=4)
+    pull_edges[(triton.cdiv(edges, constants["ROWS"]),)](
+        entity, relation, previous_row, entity_table, relation_table, previous,
+        edge_segment, edge_logit, softmax, grad_out, edge_pull, mean_pull, grad_previous, edges, **constants,
+    )  # fmt: skip
+    score_gradients[(triton.cdiv(edges, EDGES),)](
+        sequence, relation, edge_segment, edge_logit, softmax, edge_pull, mean_pull,
+        grad_scores, edges, grad_scores.shape[1], EDGES,
+    )  # fmt: skip
