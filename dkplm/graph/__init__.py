@@ -1,0 +1,1 @@
+"""Knowledge graphs: their readers, the memory-mapped store, subgraphs and TransE vectors."""

@@ -1,0 +1,92 @@
+"""What a graph folder is made of: memory-mapped arrays, lists of strings, and indexes into those."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+from zlib import crc32
+
+import numpy as np
+
+from dkplm.core.errors import DkplmError, first_line
+
+CHUNK = 65_536
+
+
+def open_array(path: Path, length: int | None = None, mode: Literal["r", "c"] = "r") -> np.ndarray:
+    """A stored array, mapped and not read."""
+    try:
+        array = np.lib.format.open_memmap(path, mode=mode)
+        if length is not None and array.shape[:1] != (length,):
+            raise ValueError(f"its shape is {array.shape}, and {length:,} rows belong there")
+    except (OSError, ValueError) as error:
+        raise DkplmError(f"{path}: is missing or damaged ({first_line(error)}). Copy or make it again.") from None
+    return array
+
+
+def starts_of(sizes: np.ndarray) -> np.ndarray:
+    """CSR offsets for segments of these sizes."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The concatenation of arange(start, start + size) for each pair."""
+    offsets = starts_of(sizes)
+    places = np.repeat(starts - offsets[:-1], sizes)
+    places += np.arange(offsets[-1])
+    return places
+
+
+class Strings:
+    """A stored list of strings: their UTF-8 bytes end to end, and where each starts."""
+
+    def __init__(self, folder: Path, name: str, length: int | None = None) -> None:
+        self.offsets = np.asarray(open_array(folder / f"{name}.offsets.npy", None if length is None else length + 1))
+        self.bytes = open_array(folder / f"{name}.bytes.npy", int(self.offsets[-1])).data
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> str:
+        if not 0 <= row < len(self):
+            raise IndexError(f"row {row} is not among the {len(self):,} stored")
+        return str(self.bytes[self.offsets[row] : self.offsets[row + 1]], "utf-8")
+
+    def __iter__(self) -> Iterator[str]:
+        return map(bytes.decode, self.encoded())
+
+    def encoded(self) -> Iterator[bytes]:
+        for first in range(0, len(self), CHUNK):
+            offsets = self.offsets[first : first + CHUNK + 1]
+            data = bytes(self.bytes[offsets[0] : offsets[-1]])
+            yield from [data[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]
+
+
+class IndexedStrings(Strings):
+    """Distinct strings that can be looked up, through a sorted array of (CRC-32 << 32 | row)."""
+
+    def __init__(self, folder: Path, name: str, length: int | None = None) -> None:
+        super().__init__(folder, name, length)
+        self.index = np.asarray(open_array(folder / f"{name}.index.npy", len(self)))
+
+    @staticmethod
+    def write_index(folder: Path, name: str) -> None:
+        strings = Strings(folder, name)
+        hashes = np.fromiter(map(crc32, strings.encoded()), np.uint64, len(strings))
+        np.save(folder / f"{name}.index.npy", np.sort(hashes << 32 | np.arange(len(strings), dtype=np.uint64)))
+
+    def find(self, texts: Sequence[str]) -> np.ndarray:
+        """Each text's row, or -1."""
+        keys = [text.encode(errors="surrogatepass") for text in texts]
+        hashes = np.fromiter(map(crc32, keys), np.uint64, len(keys)) << 32
+        first = self.index.searchsorted(hashes)
+        sizes = self.index.searchsorted(hashes | 0xFFFFFFFF) - first
+        rows = (self.index[ranges(first, sizes)] & 0xFFFFFFFF).astype(np.int64)
+        asked = np.repeat(np.arange(len(keys)), sizes)
+        spans = zip(asked.tolist(), self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
+        same = np.array([self.bytes[start:end] == keys[key] for key, start, end in spans], bool)
+        found = np.full(len(keys), -1, np.int64)
+        found[asked[same]] = rows[same]
+        return found

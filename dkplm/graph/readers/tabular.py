@@ -1,0 +1,146 @@
+"""Triples in delimited tables and in Parquet."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from operator import itemgetter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt, first_line
+from dkplm.core.files import open_bytes
+from dkplm.core.progress import progress
+from dkplm.core.tables import Row, header_key, read_table
+from dkplm.graph.facts import Facts
+
+log = logging.getLogger(__name__)
+
+ROLES = ("head", "relation", "tail")
+_STEMS = (
+    ("head", "subject", "source", "subj", "src", "from", "start", "node1", "entity1", "e1", "h", "s"),
+    ("relation", "predicate", "property", "relationship", "rel", "pred", "edge", "metaedge", "r", "p", "label", "type"),
+    ("tail", "object", "target", "obj", "dst", "destination", "to", "end", "node2", "entity2", "e2", "t", "o"),
+)
+_ENDINGS = ("id", "", "entity", "node", "type", "name")
+WORDS = [[stem + ending for ending in _ENDINGS for stem in stems] for stems in _STEMS]
+"""The header words for each role, best first."""
+BATCH = 100_000
+
+
+def choose_columns(path: StrPath, header: list[str] | None, columns: Sequence[str]) -> list[int]:
+    """The places of the head, the relation and the tail.
+
+    `columns` is empty, or the words head, relation and tail in the file's order (with `_` for a column to skip), or
+    the header names of those three columns, or their numbers from 1.
+    """
+    keys = [header_key(cell) for cell in header or ()]
+    asked = [header_key(word) for word in columns]
+    by_header = [keys.index(word) for words in WORDS for word in islice((w for w in words if w in keys), 1)]
+    if sorted(word for word in asked if word != "_") == sorted(ROLES):
+        return [(keys if set(ROLES) <= set(keys) else asked).index(role) for role in ROLES]
+    if not asked and (header is None or len(by_header) == 3):
+        return by_header or [0, 1, 2]
+    if len(set(asked)) == len(asked) == 3:
+        if set(asked) <= set(keys):
+            return [keys.index(word) for word in asked]
+        if all(word.isdecimal() and int(word) > 0 for word in asked):
+            return [int(word) - 1 for word in asked]
+    found = f"its header is {excerpt(header, 120)}" if header else "it has no header"
+    problem = (
+        f"--columns {excerpt(','.join(columns))} does not pick three columns" if asked else "its columns are unclear"
+    )
+    raise DkplmError(
+        f"{path}: {problem}, as {found}. Give --columns the names of the head, relation and tail columns, "
+        "or their order, as in `--columns head,tail,relation`."
+    )
+
+
+def read_delimited(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
+    named = [word for word in columns if word != "_" and not word.isdecimal()]
+    table = read_table(path, chain(named, *WORDS), min_matches=2, spaces=True)
+    places = choose_columns(path, table.header, columns)
+    # Without a header or --columns, nothing says that a fourth column may be ignored.
+    widest = len(table.header) if table.header else None if columns else 3
+    top, before = list(islice(table.rows, 1)), len(facts)
+    triples = _checked(path, chain(top, table.rows), places, widest)
+    with progress(f"Reading {path}", unit=" triples") as bar:
+        while True:
+            facts.add(islice(triples, BATCH))
+            if len(facts) - before == bar.n:
+                break
+            bar.update(len(facts) - before - bar.n)
+    if top and table.header is None and not columns:
+        _check_guess(path, top[0], facts.triples()[before:])
+
+
+def _checked(path: StrPath, rows: Iterator[Row], places: list[int], widest: int | None) -> Iterator[tuple[str, ...]]:
+    pick, narrowest = itemgetter(*places), max(places) + 1
+    for line, cells in rows:
+        if len(cells) >= narrowest and (widest is None or len(cells) <= widest) and all(triple := pick(cells)):
+            yield triple
+        elif len(cells) == 1 and cells[0].isdecimal():
+            cause = f"found only the number {excerpt(cells[0])}. If this is OpenKE's layout, name the folder instead."
+            raise RecordError(path, f"line {line}", cause)
+        elif widest and len(cells) > widest:
+            cause = f"found {len(cells)} cells, not {widest}: {excerpt(cells)}. Mend the row, or pick with --columns."
+            raise RecordError(path, f"line {line}", cause)
+        else:
+            cause = f"found {excerpt(cells)}, but a triple needs a head, a relation and a tail. Mend or remove the row."
+            raise RecordError(path, f"line {line}", cause)
+
+
+def _check_guess(path: StrPath, first: Row, triples: np.ndarray) -> None:
+    """Looks for signs that a table with no known header was not plain rows of head, relation and tail."""
+    heads, relations, tails = (np.bincount(column) for column in triples.T)
+    distinct = [int(np.count_nonzero(uses)) for uses in (heads, relations, tails)]
+    head, relation, tail = triples[0]
+    if (
+        len(triples) >= 5 * distinct[1]
+        and relations[relation] == 1
+        and not any(letter.isdigit() or letter in "/:" for letter in "".join(first[1]))
+        and not any((triples[1:, ::2] == entity).any() for entity in (head, tail))
+    ):
+        raise RecordError(
+            path,
+            f"line {first[0]}",
+            f"{excerpt(first[1])} looks like a header, as none of its words recurs. If it is, give --columns its names "
+            "for the head, the relation and the tail. If it is a triple, give `--columns head,relation,tail`.",
+        )
+    if distinct[1] > max(100, 2 * min(distinct)):
+        log.warning(
+            "%s: column 2 has %s distinct values and column %d only %s. If that one holds the relations, use --columns.",
+            *(path, f"{distinct[1]:,}", distinct.index(min(distinct)) + 1, f"{min(distinct):,}"),
+        )
+
+
+def read_parquet(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
+    try:
+        with open_bytes(path) as stream:
+            file = pq.ParquetFile(stream)
+            header = file.schema_arrow.names
+            # pandas names the columns of a table that had no header by their places.
+            unnamed = header == ["0", "1", "2"]
+            places = choose_columns(path, None if unnamed else header, columns)
+            if max(places) >= len(header):
+                raise DkplmError(f"{path}: has only the columns {excerpt(header, 120)}. Pick three with --columns.")
+            names, done = [header[place] for place in places], 0
+            with progress(f"Reading {path}", file.metadata.num_rows, " triples") as bar:
+                for batch in file.iter_batches(BATCH, columns=names):
+                    facts.add(zip(*(_ids(path, name, batch[name], done) for name in names), strict=True))
+                    done += len(batch)
+                    bar.update(len(batch))
+    except pa.ArrowException as error:
+        raise DkplmError(f"{path}: cannot be read as Parquet ({first_line(error)}). Check that it is whole.") from None
+
+
+def _ids(path: StrPath, name: str, column: pa.Array, done: int) -> list[str]:
+    if pa.types.is_nested(column.type):
+        raise DkplmError(f"{path}: column {excerpt(name)} holds {column.type}. Store each id as text or a number.")
+    ids = pc.utf8_trim_whitespace(column.cast(pa.large_string())).to_pylist()
+    if not all(ids):
+        row = done + 1 + [bool(value) for value in ids].index(False)
+        raise RecordError(path, f"row {row}", f"column {excerpt(name)} is empty. Fill it in, or remove the row.")
+    return ids

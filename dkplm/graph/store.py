@@ -1,0 +1,116 @@
+"""A stored graph. Everything is memory-mapped, so it opens at once at any size and processes share its pages."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from pathlib import Path
+
+import numpy as np
+
+from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.formats import Format
+from dkplm.graph.arrays import IndexedStrings, Strings, open_array
+
+FORMAT = Format(kind="graph", file="graph.json", version=1, made_by="dkplm graph build")
+
+_TITLE_MARKS = {ord("_"): " "} | dict.fromkeys([0x200E, 0x200F, *range(0x202A, 0x202F)])
+
+
+def normalise_title(title: str) -> str:
+    """A page title as MediaWiki stores it, with spaces for underscores and a capital first letter."""
+    title = " ".join(unicodedata.normalize("NFC", title).translate(_TITLE_MARKS).split())
+    capital = title[:1].upper()
+    # "ß" has a page of its own, apart from "SS".
+    return capital + title[1:] if len(capital) == 1 else title
+
+
+class Graph:
+    """Entities, relations and edges. Entities and relations are numbered in the order of their ids.
+
+    Entity e's edges are `offsets[e]:offsets[e + 1]` of `neighbours` and `relations`. The self edge is first. The rest
+    come in turn from each signed relation, so a cap on neighbours keeps a prefix. `relations` holds signed rows:
+    0 for the self edge, 1 + 2r for a neighbour n with (n, r, e), and 2 + 2r for (e, r, n).
+    """
+
+    def __init__(self, path: StrPath) -> None:
+        fields = FORMAT.read(path)
+        self.path = folder = Path(path).resolve()
+        try:
+            self.num_entities = int(fields["entities"])
+            self.num_relations = int(fields["relations"])
+            self.num_triples = int(fields["triples"])
+            self.fingerprint = str(fields["fingerprint"])
+            self.skipped: dict[str, int] = dict(fields["skipped"])
+            """How many input records did not become triples, by cause."""
+        except (KeyError, TypeError, ValueError) as error:
+            raise DkplmError(f"{folder / FORMAT.file}: is damaged ({error!r}). Build the graph again.") from None
+        edges = self.num_entities + 2 * self.num_triples
+        self.offsets = np.asarray(open_array(folder / "offsets.npy", self.num_entities + 1))
+        self.neighbours = np.asarray(open_array(folder / "neighbours.npy", edges))
+        self.relations = np.asarray(open_array(folder / "relations.npy", edges))
+        self.entity_ids = IndexedStrings(folder, "entity_ids", self.num_entities)
+        self.relation_ids = IndexedStrings(folder, "relation_ids", self.num_relations)
+        self._labels = Strings(folder, "entity_labels", self.num_entities)
+        self._relation_labels = Strings(folder, "relation_labels", self.num_relations)
+        self._aliases = Strings(folder, "aliases")
+        self._alias_entities = np.asarray(open_array(folder / "aliases.entities.npy", len(self._aliases)))
+        self._titles = IndexedStrings(folder, "titles")
+        self._title_entities = np.asarray(open_array(folder / "titles.entities.npy", len(self._titles)))
+        self.num_aliases, self.num_titles = len(self._aliases), len(self._titles)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Graph, (self.path,)
+
+    def __repr__(self) -> str:
+        return f"Graph({str(self.path)!r})"
+
+    @property
+    def num_labels(self) -> int:
+        return int(np.count_nonzero(np.diff(self._labels.offsets)))
+
+    def find(self, ids: Sequence[str]) -> np.ndarray:
+        """Each entity id's row, or -1."""
+        return self.entity_ids.find(ids)
+
+    def find_titles(self, titles: Sequence[str]) -> np.ndarray:
+        """The row of the entity that each Wikipedia title names, or -1."""
+        rows = self._titles.find([normalise_title(title) for title in titles])
+        rows[rows >= 0] = self._title_entities[rows[rows >= 0]]
+        return rows
+
+    def entity_id(self, row: int) -> str:
+        return self.entity_ids[int(row)]
+
+    def entity_label(self, row: int) -> str:
+        """The entity's label, or else its first title, or else its id."""
+        if label := self._labels[int(row)]:
+            return label
+        at = int(self._title_entities.searchsorted(np.int32(row)))
+        return self._titles[at] if at < self.num_titles and self._title_entities[at] == row else self.entity_id(row)
+
+    def relation_id(self, relation: int) -> str:
+        return self.relation_ids[int(relation)]
+
+    def relation_label(self, relation: int) -> str:
+        return self._relation_labels[int(relation)] or self.relation_id(relation)
+
+    def names(self) -> Iterator[tuple[str, int, str]]:
+        """Every name, its entity's row, and whether it is a "label", an "alias" or a "title"."""
+        yield from ((label, row, "label") for row, label in enumerate(self._labels) if label)
+        yield from zip(self._aliases, map(int, self._alias_entities), repeat("alias"))
+        yield from zip(self._titles, map(int, self._title_entities), repeat("title"))
+
+    def connected(self, heads: Sequence[int] | np.ndarray, tails: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Whether a triple joins each pair of rows, in either direction. False where a row is -1."""
+        joined = np.zeros(len(heads), bool)
+        for at, pair in enumerate(zip(map(int, heads), map(int, tails), strict=True)):
+            if min(pair) >= 0:
+                near, far = sorted(pair, key=lambda row: self.offsets[row + 1] - self.offsets[row])
+                joined[at] = far in self.neighbours[self.offsets[near] + 1 : self.offsets[near + 1]]
+        return joined
+
+    def triples(self) -> np.ndarray:
+        """Every (head, relation, tail), as [num_triples, 3] rows."""
+        outgoing = (self.relations > 0) & (self.relations % 2 == 0)
+        heads = np.repeat(np.arange(self.num_entities, dtype=np.int32), np.diff(self.offsets))[outgoing]
+        return np.stack([heads, self.relations[outgoing] // 2 - 1, self.neighbours[outgoing]], axis=1)
