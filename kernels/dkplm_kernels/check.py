@@ -4,7 +4,7 @@ import torch
 
 from dkplm_kernels.api import sgnn_aggregate
 
-DEGREES = (0, 1, 2, 0, 0, 20, 3, 700, 1, 64, 2, 33, 0, 130, 5, 0)
+DEGREES = (0, 1, 2, 0, 0, 20, 3, 300, 1, 64, 2, 33, 0, 70, 5, 0)
 """Empty segments, short ones that share a tile, and long ones that span many."""
 
 

@@ -15,11 +15,14 @@ CHUNK = 64
 EDGES = 256
 """Edges a program, in the kernels that touch no rows."""
 
+# A program that sums lasts as long as its longest chunk, so it is small. One that merges takes all of a hub's pieces.
+SUM_WARPS, MERGE_WARPS, PULL_WARPS = 2, 8, 4
+
 
 def tile(entity_table: Tensor, previous: Tensor | None, warps: int) -> dict[str, int]:
     """A row kernel's constants. A warp takes 4 rows, or fewer wide ones, so that a thread's values fit in registers."""
     fact, state = entity_table.shape[1], (entity_table if previous is None else previous).shape[1]
-    fact_block, state_block = triton.next_power_of_2(fact), triton.next_power_of_2(state)
+    fact_block, state_block = (max(4, triton.next_power_of_2(width)) for width in (fact, state))
     return {
         "ROWS": max(1, warps * 512 // max(fact_block, state_block, 128)),
         "FACT": fact,
@@ -53,15 +56,13 @@ def forward(
         locate_edges[(triton.cdiv(edges, EDGES),)](
             offsets, sequence, relation, scores, edge_segment, edge_logit, edges, segments, scores.shape[1], EDGES
         )
-        # Few warps, since a program lasts as long as its longest chunk.
-        constants = tile(entity_table, previous, warps=2)
+        constants = tile(entity_table, previous, SUM_WARPS)
         sum_chunks[(triton.cdiv(chunks, constants["ROWS"]),)](
             offsets, entity, relation, previous_row, entity_table, relation_table, previous,
             edge_segment, edge_logit, out, softmax, pieces, piece_softmax, edges, CHUNK, **constants,
         )  # fmt: skip
     if segments:
-        # Many warps, since one program merges all the pieces of a hub.
-        constants = tile(entity_table, previous, warps=8)
+        constants = tile(entity_table, previous, MERGE_WARPS)
         merge_pieces[(triton.cdiv(segments, constants["ROWS"]),)](
             offsets, pieces, piece_softmax, out, softmax, segments, CHUNK, **constants
         )
@@ -86,7 +87,7 @@ def backward(
     if not (edges := entity.shape[0]):
         return
     edge_pull, mean_pull = torch.empty_like(edge_logit), edge_logit.new_zeros(sequence.shape)
-    constants = tile(entity_table, previous, warps=4)
+    constants = tile(entity_table, previous, PULL_WARPS)
     pull_edges[(triton.cdiv(edges, constants["ROWS"]),)](
         entity, relation, previous_row, entity_table, relation_table, previous,
         edge_segment, edge_logit, softmax, grad_out, edge_pull, mean_pull, grad_previous, edges, **constants,

@@ -12,7 +12,9 @@ def row_pointers(
     matrix: tl.tensor, row: tl.tensor, live: tl.tensor, STRIDE: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """Pointers to the first WIDTH columns of the live rows, and their mask: [rows, BLOCK]."""
-    column = tl.arange(0, BLOCK)[None, :]
+    # At most 4 columns a thread, whatever the dtype and the stride. Tiles laid out in different ways would pass
+    # through shared memory each time that they met.
+    column = tl.max_contiguous(tl.multiple_of(tl.arange(0, BLOCK), 4), 4)[None, :]
     return matrix + row.to(tl.int64)[:, None] * STRIDE + column, live[:, None] & (column < WIDTH)
 
 

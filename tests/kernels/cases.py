@@ -1,7 +1,10 @@
 """Random arguments for sgnn_aggregate, and comparisons of what it returns."""
 
+from pathlib import Path
+
 import torch
 
+ROOT = Path(__file__).parents[2]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SEQUENCES, RELATIONS, ENTITIES = 3, 9, 50
 
