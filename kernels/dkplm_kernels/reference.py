@@ -12,7 +12,7 @@ def weights(offsets: Tensor, sequence: Tensor, relation: Tensor, scores: Tensor)
     logits = scores.flatten().index_select(0, (sequence.long() * scores.shape[1])[segment] + relation)
     peak = logits.new_zeros(sequence.shape).scatter_reduce(0, segment, logits.detach(), "amax", include_self=False)
     mass = (logits - peak[segment]).exp()
-    # A hub's terms are added one after another, which in fp32 would lose three digits.
+    # A hub's terms are added one after another, so in fp32 its weights would not sum to one.
     total = torch.zeros_like(peak, dtype=torch.float64).index_add(0, segment, mass.double()).to(mass.dtype)
     return mass / total.index_select(0, segment)
 
