@@ -1,0 +1,164 @@
+"""The dictionary from names to entities, made from a graph's names and its learnt anchors."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from dkplm.core.progress import progress
+from dkplm.graph.arrays import ranges, starts_of
+from dkplm.graph.store import Graph
+from dkplm.text.linker.anchors import read_counts
+from dkplm.text.linker.lexicon import breadth
+from dkplm.text.linker.names import ANCHOR, LABEL, Names, graph_names, plurals
+from dkplm.text.linker.phrases import distinct, look_up, phrase_keys, run_starts
+from dkplm.text.linker.words import CAPITAL, CASELESS, LOWER, UPPER, Words
+
+MAX_SENSES = 64
+"""Entities kept for one name: those most linked to, then those with the most edges."""
+CHUNK = 20_000
+USES_PER = 300_000
+"""In a graph with more labels than this, a word's uses are counted per so many, to keep their meaning at any size."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Index:
+    """The name `keys[k]` has the senses `offsets[k]:offsets[k + 1]`, each an entity that it may mean."""
+
+    keys: np.ndarray
+    beginnings: np.ndarray
+    offsets: np.ndarray
+    occurrences: np.ndarray
+    """[names, 2]: learnt documents that hold the name without a capital, and with one."""
+    entity: np.ndarray
+    source: np.ndarray
+    cases: np.ndarray
+    accents: np.ndarray
+    links: np.ndarray
+    """[senses, 2]: those of the documents in which it links to this entity."""
+    words: np.ndarray
+    uses: np.ndarray
+    """[words, 3]: how often longer labels hold the word in lower case, capitalised, and capitalised at their end."""
+    breadth: np.ndarray
+    """One number: see `lexicon.breadth`."""
+
+
+def _chunks(texts: pa.Array) -> Iterator[tuple[slice, Words]]:
+    for first in range(0, len(texts), CHUNK):
+        yield slice(first, first + CHUNK), Words(texts[first : first + CHUNK].to_pylist())
+
+
+class _Collector:
+    """Gathers one row for each spelling of each sense."""
+
+    def __init__(self) -> None:
+        self.parts: dict[str, list[np.ndarray]] = defaultdict(list)
+        self.labels = 0
+        self._add(Words([]), np.empty(0, np.int32), LABEL, np.empty(0, np.int32))
+
+    def add(self, names: Names, links: np.ndarray | None = None) -> None:
+        links = np.zeros(len(names.entities), np.int32) if links is None else links
+        with progress("Indexing names", len(links), "name") as bar:
+            for chunk, words in _chunks(names.texts):
+                self._add(words, names.entities[chunk], names.source, links[chunk])
+                bar.update(len(links[chunk]))
+
+    def _add(self, words: Words, entities: np.ndarray, source: int, links: np.ndarray) -> None:
+        keys, beginnings = phrase_keys(words)
+        first, stop = words.bounds[:-1], words.bounds[1:]
+        columns = {
+            "key": keys,
+            "entity": entities.astype(np.int32),
+            "source": np.full(len(keys), source, np.uint8),
+            "cases": words.case(first, stop).astype(np.uint8),
+            "accents": words.accents(first, stop),
+            "links": links.astype(np.int32),
+        }
+        for name, column in columns.items():
+            self.parts[name].append(column[keys > 0])
+        self.parts["beginnings"].append(beginnings)
+        if source == LABEL:
+            self.labels += len(keys)
+            each = np.arange(len(words))
+            is_part, is_last = (stop - first)[words.text] > 1, each + 1 == stop[words.text]
+            is_lower = words.case(each, each + 1) == LOWER
+            self.parts["lower"].append(words.hash[is_part & is_lower])
+            self.parts["inner"].append(words.hash[is_part & ~is_lower & ~is_last])
+            self.parts["last"].append(words.hash[is_part & ~is_lower & is_last])
+
+    def take(self, name: str) -> np.ndarray:
+        return np.concatenate(self.parts.pop(name))
+
+
+def _word_uses(found: _Collector) -> dict[str, np.ndarray]:
+    places = [np.sort(found.take(name)) for name in ("lower", "inner", "last")]
+    words = distinct(np.concatenate(places))
+    uses = np.stack([hashes.searchsorted(words, "right") - hashes.searchsorted(words) for hashes in places], axis=1)
+    return {"words": words, "uses": (uses * min(1, USES_PER / max(found.labels, 1))).astype(np.float32)}
+
+
+def _senses(found: _Collector, graph: Graph) -> dict[str, np.ndarray]:
+    """Merges the spellings of each name and entity, and keeps each name's likeliest entities."""
+    key, entity = found.take("key"), found.take("entity")
+    order = np.argsort(key)
+    firsts = run_starts(key[order])
+    keys = key[order[firsts]]
+    name = np.repeat(np.arange(len(keys)), np.diff(firsts, append=len(key)))
+    order = order[np.argsort(name << 32 | entity[order], kind="stable")]
+    firsts = run_starts(name, entity[order])
+    name, entity = name[firsts], entity[order[firsts]]
+    cases, links = found.take("cases")[order], found.take("links")[order]
+    if np.mean(cases == UPPER, dtype=float, where=cases != CASELESS) > 0.9 if np.any(cases != CASELESS) else False:
+        # A catalogue typed in capitals does not mean that "NUT" is an acronym.
+        cases[cases == UPPER] = LOWER | CAPITAL | UPPER
+    has_capital = cases & (CAPITAL | UPPER) > 0
+    senses = {
+        "entity": entity,
+        "source": np.minimum.reduceat(found.take("source")[order], firsts),
+        "cases": np.bitwise_or.reduceat(cases, firsts),
+        "accents": np.bitwise_or.reduceat(found.take("accents")[order], firsts),
+        "links": np.add.reduceat(np.stack([links * ~has_capital, links * has_capital], axis=1), firsts, dtype=np.int32),
+    }
+    sizes = np.bincount(name, minlength=len(keys))
+    crowded = np.flatnonzero(sizes[name] > MAX_SENSES)
+    degree = np.diff(graph.offsets)[entity[crowded]]
+    order = np.arange(len(name))
+    order[crowded] = crowded[np.lexsort((-degree, -senses["links"][crowded].sum(axis=1), name[crowded]))]
+    kept = order[ranges(starts_of(sizes)[:-1], np.minimum(sizes, MAX_SENSES))]
+    offsets = starts_of(np.minimum(sizes, MAX_SENSES))
+    return {"keys": keys, "offsets": offsets} | {field: column[kept] for field, column in senses.items()}
+
+
+def _occurrences(keys: np.ndarray, counts: pa.Table) -> np.ndarray:
+    occurrences = np.zeros((len(keys), 2), np.int32)
+    documents = counts["documents"].to_numpy()
+    for chunk, words in _chunks(counts["name"].combine_chunks()):
+        rows = look_up(keys, phrase_keys(words)[0])
+        has_capital = (words.tally(words.bounds[:-1], words.bounds[1:])[0] > 0).astype(int)
+        np.add.at(occurrences, (rows[rows >= 0], has_capital[rows >= 0]), documents[chunk][rows >= 0])
+    return occurrences
+
+
+def build_index(graph: Graph) -> Index:
+    found = _Collector()
+    sources = list(graph_names(graph))
+    for names in sources:
+        found.add(names)
+    width = breadth(np.sort(np.concatenate(found.parts["key"])))
+    if width < 1:
+        for names in sources:
+            for plural in plurals(names):
+                found.add(plural)
+    del sources
+
+    counts = read_counts(graph)
+    linked = counts.filter(counts["entity"].is_valid())
+    entities = graph.find(linked["entity"].to_pylist())
+    linked = linked.filter(pa.array(entities >= 0))
+    found.add(Names(linked["name"].combine_chunks(), entities[entities >= 0], ANCHOR), linked["documents"].to_numpy())
+
+    fields = _word_uses(found) | {"beginnings": distinct(found.take("beginnings"))} | _senses(found, graph)
+    occurrences = _occurrences(fields["keys"], counts.filter(counts["entity"].is_null()))
+    return Index(**fields, occurrences=occurrences, breadth=np.array([width]))

@@ -1,0 +1,80 @@
+"""Finding every occurrence of millions of phrases.
+
+The dictionary is a trie flattened into two sorted arrays of 64-bit hashes. Unlike an Aho-Corasick automaton it can be
+memory-mapped, so it opens at once and processes share it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dkplm.text.linker.words import Words, extend
+
+MAX_WORDS = 64
+"""A longer name is never found. An ideograph or a punctuation mark counts as a word."""
+
+
+@dataclass(frozen=True)
+class Spans:
+    """The words `first:stop` spell the phrase in this `row` of the dictionary's keys."""
+
+    first: np.ndarray
+    stop: np.ndarray
+    row: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, chosen: np.ndarray) -> "Spans":
+        return Spans(self.first[chosen], self.stop[chosen], self.row[chosen])
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """The values in order, once each. `np.unique` takes many times as long over millions of hashes."""
+    values = np.sort(values)
+    return values[run_starts(values)]
+
+
+def run_starts(*columns: np.ndarray) -> np.ndarray:
+    """Where each run of equal rows begins."""
+    changes = np.ones(len(columns[0]), bool)
+    changes[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return np.flatnonzero(changes)
+
+
+def look_up(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each value's place in a sorted array, or -1."""
+    if not len(ordered):
+        return np.full(len(values), -1)
+    places = np.minimum(ordered.searchsorted(values), len(ordered) - 1)
+    return np.where(ordered[places] == values, places, -1)
+
+
+def phrase_keys(words: Words) -> tuple[np.ndarray, np.ndarray]:
+    """The key of each text as one phrase (0 if it is empty or too long), and the keys of all their beginnings."""
+    first, sizes = words.bounds[:-1], np.diff(words.bounds)
+    keys = np.zeros(len(sizes), np.uint64)
+    going = np.flatnonzero((sizes > 0) & (sizes <= MAX_WORDS))
+    keys[going] = words.hash[first[going]]
+    beginnings, depth = [keys[:0]], 1
+    while len(going := going[sizes[going] > depth]):
+        beginnings.append(keys[going])
+        keys[going] = extend(keys[going], words.hash[first[going] + depth])
+        depth += 1
+    return keys, distinct(np.concatenate(beginnings))
+
+
+def find_phrases(words: Words, keys: np.ndarray, beginnings: np.ndarray) -> Spans:
+    """Every span whose key is among `keys`, nested and overlapping ones too. None crosses an empty line."""
+    first, key, size = np.arange(len(words)), words.hash, 1
+    found = [np.empty((3, 0), np.int64)]
+    while len(first):
+        # Sorted queries, each asked once, touch far fewer pages of a large dictionary.
+        asked, back = np.unique(key, return_inverse=True)
+        row = look_up(keys, asked)[back]
+        found.append(np.stack([first, first + size, row])[:, row >= 0])
+        going = (look_up(beginnings, asked) >= 0)[back] & ~words.opens_paragraph[first + size]
+        first = first[going]
+        key = extend(key[going], words.hash[first + size])
+        size += 1
+    return Spans(*np.concatenate(found, axis=1))
