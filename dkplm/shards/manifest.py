@@ -12,6 +12,12 @@ FORMAT = Format(kind="shards", file="manifest.json", version=1, made_by="dkplm s
 SPLITS = ("train", "valid")
 INDEX_DTYPE = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u4"), ("crc32", "<u4")])
 """A sample's shard, by its place in the split's list, and the offset, size and checksum of its member's data."""
+COUNTS = (
+    *("documents", "valid_documents", "linked_documents", "empty_documents", "bad_records"),
+    *("samples", "nsp_follows", "nsp_random", "tokens", "mentions", "later_mentions", "entities", "edges"),
+    *("dropped_unknown_title", "dropped_unknown_entity", "dropped_low_score"),
+    *("dropped_overlap", "dropped_no_token", "dropped_too_long"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +65,6 @@ class Manifest:
         fields = asdict(self)
         for key in ("graph_path", "backbone", "counts"):
             del fields[key]
-        stored = {self.entity_counts, *(split.index for split in self.splits.values())}
-        fields["checksums"] = {name: crc for name, crc in self.checksums.items() if name in stored}
         return fingerprint(fields)
 
     @property
@@ -83,6 +87,7 @@ def read_manifest(folder_or_url: StrPath) -> Manifest:
             name: Split(**stored[name] | {"shards": [ShardFile(**shard) for shard in stored[name]["shards"]]})
             for name in SPLITS
         }
+        fields["counts"] = dict.fromkeys(COUNTS, 0) | fields["counts"]
         manifest = Manifest(**fields, splits=splits)
         whole = manifest.fingerprint == stated
     except (KeyError, TypeError, AttributeError) as error:

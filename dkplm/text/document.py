@@ -1,6 +1,7 @@
 """A text and the entities that it mentions."""
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from dkplm.core.errors import RecordError, StrPath, excerpt
 
 _FORM = '{"start": 0, "end": 10, "entity": "Q5284"}'
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +31,12 @@ class Document:
     """None where the text has not been linked, which is not the same as having no mentions."""
     id: object = None
     pieces: list[list[int]] | None = None
-    """Each sentence's token ids, where the corpus holds ids. `text` then spells one word for each of them."""
+    """Each sentence's token ids, where the corpus holds ids. Mentions then count tokens, not characters."""
+
+
+def whole_characters(text: str) -> str:
+    """The text with U+FFFD for each half of an emoji, which JSON can hold and UTF-8 cannot. Offsets do not move."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def _parse_mention(value: object, length: int) -> Mention:
@@ -55,7 +62,7 @@ def _parse_mention(value: object, length: int) -> Mention:
         score = 1.0
     elif type(score) not in (int, float) or not -math.inf < score < 1e300:
         raise ValueError(f'has "score": {excerpt(score)}. Give a finite number, or leave it out.')
-    return Mention(int(start), int(end), str(entity), float(score))
+    return Mention(int(start), int(end), whole_characters(str(entity)), float(score))
 
 
 def parse_mentions(value: object, text: str, file: StrPath, place: str) -> list[Mention]:

@@ -1,7 +1,6 @@
 """A backbone's tokenizer, with character offsets. Only loading one from a checkpoint imports transformers."""
 
 import json
-import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,12 +17,11 @@ from dkplm.core.atomic import staged, write_json
 from dkplm.core.errors import DkplmError, StrPath, first_line
 from dkplm.core.files import open_text, read_json
 from dkplm.core.fingerprint import fingerprint
+from dkplm.text.document import whole_characters
 
 FAMILIES = {"bert": "bert", "roberta": "roberta", "xlm-roberta": "roberta", "camembert": "roberta"}
 _PIPELINE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 _OUR_KEY = "dkplm_backbone"
-# JSON can hold half of an emoji, which the library refuses.
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +115,7 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         """Each text's tokens, whole, with no special token added."""
-        batch = [text if text.isascii() else _SURROGATE.sub("\ufffd", text) for text in texts]
+        batch = [whole_characters(text) for text in texts]
         result = []
         for encoding in self._backend.encode_batch(batch, add_special_tokens=False):
             count = len(encoding)
@@ -141,6 +139,8 @@ def _from_checkpoint(name: str) -> tuple[str, dict[str, Any]]:
     from transformers import AutoTokenizer, PreTrainedConfig
 
     cure = "Name a BERT or RoBERTa checkpoint, such as FacebookAI/roberta-base, or a folder that holds one."
+    if name.startswith(("/", ".")) and not Path(name).is_dir():
+        raise DkplmError(f"{name}: no such folder. {cure}")
     try:
         config, _ = PreTrainedConfig.get_config_dict(name)
         if not config:

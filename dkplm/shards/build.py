@@ -1,0 +1,271 @@
+"""Building shards from a corpus.
+
+The corpus's records are cut into batches and shards by their sizes alone. Each batch is packed with a seed made from
+its number. So the shards are the same for any number of workers, jobs and interruptions.
+"""
+
+import hashlib
+import logging
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from dkplm.core.errors import DkplmError, RecordError, StrPath
+from dkplm.core.fingerprint import fingerprint
+from dkplm.core.progress import progress
+from dkplm.graph.store import Graph
+from dkplm.shards.config import ShardConfig
+from dkplm.shards.manifest import FORMAT, Manifest, read_manifest
+from dkplm.shards.packer import Packed, Packer
+from dkplm.shards.publish import publish
+from dkplm.shards.workers import Workers, usable_cores
+from dkplm.shards.workspace import ShardWriter, Workspace
+from dkplm.text.corpus import Corpus, Record
+from dkplm.text.document import Document
+from dkplm.text.readers.ernie import Ernie
+from dkplm.text.tokenizer import Tokenizer
+
+__all__ = ["ShardConfig", "build_part", "build_shards"]
+
+log = logging.getLogger(__name__)
+
+BATCH_CHARACTERS = 2**18
+_TRAIN, _VALID = 0, 1
+_BYTES_A_WORKER = 2**17
+_ESTIMATE_AFTER = 2**21
+"""Characters packed, or else a tenth of the corpus, from which the disk that is needed is estimated."""
+
+
+class _Batch(NamedTuple):
+    shard: int
+    records: list[Record]
+    characters: int
+    position: int
+
+
+def _is_full(characters: int, documents: int) -> bool:
+    # Long documents wait for company, as a random NSP pair needs two of them.
+    return characters >= BATCH_CHARACTERS * (1 if documents >= 4 else 16)
+
+
+def _batches(corpus: Corpus, shard_characters: float) -> Iterator[_Batch]:
+    shard, in_shard, size = 0, 0, 0
+    records: list[Record] = []
+    for record in corpus.records():
+        records.append(record)
+        size += len(record.raw)
+        in_shard += len(record.raw)
+        if in_shard >= shard_characters or _is_full(size, len(records)):
+            yield _Batch(shard, records, size, corpus.position())
+            records, size = [], 0
+            if in_shard >= shard_characters:
+                shard, in_shard = shard + 1, 0
+    if records:
+        yield _Batch(shard, records, size, corpus.size)
+
+
+class _Shard:
+    """One shard on its way through the workers. It is finished when it has its name and no job is left."""
+
+    def __init__(self, build: "_Build", number: int) -> None:
+        self.build, self.writer = build, ShardWriter(build.workspace, number)
+        self.name: str | None = None
+        self.submitted, self.returned = [0, 0], [0, 0]
+        self.held_out: list[Document] = []
+        build.writers.add(self.writer)
+
+    def submit(self, split: int, items: Sequence[Record] | Sequence[Document], characters: int = 0) -> None:
+        key = (self.writer.number, split, self.submitted[split])
+        self.submitted[split] += 1
+        method = "pack_records" if split == _TRAIN else "pack_documents"
+        self.build.workers.submit(method, key, items, then=partial(self._receive, split, characters))
+
+    def _receive(self, split: int, characters: int, packed: Packed) -> None:
+        self.returned[split] += 1
+        self.build.skip(packed.bad)
+        self.writer.add("train" if split == _TRAIN else "valid", packed)
+        self.build.estimate(characters, len(packed.members))
+        self.held_out += packed.held_out
+        if _is_full(sum(len(document.text) for document in self.held_out), len(self.held_out)):
+            self._submit_held_out()
+        self.advance()
+
+    def _submit_held_out(self) -> None:
+        self.submit(_VALID, self.held_out)
+        self.held_out = []
+
+    def advance(self) -> None:
+        if self.name is None or self.returned[_TRAIN] < self.submitted[_TRAIN]:
+            return
+        if self.held_out:
+            self._submit_held_out()
+        elif self.returned == self.submitted:
+            self.writer.finish(self.name)
+            self.build.writers.remove(self.writer)
+
+
+class _Build:
+    """One pass over the corpus, which writes the shards that fall to this job and are not there yet."""
+
+    def __init__(self, packer: Packer, workspace: Workspace, workers: Workers, bar: tqdm) -> None:
+        self.corpus, self.config = packer.corpus, packer.config
+        self.workspace, self.workers, self.bar = workspace, workers, bar
+        self.settings = _settings_digest(packer)
+        self.writers: set[ShardWriter] = set()
+        self.bad = 0
+        self.read = self.packed = self.written = 0
+        self.estimated = False
+
+    def run(self, part: int, parts: int) -> list[str]:
+        """The name of every shard of the corpus, whichever job it falls to."""
+        names, started = [], self.workspace.started()
+        if started and parts == 1:
+            log.info("%s: going on from %d finished shard(s).", self.workspace.out, len(started))
+        for number, batches in groupby(_batches(self.corpus, self.config.shard_size * 1e6), lambda batch: batch.shard):
+            digest = hashlib.sha256(self.settings.encode())
+            stream: Iterable[_Batch] = (self._note(batch, digest) for batch in batches)
+            shard = None
+            if number % parts != part:
+                for _ in stream:
+                    pass
+            else:
+                if number in started:
+                    stream = list(stream)
+                if number in started and (receipt := self.workspace.receipt(_name(number, digest))):
+                    self.skip([RecordError(*bad) for bad in receipt.bad])
+                else:
+                    shard = self._write(number, stream)
+            names.append(_name(number, digest))
+            if shard:
+                shard.name = names[-1]
+                shard.advance()
+        self.workers.wait(for_all=True)
+        return names
+
+    def _note(self, batch: _Batch, digest: "hashlib._Hash") -> _Batch:
+        for file, place, raw in batch.records:
+            digest.update(f"{file}\0{place}\0{len(raw)}\0{raw}".encode(errors="surrogatepass"))
+        self.read += batch.characters
+        self.bar.update(batch.position - self.bar.n)
+        return batch
+
+    def _write(self, number: int, batches: Iterable[_Batch]) -> _Shard:
+        self.workspace.discard(number)
+        shard = _Shard(self, number)
+        for batch in batches:
+            shard.submit(_TRAIN, batch.records, batch.characters)
+            self.workers.wait()
+        return shard
+
+    def skip(self, errors: Iterable[RecordError]) -> None:
+        for error in errors:
+            self.bad += 1
+            if self.bad > self.config.max_bad_records:
+                raise _too_many(error, self.config.max_bad_records)
+            log.warning("skipped %s", error)
+
+    def estimate(self, characters: int, written: int) -> None:
+        """Says once, from the first batches, how large the shards will be."""
+        self.packed += characters
+        self.written += written
+        if self.estimated or not self.written or not self.packed:
+            return
+        whole = self.read * self.corpus.size / max(self.bar.n, 1)
+        if self.packed >= min(_ESTIMATE_AFTER, whole / 10):
+            self.estimated = True
+            need = self.written / self.packed * whole / (1 - self.config.valid_share)
+            free = shutil.disk_usage(self.workspace.out).free
+            sizes = [tqdm.format_sizeof(size, "B") for size in (need, free)]
+            warning = "" if need < free else " Make room, or this build will stop there until you do."
+            log.info("The shards will need about %s of disk, and %s is free.%s", *sizes, warning)
+
+
+def _name(number: int, digest: "hashlib._Hash") -> str:
+    return f"{number:06d}-{digest.hexdigest()[:16]}"
+
+
+def _too_many(error: RecordError, allowed: int) -> RecordError:
+    if allowed:
+        cure = f"That is more bad records than --max-bad-records {allowed} allows."
+    else:
+        cure = "Or skip such records with --max-bad-records N."
+    return RecordError(error.file, error.place, f"{error.cause} {cure}")
+
+
+def _settings_digest(packer: Packer) -> str:
+    """All that decides a shard's bytes, beside its records."""
+    config = asdict(packer.config)
+    for key in ("backbone", "workers", "max_bad_records"):
+        del config[key]
+    return fingerprint(FORMAT.version, config, packer.tokenizer.fingerprint, packer.corpus.fingerprint())
+
+
+def _open_packer(corpus: Sequence[StrPath], graph: Graph, config: ShardConfig) -> Packer:
+    opened = Corpus(corpus, graph, config.plain_text)
+    tokenizer = Tokenizer.load(config.backbone)
+    if config.max_length > tokenizer.max_length:
+        raise DkplmError(
+            f"--max-length is {config.max_length}, and {config.backbone} has positions for {tokenizer.max_length} "
+            "tokens. Give that many or fewer."
+        )
+    for reader in opened.readers:
+        if isinstance(reader, Ernie):
+            reader.check_vocabulary(tokenizer, config.backbone)
+    return Packer(opened, tokenizer, config)
+
+
+def build_shards(corpus: Sequence[StrPath], graph: Graph, out: StrPath, config: ShardConfig) -> Manifest:
+    """Writes the corpus's shards into the folder `out`, going on from any that an earlier run finished there."""
+    manifest = build_part(corpus, graph, out, config, part=0, parts=1)
+    if manifest is None:
+        raise DkplmError(f"{out}: another build changed it meanwhile. Stop that one, and run this command again.")
+    return manifest
+
+
+def build_part(
+    corpus: Sequence[StrPath], graph: Graph, out: StrPath, config: ShardConfig, *, part: int, parts: int
+) -> Manifest | None:
+    """Writes every `parts`-th shard. The job that ends last writes the manifest, and the others return None."""
+    if not 0 <= part < parts:
+        raise DkplmError(f"--part is {part} and --parts is {parts}. Count parts from 0 to one less than --parts.")
+    workspace = Workspace(out)
+    packer = _open_packer(corpus, graph, config)
+    count = config.workers or min(usable_cores(), 1 + packer.corpus.size // _BYTES_A_WORKER)
+    with ExitStack() as stack:
+        if parts == 1:
+            stack.callback(workspace.abandon)
+        workspace.open()
+        packer.corpus.find_redirects(cache=workspace.folder)
+        with Workers(packer, count) as workers, progress("Building shards", packer.corpus.size, "B") as bar:
+            build = _Build(packer, workspace, workers, bar)
+            stack.callback(lambda: [writer.close() for writer in build.writers])
+            names = build.run(part, parts)
+        if parts > 1 and not workspace.report_part(part, parts, fingerprint(names)):
+            return None
+        return _finish(workspace, names, packer, corpus)
+
+
+def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequence[StrPath]) -> Manifest | None:
+    receipts = {name: receipt for name in names if (receipt := workspace.receipt(name))}
+    if len(receipts) < len(names) or workspace.finished():
+        return None
+    bad = [bad for receipt in receipts.values() for bad in receipt.bad]
+    if len(bad) > (allowed := packer.config.max_bad_records):
+        raise _too_many(RecordError(*bad[allowed]), allowed)
+    if not any(receipt.sizes for receipt in receipts.values()):
+        workspace.close()
+        files = ", ".join(map(str, corpus[:3])) + (", ..." if corpus[3:] else "")
+        raise DkplmError(f"{files}: the corpus is empty, as no record has any text. Name files that hold documents.")
+    try:
+        return publish(workspace, receipts, packer)
+    except FileNotFoundError:
+        # Another part ended at the same moment, and has already cleared the workspace.
+        if not workspace.finished():
+            raise
+        return read_manifest(workspace.out)

@@ -1,0 +1,78 @@
+"""Worker processes whose results come back in the order of their jobs, with few jobs in flight."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, Self
+
+from dkplm.core.errors import DkplmError
+
+_worker: object = None
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which under Slurm are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _start(worker: object, parent: int) -> None:
+    global _worker
+    _worker = worker
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _call(method: str, arguments: tuple[object, ...]) -> Any:
+    return getattr(_worker, method)(*arguments)
+
+
+class Workers:
+    """Calls the methods of `worker`, in this process if `count` is 1."""
+
+    def __init__(self, worker: object, count: int) -> None:
+        self._worker, self._in_flight = worker, 3 * count if count > 1 else 0
+        self._jobs: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
+        self._pool = None
+        if count > 1:
+            # Forked workers start at once and share the tokenizer and the redirects. The first job forks them all,
+            # and it goes now, before the readers and the progress bar start any thread.
+            self._pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (worker, os.getpid()))
+            self._pool.submit(int)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+        if isinstance(error, BrokenProcessPool):
+            raise DkplmError(
+                "a worker process died, perhaps for lack of memory. Run the command again with fewer --workers."
+            ) from None
+
+    def submit(self, method: str, *arguments: object, then: Callable[[Any], None]) -> None:
+        """Queues a job. `then` gets its result during a later `wait`, and may submit more."""
+        if self._pool:
+            future: Future[Any] = self._pool.submit(_call, method, arguments)
+            self._jobs.append((future.result, then))
+        else:
+            self._jobs.append((lambda: getattr(self._worker, method)(*arguments), then))
+
+    def wait(self, *, for_all: bool = False) -> None:
+        """Hands over results until there is room for another job, or until none is left."""
+        while len(self._jobs) > (0 if for_all else self._in_flight):
+            result, then = self._jobs.popleft()
+            then(result())

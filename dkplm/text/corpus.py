@@ -1,0 +1,112 @@
+"""A corpus: files in any of the formats that we read, as one stream of documents."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dkplm.core.atomic import staged
+from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.fingerprint import fingerprint
+from dkplm.core.progress import progress
+from dkplm.graph.store import Graph
+from dkplm.text.document import Document
+from dkplm.text.readers.ernie import Ernie
+from dkplm.text.readers.mediawiki import MediaWiki
+from dkplm.text.readers.plain import Layout
+from dkplm.text.sources import open_readers
+from dkplm.text.wikilinks import Article, redirect_table, resolve_links
+
+
+class Record(NamedTuple):
+    """One document as its file holds it."""
+
+    file: int
+    place: str
+    raw: str
+
+
+class Corpus:
+    """Opening one checks every file's format. Call `find_redirects` before `document`."""
+
+    def __init__(self, paths: Sequence[StrPath], graph: Graph, plain_text: Layout = "auto") -> None:
+        if not paths:
+            raise DkplmError("the corpus is empty. Name at least one file or folder.")
+        self.graph = graph
+        self.readers = open_readers(paths, plain_text)
+        self.size = sum(reader.size for reader in self.readers)
+        """The bytes that the files take on disk."""
+        self._redirects = np.empty((2, 0), np.int64)
+        self._file, self._bytes_before, self._characters = 0, 0, 0
+
+    def find_redirects(self, cache: Path | None = None) -> None:
+        """Reads the redirects of all the MediaWiki dumps, which is a pass of its own. `cache` is a folder for them."""
+        dumps = [reader for reader in self.readers if isinstance(reader, MediaWiki)]
+        if not dumps:
+            return
+        key = fingerprint(self._graph_digest(), [(d.path.name, d.size, d.path.stat().st_mtime_ns) for d in dumps])
+        stored = cache / f"redirects-{key}.npy" if cache else None
+        if stored and stored.exists():
+            self._redirects = np.load(stored)
+            return
+        self._redirects = redirect_table(_redirects_of(dumps), self.graph)
+        if stored:
+            with staged(stored) as stage, stage.open("wb") as stream:
+                np.save(stream, self._redirects)
+
+    def fingerprint(self) -> str:
+        """A digest of what turns records into documents: each file's format, the graph and the redirects."""
+        formats = [type(reader).__name__ for reader in self.readers]
+        return fingerprint(formats, self._graph_digest(), self._redirects)
+
+    def _graph_digest(self) -> str:
+        # A graph's fingerprint leaves out its names, which decide the links.
+        graph = self.graph
+        return fingerprint(graph.fingerprint, graph.num_labels, graph.num_aliases, graph.num_titles)
+
+    def records(self) -> Iterator[Record]:
+        self._bytes_before = 0
+        for file, reader in enumerate(self.readers):
+            if file:
+                self._bytes_before += self.readers[file - 1].size
+            self._file, self._characters = file, 0
+            for place, raw in reader.records():
+                self._characters += len(raw)
+                yield Record(file, place, raw)
+        self._characters = self.size
+
+    def position(self) -> int:
+        """How far `records` has come, from 0 to `size`."""
+        return self._bytes_before + self.readers[self._file].position(self._characters)
+
+    def document(self, record: Record) -> Document:
+        """Raises RecordError for a bad record."""
+        reader = self.readers[record.file]
+        reader.check_utf8(record.place, record.raw)
+        parsed = reader.parse(record.place, record.raw)
+        return resolve_links(parsed, self.graph, self._redirects) if isinstance(parsed, Article) else parsed
+
+
+def _redirects_of(dumps: list[MediaWiki]) -> Iterator[tuple[str, str]]:
+    with progress("Reading redirects", sum(dump.size for dump in dumps), "B") as bar:
+        before = 0
+        for dump in dumps:
+            for redirect in dump.redirects():
+                bar.update(before + dump.position(0) - bar.n)
+                yield redirect
+            before += dump.size
+
+
+def read_corpus(paths: Sequence[StrPath], graph: Graph, plain_text: Layout = "auto") -> Iterator[Document]:
+    """Every document of these files and folders, with a wiki's links resolved to the graph's entities.
+
+    Mentions of entities that the graph lacks are kept, and a link to such a page has the entity "[[title]]".
+    Later mentions of a linked page are `inferred`. A document that has not been linked has None for its mentions.
+    """
+    corpus = Corpus(paths, graph, plain_text)
+    for reader in corpus.readers:
+        if isinstance(reader, Ernie):
+            raise DkplmError(f"{reader.path}: holds token ids, not text. Only `dkplm shards build` reads it.")
+    corpus.find_redirects()
+    return map(corpus.document, corpus.records())

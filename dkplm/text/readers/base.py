@@ -1,0 +1,64 @@
+"""What the readers share. Cutting a file into records is cheap and serial; parsing them is spread over workers."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from dkplm.core.errors import RecordError
+from dkplm.core.files import MAX_LINE, open_bytes
+from dkplm.text.document import Document
+from dkplm.text.wikilinks import Article
+
+
+class Reader(ABC):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.size = path.stat().st_size
+        self._stream: IO[bytes] | None = None
+
+    @abstractmethod
+    def records(self) -> Iterator[tuple[str, str]]:
+        """Each record's place in the file, such as "line 3", and all of its content."""
+
+    @abstractmethod
+    def parse(self, place: str, raw: str) -> Document | Article:
+        """The record's text and links. Raises RecordError for a fault in this record alone."""
+
+    def position(self, consumed: int) -> int:
+        """How many of the file's stored bytes have been read, once its records have given that many characters."""
+        if self._stream is None or self._stream.closed:
+            return min(consumed, self.size)
+        return os.lseek(self._stream.fileno(), 0, os.SEEK_CUR)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with open_bytes(self.path) as self._stream:
+            yield self._stream
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line's number and text. Bytes that are not UTF-8 pass, so that `check_utf8` can fail one record."""
+        with self.open() as stream:
+            text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape")
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+                line = line.removesuffix("\n")
+                if len(line) > MAX_LINE:
+                    raise self.fault(f"line {number}", f"it is longer than {MAX_LINE:,} characters. Split it.")
+                # Files that were joined with `cat` have byte-order marks further down too.
+                yield number, line.removeprefix("\ufeff")
+
+    def filled_lines(self) -> Iterator[tuple[str, str]]:
+        return ((f"line {number}", line) for number, line in self.lines() if line and not line.isspace())
+
+    def fault(self, place: str, cause: str) -> RecordError:
+        return RecordError(self.path, place, cause)
+
+    def check_utf8(self, place: str, raw: str) -> None:
+        try:
+            raw.encode()
+        except UnicodeEncodeError as error:
+            byte = ord(raw[error.start]) & 0xFF
+            raise self.fault(place, f"byte 0x{byte:02x} is not UTF-8 text. Save the file as UTF-8.") from None

@@ -1,0 +1,76 @@
+"""ERNIE's pre-training text: a file of token ids, and beside it a file with each token's entity."""
+
+from collections.abc import Iterator
+from itertools import groupby, zip_longest
+from pathlib import Path
+
+from dkplm.core.errors import DkplmError, excerpt
+from dkplm.core.fingerprint import fingerprint
+from dkplm.text.document import Document, Mention
+from dkplm.text.readers.base import Reader
+from dkplm.text.readers.plain import PlainText
+from dkplm.text.tokenizer import Tokenizer
+
+_UNCASED_VOCABULARY = "62cef72f73a55f3e"
+_VOCABULARY_SIZE = 30522
+_SPECIAL_IDS = frozenset({0, 101, 102, 103})
+_NO_ENTITY = "#UNK#"
+
+
+def partner(path: Path, own: str, other: str) -> Path:
+    """The other file of a pair such as wiki_token and wiki_entity, however each is compressed."""
+    before, _, after = path.name.rpartition(own)
+    stem = f"{before}{other}"
+    found = [name for suffix in (after, "", ".gz", ".bz2", ".xz") if (name := path.with_name(stem + suffix)).is_file()]
+    if not found:
+        raise DkplmError(f"{path}: is one of ERNIE's two files, and {stem}{after} is not beside it. Put it there.")
+    return found[0]
+
+
+class Ernie(Reader):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.entities = PlainText(partner(path, "_token", "_entity"), "lines")
+
+    def check_vocabulary(self, tokenizer: Tokenizer, backbone: str) -> None:
+        if fingerprint(tokenizer.vocabulary[:_VOCABULARY_SIZE]) != _UNCASED_VOCABULARY:
+            raise DkplmError(
+                f"{self.path}: holds uncased BERT's token ids, and {backbone} has another vocabulary. "
+                "Use a backbone such as google-bert/bert-base-uncased, or give the text itself."
+            )
+
+    def records(self) -> Iterator[tuple[str, str]]:
+        for tokens, entities in zip_longest(self.filled_lines(), self.entities.filled_lines()):
+            if tokens is None or entities is None:
+                longer, shorter = (self, self.entities) if tokens else (self.entities, self)
+                cause = f"{shorter.path.name} ends before this line. Check that both files are whole."
+                raise longer.fault((tokens or entities)[0], cause)
+            yield tokens[0], f"{tokens[1]}\n{entities[1]}"
+
+    def parse(self, place: str, raw: str) -> Document:
+        tokens, entities = (line.split() for line in raw.split("\n"))
+        numbers = [int(field) if field.isdecimal() and len(field) < 10 else -1 for field in tokens]
+        if -1 in numbers:
+            raise self.fault(place, f"{excerpt(tokens[numbers.index(-1)])} is not a token id or a count. Mend it.")
+        unlike = f"its sentences are not as long as those in {self.entities.path.name}. Use two files of one run."
+        if len(tokens) != len(entities):
+            raise self.fault(place, unlike)
+        pieces, mentions = [], []
+        at, start = 1, 0
+        while at < len(numbers):
+            if entities[at] != tokens[at]:
+                raise self.fault(place, unlike)
+            sentence = slice(at + 1, at + 1 + numbers[at])
+            pieces.append(ids := numbers[sentence])
+            if max(ids, default=0) >= _VOCABULARY_SIZE or not _SPECIAL_IDS.isdisjoint(ids):
+                wrong = next(id for id in ids if id >= _VOCABULARY_SIZE or id in _SPECIAL_IDS)
+                raise self.fault(place, f"{wrong} is not a word piece of uncased BERT. Use ids from that vocabulary.")
+            for entity, run in groupby(entities[sentence]):
+                end = start + len(list(run))
+                if entity != _NO_ENTITY:
+                    mentions.append(Mention(start, end, entity))
+                start = end
+            at = sentence.stop
+        if at != len(numbers) or len(pieces) != numbers[0]:
+            raise self.fault(place, f"it does not hold the {numbers[0]} whole sentences that it announces. Mend it.")
+        return Document(" ".join(tokens), mentions, pieces=pieces)

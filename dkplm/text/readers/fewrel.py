@@ -1,0 +1,44 @@
+"""FewRel's layout: one JSON object from each relation to its sentences, which have a head and a tail."""
+
+import json
+from collections.abc import Iterator
+from itertools import accumulate
+
+from dkplm.core.errors import excerpt
+from dkplm.core.files import read_json
+from dkplm.text.document import Document, Mention, whole_characters
+from dkplm.text.readers.base import Reader
+
+
+class FewRel(Reader):
+    def records(self) -> Iterator[tuple[str, str]]:
+        for relation, rows in read_json(self.path).items():
+            for number, row in enumerate(rows if isinstance(rows, list) else [rows], 1):
+                yield f"row {number} of {excerpt(relation)}", json.dumps(row)
+
+    def parse(self, place: str, raw: str) -> Document:
+        row = json.loads(raw)
+        words = row.get("tokens") if isinstance(row, dict) else None
+        if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+            raise self.fault(place, f'found {excerpt(row)}. Give an object whose "tokens" is a list of strings.')
+        # Some tokens are only white space, and a line break among them would pass for the end of a sentence.
+        spaced = [f"{word.strip()} ".lstrip() for word in words]
+        starts = [0, *accumulate(map(len, spaced))]
+        mentions = []
+        for key in ("h", "t"):
+            match row.get(key):
+                case [_, str(entity), list(spans)] if entity:
+                    for span in spans:
+                        if not (isinstance(span, list) and span and all(_within(at, words) for at in span)):
+                            cause = f'"{key}" has the positions {excerpt(span)}, and there are {len(words)} tokens.'
+                            raise self.fault(place, f"{cause} List the mention's tokens, counting from 0.")
+                        start, end = starts[min(span)], starts[max(span) + 1] - 1
+                        if start < end:
+                            mentions.append(Mention(start, end, whole_characters(entity)))
+                case other:
+                    raise self.fault(place, f'"{key}" is {excerpt(other)}. Write it as ["name", "Q1", [[0, 1]]].')
+        return Document(whole_characters("".join(spaced).removesuffix(" ")), mentions)
+
+
+def _within(position: object, words: list[str]) -> bool:
+    return type(position) is int and 0 <= position < len(words)

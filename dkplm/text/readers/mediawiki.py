@@ -1,0 +1,64 @@
+"""MediaWiki's XML dumps. Only articles are read, each in its last revision."""
+
+import html
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError, iterparse
+
+from dkplm.text.readers.base import Reader
+from dkplm.text.wikilinks import Article
+from dkplm.text.wikitext import parse_wikitext
+
+# Media, files and categories, whose links are not part of the prose. The English names work on every wiki.
+_HIDDEN = re.compile(r'<namespace key="(?:-2|6|14)"[^>]*>([^<]+)</namespace>')
+_ENGLISH = ("media", "file", "image", "category")
+_REDIRECT = re.compile(r"\s*#REDIRECT\s*:?\s*\[\[([^\]|\n]+)", re.IGNORECASE)
+
+
+class MediaWiki(Reader):
+    def __init__(self, path: Path, head: str) -> None:
+        super().__init__(path)
+        self.hidden = frozenset([*_ENGLISH, *(html.unescape(name).lower() for name in _HIDDEN.findall(head))])
+
+    def _pages(self) -> Iterator[tuple[Element, str, str | None]]:
+        """Each page of the article namespace, its wikitext, and the title that it redirects to, if any."""
+        with self.open() as stream:
+            try:
+                events = iterparse(stream, events=("start", "end"))
+                _, root = next(events)
+                prefix = root.tag.removesuffix("mediawiki")
+                page_tag, revision_tag, text = f"{prefix}page", f"{prefix}revision", ""
+                for event, element in events:
+                    if event == "end" and element.tag == revision_tag:
+                        text = element.findtext(f"{prefix}text", "")
+                        element.clear()
+                    elif event == "end" and element.tag == page_tag:
+                        if element.findtext(f"{prefix}ns", "0").strip() == "0":
+                            yield element, text, _redirect(element.find(f"{prefix}redirect"), text)
+                        root.clear()
+                        text = ""
+            except ParseError as error:
+                cause = f"not valid XML ({str(error).partition(':')[0]}). Check that the dump is whole."
+                raise self.fault(f"line {error.position[0]}", cause) from None
+
+    def redirects(self) -> Iterator[tuple[str, str]]:
+        return ((page.findtext("{*}title", ""), target) for page, _, target in self._pages() if target)
+
+    def records(self) -> Iterator[tuple[str, str]]:
+        for page, text, target in self._pages():
+            if target is None:
+                yield f"page {page.findtext('{*}title', '')!r}", f"{page.findtext('{*}id', '').strip()}\n{text}"
+
+    def parse(self, place: str, raw: str) -> Article:
+        id, _, text = raw.partition("\n")
+        return parse_wikitext(text, self.hidden, id or None)
+
+
+def _redirect(element: Element | None, text: str) -> str | None:
+    # Older dumps mark a redirect without naming its target.
+    if element is not None and (title := element.get("title")):
+        return title
+    if match := _REDIRECT.match(text):
+        return match[1]
+    return None if element is None else ""
