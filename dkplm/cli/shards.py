@@ -55,7 +55,8 @@ def build(
         max_length: Tokens in a sample, special tokens included.
         valid_share: The share of documents held out for validation.
         plain_text: What one document of a plain text file is. auto chooses lines or paragraphs for each file.
-        link_threshold: Drop mentions that score below this.
+        link_threshold: Drop mentions that score below this. By default the corpus's own are all kept, and the
+            linker uses its own threshold.
         shard_size: Millions of characters of the corpus that go into one shard.
         seed: Decides BERT's next-sentence pairs.
         workers: Worker processes. The default is one a core.

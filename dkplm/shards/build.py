@@ -6,9 +6,9 @@ its number. So the shards are the same for any number of workers, jobs and inter
 
 import hashlib
 import logging
-import shutil
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
 from itertools import groupby
@@ -21,13 +21,15 @@ from dkplm.core.fingerprint import fingerprint
 from dkplm.core.progress import progress
 from dkplm.graph.store import Graph
 from dkplm.shards.config import ShardConfig
-from dkplm.shards.manifest import FORMAT, Manifest, read_manifest
+from dkplm.shards.estimate import announce_disk_need
+from dkplm.shards.manifest import FORMAT, SPLITS, Manifest, read_manifest
 from dkplm.shards.packer import Packed, Packer
 from dkplm.shards.publish import publish
 from dkplm.shards.workers import Workers, usable_cores
 from dkplm.shards.workspace import ShardWriter, Workspace
 from dkplm.text.corpus import Corpus, Record
 from dkplm.text.document import Document
+from dkplm.text.linker.linker import linker_fingerprint
 from dkplm.text.readers.ernie import Ernie
 from dkplm.text.tokenizer import Tokenizer
 
@@ -38,14 +40,11 @@ log = logging.getLogger(__name__)
 BATCH_CHARACTERS = 2**18
 _TRAIN, _VALID = 0, 1
 _BYTES_A_WORKER = 2**17
-_ESTIMATE_AFTER = 2**21
-"""Characters packed, or else a tenth of the corpus, from which the disk that is needed is estimated."""
 
 
 class _Batch(NamedTuple):
     shard: int
     records: list[Record]
-    characters: int
     position: int
 
 
@@ -62,12 +61,12 @@ def _batches(corpus: Corpus, shard_characters: float) -> Iterator[_Batch]:
         size += len(record.raw)
         in_shard += len(record.raw)
         if in_shard >= shard_characters or _is_full(size, len(records)):
-            yield _Batch(shard, records, size, corpus.position())
+            yield _Batch(shard, records, corpus.position())
             records, size = [], 0
             if in_shard >= shard_characters:
                 shard, in_shard = shard + 1, 0
     if records:
-        yield _Batch(shard, records, size, corpus.size)
+        yield _Batch(shard, records, corpus.size)
 
 
 class _Shard:
@@ -80,25 +79,26 @@ class _Shard:
         self.held_out: list[Document] = []
         build.writers.add(self.writer)
 
-    def submit(self, split: int, items: Sequence[Record] | Sequence[Document], characters: int = 0) -> None:
+    def submit(self, records: list[Record]) -> None:
+        self._submit(_TRAIN, "pack_records", records, self.build.config.valid_share)
+
+    def _submit_held_out(self) -> None:
+        self._submit(_VALID, "pack_documents", self.held_out)
+        self.held_out = []
+
+    def _submit(self, split: int, method: str, *arguments: object) -> None:
         key = (self.writer.number, split, self.submitted[split])
         self.submitted[split] += 1
-        method = "pack_records" if split == _TRAIN else "pack_documents"
-        self.build.workers.submit(method, key, items, then=partial(self._receive, split, characters))
+        self.build.workers.submit(method, key, *arguments, then=partial(self._receive, split))
 
-    def _receive(self, split: int, characters: int, packed: Packed) -> None:
+    def _receive(self, split: int, packed: Packed) -> None:
         self.returned[split] += 1
         self.build.skip(packed.bad)
-        self.writer.add("train" if split == _TRAIN else "valid", packed)
-        self.build.estimate(characters, len(packed.members))
+        self.writer.add(SPLITS[split], packed)
         self.held_out += packed.held_out
         if _is_full(sum(len(document.text) for document in self.held_out), len(self.held_out)):
             self._submit_held_out()
         self.advance()
-
-    def _submit_held_out(self) -> None:
-        self.submit(_VALID, self.held_out)
-        self.held_out = []
 
     def advance(self) -> None:
         if self.name is None or self.returned[_TRAIN] < self.submitted[_TRAIN]:
@@ -113,55 +113,54 @@ class _Shard:
 class _Build:
     """One pass over the corpus, which writes the shards that fall to this job and are not there yet."""
 
-    def __init__(self, packer: Packer, workspace: Workspace, workers: Workers, bar: tqdm) -> None:
-        self.corpus, self.config = packer.corpus, packer.config
+    def __init__(self, packer: Packer, linking: str, workspace: Workspace, workers: Workers, bar: tqdm) -> None:
+        self.corpus, self.config, self.settings = packer.corpus, packer.config, _settings_digest(packer, linking)
         self.workspace, self.workers, self.bar = workspace, workers, bar
-        self.settings = _settings_digest(packer)
         self.writers: set[ShardWriter] = set()
         self.bad = 0
-        self.read = self.packed = self.written = 0
-        self.estimated = False
+
+    def close(self) -> None:
+        for writer in self.writers:
+            writer.close()
 
     def run(self, part: int, parts: int) -> list[str]:
         """The name of every shard of the corpus, whichever job it falls to."""
         names, started = [], self.workspace.started()
-        if started and parts == 1:
-            log.info("%s: going on from %d finished shard(s).", self.workspace.out, len(started))
+        if found := sum(number % parts == part for number in started):
+            log.info("%s: going on from %d finished shard(s), where they fit this command.", self.workspace.out, found)
         for number, batches in groupby(_batches(self.corpus, self.config.shard_size * 1e6), lambda batch: batch.shard):
             digest = hashlib.sha256(self.settings.encode())
-            stream: Iterable[_Batch] = (self._note(batch, digest) for batch in batches)
-            shard = None
+            stream = self._noting(batches, digest)
             if number % parts != part:
-                for _ in stream:
-                    pass
+                deque(stream, maxlen=0)
+            elif number not in started:
+                self._write(number, stream, digest)
             else:
-                if number in started:
-                    stream = list(stream)
-                if number in started and (receipt := self.workspace.receipt(_name(number, digest))):
-                    self.skip([RecordError(*bad) for bad in receipt.bad])
+                held = list(stream)
+                if receipt := self.workspace.receipt(_name(number, digest)):
+                    self.skip(RecordError(*bad) for bad in receipt.bad)
                 else:
-                    shard = self._write(number, stream)
+                    self._write(number, held, digest)
             names.append(_name(number, digest))
-            if shard:
-                shard.name = names[-1]
-                shard.advance()
         self.workers.wait(for_all=True)
         return names
 
-    def _note(self, batch: _Batch, digest: "hashlib._Hash") -> _Batch:
-        for file, place, raw in batch.records:
-            digest.update(f"{file}\0{place}\0{len(raw)}\0{raw}".encode(errors="surrogatepass"))
-        self.read += batch.characters
-        self.bar.update(batch.position - self.bar.n)
-        return batch
+    def _noting(self, batches: Iterable[_Batch], digest: "hashlib._Hash") -> Iterator[_Batch]:
+        for batch in batches:
+            for file, place, raw in batch.records:
+                kind = type(self.corpus.readers[file]).__name__
+                digest.update(f"{kind}\0{place}\0{len(raw)}\0{raw}".encode(errors="surrogatepass"))
+            self.bar.update(batch.position - self.bar.n)
+            yield batch
 
-    def _write(self, number: int, batches: Iterable[_Batch]) -> _Shard:
+    def _write(self, number: int, batches: Iterable[_Batch], digest: "hashlib._Hash") -> None:
         self.workspace.discard(number)
         shard = _Shard(self, number)
         for batch in batches:
-            shard.submit(_TRAIN, batch.records, batch.characters)
+            shard.submit(batch.records)
             self.workers.wait()
-        return shard
+        shard.name = _name(number, digest)
+        shard.advance()
 
     def skip(self, errors: Iterable[RecordError]) -> None:
         for error in errors:
@@ -169,21 +168,6 @@ class _Build:
             if self.bad > self.config.max_bad_records:
                 raise _too_many(error, self.config.max_bad_records)
             log.warning("skipped %s", error)
-
-    def estimate(self, characters: int, written: int) -> None:
-        """Says once, from the first batches, how large the shards will be."""
-        self.packed += characters
-        self.written += written
-        if self.estimated or not self.written or not self.packed:
-            return
-        whole = self.read * self.corpus.size / max(self.bar.n, 1)
-        if self.packed >= min(_ESTIMATE_AFTER, whole / 10):
-            self.estimated = True
-            need = self.written / self.packed * whole / (1 - self.config.valid_share)
-            free = shutil.disk_usage(self.workspace.out).free
-            sizes = [tqdm.format_sizeof(size, "B") for size in (need, free)]
-            warning = "" if need < free else " Make room, or this build will stop there until you do."
-            log.info("The shards will need about %s of disk, and %s is free.%s", *sizes, warning)
 
 
 def _name(number: int, digest: "hashlib._Hash") -> str:
@@ -198,12 +182,12 @@ def _too_many(error: RecordError, allowed: int) -> RecordError:
     return RecordError(error.file, error.place, f"{error.cause} {cure}")
 
 
-def _settings_digest(packer: Packer) -> str:
+def _settings_digest(packer: Packer, linking: str) -> str:
     """All that decides a shard's bytes, beside its records."""
     config = asdict(packer.config)
     for key in ("backbone", "workers", "max_bad_records"):
         del config[key]
-    return fingerprint(FORMAT.version, config, packer.tokenizer.fingerprint, packer.corpus.fingerprint())
+    return fingerprint(FORMAT.version, config, packer.tokenizer.fingerprint, linking, packer.corpus.redirects)
 
 
 def _open_packer(corpus: Sequence[StrPath], graph: Graph, config: ShardConfig) -> Packer:
@@ -241,11 +225,14 @@ def build_part(
         if parts == 1:
             stack.callback(workspace.abandon)
         workspace.open()
-        packer.corpus.find_redirects(cache=workspace.folder)
-        with Workers(packer, count) as workers, progress("Building shards", packer.corpus.size, "B") as bar:
-            build = _Build(packer, workspace, workers, bar)
-            stack.callback(lambda: [writer.close() for writer in build.writers])
-            names = build.run(part, parts)
+        # This covers the graph's names and titles, which decide the links and are not in its own fingerprint.
+        linking = linker_fingerprint(graph)
+        packer.corpus.find_redirects(cache=workspace.folder / f"redirects-{linking}")
+        with Workers(packer, count) as workers:
+            announce_disk_need(packer.corpus, workers, workspace.out)
+            with progress("Building shards", packer.corpus.size, "B") as bar:
+                build = stack.enter_context(closing(_Build(packer, linking, workspace, workers, bar)))
+                names = build.run(part, parts)
         if parts > 1 and not workspace.report_part(part, parts, fingerprint(names)):
             return None
         return _finish(workspace, names, packer, corpus)

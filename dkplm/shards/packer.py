@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, islice, pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,14 +19,14 @@ from dkplm.shards.passages import Passage, Span, cut, pair
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, encode_sample
 from dkplm.text.corpus import Corpus, Record
 from dkplm.text.document import Document, Mention, resolve_overlaps
+from dkplm.text.linker import Linker
 from dkplm.text.sentences import sentence_starts
 from dkplm.text.tokenizer import Tokenizer, Tokens
 from dkplm.text.wikilinks import is_page
 
-if TYPE_CHECKING:
-    from dkplm.text.linker import Linker
-
-_EDGES_AT_ONCE = 2**18
+_EDGES_AT_ONCE = 2**20
+_BLANK = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
+_BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
 
 
 @dataclass(kw_only=True)
@@ -45,6 +44,14 @@ class Packed:
     bad: list[RecordError] = field(default_factory=list)
 
 
+def _tar_header(name: str, size: int) -> bytes:
+    """What tarfile would write, in a tenth of the time: the name, the size and the checksum are all that vary."""
+    name_field, size_field = name.encode(), b"%011o" % size
+    checksum = b"%06o" % (_BLANK_SUM + sum(name_field) + sum(size_field))
+    parts = name_field.ljust(100, b"\0"), _BLANK[100:124], size_field, _BLANK[135:148], checksum, _BLANK[154:]
+    return b"".join(parts)
+
+
 def is_held_out(text: str, share: float) -> bool:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little") < share * 2**64
 
@@ -56,12 +63,11 @@ class Packer:
         self.room = config.max_length - 2 - (len(tokenizer.between) if self.nsp else 0)
 
     @cached_property
-    def linker(self) -> "Linker":
-        from dkplm.text.linker import Linker
+    def linker(self) -> Linker:
+        threshold = self.config.link_threshold
+        return Linker(self.graph) if threshold is None else Linker(self.graph, threshold)
 
-        return Linker(self.graph)
-
-    def pack_records(self, key: tuple[int, ...], records: Sequence[Record]) -> Packed:
+    def pack_records(self, key: tuple[int, ...], records: Sequence[Record], valid_share: float) -> Packed:
         """The training samples of these records. `key` names the batch, and seeds its pairs."""
         train: list[Document] = []
         held_out: list[Document] = []
@@ -72,7 +78,7 @@ class Packer:
             except RecordError as error:
                 bad.append(error)
             else:
-                (held_out if is_held_out(document.text, self.config.valid_share) else train).append(document)
+                (held_out if is_held_out(document.text, valid_share) else train).append(document)
         packed = self.pack_documents(key, train)
         packed.held_out, packed.bad = held_out, bad
         return packed
@@ -85,12 +91,10 @@ class Packer:
         else:
             labelled = [([passage], NO_LABEL) for passage in passages]
 
-        members, index = bytearray(), []
+        members, index, prefix = bytearray(), [], "{:06d}-{}-{:05d}".format(*key)
         for number, sample in enumerate(self._samples(labelled)):
             data = encode_sample(sample)
-            header = tarfile.TarInfo("{:06d}-{}-{:05d}-{:06d}.safetensors".format(*key, number))
-            header.size = len(data)
-            members += header.tobuf(tarfile.USTAR_FORMAT)
+            members += _tar_header(f"{prefix}-{number:06d}.safetensors", len(data))
             index.append((0, len(members), len(data), zlib.crc32(data)))
             members += data + bytes(-len(data) % tarfile.BLOCKSIZE)
             counts["tokens"] += len(sample.tokens)

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import orjson
-import safetensors.numpy
 
 from dkplm.graph.subgraph import Subgraph
 
 FOLLOWS, RANDOM, NO_LABEL = 0, 1, -1
 
-_TYPES = {f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "ui" for size in (1, 2, 4, 8)}
-_RANGES = [(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), dtype) for dtype in _TYPES.values()]
+_TYPES = {f"U{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)}
+_TYPE_FOR_BYTES = [next(name for name, dtype in _TYPES.items() if dtype.itemsize >= size) for size in range(9)]
 
 
 @dataclass(slots=True)
@@ -27,23 +26,31 @@ class Sample:
     subgraph: Subgraph
 
 
-def _narrow(values: np.ndarray) -> np.ndarray:
-    low, high = (int(values.min()), int(values.max())) if values.size else (0, 0)
-    return values.astype(next(dtype for least, most, dtype in _RANGES if least <= low and high <= most))
-
-
 def encode_sample(sample: Sample) -> bytes:
-    # A tensor costs some 60 bytes of header, so the short arrays share one.
+    """Written here, as the library takes longer over a short sample than the tokenizer does."""
     graph = sample.subgraph
+    # A tensor costs some 60 bytes of header, so the short arrays share one.
     head = [sample.second, sample.nsp + 1, len(graph.levels), len(sample.mentions)]
-    layout = np.concatenate([head, graph.levels, sample.mentions.ravel(), graph.offsets])
-    tensors = {"tokens": sample.tokens, "layout": layout, "entity": graph.entity, "relation": graph.relation}
-    return safetensors.numpy.save({name: _narrow(values) for name, values in (tensors | {"row": graph.row}).items()})
+    layout = np.concatenate([head, graph.levels, sample.mentions.ravel(), graph.offsets], dtype=int, casting="unsafe")
+    arrays = {"tokens": sample.tokens, "layout": layout, "entity": graph.entity, "relation": graph.relation}
+    tensors = []
+    for name, values in (arrays | {"row": graph.row}).items():
+        if (bits := int(np.bitwise_or.reduce(values)) if len(values) else 0) < 0:
+            raise ValueError(f"a sample's {name} has a negative value")
+        kind = _TYPE_FOR_BYTES[(bits.bit_length() + 7) // 8]
+        tensors.append((-_TYPES[kind].itemsize, name, kind, values))
+    header, body = {}, b""
+    # The widest first, so that each is aligned.
+    for _, name, kind, values in sorted(tensors):
+        start, body = len(body), body + values.astype(_TYPES[kind]).tobytes()
+        header[name] = {"dtype": kind, "shape": [len(values)], "data_offsets": [start, len(body)]}
+    text = orjson.dumps(header)
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text + body
 
 
 def decode_sample(data: bytes | memoryview) -> Sample:
     """The sample, with every array as int64 so that arithmetic on it cannot wrap."""
-    # Reading the header here takes a third of the time of safetensors.numpy.load, which copies each tensor twice.
     body = 8 + int.from_bytes(data[:8], "little")
     arrays = {
         name: np.frombuffer(data, _TYPES[t["dtype"]], t["shape"][0], body + t["data_offsets"][0]).astype(np.int64)

@@ -37,55 +37,46 @@ class Corpus:
         self.readers = open_readers(paths, plain_text)
         self.size = sum(reader.size for reader in self.readers)
         """The bytes that the files take on disk."""
-        self._redirects = np.empty((2, 0), np.int64)
-        self._file, self._bytes_before, self._characters = 0, 0, 0
+        self.redirects = np.empty((2, 0), np.int64)
+        self.redirects = np.empty((2, 0), np.int64)
+        self._file, self._bytes_before = 0, 0
 
     def find_redirects(self, cache: Path | None = None) -> None:
-        """Reads the redirects of all the MediaWiki dumps, which is a pass of its own. `cache` is a folder for them."""
+        """Reads the redirects of all the MediaWiki dumps, which is a pass of its own.
+
+        `cache` is a folder that keeps them for the next call. It must not be used with another graph.
+        """
         dumps = [reader for reader in self.readers if isinstance(reader, MediaWiki)]
         if not dumps:
             return
-        key = fingerprint(self._graph_digest(), [(d.path.name, d.size, d.path.stat().st_mtime_ns) for d in dumps])
-        stored = cache / f"redirects-{key}.npy" if cache else None
+        key = fingerprint([(dump.path.name, dump.size, dump.path.stat().st_mtime_ns) for dump in dumps])
+        stored = cache / f"{key}.npy" if cache else None
         if stored and stored.exists():
-            self._redirects = np.load(stored)
+            self.redirects = np.load(stored)
             return
-        self._redirects = redirect_table(_redirects_of(dumps), self.graph)
+        self.redirects = redirect_table(_redirects_of(dumps), self.graph)
         if stored:
             with staged(stored) as stage, stage.open("wb") as stream:
-                np.save(stream, self._redirects)
-
-    def fingerprint(self) -> str:
-        """A digest of what turns records into documents: each file's format, the graph and the redirects."""
-        formats = [type(reader).__name__ for reader in self.readers]
-        return fingerprint(formats, self._graph_digest(), self._redirects)
-
-    def _graph_digest(self) -> str:
-        # A graph's fingerprint leaves out its names, which decide the links.
-        graph = self.graph
-        return fingerprint(graph.fingerprint, graph.num_labels, graph.num_aliases, graph.num_titles)
+                np.save(stream, self.redirects)
 
     def records(self) -> Iterator[Record]:
         self._bytes_before = 0
         for file, reader in enumerate(self.readers):
-            if file:
-                self._bytes_before += self.readers[file - 1].size
-            self._file, self._characters = file, 0
+            self._file = file
             for place, raw in reader.records():
-                self._characters += len(raw)
                 yield Record(file, place, raw)
-        self._characters = self.size
+            self._bytes_before += reader.size
 
     def position(self) -> int:
         """How far `records` has come, from 0 to `size`."""
-        return self._bytes_before + self.readers[self._file].position(self._characters)
+        return min(self._bytes_before + self.readers[self._file].position(), self.size)
 
     def document(self, record: Record) -> Document:
         """Raises RecordError for a bad record."""
         reader = self.readers[record.file]
         reader.check_utf8(record.place, record.raw)
         parsed = reader.parse(record.place, record.raw)
-        return resolve_links(parsed, self.graph, self._redirects) if isinstance(parsed, Article) else parsed
+        return resolve_links(parsed, self.graph, self.redirects) if isinstance(parsed, Article) else parsed
 
 
 def _redirects_of(dumps: list[MediaWiki]) -> Iterator[tuple[str, str]]:
@@ -93,7 +84,7 @@ def _redirects_of(dumps: list[MediaWiki]) -> Iterator[tuple[str, str]]:
         before = 0
         for dump in dumps:
             for redirect in dump.redirects():
-                bar.update(before + dump.position(0) - bar.n)
+                bar.update(before + dump.position() - bar.n)
                 yield redirect
             before += dump.size
 

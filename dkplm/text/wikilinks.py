@@ -26,6 +26,7 @@ class Link(NamedTuple):
     start: int
     end: int
     title: str
+    """Normalised, and without its section."""
 
 
 @dataclass(slots=True)
@@ -43,14 +44,14 @@ def join_links(parts: Sequence[str], id: object) -> Article:
     for target, label, after in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         if words := label.strip():
             start = at + label.index(words)
-            links.append(Link(start, start + len(words), target.partition("#")[0]))
+            links.append(Link(start, start + len(words), normalise_title(target.partition("#")[0])))
         pieces += label, after
         at += len(label) + len(after)
     return Article("".join(pieces), links, id)
 
 
 def _keys(titles: Iterable[str]) -> list[int]:
-    digests = (hashlib.blake2b(normalise_title(title).encode(), digest_size=8).digest() for title in titles)
+    digests = (hashlib.blake2b(title.encode(), digest_size=8).digest() for title in titles)
     return [int.from_bytes(digest, "little", signed=True) for digest in digests]
 
 
@@ -64,8 +65,8 @@ def redirect_table(redirects: Iterable[tuple[str, str]], graph: Graph) -> np.nda
     sources, targets, rows = array("q"), array("q"), array("q")
     pairs = iter(redirects)
     while batch := list(islice(pairs, 4096)):
-        titles = [target.partition("#")[0] for _, target in batch]
-        sources.extend(_keys(source for source, _ in batch))
+        titles = [normalise_title(target.partition("#")[0]) for _, target in batch]
+        sources.extend(_keys(normalise_title(source) for source, _ in batch))
         targets.extend(_keys(titles))
         rows.extend(graph.find_titles(titles).tolist())
     order = np.argsort(sources, kind="stable")
@@ -89,7 +90,7 @@ def resolve_links(article: Article, graph: Graph, redirects: np.ndarray) -> Docu
         unknown = np.flatnonzero(rows < 0)
         rows[unknown] = _look_up(redirects, np.array(_keys(titles[at] for at in unknown), np.int64))
     entities = {
-        title: graph.entity_id(row) if row >= 0 else f"[[{normalise_title(title)}]]"
+        title: graph.entity_id(row) if row >= 0 else f"[[{title}]]"
         for title, row in zip(titles, rows.tolist(), strict=True)
     }
     mentions = [Mention(link.start, link.end, entities[link.title]) for link in article.links]
@@ -101,10 +102,10 @@ def resolve_links(article: Article, graph: Graph, redirects: np.ndarray) -> Docu
 def _names(link: Link, text: str) -> set[str]:
     """The words that stand for a link's page from here on. A label such as "worsening" or "its causes" does not."""
     label = text[link.start : link.end]
-    title = _QUALIFIER.sub("", normalise_title(link.title))
+    title = _QUALIFIER.sub("", link.title)
     names = set()
-    same = label.casefold() in (title.casefold(), f"{title.casefold()}s", f"{title.casefold()}es")
-    # A capital may be due to the start of a sentence, in which case the text will have the word without it too.
+    folded = title.casefold()
+    same = label.casefold() in (folded, f"{folded}s", f"{folded}es")
     if same or (not label.islower() and (label.lower() == label or not _could_be_common(link, text))):
         names.add(label)
     if same and label[0].islower():
@@ -115,6 +116,7 @@ def _names(link: Link, text: str) -> set[str]:
 
 
 def _could_be_common(link: Link, text: str) -> bool:
+    """Whether the label's capital may be due to the start of a sentence, as the text also has it without one."""
     opens_sentence = text[max(link.start - 2, 0) : link.start].rstrip(" ")[-1:] in ".!?\n"
     return opens_sentence and text[link.start : link.end].lower() in text
 

@@ -3,7 +3,7 @@
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -13,25 +13,32 @@ from dkplm.core.files import MAX_LINE, open_bytes
 from dkplm.text.document import Document
 from dkplm.text.wikilinks import Article
 
+Records = Generator[tuple[str, str], None, None]
+"""Each record's place in the file, such as "line 3", and all of its content."""
+
 
 class Reader(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = path.stat().st_size
         self._stream: IO[bytes] | None = None
+        self._share_read: float | None = None
+        """Set by the readers that count rows, as they do not read the file as a stream."""
 
     @abstractmethod
-    def records(self) -> Iterator[tuple[str, str]]:
-        """Each record's place in the file, such as "line 3", and all of its content."""
+    def records(self) -> Records:
+        """Cuts the file into records, without parsing them."""
 
     @abstractmethod
     def parse(self, place: str, raw: str) -> Document | Article:
         """The record's text and links. Raises RecordError for a fault in this record alone."""
 
-    def position(self, consumed: int) -> int:
-        """How many of the file's stored bytes have been read, once its records have given that many characters."""
+    def position(self) -> int:
+        """How many of the file's stored bytes `records` has read."""
+        if self._share_read is not None:
+            return int(self._share_read * self.size)
         if self._stream is None or self._stream.closed:
-            return min(consumed, self.size)
+            return self.size
         return os.lseek(self._stream.fileno(), 0, os.SEEK_CUR)
 
     @contextmanager
@@ -50,7 +57,7 @@ class Reader(ABC):
                 # Files that were joined with `cat` have byte-order marks further down too.
                 yield number, line.removeprefix("\ufeff")
 
-    def filled_lines(self) -> Iterator[tuple[str, str]]:
+    def filled_lines(self) -> Records:
         return ((f"line {number}", line) for number, line in self.lines() if line and not line.isspace())
 
     def fault(self, place: str, cause: str) -> RecordError:

@@ -1,13 +1,12 @@
 """ERNIE's pre-training text: a file of token ids, and beside it a file with each token's entity."""
 
-from collections.abc import Iterator
 from itertools import groupby, zip_longest
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.fingerprint import fingerprint
 from dkplm.text.document import Document, Mention
-from dkplm.text.readers.base import Reader
+from dkplm.text.readers.base import Reader, Records
 from dkplm.text.readers.plain import PlainText
 from dkplm.text.tokenizer import Tokenizer
 
@@ -39,7 +38,7 @@ class Ernie(Reader):
                 "Use a backbone such as google-bert/bert-base-uncased, or give the text itself."
             )
 
-    def records(self) -> Iterator[tuple[str, str]]:
+    def records(self) -> Records:
         for tokens, entities in zip_longest(self.filled_lines(), self.entities.filled_lines()):
             if tokens is None or entities is None:
                 longer, shorter = (self, self.entities) if tokens else (self.entities, self)

@@ -1,25 +1,29 @@
 """FewRel's layout: one JSON object from each relation to its sentences, which have a head and a tail."""
 
 import json
-from collections.abc import Iterator
 from itertools import accumulate
 
 from dkplm.core.errors import excerpt
 from dkplm.core.files import read_json
 from dkplm.text.document import Document, Mention, whole_characters
-from dkplm.text.readers.base import Reader
+from dkplm.text.readers.base import Reader, Records
 
 
 class FewRel(Reader):
-    def records(self) -> Iterator[tuple[str, str]]:
-        for relation, rows in read_json(self.path).items():
-            for number, row in enumerate(rows if isinstance(rows, list) else [rows], 1):
-                yield f"row {number} of {excerpt(relation)}", json.dumps(row)
+    def records(self) -> Records:
+        relations = {name: rows if isinstance(rows, list) else [rows] for name, rows in read_json(self.path).items()}
+        done, total = 0, sum(map(len, relations.values()))
+        for relation, rows in relations.items():
+            name = excerpt(relation)
+            for number, row in enumerate(rows, 1):
+                done += 1
+                self._share_read = done / total
+                yield f"row {number} of {name}", json.dumps(row)
 
     def parse(self, place: str, raw: str) -> Document:
         row = json.loads(raw)
         words = row.get("tokens") if isinstance(row, dict) else None
-        if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+        if not isinstance(words, list) or not set(map(type, words)) <= {str}:
             raise self.fault(place, f'found {excerpt(row)}. Give an object whose "tokens" is a list of strings.')
         # Some tokens are only white space, and a line break among them would pass for the end of a sentence.
         spaced = [f"{word.strip()} ".lstrip() for word in words]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
-from dkplm.text.readers.base import Reader
+from dkplm.text.readers.base import Reader, Records
 from dkplm.text.wikilinks import Article
 from dkplm.text.wikitext import parse_wikitext
 
@@ -45,7 +45,7 @@ class MediaWiki(Reader):
     def redirects(self) -> Iterator[tuple[str, str]]:
         return ((page.findtext("{*}title", ""), target) for page, _, target in self._pages() if target)
 
-    def records(self) -> Iterator[tuple[str, str]]:
+    def records(self) -> Records:
         for page, text, target in self._pages():
             if target is None:
                 yield f"page {page.findtext('{*}title', '')!r}", f"{page.findtext('{*}id', '').strip()}\n{text}"

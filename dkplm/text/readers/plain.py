@@ -1,13 +1,12 @@
 """Plain text, which the linker links."""
 
 import re
-from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
 from dkplm.text.document import Document
-from dkplm.text.readers.base import Reader
+from dkplm.text.readers.base import Reader, Records
 
 Layout = Literal["auto", "lines", "paragraphs", "files"]
 """What one document of plain text is. Paragraphs are separated by empty lines."""
@@ -31,10 +30,10 @@ class PlainText(Reader):
         super().__init__(path)
         self.layout = layout
 
-    def records(self) -> Iterator[tuple[str, str]]:
+    def records(self) -> Records:
         return self.filled_lines() if self.layout == "lines" else self._blocks()
 
-    def _blocks(self) -> Iterator[tuple[str, str]]:
+    def _blocks(self) -> Records:
         first, size = 0, 0
         block: list[str] = []
         for number, line in self.lines():

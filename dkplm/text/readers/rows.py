@@ -1,13 +1,12 @@
 """Corpora of rows with a `text`: JSON Lines, a JSON list and Parquet. WikiExtractor's JSON is among them."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
 from dkplm.core.files import parse_json, read_json, reading
 from dkplm.text.document import Document, parse_mentions, whole_characters
-from dkplm.text.readers.base import Reader
+from dkplm.text.readers.base import Reader, Records
 from dkplm.text.readers.wikiextractor import parse_extracted
 from dkplm.text.wikilinks import Article
 
@@ -15,7 +14,7 @@ _COLUMNS = {"text", "mentions", "id", "url", "title"}
 
 
 class JsonLines(Reader):
-    def records(self) -> Iterator[tuple[str, str]]:
+    def records(self) -> Records:
         return self.filled_lines()
 
     def load(self, place: str, raw: str) -> Any:
@@ -46,16 +45,16 @@ class JsonLines(Reader):
 class JsonList(JsonLines):
     """One JSON value over many lines: a list of rows, or a single row. It is loaded whole."""
 
-    def records(self) -> Iterator[tuple[str, str]]:
+    def records(self) -> Records:
         value = read_json(self.path)
-        for number, row in enumerate(value if isinstance(value, list) else [value], 1):
+        rows = value if isinstance(value, list) else [value]
+        for number, row in enumerate(rows, 1):
+            self._share_read = number / len(rows)
             yield f"row {number}", json.dumps(row)
 
 
 class Parquet(JsonLines):
-    _share_read = 0.0
-
-    def records(self) -> Iterator[tuple[str, str]]:
+    def records(self) -> Records:
         import pyarrow.parquet
 
         try:
@@ -80,9 +79,6 @@ class Parquet(JsonLines):
             key: load(place, value or "null") if key.strip().lower() == "mentions" and isinstance(value, str) else value
             for key, value in load(place, raw).items()
         }
-
-    def position(self, consumed: int) -> int:
-        return int(self._share_read * self.size)
 
 
 def _plain(value: object) -> str:

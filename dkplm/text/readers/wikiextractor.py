@@ -2,13 +2,12 @@
 
 import html
 import re
-from collections.abc import Iterator
 from urllib.parse import unquote
 
 from dkplm.core.errors import excerpt
 from dkplm.core.files import MAX_LINE
 from dkplm.text.document import Document
-from dkplm.text.readers.base import Reader
+from dkplm.text.readers.base import Reader, Records
 from dkplm.text.wikilinks import Article, join_links
 
 _LINK = re.compile(r'<a href="([^"\n]*)">((?:[^<]|<(?!/a>|a href))*+)</a>')
@@ -27,7 +26,7 @@ def parse_extracted(text: str, id: object) -> Document | Article:
 
 
 class WikiExtractor(Reader):
-    def records(self) -> Iterator[tuple[str, str]]:
+    def records(self) -> Records:
         first, size = 0, 0
         block: list[str] = []
         for number, line in self.lines():
