@@ -20,3 +20,11 @@ def data():
     if not folder.is_dir():
         pytest.skip(f"no real data in {folder}: set DKPLM_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """The demo's sample as a graph with vectors, two tiny backbones, and shards for each."""
+    from tests.world import World
+
+    return World(tmp_path_factory.mktemp("world"))

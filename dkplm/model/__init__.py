@@ -1,0 +1,26 @@
+"""The DKPLM model. Importing this package registers it with transformers' Auto classes."""
+
+import transformers
+
+from dkplm.model.batch import Batch
+from dkplm.model.config import DkplmConfig
+from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
+from dkplm.model.pretraining import DkplmForPreTraining
+from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering
+
+__all__ = [
+    "Batch",
+    "DkplmConfig",
+    "DkplmForClassification",
+    "DkplmForPreTraining",
+    "DkplmForQuestionAnswering",
+    "DkplmModel",
+    "DkplmPreTrainedModel",
+]
+
+transformers.AutoConfig.register("dkplm", DkplmConfig)
+transformers.AutoModel.register(DkplmConfig, DkplmModel)
+transformers.AutoModelForPreTraining.register(DkplmConfig, DkplmForPreTraining)
+transformers.AutoModelForSequenceClassification.register(DkplmConfig, DkplmForClassification)
+transformers.AutoModelForTokenClassification.register(DkplmConfig, DkplmForClassification)
+transformers.AutoModelForQuestionAnswering.register(DkplmConfig, DkplmForQuestionAnswering)

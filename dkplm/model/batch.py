@@ -1,0 +1,152 @@
+"""What the model reads.
+
+Sequences lie end to end with no padding, and so do mentions and edges. Every size is known on the host when a batch
+is made, so the model never has to ask the device for one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def _map(value: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Tensor | np.ndarray):
+        return function(value)
+    if isinstance(value, Tensors):
+        return value.map(function)
+    if isinstance(value, tuple):
+        return tuple(_map(item, function) for item in value)
+    if isinstance(value, dict):
+        return {key: _map(item, function) for key, item in value.items()}
+    return value
+
+
+@dataclass(kw_only=True)
+class Tensors:
+    """A record whose tensors move together."""
+
+    def map(self, function: Callable[[Any], Any]) -> Self:
+        return replace(self, **{field.name: _map(getattr(self, field.name), function) for field in fields(self)})
+
+    def to(self, device: torch.device | str) -> Self:
+        return self.map(lambda tensor: torch.as_tensor(tensor).to(device, non_blocking=True))
+
+    def pin_memory(self) -> Self:
+        return self.map(lambda tensor: torch.as_tensor(tensor).pin_memory())
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each of several runs starts when they lie end to end, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+@dataclass(kw_only=True)
+class Layout(Tensors):
+    """Which rows belong to which sequence, for attention.
+
+    Flash attention reads `offsets`. Elsewhere sequences of like length are padded together, for attention alone.
+    """
+
+    offsets: Tensor
+    """[sequences + 1], int32."""
+    longest: int
+    masks: tuple[Tensor, ...]
+    """One [sequences, length] mask a group, true at real rows."""
+    gather: Tensor | None
+    """The row for each padded slot, group after group. None where all sequences have one length."""
+    scatter: Tensor | None
+    """The padded slot of each row."""
+
+    @classmethod
+    def of(cls, lengths: np.ndarray) -> Self:
+        offsets = offsets_of(lengths)
+        longest = int(lengths.max(initial=0))
+        shared = {"offsets": torch.from_numpy(offsets).int(), "longest": longest}
+        if np.all(lengths == longest):
+            return cls(**shared, masks=(), gather=None, scatter=None)
+        waiting = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+        masks, slots = [], []
+        while len(waiting):
+            width = lengths[waiting[0]]
+            # Below 32 rows, padding costs less than another call.
+            size = np.count_nonzero(lengths[waiting] > (0.6 * width if width > 32 else 0))
+            group, waiting = waiting[:size, None], waiting[size:]
+            masks.append(np.arange(width) < lengths[group])
+            slots.append((offsets[group] + np.arange(width) * masks[-1]).ravel())
+        gather = np.concatenate(slots)
+        real = np.flatnonzero(np.concatenate([mask.ravel() for mask in masks]))
+        scatter = np.empty(len(real), np.int64)
+        scatter[gather[real]] = real
+        return cls(
+            **shared,
+            masks=tuple(map(torch.from_numpy, masks)),
+            gather=torch.from_numpy(gather),
+            scatter=torch.from_numpy(scatter),
+        )
+
+
+@dataclass(kw_only=True)
+class Block(Tensors):
+    """One S-GNN layer's edges, in the terms of `sgnn_aggregate`. A segment is one entity of one sequence."""
+
+    offsets: Tensor
+    sequence: Tensor
+    entity: Tensor
+    relation: Tensor
+    previous_row: Tensor | None
+    """For each edge, its neighbour's segment in the block below. None in the lowest block."""
+
+
+@dataclass(kw_only=True)
+class Batch(Tensors):
+    tokens: Tensor
+    """[T] ids."""
+    positions: Tensor
+    """[T], from 0 in each sequence."""
+    token_types: Tensor
+    """[T]."""
+    token_layout: Layout
+    mention_token: Tensor
+    """[M]: the token, among the T, that each mention sits on."""
+    mention_root: Tensor
+    """[M]: each mention's place in `roots`."""
+    mention_layout: Layout
+    roots: Tensor
+    """The graph rows of each sequence's distinct entities. They are the top block's segments."""
+    blocks: tuple[Block, ...]
+    """One a hop, lowest S-GNN layer first."""
+
+    @property
+    def first_tokens(self) -> Tensor:
+        return self.token_layout.offsets[:-1]
+
+
+@dataclass(kw_only=True)
+class PretrainingLabels(Tensors):
+    mlm_token: Tensor
+    """[P]: the tokens to predict, among the T."""
+    mlm_label: Tensor
+    dea_token: Tensor
+    """[D]: the token of every mention, the dropped ones too."""
+    dea_sequence: Tensor
+    dea_label: Tensor
+    """[D]: the true entity's column in `own`."""
+    dea_groups: Tensor
+    """[D, len(DEA_GROUPS)], true where the mention counts towards that accuracy."""
+    own: Tensor
+    """[B, O]: each sequence's own entities."""
+    negatives: Tensor
+    """[N]: entities that every sequence shares."""
+    excluded: Tensor
+    """[B, O + N]: true at the padding of `own`, and at negatives that repeat one of `own`."""
+    nsp_label: Tensor
+    """[B], or IGNORED."""
+
+
+IGNORED = -100
+DEA_GROUPS = ("dropped", "swapped", "kept", "unseen")
+"""`unseen` mentions are dropped ones whose entity is in no subgraph that the model is shown."""

@@ -1,0 +1,126 @@
+"""Figure 2: the text encoder, the S-GNN and the aggregators in one model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
+from transformers import initialization as init
+from transformers.utils import ModelOutput, cached_file
+
+from dkplm.core.errors import DkplmError
+from dkplm.model.aggregator import Aggregator
+from dkplm.model.batch import Batch
+from dkplm.model.config import DkplmConfig
+from dkplm.model.preset import PresetLinear
+from dkplm.model.sgnn import Sgnn
+from dkplm.model.text_encoder import Embeddings, TextLayer
+from dkplm.model.vectors import VECTORS_FILE, Tables
+
+HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
+
+
+class DkplmPreTrainedModel(PreTrainedModel):
+    """Initialises new weights, and saves and loads the vectors beside them."""
+
+    config: DkplmConfig
+    base_model_prefix = "dkplm"
+    main_input_name = "batch"
+    supports_gradient_checkpointing = True
+
+    @torch.no_grad()
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, PresetLinear):
+            init.copy_(module.weight, module.first_weight())
+        else:
+            super()._init_weights(module)
+
+    def set_vectors(self, tables: Tables) -> None:
+        if tables.entity.shape[1] != self.config.entity_size:
+            raise DkplmError(f"The vectors have width {tables.entity.shape[1]}, not {self.config.entity_size}.")
+        self.base_model.vectors, self.base_model.placed_vectors = tables, None
+
+    def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:  # type: ignore[override]
+        super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)
+        if is_main_process and self.config.knowledge != "none":
+            self.base_model.require_vectors().save(Path(save_directory))
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        model: Any = loaded[0] if isinstance(loaded, tuple) else loaded
+        if model.config.knowledge != "none":
+            options = {name: kwargs[name] for name in HUB_OPTIONS if name in kwargs}
+            file = cached_file(pretrained_model_name_or_path, VECTORS_FILE, **options)
+            if file is None:
+                raise DkplmError(f"{pretrained_model_name_or_path}: {VECTORS_FILE} is missing. Copy the whole folder.")
+            model.set_vectors(Tables.load(file))
+        return loaded
+
+
+@dataclass
+class DkplmOutput(ModelOutput):
+    last_hidden_state: Tensor | None = None
+    """[T, hidden], the sequences end to end."""
+    entity_hidden_state: Tensor | None = None
+    """[M, entity], as the last aggregator fused them."""
+    relation_scores: tuple[Tensor, ...] | None = None
+    """[B, signed relations] for each S-GNN layer, lowest first. `sgnn_weights` turns them into importances."""
+
+
+class DkplmModel(DkplmPreTrainedModel):
+    def __init__(self, config: DkplmConfig) -> None:
+        super().__init__(config)
+        depth = config.num_hidden_layers
+        self.text_layers = depth if config.knowledge == "none" else config.text_layers
+        self.embeddings = Embeddings(config)
+        self.sgnn = None if config.knowledge == "none" else Sgnn(config)
+        self.layers = nn.ModuleList(
+            TextLayer(config) if i < self.text_layers else Aggregator(config, last=i == depth - 1) for i in range(depth)
+        )
+        self.gradient_checkpointing = False
+        self.vectors: Tables | None = None
+        self.placed_vectors: Tables | None = None
+        self.post_init()
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.embeddings.word
+
+    def require_vectors(self) -> Tables:
+        if self.vectors is None:
+            raise DkplmError("The model has no entity vectors. Give it its graph's with `set_vectors`.")
+        return self.vectors
+
+    def tables_like(self, hidden: Tensor) -> Tables:
+        """The vectors on the device and in the precision of `hidden`. They are moved once.
+
+        On a CPU they stay as they are, so that processes share the pages of the graph's file.
+        """
+        if hidden.device.type == "cpu":
+            return self.require_vectors()
+        placed = self.placed_vectors
+        if placed is None or (placed.entity.device, placed.entity.dtype) != (hidden.device, hidden.dtype):
+            placed = self.placed_vectors = self.require_vectors().like(hidden)
+        return placed
+
+    def _run(self, layer: nn.Module, *inputs: Any) -> Any:
+        if self.gradient_checkpointing and self.training:
+            # The reentrant form is the one that lets ZeRO-3 gather a layer's weights again.
+            return checkpoint(layer, *inputs, use_reentrant=True)
+        return layer(*inputs)
+
+    def forward(self, batch: Batch) -> DkplmOutput:
+        batch = batch.to(self.device)
+        layers = list(self.layers)
+        tokens = self.embeddings(batch)
+        for layer in layers[: self.text_layers]:
+            tokens = self._run(layer, tokens, batch)
+        if self.sgnn is None:
+            return DkplmOutput(last_hidden_state=tokens)
+        entities, scores = self.sgnn(tokens.index_select(0, batch.first_tokens), batch, self.tables_like(tokens))
+        for layer in layers[self.text_layers :]:
+            tokens, entities = self._run(layer, tokens, entities, batch)
+        return DkplmOutput(last_hidden_state=tokens, entity_hidden_state=entities, relation_scores=scores)

@@ -1,0 +1,17 @@
+"""A linear layer that does not start at random."""
+
+import torch
+from torch import Tensor, nn
+
+
+class PresetLinear(nn.Linear):
+    """It has no bias. Its weight starts as identity matrices side by side, times `gain`."""
+
+    def __init__(self, inputs: int, outputs: int, *, gain: float) -> None:
+        super().__init__(inputs, outputs, bias=False)
+        self.gain = gain
+
+    def first_weight(self) -> Tensor:
+        return self.gain * (
+            torch.arange(self.in_features) % self.out_features == torch.arange(self.out_features)[:, None]
+        )

@@ -1,0 +1,67 @@
+"""The fine-tuning heads. Each reads the tokens that `anchors` names: markers, first tokens or words."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.utils import ModelOutput
+
+from dkplm.model.batch import Batch
+from dkplm.model.config import DkplmConfig
+from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
+
+
+@dataclass
+class TaskOutput(ModelOutput):
+    loss: Tensor | None = None
+    """The mean over this batch's predictions, and zero if there are none."""
+    logits: Tensor | None = None
+
+
+class DkplmForClassification(DkplmPreTrainedModel):
+    """One class, several classes or a score, as `config.problem_type` says, for each row of `anchors`."""
+
+    def __init__(self, config: DkplmConfig) -> None:
+        super().__init__(config)
+        self.dkplm = DkplmModel(config)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.classifier = nn.Linear(config.anchors * config.hidden_size + config.numbers, config.num_labels)
+        self.post_init()
+
+    def forward(
+        self, batch: Batch, anchors: Tensor, numbers: Tensor | None = None, labels: Tensor | None = None
+    ) -> TaskOutput:
+        """`anchors` [N, config.anchors] and `numbers` [N, config.numbers] -> logits [N, labels]."""
+        hidden = self.dkplm(batch).last_hidden_state
+        features = self.dropout(F.embedding(anchors, hidden).flatten(1))
+        if numbers is not None:
+            features = torch.cat([features, numbers.to(features)], dim=1)
+        logits = self.classifier(features).float()
+        if labels is None:
+            return TaskOutput(logits=logits)
+        if self.config.problem_type == "multi_label_classification":
+            loss = F.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+        elif self.config.problem_type == "regression":
+            loss = F.mse_loss(logits, labels, reduction="sum")
+        else:
+            loss = F.cross_entropy(logits, labels, reduction="sum")
+        return TaskOutput(loss=loss / max(len(logits), 1), logits=logits)
+
+
+class DkplmForQuestionAnswering(DkplmPreTrainedModel):
+    """Where an answer starts and ends, among each sequence's anchors."""
+
+    def __init__(self, config: DkplmConfig) -> None:
+        super().__init__(config)
+        self.dkplm = DkplmModel(config)
+        self.classifier = nn.Linear(config.hidden_size, 2)
+        self.post_init()
+
+    def forward(self, batch: Batch, anchors: Tensor, labels: Tensor | None = None) -> TaskOutput:
+        """`anchors` [N, L], padded with -1, and `labels` [N, 2], columns of `anchors` -> logits [N, L, 2]."""
+        scores = self.classifier(self.dkplm(batch).last_hidden_state).float()
+        logits = F.embedding(anchors.clamp(min=0), scores).masked_fill((anchors < 0)[..., None], -torch.inf)
+        if labels is None:
+            return TaskOutput(logits=logits)
+        return TaskOutput(loss=F.cross_entropy(logits, labels, reduction="sum") / max(labels.numel(), 1), logits=logits)
