@@ -5,7 +5,9 @@ import sys
 from tqdm import tqdm
 
 
-def progress(description: str, total: float | None = None, unit: str = "it", *, initial: int = 0) -> tqdm:
+def progress(
+    description: str, total: float | None = None, unit: str = "it", *, initial: int = 0, show: bool = True
+) -> tqdm:
     """A bar that appears once work has lasted two seconds, and that redraws seldom when it goes to a log file."""
     return tqdm(
         desc=description,
@@ -13,6 +15,7 @@ def progress(description: str, total: float | None = None, unit: str = "it", *, 
         unit=unit,
         initial=initial,
         unit_scale=total is None or total >= 10_000,
+        disable=not show,
         delay=2,
         mininterval=0.2 if sys.stderr.isatty() else 30,
         maxinterval=60,

@@ -1,0 +1,61 @@
+"""Parses a training command: the flags of a YAML recipe first, and then the user's, which override them."""
+
+import argparse
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import tyro
+import yaml
+
+from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
+from dkplm.core.files import open_text
+from dkplm.core.shipped import find_file
+from dkplm.training.options import TrainingOptions
+
+Options = TypeVar("Options", bound=TrainingOptions)
+
+RIVALS = {"steps": "epochs", "epochs": "steps", "backbone": "init", "init": "backbone"}
+"""A flag also displaces its rival from the recipe."""
+
+
+def _key(name: object) -> str:
+    return str(name).lower().replace("-", "_")
+
+
+def _read_recipe(name: str, command: str, known: set[str]) -> dict[str, Any]:
+    file = find_file(name, command, ".yaml")
+    try:
+        with open_text(file) as stream:
+            recipe = yaml.safe_load(stream) or {}
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise RecordError(file, f"line {line}", f"not valid YAML ({error.problem}). Mend it.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise DkplmError(f"{file}: not valid YAML ({first_line(error)}). Mend it.") from None
+    if not isinstance(recipe, dict):
+        raise DkplmError(f"{file}: is not a list of settings. Write one `option: value` a line.")
+    for key in recipe:
+        if _key(key) not in known:
+            raise DkplmError(f"{file}: {excerpt(key)} is not an option. `dkplm {command} --help` lists them.")
+    return {_key(key): value for key, value in recipe.items()}
+
+
+def _flags(key: str, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [f"--{key}" if value else f"--no-{key}"]
+    return [f"--{key}", *map(str, value if isinstance(value, list) else [value])]
+
+
+def parse(kind: type[Options], command: str, arguments: list[str]) -> Options:
+    early = argparse.ArgumentParser(prog=f"dkplm {command}", add_help=False, allow_abbrev=False)
+    early.add_argument("--config")
+    # The launchers pass these. The rank is read from the environment.
+    early.add_argument("--local_rank", "--local-rank")
+    early.add_argument("--deepspeed", action="store_true")
+    own, arguments = early.parse_known_args(arguments)
+    recipe = _read_recipe(own.config, command, {field.name for field in fields(kind)}) if own.config else {}
+    given = {_key(word[2:].partition("=")[0]).removeprefix("no_") for word in arguments if word.startswith("--")}
+    given |= {RIVALS[name] for name in given & RIVALS.keys()}
+    flags = [flag for key, value in recipe.items() if key not in given for flag in _flags(key, value)]
+    description = f"{kind.__doc__} --config RECIPE reads options from a YAML file, and a flag overrides it."
+    return tyro.cli(kind, args=flags + arguments, prog=f"dkplm {command}", description=description)

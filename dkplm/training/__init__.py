@@ -1,0 +1,1 @@
+"""One DeepSpeed loop for pre-training and fine-tuning, with its checkpoints and logs."""

@@ -1,0 +1,132 @@
+"""The ranks of a run. All that they say to each other, beyond what DeepSpeed does, is a sum."""
+
+import logging
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from deepspeed.accelerator import get_accelerator
+from torch import Tensor
+
+from dkplm.core.errors import DkplmError, first_line
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Stopped(Exception):
+    """The ranks agreed to stop early. The run is saved before this reaches a caller."""
+
+    def __init__(self, by_signal: bool) -> None:
+        self.by_signal = by_signal
+
+
+def _connect(timeout: timedelta) -> None:
+    deepspeed.utils.logger.setLevel(logging.ERROR)
+    # On CPU, DeepSpeed would compile a shared-memory op first, which takes a C++ compiler and most of a minute.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    launched = "WORLD_SIZE" in os.environ
+    os.environ.setdefault("LOCAL_RANK", "0")
+    if get_accelerator().device_name() == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    elif "OMP_NUM_THREADS" not in os.environ:
+        neighbours = int(os.environ.get("LOCAL_SIZE", os.environ.get("LOCAL_WORLD_SIZE", "1")))
+        torch.set_num_threads(max(1, torch.get_num_threads() // neighbours))
+    if not launched and not dist.is_initialized():
+        # One process needs no port, so several can run side by side.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        backend = get_accelerator().communication_backend_name()
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1, timeout=timeout)
+    deepspeed.init_distributed(auto_mpi_discovery=False, verbose=False, timeout=timeout)
+
+
+class Cluster:
+    def __init__(self, max_minutes: float | None) -> None:
+        self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
+        self.device = torch.device(get_accelerator().current_device_name())
+        self.is_main = self.rank == 0
+        self._deadline = None if max_minutes is None else time.monotonic() + 60 * max_minutes
+        self._signalled = False
+
+    def tensor(self, values: Any) -> Tensor:
+        """Host numbers on the device, in fp64. The host does not wait for the copy."""
+        tensor = torch.as_tensor(values, dtype=torch.float64)
+        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor.clone()
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Sums a tensor on the device over the ranks, in place."""
+        if self.ranks > 1:
+            dist.all_reduce(values)
+        return values
+
+    def wait(self) -> None:
+        """Returns once every rank has called it."""
+        self.sum(self.tensor([0])).item()
+
+    def wishes_to_stop(self) -> list[bool]:
+        """This rank's two reasons. Their sum over the ranks goes to `agreed_stop`."""
+        return [self._signalled, self._deadline is not None and time.monotonic() > self._deadline]
+
+    @staticmethod
+    def agreed_stop(votes: list[float]) -> Stopped | None:
+        return Stopped(by_signal=votes[0] > 0) if any(votes) else None
+
+    def stop_if_asked(self) -> None:
+        if stop := self.agreed_stop(self.sum(self.tensor(self.wishes_to_stop())).tolist()):
+            raise stop
+
+    @contextmanager
+    def deferring_signals(self) -> Iterator[None]:
+        """Inside, SIGTERM and Ctrl-C only ask for a stop."""
+
+        def note(*_: object) -> None:
+            self._signalled = True
+
+        before = {number: signal.signal(number, note) for number in STOP_SIGNALS}
+        try:
+            yield
+        finally:
+            # The launcher sends a second signal, which must not cut the clean-up short.
+            if not self._signalled:
+                for number, handler in before.items():
+                    signal.signal(number, handler)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Every rank leaves the block at once. If any fails in it, all exit, and only the first says why.
+
+        Nothing inside may talk to other ranks.
+        """
+        failure: Exception | None = None
+        try:
+            yield
+        except (DkplmError, OSError) as error:
+            failure = error
+        failed = self.sum(self.tensor([failure is not None and rank == self.rank for rank in range(self.ranks)]))
+        if failed.any():
+            raise failure if failure is not None and failed.argmax() == self.rank else SystemExit(1)
+
+
+@contextmanager
+def join(timeout_minutes: float, max_minutes: float | None) -> Iterator[Cluster]:
+    """Joins the ranks that `deepspeed` or `torchrun` started. Under plain `python` there is one."""
+    try:
+        _connect(timedelta(minutes=timeout_minutes))
+        cluster = Cluster(max_minutes)
+        if not cluster.is_main:
+            logging.getLogger("dkplm").setLevel(logging.ERROR)
+        yield cluster
+    except RuntimeError as error:
+        # Gloo's failures have no class of their own.
+        if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
+            raise
+        raise DkplmError(
+            f"Rank {os.environ.get('RANK', 0)} lost touch with another ({first_line(error)}). "
+            "Run the same command again to resume."
+        ) from None

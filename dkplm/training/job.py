@@ -1,0 +1,45 @@
+"""What the loop needs to know about the thing that it trains."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Tensor
+
+from dkplm.model.encoder import DkplmPreTrainedModel
+from dkplm.shards.loader import MicroBatch, Share
+from dkplm.text.tokenizer import Tokenizer
+from dkplm.training.engine import Engine
+
+
+class Job(ABC):
+    model: DkplmPreTrainedModel
+    tokenizer: Tokenizer
+    identity: dict[str, Any]
+    """What must stay the same for the run to resume."""
+    steps: int
+    longest: int
+    """The most tokens in a sample."""
+
+    @abstractmethod
+    def micro_batches(self, share: Share, step: int) -> list[MicroBatch]: ...
+
+    @abstractmethod
+    def sums(self, output: Any, micro: MicroBatch) -> dict[str, Tensor]:
+        """The numerators that go with `micro.counts`."""
+
+    @abstractmethod
+    def validates_at(self, step: int) -> bool: ...
+
+    @abstractmethod
+    def validate(self, engine: Engine) -> dict[str, float]: ...
+
+    @abstractmethod
+    def summarise(self, scores: dict[str, float]) -> str: ...
+
+    def saves_at(self, step: int) -> bool:
+        """Whether this step needs a checkpoint, whatever --save-every says."""
+        return False
+
+    def protected_steps(self, validations: list[dict[str, Any]]) -> list[int]:
+        """Checkpoints to keep, whatever --keep says."""
+        return []

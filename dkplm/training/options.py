@@ -1,0 +1,125 @@
+"""What a user can set for a run. Importing this does not import torch."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from dkplm.core.errors import DkplmError
+
+Knowledge = Literal["attention", "mean", "static", "none"]
+
+
+@dataclass(kw_only=True)
+class TrainingOptions:
+    out: Path
+    """The folder to write. If it holds this run already, the run resumes."""
+    graph: Path | None = None
+    """The graph. By default, the one that the shards or --init were made with."""
+    deepspeed_config: str = "zero1"
+    """A DeepSpeed JSON file, or one of ours: zero1, zero2, zero3, zero3-offload."""
+
+    knowledge: Knowledge | None = None
+    """attention is DKPLM, mean weighs facts equally, static is ERNIE, none is the backbone. By default, --init's."""
+    hops: int | None = None
+    """The depth of the subgraphs. By default, as in --init or the shards, or else 2."""
+    text_layers: int | None = None
+    """The layers below the first aggregator. By default, 5 of every 12."""
+    dropout: float | None = None
+    """By default, the backbone's."""
+
+    steps: int | None = None
+    """Optimizer steps in all. Give this or --epochs."""
+    epochs: int | None = None
+    """Passes over the data: by default 1 in pre-training, and 5 in fine-tuning."""
+    batch_size: int = 32
+    """Samples a step, over all ranks."""
+    micro_batch_size: int | None = None
+    """The most samples that a rank takes at once. By default, about 8,192 tokens on a GPU and 4,096 on a CPU."""
+    lr: float = 5e-5
+    """The peak learning rate of the backbone's weights."""
+    new_lr: float | None = None
+    """The peak learning rate of the S-GNN, the entity stream and new heads. By default, 10 times --lr, up to 1e-3."""
+    warmup: float = 0.1
+    """The share of the steps in which the rate rises. It then falls to zero in a straight line."""
+    weight_decay: float = 0.01
+    """AdamW's, for matrices and embeddings."""
+    seed: int = 0
+    """Decides new weights, order, masks and dropout."""
+
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """auto is what the DeepSpeed config says, or else bf16 on a GPU that has it, and fp32 elsewhere."""
+    kernel: Literal["auto", "triton", "reference"] = "auto"
+    """The S-GNN's backend. auto is Triton on a GPU."""
+    activation_checkpointing: bool = False
+    """Compute each layer again in the backward pass, to save memory."""
+    workers: int | None = None
+    """Loader processes a rank. By default, 2 with a GPU and none without."""
+
+    save_every: int = 1000
+    """Steps between checkpoints. The last step is always saved."""
+    keep: int = 2
+    """How many checkpoints are kept."""
+    log_every: int = 10
+    """Steps between lines of metrics.jsonl."""
+    max_minutes: float | None = None
+    """Save and exit after this long."""
+    timeout_minutes: float = 10
+    """How long a rank waits for the others before it ends the run."""
+    peak_tflops: float | None = None
+    """One device's peak speed, for MFU. Common GPUs are known."""
+
+    def __post_init__(self) -> None:
+        self.require(("hops", "text_layers", "steps", "epochs", "batch_size", "micro_batch_size"), 1)
+        self.require(("save_every", "keep", "log_every"), 1)
+        self.require(("lr", "new_lr", "weight_decay", "seed", "workers", "max_minutes"), 0)
+        self.require(("timeout_minutes", "peak_tflops"), 0.01)
+        self.require(("dropout", "warmup"), 0, 1)
+        if self.steps is not None and self.epochs is not None:
+            raise DkplmError("--steps and --epochs both set the run's length. Give one.")
+
+    def require(self, names: tuple[str, ...], least: float, most: float = math.inf) -> None:
+        for name in names:
+            if (value := getattr(self, name)) is not None and not least <= value <= most:
+                bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+                raise DkplmError(f"--{name.replace('_', '-')} is {value}. It must be {bounds}.")
+
+    @property
+    def lr_of_new_weights(self) -> float:
+        return self.new_lr if self.new_lr is not None else max(self.lr, min(10 * self.lr, 1e-3))
+
+    def schedule(self, steps: int) -> dict[str, float]:
+        return {
+            "number of steps": steps,
+            "learning rate": self.lr,
+            "learning rate of new weights": self.lr_of_new_weights,
+            "warm-up": self.warmup,
+        }
+
+    def total_steps(self, steps_per_epoch: int, default_epochs: int) -> int:
+        return self.steps or (self.epochs or default_epochs) * steps_per_epoch
+
+
+@dataclass(kw_only=True)
+class PretrainOptions(TrainingOptions):
+    """Pre-train DKPLM on shards. Running the same command again resumes it."""
+
+    shards: tuple[str, ...]
+    """Folders or fsspec URLs that `dkplm shards build` wrote."""
+    backbone: str | None = None
+    """A BERT or RoBERTa checkpoint. By default, the one that the shards were built for."""
+    init: str | None = None
+    """A run or model whose weights start this one, in place of --backbone."""
+    validate_every: int = 1000
+    """Steps between validations. There is also one before the first step and one after the last."""
+    valid_samples: int = 2048
+    """The most held-out samples that a validation reads. 0 turns validation off."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(("validate_every",), 1)
+        self.require(("valid_samples",), 0)
+        if not self.shards:
+            raise DkplmError("--shards names no folder. Make one with `dkplm shards build`.")
+        if self.backbone and self.init:
+            raise DkplmError("--backbone and --init both give the first weights. Give one.")

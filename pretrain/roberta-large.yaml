@@ -1,0 +1,7 @@
+# The paper's settings for roberta-large. Build the shards with the same backbone, and the default 256 tokens and 2 hops.
+backbone: FacebookAI/roberta-large
+deepspeed_config: zero2
+batch_size: 32
+lr: 5.0e-5
+new_lr: 5.0e-5
+epochs: 1

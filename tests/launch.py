@@ -1,0 +1,113 @@
+"""Runs a command on several ranks. They are forked after the imports, which spares ten seconds a launch."""
+
+import multiprocessing
+import os
+import socket
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from dkplm.cli.main import run
+from dkplm.training.checkpoints import Checkpoints
+
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(
+    ["dkplm.tasks.finetune", "dkplm.training.pretrain", "transformers.models.bert.modeling_bert"]
+)
+PATIENCE = 240
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def _rank(command, arguments, environment, log, prepare):
+    os.environ.update(environment)
+    torch.set_num_threads(1)
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(descriptor, stream.fileno())
+    if prepare:
+        prepare()
+    run(command, arguments)
+
+
+def flags(**options):
+    words = []
+    for name, value in options.items():
+        if value is not None:
+            values = [] if value is True else value if isinstance(value, list) else [value]
+            words += [f"--{name.replace('_', '-')}", *map(str, values)]
+    return words
+
+
+class Launch:
+    """`prepare` runs in each rank first, and may plant a fault there."""
+
+    def __init__(self, command, ranks=1, prepare=None, environment=None, **options):
+        # These are tests of CPU ranks, also on a machine that has a GPU.
+        os.environ["DS_ACCELERATOR"] = "cpu"
+        self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        shared = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **(environment or {})}
+        if ranks > 1:
+            shared |= {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+        self.processes = []
+        for rank in range(ranks):
+            own = shared | ({"RANK": str(rank), "LOCAL_RANK": str(rank)} if ranks > 1 else {})
+            arguments = (command, flags(**options), own, self.log.name, prepare)
+            self.processes.append(CONTEXT.Process(target=_rank, args=arguments))
+            self.processes[-1].start()
+
+    @property
+    def output(self):
+        return Path(self.log.name).read_text()
+
+    @property
+    def alive(self):
+        return any(process.is_alive() for process in self.processes)
+
+    def signal(self, number):
+        for process in self.processes:
+            if process.is_alive():
+                os.kill(process.pid, number)
+
+    def until(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            assert self.alive, self.output
+            assert time.monotonic() < deadline, self.output
+            time.sleep(0.005)
+
+    def wait(self):
+        for process in self.processes:
+            process.join(PATIENCE)
+        hung = self.alive
+        self.signal(9)
+        assert not hung, self.output
+        return [process.exitcode for process in self.processes]
+
+
+def succeed(command, ranks=1, **options):
+    launch = Launch(command, ranks, **options)
+    assert launch.wait() == [0] * ranks, launch.output
+    return launch.output
+
+
+def refuse(command, ranks=1, **options):
+    """The one line of a command that must fail cleanly."""
+    launch = Launch(command, ranks, **options)
+    assert all(launch.wait()), launch.output
+    assert "Traceback" not in launch.output, launch.output
+    errors = [line[line.index("error: ") :] for line in launch.output.splitlines() if "error: " in line]
+    assert len(errors) == 1, launch.output
+    return errors[0]
+
+
+def last_state(run_folder):
+    checkpoints = Checkpoints(run_folder)
+    return checkpoints.state(checkpoints.steps()[-1])
