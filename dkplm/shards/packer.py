@@ -117,7 +117,8 @@ class Packer:
         for number, document in enumerate(documents):
             if document.pieces is None:
                 tokens = next(encoded)
-                sentences = tokens.ends.searchsorted(sentence_starts(document.text), "right").tolist()
+                starts = sentence_starts(document.text) if self.nsp or len(tokens) > self.room else []
+                sentences = tokens.ends.searchsorted(starts, "right").tolist() if starts else []
             else:
                 pieces = np.array([id for sentence in document.pieces for id in sentence], np.int64)
                 tokens = Tokens(pieces, np.arange(len(pieces)), np.arange(len(pieces)) + 1)

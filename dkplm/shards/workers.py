@@ -48,7 +48,7 @@ class Workers:
         self._pool = None
         if count > 1:
             # Forked workers start at once and share the tokenizer and the redirects. The first job forks them all,
-            # and it goes now, before the readers and the progress bar start any thread.
+            # and it goes now, before a reader has opened a file or started a thread.
             self._pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start, (worker, os.getpid()))
             self._pool.submit(int)
 

@@ -57,8 +57,11 @@ class Workspace:
     def finished(self) -> bool:
         return (self.out / FORMAT.file).exists()
 
-    def open(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def open(self, part: int, parts: int) -> Path:
+        """Makes the workspace, and in it a folder for this job to lock."""
+        job = self.folder / f"job-{part}-of-{parts}"
+        job.mkdir(parents=True, exist_ok=True)
+        return job
 
     def path(self, name: str, kind: str) -> Path:
         return self.folder / f"{name}.{kind}"

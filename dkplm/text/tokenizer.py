@@ -37,7 +37,7 @@ class Tokens:
 
     def spans(self, starts: Sequence[int] | np.ndarray, ends: Sequence[int] | np.ndarray) -> np.ndarray:
         """[N, 2] token ranges that overlap these ranges of characters. One that has no token is not increasing."""
-        return np.stack([self.ends.searchsorted(starts, "right"), self.starts.searchsorted(ends, "left")], axis=1)
+        return np.array([self.ends.searchsorted(starts, "right"), self.starts.searchsorted(ends, "left")]).T
 
     def span(self, start: int, end: int) -> tuple[int, int] | None:
         """The first token and the exclusive last that overlap the characters, or None where no token does."""

@@ -1,0 +1,68 @@
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dkplm.core.errors import RecordError
+from dkplm.text.document import Mention, parse_mentions, resolve_overlaps
+from dkplm.text.sentences import sentence_starts
+
+
+def test_mentions_take_the_forms_that_data_frames_write():
+    value = [{"start": 0.0, "end": 3, "entity": 7, "score": None}, {"start": 1, "end": 2, "entity": "a", "score": 0}]
+    assert parse_mentions(value, "Ada", "f", "line 1") == [Mention(0, 3, "7", 1.0), Mention(1, 2, "a", 0.0)]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"end": 4}, "outside its text of 3 characters"),
+        ({"start": -1}, "outside its text"),
+        ({"end": 0}, "is empty"),
+        ({"start": "0"}, "whole number"),
+        ({"start": True}, "whole number"),
+        ({"end": 2.5}, "whole number"),
+        ({"entity": None}, 'has no "entity"'),
+        ({"entity": ["a"]}, "id of an entity"),
+        ({"score": float("nan")}, "finite"),
+        ({"score": 10**400}, "finite"),
+    ],
+)
+def test_a_bad_mention_is_named(change, cause):
+    good = {"start": 0, "end": 3, "entity": "ada"}
+    with pytest.raises(RecordError, match=f"^f, line 9: mention 2 .*{cause}"):
+        parse_mentions([good, good | change], "Ada", "f", "line 9")
+
+
+def test_the_best_score_wins_and_then_the_longest():
+    short, long, best = Mention(0, 3, "a"), Mention(0, 8, "b"), Mention(7, 9, "c", 2.0)
+    assert resolve_overlaps([short, long]) == [long]
+    assert resolve_overlaps([best, long, short]) == [short, best]
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(1, 6), st.sampled_from([0.1, 0.5, 1.0]))))
+def test_only_a_mention_that_is_no_worse_displaces_another(triples):
+    mentions = [Mention(start, start + size, "e", score) for start, size, score in triples]
+    kept = resolve_overlaps(mentions)
+    assert all(left.end <= right.start for left, right in pairwise(kept))
+    for m in mentions:
+        rivals = [(k.score, k.end - k.start) for k in kept if k.start < m.end and m.start < k.end]
+        assert max(rivals) >= (m.score, m.end - m.start)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "Dr. J. R. Smith paid 3.5 dollars, e.g. in the U.S. Army. |Why? |Nobody knows.",
+        'She said "Go." |He went (at last.) |Then it rained.',
+        "A heading\n|A line that is\nwrapped.\n\n|iPods sell.",
+        "東京に行く。|「はい。」|大阪です。",
+        "all in lower case. |still two",
+        "He joined Apple Inc . In 1990 , St . Louis grew . |It did .",
+    ],
+)
+def test_sentences(marked):
+    sentences = marked.split("|")
+    expected = [len("".join(sentences[:count])) for count in range(1, len(sentences))]
+    assert sentence_starts("".join(sentences)) == expected
