@@ -67,6 +67,8 @@ def embed(
     start_from: Annotated[Path | None, tyro.conf.arg(name="from", metavar="OLDGRAPH")] = None,
     entity_vectors: Path | None = None,
     relation_vectors: Path | None = None,
+    entity_ids: Path | None = None,
+    relation_ids: Path | None = None,
     seed: int = 0,
     replace: bool = False,
 ) -> None:
@@ -78,15 +80,17 @@ def embed(
         epochs: Passes over the triples: 20 unless given, or up to 200 for a small graph.
         valid: Held-out triples, for filtered MRR and Hits@10.
         start_from: An earlier graph whose vector space to stay in, so that its models fit this graph too.
-        entity_vectors: Vectors to import: word2vec text, or a matrix (text or .npy) with entity2id.txt beside it.
-        relation_vectors: The same for relations, with relation2id.txt.
+        entity_vectors: Vectors to import: word2vec text, a matrix in text or .npy, or a kg_embed folder.
+        relation_vectors: The same for relations.
+        entity_ids: The ids of a matrix's rows, if they are not in an entity2id.txt beside it.
+        relation_ids: The same, in place of relation2id.txt.
         seed: Fixes the random start, the order and the negatives.
         replace: Discard the graph's present vectors. Models trained with them will no longer fit it.
     """
     from dkplm.graph.store import Graph
 
     opened = Graph(graph)
-    if entity_vectors is None and relation_vectors is None:
+    if not any((entity_vectors, relation_vectors, entity_ids, relation_ids)):
         from dkplm.graph.transe import embed_graph
 
         report = embed_graph(
@@ -102,14 +106,16 @@ def embed(
         return
 
     if entity_vectors is None or relation_vectors is None:
-        raise DkplmError("importing needs both --entity-vectors and --relation-vectors. Give the other too.")
+        raise DkplmError("importing needs both --entity-vectors and --relation-vectors. Give the two.")
     if (dim, epochs, start_from) != (None, None, None):
         raise DkplmError("--dim, --epochs and --from are for fitting. Leave them out when importing vectors.")
     from dkplm.graph.imported import import_vectors
     from dkplm.graph.ranking import rank_held_out, read_held_out
 
     held_out = None if valid is None else read_held_out(opened, valid)
-    vectors = import_vectors(opened, entity_vectors, relation_vectors, replace=replace)
+    vectors = import_vectors(
+        opened, entity_vectors, relation_vectors, entity_ids=entity_ids, relation_ids=relation_ids, replace=replace
+    )
     print(
         f"Imported {opened.num_entities:,} entities and {opened.num_relations:,} relations: "
         f"{vectors.entity.shape[1]} dimensions, space {vectors.space}."

@@ -24,6 +24,7 @@ MAX_TITLE_ROWS = 10
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[\t,;]*', re.IGNORECASE)
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_SPACED = re.compile(rf"{_QUOTED.pattern}(?!\S)|\S+")
 _OPEN = re.compile(r'"(?:[^"]|"")*+')
 
 
@@ -83,7 +84,7 @@ def _find_header(rows: list[list[str]], known: set[str], min_matches: int) -> in
     """The header's place. Only narrower rows may precede it, unless every cell of it is a known word."""
     found, widest = None, 0
     for at, cells in enumerate(rows[: MAX_TITLE_ROWS + 1]):
-        matches = sum(header_key(cell) in known for cell in cells)
+        matches = len(known.intersection(map(header_key, cells)))
         # A title can be one known word, such as "Sentiment". The real header below it is wider.
         could_be = found is None or (len(rows[found]) == 1 and len(cells) > 1)
         if could_be and matches >= min_matches and (len(cells) > widest or matches == len(cells) > 1):
@@ -146,6 +147,8 @@ def _rows(lines: Iterator[Line], separator: str, width: int, path: StrPath) -> I
                 cells = text.split(split_on)
             elif separator == "\t":
                 cells = _tabbed_cells(text, ahead, lines, width)
+            elif separator == " ":
+                cells = _unquoted(_SPACED.findall(text))
             else:
                 cells = _csv_cells(text, lines, separator, path, number)
             cells = [cell.strip() for cell in cells]
@@ -157,8 +160,12 @@ def _rows(lines: Iterator[Line], separator: str, width: int, path: StrPath) -> I
 
 def _csv_cells(text: str, lines: Iterator[Line], separator: str, path: StrPath, number: int) -> list[str]:
     """One CSV record, which takes further lines while a quoted cell is open."""
+    mark = re.escape(separator)
+    cells = re.findall(f"{mark} *({_QUOTED.pattern}(?= *(?:{mark}|$))|{_OPEN.pattern}$|[^{mark}]*)", separator + text)
+    if not _OPEN.fullmatch(cells[-1]):
+        return _unquoted(cells)
     csv.field_size_limit(MAX_LINE)
-    source = (f"{part}\n" for part in chain([text.rstrip(" ")], (more for _, more in lines)))
+    source = (f"{part}\n" for part in chain([text], (more for _, more in lines)))
     try:
         return next(csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error:
@@ -187,6 +194,10 @@ def _tabbed_cells(text: str, ahead: deque[Line], lines: Iterator[Line], width: i
         with suppress(csv.Error):
             if len(merged := next(csv.reader(["\t".join(cells)], delimiter="\t", strict=True))) == width:
                 return merged
+    return _unquoted(cells)
+
+
+def _unquoted(cells: list[str]) -> list[str]:
     return [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
 
 

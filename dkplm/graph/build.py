@@ -59,7 +59,7 @@ def build_graph(
     for path in titles:
         read_titles(path, facts.entities, given.titles)
 
-    names, skipped = [given, facts.names], facts.skipped
+    names, skipped = [given, facts.names, facts.neutral_names], facts.skipped
     entity_ids, entity_row = _sort_ids(facts.entities)
     relation_ids, relation_row = _sort_ids(facts.relations)
     asked = _between(facts, exclude_pairs)

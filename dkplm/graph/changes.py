@@ -8,7 +8,7 @@ from dkplm.graph.store import Graph
 
 
 def compare(old: Graph, new: Graph) -> tuple[np.ndarray, np.ndarray]:
-    """The row in `old` of each entity and each relation of `new`. It is -1 if it is new, or the entity's edges differ."""
+    """The row in `old` of each entity and each relation of `new`: -1 if it is new, or the entity's edges differ."""
     entity, relation = old.find(list(new.entity_ids)), old.relation_ids.find(list(new.relation_ids))
     if (relation < 0).all():
         raise DkplmError(f"{new.path}: shares no relation with {old.path}, so nothing can be kept. Leave out --from.")

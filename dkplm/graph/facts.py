@@ -51,6 +51,8 @@ class Facts:
         self.entities: dict[str, int] = defaultdict(count().__next__)
         self.relations: dict[str, int] = defaultdict(count().__next__)
         self.names = Names()
+        self.neutral_names = Names()
+        """Names in no particular language, which yield to those in the chosen one."""
         self.skipped: Counter[str] = Counter()
         self._numbers = array("i")
 

@@ -5,6 +5,8 @@ negatives with one matrix product. The gradient is written out, as autograd's sp
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +14,9 @@ import torch
 from torch import Tensor
 
 from dkplm.core.progress import progress
+
+GROUPS_A_THREAD = 4
+"""With less work than this, threads mostly wait for each other, and a busy core makes a step several times slower."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +102,7 @@ def fit(
     groups = min(max(len(triples) // (1000 * group), 1), 32)
     steps = math.ceil(len(triples) / (groups * group))
     stored = torch.from_numpy(triples).to(device)
-    with progress("TransE", epochs * steps * groups * group, " triples") as bar:
+    with _threads(groups // GROUPS_A_THREAD), progress("TransE", epochs * steps * groups * group, " triples") as bar:
         for epoch in range(epochs):
             order = np.resize(random.permutation(len(triples)), (steps, groups, group))
             drawn = _draw_negatives(triples, len(entities.values), (steps, groups), random, settings)
@@ -121,6 +126,16 @@ def fit(
                 bar.update(groups * group)
             bar.set_postfix(epoch=f"{epoch + 1}/{epochs}", loss=f"{total.item() / steps:.3f}", refresh=False)
     return total.item() / steps
+
+
+@contextmanager
+def _threads(most: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(most, before)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _draw_negatives(

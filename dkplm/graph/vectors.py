@@ -76,7 +76,7 @@ def save_vectors(
     origin: dict[str, Any] | None = None,
     replace: bool = False,
 ) -> Vectors:
-    """Stores vectors in the graph's folder. They start a space of their own, unless `space` names the one they are in."""
+    """Stores vectors in the graph's folder. They start a new space, unless `space` names the one they are in."""
     check_replaceable(graph, replace)
     entity, relation = (np.ascontiguousarray(table, np.float32) for table in (entity, relation))
     values = fingerprint(entity, relation)

@@ -56,11 +56,10 @@ def _named(
         for line, cells in table.rows:
             rows += 1
             bar.update()
-            if len(cells) == 1 and len(parts := cells[0].split()) > 1 and cells[0] not in ids:
-                if parts[-id_column] in ids if id_column < 2 else False:
-                    cause = f"found no {table.separator!r} between the id and the name in {excerpt(cells[0])}. Add it."
-                    raise RecordError(path, f"line {line}", cause)
-            elif len(cells) > id_column and cells[id_column] in ids:
+            if len(cells) == 1 and cells[0] not in ids and cells[0].split()[-1 if id_column else 0] in ids:
+                cause = f"found no {table.separator!r} between the id and the name in {excerpt(cells[0])}. Add it."
+                raise RecordError(path, f"line {line}", cause)
+            if len(cells) > id_column and cells[id_column] in ids:
                 others = (cell for at, cell in enumerate(cells) if at not in skipped)
                 if names := [name for name in dict.fromkeys([*cells[name_column : name_column + 1], *others]) if name]:
                     used += 1

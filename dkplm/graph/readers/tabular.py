@@ -20,13 +20,15 @@ log = logging.getLogger(__name__)
 
 ROLES = ("head", "relation", "tail")
 _STEMS = (
-    ("head", "subject", "source", "subj", "src", "from", "start", "node1", "entity1", "e1", "h", "s"),
-    ("relation", "predicate", "property", "relationship", "rel", "pred", "edge", "metaedge", "r", "p", "label", "type"),
-    ("tail", "object", "target", "obj", "dst", "destination", "to", "end", "node2", "entity2", "e2", "t", "o"),
+    ("head", "subject", "source", "subj", "src", "from", "start", "node1", "entity1"),
+    ("relation", "predicate", "property", "relationship", "rel", "pred", "edge", "metaedge", "label", "type"),
+    ("tail", "object", "target", "obj", "dst", "destination", "to", "end", "node2", "entity2"),
 )
 _ENDINGS = ("id", "", "entity", "node", "type", "name")
 WORDS = [[stem + ending for ending in _ENDINGS for stem in stems] for stems in _STEMS]
 """The header words for each role, best first."""
+INITIALS = ("hrt", "spo")
+"""One of these letters could be an id, so they make a header only all together."""
 BATCH = 100_000
 
 
@@ -39,6 +41,7 @@ def choose_columns(path: StrPath, header: list[str] | None, columns: Sequence[st
     keys = [header_key(cell) for cell in header or ()]
     asked = [header_key(word) for word in columns]
     by_header = [keys.index(word) for words in WORDS for word in islice((w for w in words if w in keys), 1)]
+    by_header = by_header or [keys.index(letter) for word in INITIALS if set(word) <= set(keys) for letter in word]
     if sorted(word for word in asked if word != "_") == sorted(ROLES):
         return [(keys if set(ROLES) <= set(keys) else asked).index(role) for role in ROLES]
     if not asked and (header is None or len(by_header) == 3):
@@ -61,10 +64,12 @@ def choose_columns(path: StrPath, header: list[str] | None, columns: Sequence[st
 def read_delimited(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
     named = [word for word in columns if word != "_" and not word.isdecimal()]
     table = read_table(path, chain(named, *WORDS), min_matches=2, spaces=True)
-    places = choose_columns(path, table.header, columns)
+    header, top, before = table.header, list(islice(table.rows, 1)), len(facts)
+    if header is None and top and any(set(word) <= set(map(header_key, top[0][1])) for word in INITIALS):
+        header = top.pop()[1]
+    places = choose_columns(path, header, columns)
     # Without a header or --columns, nothing says that a fourth column may be ignored.
-    widest = len(table.header) if table.header else None if columns else 3
-    top, before = list(islice(table.rows, 1)), len(facts)
+    widest = len(header) if header else None if columns else 3
     triples = _checked(path, chain(top, table.rows), places, widest)
     with progress(f"Reading {path}", unit=" triples") as bar:
         while True:
@@ -72,7 +77,7 @@ def read_delimited(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
             if len(facts) - before == bar.n:
                 break
             bar.update(len(facts) - before - bar.n)
-    if top and table.header is None and not columns:
+    if top and header is None and not columns:
         _check_guess(path, top[0], facts.triples()[before:])
 
 
@@ -82,7 +87,7 @@ def _checked(path: StrPath, rows: Iterator[Row], places: list[int], widest: int 
         if len(cells) >= narrowest and (widest is None or len(cells) <= widest) and all(triple := pick(cells)):
             yield triple
         elif len(cells) == 1 and cells[0].isdecimal():
-            cause = f"found only the number {excerpt(cells[0])}. If this is OpenKE's layout, name the folder instead."
+            cause = f"found only the number {excerpt(cells[0])}. OpenKE's layout needs entity2id.txt beside it."
             raise RecordError(path, f"line {line}", cause)
         elif widest and len(cells) > widest:
             cause = f"found {len(cells)} cells, not {widest}: {excerpt(cells)}. Mend the row, or pick with --columns."
@@ -111,7 +116,7 @@ def _check_guess(path: StrPath, first: Row, triples: np.ndarray) -> None:
         )
     if distinct[1] > max(100, 2 * min(distinct)):
         log.warning(
-            "%s: column 2 has %s distinct values and column %d only %s. If that one holds the relations, use --columns.",
+            "%s: column 2 has %s distinct values and column %d only %s. If those are the relations, use --columns.",
             *(path, f"{distinct[1]:,}", distinct.index(min(distinct)) + 1, f"{min(distinct):,}"),
         )
 

@@ -1,0 +1,76 @@
+"""Times `dkplm graph build` on a generated graph of the paper's size, and measures its peak memory.
+
+python benchmarks/graph_scale.py
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tyro
+from pyarrow import csv
+
+from dkplm.graph.store import Graph
+from dkplm.graph.subgraph import subgraphs
+
+CHUNK = 1_000_000
+
+
+def generate(path: Path, entities: int, relations: int, triples: int) -> None:
+    """Every entity is a head, in no order. Tails and relations are skewed, as Wikidata's are."""
+    random = np.random.default_rng(0)
+    ids = random.choice(20 * entities, entities, replace=False)
+    options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    with path.open("wb") as stream:
+        for first in range(0, triples, CHUNK):
+            size = min(CHUNK, triples - first)
+            heads = np.arange(first, first + size)
+            heads = np.where(heads < entities, heads, random.integers(entities, size=size))
+            kinds, tails = ((count ** random.random(size)).astype(np.int64) - 1 for count in (relations + 1, entities))
+            columns = [
+                pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
+                for prefix, numbers in [("Q", ids[heads]), ("P", kinds), ("Q", ids[tails])]
+            ]
+            csv.write_csv(pa.table(columns, names=["head", "relation", "tail"]), stream, options)
+
+
+def main(entities: int = 5_040_986, relations: int = 927, triples: int = 24_267_796) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        source, out = Path(folder, "triples.tsv"), Path(folder, "graph")
+        # A child starts with its parent's peak memory, so this process stays small.
+        writer = get_context("spawn").Process(target=generate, args=(source, entities, relations, triples))
+        writer.start()
+        writer.join()
+        start = time.perf_counter()
+        build = subprocess.Popen([sys.executable, "-m", "dkplm", "graph", "build", source, "--out", out])
+        _, status, usage = os.wait4(build.pid, 0)
+        if status:
+            raise SystemExit("the build failed")
+        print(f"build: {time.perf_counter() - start:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of CPU")
+        print(f"peak memory: {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
+        print(f"on disk: {sum(file.stat().st_size for file in out.iterdir()) / 1e9:.2f} GB")
+
+        start = time.perf_counter()
+        graph = Graph(out)
+        print(f"open: {1000 * (time.perf_counter() - start):.0f} ms")
+        rows = np.random.default_rng(0).integers(graph.num_entities, size=80_000)
+        ids = [graph.entity_id(row) for row in rows]
+        start = time.process_time()
+        graph.find(ids)
+        print(f"find: {len(ids) / (time.process_time() - start):,.0f} ids a CPU-second")
+        roots = [np.unique(eight) for eight in rows.reshape(-1, 8)]
+        start = time.process_time()
+        trees = [tree for at in range(0, len(roots), 1000) for tree in subgraphs(graph, roots[at : at + 1000], 2, 20)]
+        rate, edges = len(trees) / (time.process_time() - start), np.mean([len(tree.entity) for tree in trees])
+        print(f"subgraphs: {rate:,.0f} samples a CPU-second, with {edges:.0f} edges each")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,79 @@
+"""Wikidata's JSON dump, which holds one entity a line."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from dkplm.core.errors import RecordError, StrPath, excerpt
+from dkplm.core.files import read_lines
+from dkplm.core.progress import progress
+from dkplm.graph.facts import Facts
+from dkplm.graph.store import normalise_title
+
+log = logging.getLogger(__name__)
+
+EVERY_LANGUAGE = "mul"
+"""Wikidata's code for a name that serves each language that has none of its own."""
+
+
+def read_wikidata_json(path: StrPath, facts: Facts, language: str) -> None:
+    """Adds the statements between items, the items' names, and the properties' labels."""
+    languages: set[str] = set()
+    with progress(f"Reading {path}", unit=" entities") as bar:
+        for line, text in read_lines(path):
+            # Line by line, since the whole is too large to parse, and a filtered dump is seldom valid JSON.
+            if not (text := text.strip().removeprefix("[").removesuffix("]").removesuffix(",")):
+                continue
+            try:
+                entity = orjson.loads(text)
+                if not isinstance(entity["id"], str):
+                    raise TypeError
+                facts.add(_statements(entity, facts))
+                _add_names(entity, facts, language)
+                languages.update(entity.get("labels") or ())
+            except orjson.JSONDecodeError as error:
+                cause = f"not one whole JSON entity ({error.msg}): {excerpt(text)}. Put each on a line of its own."
+                raise RecordError(path, f"line {line}", cause) from None
+            except (KeyError, TypeError, AttributeError) as error:
+                lacks = f", as it lacks {error}" if isinstance(error, KeyError) else ""
+                cause = f"{excerpt(text)} is not a Wikidata entity{lacks}. Mend it, or save other triples as TSV."
+                raise RecordError(path, f"line {line}", cause) from None
+            bar.update()
+    warn_of_language(path, language, languages)
+
+
+def warn_of_language(path: StrPath, language: str, found: set[str]) -> None:
+    if found - {"", EVERY_LANGUAGE} and language not in found:
+        log.warning("%s: no label is in --language %s. It has %s.", path, language, excerpt(sorted(found)))
+
+
+def _statements(entity: dict[str, Any], facts: Facts) -> Iterator[tuple[str, str, str]]:
+    # Old dumps write an empty object as [].
+    for relation, claims in (entity.get("claims") or {}).items():
+        for claim in claims:
+            snak = claim["mainsnak"]
+            if claim.get("rank") == "deprecated":
+                facts.skipped["deprecated"] += 1
+            elif snak["snaktype"] != "value":
+                facts.skipped["valueless"] += 1
+            elif snak["datavalue"]["type"] != "wikibase-entityid":
+                facts.skipped["literals"] += 1
+            elif entity["type"] == "item" and (value := snak["datavalue"]["value"])["entity-type"] == "item":
+                yield entity["id"], relation, str(value.get("id") or f"Q{value['numeric-id']}")
+            else:
+                facts.skipped["not between items"] += 1
+
+
+def _add_names(entity: dict[str, Any], facts: Facts, language: str) -> None:
+    labels, aliases, links = (entity.get(key) or {} for key in ("labels", "aliases", "sitelinks"))
+    identifier, names = entity["id"], facts.names
+    if label := labels.get(language) or labels.get(EVERY_LANGUAGE):
+        (names.relation_labels if entity["type"] == "property" else names.labels).add(
+            identifier, label["value"].strip()
+        )
+    for alias in dict.fromkeys(name["value"] for code in (language, EVERY_LANGUAGE) for name in aliases.get(code, ())):
+        names.aliases.add(identifier, alias.strip())
+    if link := links.get(f"{language.replace('-', '_')}wiki"):
+        names.titles.add(identifier, normalise_title(link["title"]))

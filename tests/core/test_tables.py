@@ -1,0 +1,110 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dkplm.core.errors import RecordError
+from dkplm.core.tables import read_table
+
+WORDS = ["text", "label", "category", "sentence1", "sentiment"]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "table.txt"
+
+    def read(text, words=WORDS, **options):
+        path.write_bytes(text.encode())
+        table = read_table(path, words, **options)
+        return table.header, [cells for _, cells in table.rows]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "text\tlabel\nYes, 好\t1\nNo; é\t0\n",
+        '\ufefftext,label\r\n"Yes, 好",1\r\nNo; é,0',
+        'text;label\nYes, 好;1\n"No; é";0\n',
+        'sep=;\ntext;label\nYes, 好;1\n"No; é";0\n',
+        "text|label\nYes, 好|1\nNo; é|0\n",
+        'text, label\n "Yes, 好", 1\nNo; é , 0\n',
+        '"text" , "label"\n"Yes, 好" , "1"\n"No; é" , "0"\n',
+        '"text"\t"label"\n"Yes, 好"\t"1"\n"No; é"\t"0"\n',
+        "\n\ntext\tlabel\t\t\n\t\t\t\nYes, 好\t1\t\t\n \nNo; é\t0\t\t\n\n",
+        'Reviews,\nExported on Monday, by a script\n,\ntext,label\n"Yes, 好",1\nNo; é,0\n',
+        "Sentiment\ntext\tlabel\nYes, 好\t1\nNo; é\t0\n",
+        '"Best" reviews of the year\ntext,label\n"Yes, 好",1\nNo; é,0\n',
+    ],
+)
+def test_every_way_of_saving_gives_the_same_table(read, text):
+    assert read(text) == (["text", "label"], [["Yes, 好", "1"], ["No; é", "0"]])
+
+
+def test_columns_are_found_whatever_their_spelling(tmp_path):
+    (tmp_path / "t.csv").write_text("id,Gold Label,TEXT\n1,a,b\n")
+    table = read_table(tmp_path / "t.csv", WORDS)
+    assert (table.column("text"), table.column("label", "gold_label"), table.column("score")) == (2, 1, None)
+
+
+def test_rows_carry_the_line_that_they_start_on(tmp_path):
+    (tmp_path / "t.csv").write_text('text,label\n\n"two\nlines",1\nnext,0\n')
+    assert list(read_table(tmp_path / "t.csv", WORDS).rows) == [(3, ["two\nlines", "1"]), (5, ["next", "0"])]
+
+
+def test_a_known_word_among_the_rows_is_no_header(read):
+    assert read("good\tpos\ntext\tneg\n") == (None, [["good", "pos"], ["text", "neg"]])
+
+
+def test_one_column_keeps_its_commas(read):
+    assert read("text\nYes, it is\nNo, never\n") == (["text"], [["Yes, it is"], ["No, never"]])
+    assert read('text\n"Yes, it is"\nNo\n') == (["text"], [["Yes, it is"], ["No"]])
+
+
+def test_spaces_separate_only_where_allowed(read):
+    assert read('a  b "c d"\n', spaces=True) == (None, [["a", "b", "c d"]])
+    assert read("a b c\n") == (None, [["a b c"]])
+
+
+def test_an_unclosed_quote_in_a_csv_is_refused_with_its_line(read):
+    with pytest.raises(RecordError, match="line 3: a quote mark"):
+        read('text,label\nfine,1\n"open,0\nmore,1\n')
+
+
+def test_a_quoted_cell_of_a_tsv_may_hold_a_tab(read):
+    assert read('text\tlabel\n"a\tb"\t1\n')[1] == [["a\tb", "1"]]
+
+
+def tables(alphabet):
+    cells = st.text(alphabet, max_size=6).map(lambda text: f"x{text}y")
+    return st.lists(st.lists(cells, min_size=2, max_size=2), min_size=1, max_size=8)
+
+
+@given(tables('ab ,;|"\né好😀\u0085'), st.sampled_from("\t,;"), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
+def test_what_a_csv_writer_wrote_comes_back(read, rows, separator, quoting):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows([["text", "label"], *rows])
+    assert read(text.getvalue()) == (["text", "label"], rows)
+
+
+@given(st.lists(st.tuples(*[st.text('a,"', min_size=1, max_size=4)] * 2), min_size=1, max_size=8))
+def test_quote_marks_in_a_tsv_never_swallow_a_row(read, rows):
+    rows = [[f"{one}a", f"{other}"] for one, other in rows]
+    found = read("".join("\t".join(row) + "\n" for row in rows))[1]
+    assert [cells[0] for cells in found] == [row[0] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("file", "rows", "width"),
+    [("uci-sentiment/imdb_labelled.txt", 1000, 2), ("snli-cad/train.tsv", 1666, 3), ("banking77/train.csv", 10003, 2)],
+)
+def test_real_tables_load_whole(data, file, rows, width):
+    table = read_table(data / file, WORDS)
+    found = [cells for _, cells in table.rows]
+    assert (len(found), {len(cells) for cells in found}) == (rows, {width})
+    if table.header:
+        with (data / file).open(newline="", encoding="utf-8") as stream:
+            assert found == [[c.strip() for c in row] for row in csv.reader(stream, delimiter=table.separator)][1:]
