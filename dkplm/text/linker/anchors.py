@@ -13,6 +13,7 @@ from dkplm.core.formats import Format
 from dkplm.graph.arrays import open_array
 from dkplm.graph.store import Graph
 
+FOLDER = "anchors"
 FORMAT = Format(kind="anchors", file="anchors.json", version=1, made_by="dkplm link --learn")
 SCHEMA = pa.schema([("name", pa.large_string()), ("entity", pa.large_string()), ("documents", pa.int64())])
 """In how many documents a name links to an entity or, where the entity is null, occurs at all."""
@@ -20,7 +21,7 @@ SCHEMA = pa.schema([("name", pa.large_string()), ("entity", pa.large_string()), 
 
 def lessons(graph: Graph) -> list[Path]:
     """Each lesson's folder, which is named by the fingerprint of what it holds."""
-    return sorted(path for path in (graph.path / "anchors").glob("[!.]*") if path.is_dir())
+    return sorted(path for path in (graph.path / FOLDER).glob("[!.]*") if path.is_dir())
 
 
 def read_counts(graph: Graph) -> pa.Table:
@@ -46,7 +47,7 @@ def write_lesson(graph: Graph, counts: Mapping[tuple[str, str | None], int], doc
 
     columns = [[name for name, _ in counts], [entity for _, entity in counts], list(counts.values())]
     digests = np.sort(np.fromiter(documents, np.uint64, len(documents)))
-    path = graph.path / "anchors" / fingerprint(digests, np.sort(np.array(columns[2], np.int64)))
+    path = graph.path / FOLDER / fingerprint(digests, np.sort(np.array(columns[2], np.int64)))
     with new_folder(path) as folder:
         pq.write_table(pa.table(columns, schema=SCHEMA), folder / "counts.parquet", compression="zstd")
         np.save(folder / "documents.npy", digests)

@@ -36,8 +36,8 @@ def index_fingerprint(graph: Graph) -> str:
 
 
 @contextmanager
-def _in_turn(folder: Path) -> Iterator[None]:
-    """Spares processes that start together from all making the index. Without locks they do, and one copy is kept."""
+def in_turn(folder: Path) -> Iterator[None]:
+    """Waits for other processes to leave the folder, where its file system has locks."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):
@@ -68,7 +68,8 @@ def open_index(graph: Graph) -> Index:
     name = index_fingerprint(graph)
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 (no home)
     places = [graph.path / FOLDER / name, user_cache / "dkplm" / FOLDER / fingerprint(str(graph.path)) / name]
-    with _in_turn(graph.path):
+    # Without locks, processes that start together each make the index, and the first to finish keeps its copy.
+    with in_turn(graph.path):
         for place in places:
             if stored := _load(place):
                 return stored

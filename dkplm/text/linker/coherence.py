@@ -1,51 +1,91 @@
-"""How well each candidate fits the others of its passage, by the graph's edges."""
+"""How well each candidate fits the others of its passage and of its sentence, by the graph's edges."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from dkplm.graph.arrays import ranges
 from dkplm.graph.store import Graph
 from dkplm.text.linker.features import Features
-from dkplm.text.linker.phrases import distinct
+from dkplm.text.linker.phrases import distinct, look_up
 
 EDGES = 24
 """Edges read for each candidate. A hub's other edges are still seen from their far ends."""
+_LOW = 0xFFFFFFFF
 
 
-def _totals(cells: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each item, the weight of all the items in its cell."""
-    back = np.unique(cells, return_inverse=True)[1]
-    return np.bincount(back, weights)[back]
+@dataclass(frozen=True, kw_only=True)
+class Voters:
+    """Entities that passages may mention: where, by which name, and how likely each is."""
+
+    passage: np.ndarray
+    sentence: np.ndarray
+    name: np.ndarray
+    entity: np.ndarray
+    belief: np.ndarray
 
 
-def coherence(graph: Graph, passage: np.ndarray, name: np.ndarray, entity: np.ndarray, belief: np.ndarray) -> Features:
-    """Each candidate's votes from the candidates for other names in its passage, which count as far as believed.
+def _numbered(high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct pairs in order, each packed in one integer, and each item's place among them."""
+    return np.unique(high << 32 | low, return_inverse=True)
 
-    A name votes once however often it occurs, and never for its own senses.
+
+def _highest(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+    highest = np.zeros(group.max(initial=-1) + 1)
+    np.maximum.at(highest, group, values)
+    return highest
+
+
+def _joined(prefix: str, votes: np.ndarray, rivals: np.ndarray) -> Features:
+    joined = np.log1p(2 * np.minimum(votes, 4))
+    return {f"{prefix}joined": joined, f"{prefix}joined_behind": _highest(rivals, joined)[rivals] - joined}
+
+
+def coherence(graph: Graph, voters: Voters) -> Features:
+    """The votes for each from the others, as far as those are believed.
+
+    A node is one sense of one name in one passage. So a name votes once however often it occurs, and never for itself.
     """
-    voter = np.unique(passage << 32 | name, return_inverse=True)[1]
-    nodes, example, back = np.unique(voter << 32 | entity, return_index=True, return_inverse=True)
-    voter, passage, entity = voter[example], passage[example], entity[example]
-    weight = np.zeros(len(nodes))
-    np.maximum.at(weight, back, belief)
+    names, name_of = _numbered(voters.passage, voters.name)
+    nodes, node_of = _numbered(name_of, voters.entity)
+    name, entity, belief = nodes >> 32, nodes & _LOW, _highest(node_of, voters.belief)
+    passage = names[name] >> 32
 
     # The self edge comes first, so two names of one entity support each other.
     sizes = np.minimum(graph.offsets[entity + 1] - graph.offsets[entity], EDGES)
-    near = np.repeat(np.arange(len(nodes)), sizes)
-    far = graph.neighbours[ranges(graph.offsets[entity], sizes)]
-    edges = distinct(near << 32 | far)
-    near, far = edges >> 32, edges & 0xFFFFFFFF
-    cells, cell = np.unique(passage[near] << 32 | far, return_inverse=True)
+    edges = distinct(
+        np.repeat(np.arange(len(nodes)), sizes) << 32 | graph.neighbours[ranges(graph.offsets[entity], sizes)]
+    )
+    near, far = edges >> 32, edges & _LOW
+    reached, far_of = _numbered(passage[near], far)
 
-    home = cells.searchsorted(passage << 32 | entity)
-    residents = np.bincount(home, minlength=len(cells))
-    one = np.repeat(near, residents[cell])
-    other = np.argsort(home, kind="stable")[ranges((np.cumsum(residents) - residents)[cell], residents[cell])]
+    home = reached.searchsorted(passage << 32 | entity)
+    residents = np.bincount(home, minlength=len(reached))
+    one = np.repeat(near, residents[far_of])
+    other = np.argsort(home)[ranges((np.cumsum(residents) - residents)[far_of], residents[far_of])]
     pairs = distinct(np.concatenate([one << 32 | other, other << 32 | one]))
-    one, other = pairs >> 32, pairs & 0xFFFFFFFF
-    joined = np.bincount(one, weight[other] * (voter[one] != voter[other]), len(nodes))
+    pairs = pairs[name[pairs >> 32] != name[pairs & _LOW]]
+    one, other = pairs >> 32, pairs & _LOW
+    votes = _joined("", np.bincount(one, belief[other], len(nodes)), name)
 
-    others = np.bincount(cell, weight[near])[cell] - _totals(voter[near] << 32 | far, weight[near])
+    own_of = _numbered(name[near], far)[1]
+    sharers = np.bincount(far_of, belief[near])[far_of] - np.bincount(own_of, belief[near])[own_of]
     # A neighbour that thousands share, such as "human", says little.
     rarity = (graph.offsets[far + 1] - graph.offsets[far]) ** -0.5
-    shared = np.bincount(near, np.clip(others, 0, 1) * rarity * (far != entity[near]), len(nodes))
-    return {"joined": np.log1p(2 * np.minimum(joined, 4))[back], "shared": np.log1p(10 * np.minimum(shared, 1))[back]}
+    shared = np.bincount(near, np.clip(sharers, 0, 1) * rarity * (far != entity[near]), len(nodes))
+    votes["shared"] = np.log1p(10 * np.minimum(shared, 1))
+    # Having no votes says more where there were many voters.
+    company = np.bincount(passage, belief)[passage] - np.bincount(name, belief)[name]
+    votes["company"] = np.log1p(np.clip(company, 0, 30))
+    return {feature: values[node_of] for feature, values in votes.items()} | _in_sentence(voters, node_of, one, other)
+
+
+def _in_sentence(voters: Voters, node_of: np.ndarray, one: np.ndarray, other: np.ndarray) -> Features:
+    """The votes along the edges from `one` to `other` whose two ends are in one sentence."""
+    seats, seat_of = _numbered(voters.sentence, node_of)
+    first = one.searchsorted(seats & _LOW)
+    sizes = one.searchsorted(seats & _LOW, "right") - first
+    seat = np.repeat(np.arange(len(seats)), sizes)
+    partner = look_up(seats, seats[seat] >> 32 << 32 | other[ranges(first, sizes)])
+    votes = np.bincount(seat, _highest(seat_of, voters.belief)[partner] * (partner >= 0), len(seats))
+    return _joined("sentence_", votes[seat_of], _numbered(voters.sentence, voters.name)[1])

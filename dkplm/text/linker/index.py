@@ -11,8 +11,8 @@ from dkplm.core.progress import progress
 from dkplm.graph.arrays import ranges, starts_of
 from dkplm.graph.store import Graph
 from dkplm.text.linker.anchors import read_counts
-from dkplm.text.linker.lexicon import breadth
-from dkplm.text.linker.names import ANCHOR, LABEL, Names, graph_names, plurals
+from dkplm.text.linker.lexicon import breadth, nationalities
+from dkplm.text.linker.names import ADJECTIVE, ALIAS, ANCHOR, LABEL, Names, graph_names, plurals
 from dkplm.text.linker.phrases import distinct, look_up, phrase_keys, run_starts
 from dkplm.text.linker.words import CAPITAL, CASELESS, LOWER, UPPER, Words
 
@@ -30,17 +30,21 @@ class Index:
     keys: np.ndarray
     beginnings: np.ndarray
     offsets: np.ndarray
-    occurrences: np.ndarray
+    seen: np.ndarray
     """[names, 2]: learnt documents that hold the name without a capital, and with one."""
+    linked: np.ndarray
+    """[names, 2]: those in which it is a link, even to something that the graph lacks."""
     entity: np.ndarray
     source: np.ndarray
     cases: np.ndarray
     accents: np.ndarray
     links: np.ndarray
-    """[senses, 2]: those of the documents in which it links to this entity."""
+    """[senses, 2]: those in which it links to this entity."""
     words: np.ndarray
     uses: np.ndarray
     """[words, 3]: how often longer labels hold the word in lower case, capitalised, and capitalised at their end."""
+    is_class: np.ndarray
+    """For each entity, whether others are instances of it, by the relation that the most entities have."""
     breadth: np.ndarray
     """One number: see `lexicon.breadth`."""
 
@@ -99,6 +103,10 @@ def _word_uses(found: _Collector) -> dict[str, np.ndarray]:
     return {"words": words, "uses": (uses * min(1, USES_PER / max(found.labels, 1))).astype(np.float32)}
 
 
+def _nearly_all(cases: np.ndarray, case: int) -> bool:
+    return bool(np.sum(cases == case) > 0.9 * len(cases))
+
+
 def _senses(found: _Collector, graph: Graph) -> dict[str, np.ndarray]:
     """Merges the spellings of each name and entity, and keeps each name's likeliest entities."""
     key, entity = found.take("key"), found.take("entity")
@@ -109,14 +117,14 @@ def _senses(found: _Collector, graph: Graph) -> dict[str, np.ndarray]:
     order = order[np.argsort(name << 32 | entity[order], kind="stable")]
     firsts = run_starts(name, entity[order])
     name, entity = name[firsts], entity[order[firsts]]
-    cases, links = found.take("cases")[order], found.take("links")[order]
-    if np.mean(cases == UPPER, dtype=float, where=cases != CASELESS) > 0.9 if np.any(cases != CASELESS) else False:
+    cases, links, source = (found.take(column)[order] for column in ("cases", "links", "source"))
+    has_capital = cases & (LOWER | CASELESS) == 0
+    if _nearly_all(cases[source <= ALIAS], UPPER):
         # A catalogue typed in capitals does not mean that "NUT" is an acronym.
         cases[cases == UPPER] = LOWER | CAPITAL | UPPER
-    has_capital = cases & (CAPITAL | UPPER) > 0
     senses = {
         "entity": entity,
-        "source": np.minimum.reduceat(found.take("source")[order], firsts),
+        "source": np.minimum.reduceat(source, firsts),
         "cases": np.bitwise_or.reduceat(cases, firsts),
         "accents": np.bitwise_or.reduceat(found.take("accents")[order], firsts),
         "links": np.add.reduceat(np.stack([links * ~has_capital, links * has_capital], axis=1), firsts, dtype=np.int32),
@@ -131,14 +139,36 @@ def _senses(found: _Collector, graph: Graph) -> dict[str, np.ndarray]:
     return {"keys": keys, "offsets": offsets} | {field: column[kept] for field, column in senses.items()}
 
 
-def _occurrences(keys: np.ndarray, counts: pa.Table) -> np.ndarray:
+def _by_name(keys: np.ndarray, counts: pa.Table) -> np.ndarray:
     occurrences = np.zeros((len(keys), 2), np.int32)
     documents = counts["documents"].to_numpy()
     for chunk, words in _chunks(counts["name"].combine_chunks()):
         rows = look_up(keys, phrase_keys(words)[0])
-        has_capital = (words.tally(words.bounds[:-1], words.bounds[1:])[0] > 0).astype(int)
+        has_capital = words.has_capital(words.bounds[:-1], words.bounds[1:])
         np.add.at(occurrences, (rows[rows >= 0], has_capital[rows >= 0]), documents[chunk][rows >= 0])
     return occurrences
+
+
+def _adjectives(found: _Collector, graph: Graph) -> Names:
+    """Each nationality, as a name of the best-connected entity that has its country's name."""
+    adjectives, places = nationalities()
+    wanted = phrase_keys(Words(places))[0]
+    key, entity = (np.concatenate(found.parts[column]) for column in ("key", "entity"))
+    rows = np.flatnonzero(look_up(distinct(wanted), key) >= 0)
+    rows = rows[np.argsort(np.diff(graph.offsets)[entity[rows]], kind="stable")]
+    best = dict(zip(key[rows].tolist(), entity[rows].tolist(), strict=True))
+    entities = np.array([best.get(place, -1) for place in wanted.tolist()])
+    return Names(pa.array(adjectives), entities, ADJECTIVE).where(pa.array(entities >= 0))
+
+
+def _classes(graph: Graph) -> np.ndarray:
+    sample = np.unique(np.linspace(0, graph.num_entities - 1, min(graph.num_entities, 20_000)).astype(int))
+    sizes = np.minimum(np.diff(graph.offsets)[sample], 24)
+    held = distinct(np.repeat(sample, sizes) << 32 | graph.relations[ranges(graph.offsets[sample], sizes)]) & 0xFFFFFFFF
+    instance_of = 2 + 2 * np.bincount(held, minlength=3)[2::2].argmax()
+    is_class = np.zeros(graph.num_entities, bool)
+    is_class[graph.neighbours[graph.relations == instance_of]] = True
+    return is_class
 
 
 def build_index(graph: Graph) -> Index:
@@ -147,6 +177,11 @@ def build_index(graph: Graph) -> Index:
     for names in sources:
         found.add(names)
     width = breadth(np.sort(np.concatenate(found.parts["key"])))
+    if _nearly_all(np.concatenate(found.parts["cases"]), LOWER):
+        # A lexicon such as WordNet is about everything, and yet its common nouns are the point.
+        width = 0.0
+    if width > 0:
+        found.add(_adjectives(found, graph))
     if width < 1:
         for names in sources:
             for plural in plurals(names):
@@ -156,9 +191,10 @@ def build_index(graph: Graph) -> Index:
     counts = read_counts(graph)
     linked = counts.filter(counts["entity"].is_valid())
     entities = graph.find(linked["entity"].to_pylist())
-    linked = linked.filter(pa.array(entities >= 0))
-    found.add(Names(linked["name"].combine_chunks(), entities[entities >= 0], ANCHOR), linked["documents"].to_numpy())
+    anchors = Names(linked["name"].combine_chunks(), entities, ANCHOR).where(pa.array(entities >= 0))
+    found.add(anchors, linked["documents"].to_numpy()[entities >= 0])
 
     fields = _word_uses(found) | {"beginnings": distinct(found.take("beginnings"))} | _senses(found, graph)
-    occurrences = _occurrences(fields["keys"], counts.filter(counts["entity"].is_null()))
-    return Index(**fields, occurrences=occurrences, breadth=np.array([width]))
+    fields["seen"] = _by_name(fields["keys"], counts.filter(counts["entity"].is_null()))
+    fields["linked"] = _by_name(fields["keys"], linked)
+    return Index(**fields, is_class=_classes(graph), breadth=np.array([width]))

@@ -65,6 +65,31 @@ white whole wide wife wild win wind window winter wish woman women wonder wood w
 years young
 """
 
+NATIONALITIES = """
+Afghan:Afghanistan,Albanian:Albania,Algerian:Algeria,American:United States,Angolan:Angola,Argentine:Argentina
+Argentinian:Argentina,Armenian:Armenia,Australian:Australia,Austrian:Austria,Azerbaijani:Azerbaijan
+Bangladeshi:Bangladesh,Belarusian:Belarus,Belgian:Belgium,Bolivian:Bolivia,Bosnian:Bosnia and Herzegovina
+Brazilian:Brazil,British:United Kingdom,Bulgarian:Bulgaria,Burmese:Myanmar,Cambodian:Cambodia,Cameroonian:Cameroon
+Canadian:Canada,Chilean:Chile,Chinese:China,Colombian:Colombia,Costa Rican:Costa Rica,Croatian:Croatia,Cuban:Cuba
+Cypriot:Cyprus,Czech:Czech Republic,Czechoslovak:Czechoslovakia,Danish:Denmark,Dutch:Netherlands,Ecuadorian:Ecuador
+Egyptian:Egypt,English:England,Estonian:Estonia,Ethiopian:Ethiopia,Fijian:Fiji,Filipino:Philippines,Finnish:Finland
+French:France,German:Germany,Ghanaian:Ghana,Greek:Greece,Guatemalan:Guatemala,Haitian:Haiti,Honduran:Honduras
+Hungarian:Hungary,Icelandic:Iceland,Indian:India,Indonesian:Indonesia,Iranian:Iran,Iraqi:Iraq,Irish:Ireland
+Israeli:Israel,Italian:Italy,Jamaican:Jamaica,Japanese:Japan,Jordanian:Jordan,Kazakh:Kazakhstan,Kenyan:Kenya
+Kuwaiti:Kuwait,Latvian:Latvia,Lebanese:Lebanon,Libyan:Libya,Lithuanian:Lithuania,Malaysian:Malaysia,Maltese:Malta
+Mexican:Mexico,Moldovan:Moldova,Mongolian:Mongolia,Montenegrin:Montenegro,Moroccan:Morocco,Namibian:Namibia
+Nepalese:Nepal,Nicaraguan:Nicaragua,Nigerian:Nigeria,North Korean:North Korea,Norwegian:Norway,Ottoman:Ottoman Empire
+Pakistani:Pakistan,Panamanian:Panama,Paraguayan:Paraguay,Peruvian:Peru,Philippine:Philippines,Polish:Poland
+Portuguese:Portugal,Prussian:Prussia,Puerto Rican:Puerto Rico,Qatari:Qatar,Romanian:Romania,Russian:Russia
+Rwandan:Rwanda,Saudi:Saudi Arabia,Scottish:Scotland,Senegalese:Senegal,Serbian:Serbia,Singaporean:Singapore
+Slovak:Slovakia,Slovenian:Slovenia,Somali:Somalia,South African:South Africa,South Korean:South Korea
+Soviet:Soviet Union,Spanish:Spain,Sri Lankan:Sri Lanka,Sudanese:Sudan,Swedish:Sweden,Swiss:Switzerland,Syrian:Syria
+Taiwanese:Taiwan,Tanzanian:Tanzania,Thai:Thailand,Tunisian:Tunisia,Turkish:Turkey,Ugandan:Uganda,Ukrainian:Ukraine
+Uruguayan:Uruguay,Uzbek:Uzbekistan,Venezuelan:Venezuela,Vietnamese:Vietnam,Welsh:Wales,Yemeni:Yemen
+Yugoslav:Yugoslavia,Zambian:Zambia,Zimbabwean:Zimbabwe,African:Africa,Asian:Asia,European:Europe
+"""
+"""Graphs give "French" as a name of the language alone, but a French composer is from France."""
+
 EVERYDAY_THINGS = """
 water,city,music,war,family,book,school,law,money,river,language,dog,king,religion,sport,history
 Wasser,Stadt,Musik,Krieg,Familie,Buch,Schule,Recht,Geld,Fluss,Sprache,Hund,König,Religion,Sport,Geschichte
@@ -92,6 +117,12 @@ def _hashes(word_list: str) -> np.ndarray:
 
 def listed(hashes: np.ndarray, word_list: str) -> np.ndarray:
     return look_up(_hashes(word_list), hashes) >= 0
+
+
+def nationalities() -> tuple[list[str], list[str]]:
+    """The adjectives, and the place of each."""
+    pairs = [pair.split(":") for line in NATIONALITIES.strip().splitlines() for pair in line.split(",")]
+    return [adjective for adjective, _ in pairs], [place for _, place in pairs]
 
 
 def breadth(keys: np.ndarray) -> float:

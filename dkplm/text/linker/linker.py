@@ -1,7 +1,9 @@
 """From texts to their mentions."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,30 +13,28 @@ from dkplm.graph.arrays import ranges
 from dkplm.graph.store import Graph
 from dkplm.text.document import Mention
 from dkplm.text.linker.cache import index_fingerprint, open_index
-from dkplm.text.linker.candidates import Scorer, Voters
-from dkplm.text.linker.characters import SYMBOL
-from dkplm.text.linker.features import Passages, is_void
-from dkplm.text.linker.phrases import Spans, find_phrases
-from dkplm.text.linker.weights import blend
+from dkplm.text.linker.candidates import Scorer, rounded
+from dkplm.text.linker.features import Passages
+from dkplm.text.linker.marked import Question, link_marked
+from dkplm.text.linker.phrases import Spans
+from dkplm.text.linker.surnames import CONFIDENCE, surnames
+from dkplm.text.linker.weights import blend, default_threshold
 from dkplm.text.linker.words import count_in
 
-THRESHOLD = 0.35
 PASSAGE = 8_000
 """Characters that are weighed together. A longer text is cut, so that memory is flat and votes come from nearby."""
 MARGIN = 500
 """Characters read on either side of a passage, so that no cut splits a name."""
 BATCH = 250_000
 """Characters handled by one round of array operations."""
-MARKED = 4.0
-"""What a task's word that a span is a name adds to its log-odds."""
 
 
 class Passage(NamedTuple):
     owner: int
     offset: int
     """Where `text` starts in its owner."""
-    start: int
-    """Where the part of the owner that this passage answers for starts."""
+    own: tuple[int, int]
+    """The part of `text` in which this passage's mentions start. The rest is margin."""
     text: str
 
 
@@ -45,7 +45,11 @@ def passages(texts: Iterable[str]) -> Iterator[list[Passage]]:
     for owner, text in enumerate(texts):
         for start in range(0, len(text), PASSAGE):
             offset = max(start - MARGIN, 0)
-            batch.append(Passage(owner, offset, start, text[offset : start + PASSAGE + MARGIN]))
+            batch.append(
+                Passage(
+                    owner, offset, (start - offset, start - offset + PASSAGE), text[offset : start + PASSAGE + MARGIN]
+                )
+            )
             if (size := size + len(batch[-1].text)) >= BATCH:
                 yield batch
                 batch, size = [], 0
@@ -78,22 +82,20 @@ class Linker:
 
     Args:
         graph: The graph whose names to find.
-        threshold: The lowest score to keep. A score estimates the chance that the link is right.
+        threshold: The lowest score to keep. A score estimates the chance that a link is right. None suits the graph.
     """
 
-    def __init__(self, graph: Graph, threshold: float = THRESHOLD) -> None:
-        if not 0 <= threshold <= 1:
-            raise DkplmError(f"The link threshold is {threshold}. Give a score from 0 to 1.")
-        self.graph, self.threshold = graph, threshold
-        self.index = open_index(graph)
-        self.scorer = Scorer(graph=graph, index=self.index, weights=blend(float(self.index.breadth[0])))
+    def __init__(self, graph: Graph, threshold: float | None = None) -> None:
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise DkplmError(f"the link threshold is {threshold}. Give a score from 0 to 1.")
+        self.graph, self.index = graph, open_index(graph)
+        breadth = float(self.index.breadth[0])
+        self.threshold = default_threshold(breadth) if threshold is None else threshold
+        self._identity = uuid.uuid4().hex
+        self.scorer = Scorer(graph=graph, index=self.index, weights=blend(breadth))
 
-    def __reduce__(self) -> tuple[type, tuple[Graph, float]]:
-        return Linker, (self.graph, self.threshold)
-
-    def find_names(self, words: Passages) -> Spans:
-        spans = find_phrases(words, self.index.keys, self.index.beginnings)
-        return spans[~is_void(words, spans)]
+    def __reduce__(self) -> tuple[Callable[..., "Linker"], tuple[Path, float, str]]:
+        return _reopen, (self.graph.path, self.threshold, self._identity)
 
     def link(self, texts: Sequence[str]) -> list[list[Mention]]:
         """Each text's mentions, in order and without overlaps."""
@@ -102,19 +104,31 @@ class Linker:
         linked: list[list[Mention]] = [[] for _ in texts]
         for batch in passages(texts):
             for at, start, end, entity, score in self._link(Passages([passage.text for passage in batch])):
-                owner, offset, own_start, _ = batch[at]
-                mentions, start = linked[owner], start + offset
-                if own_start <= start < own_start + PASSAGE and (not mentions or mentions[-1].end <= start):
-                    mentions.append(Mention(start, end + offset, entity, score))
+                owner, offset, own, _ = batch[at]
+                mentions = linked[owner]
+                if own[0] <= start < own[1] and (not mentions or mentions[-1].end <= start + offset):
+                    mentions.append(Mention(start + offset, end + offset, entity, score))
         return linked
 
     def _link(self, words: Passages) -> Iterator[tuple[int, int, int, str, float]]:
-        spans = self.find_names(words)
+        spans = self.scorer.find_names(words)
         found = self.scorer.in_context(words, spans)
-        best, scores = found.best(), _rounded(found.probability())
+        best, scores = found.best(), rounded(found.probability())
         best = best[scores[best] >= self.threshold]
-        best = best[_without_overlaps(spans[found.span[best]], scores[best], len(words))]
         spans, entities, scores = spans[found.span[best]], found.entity[best], scores[best]
+
+        bare, person = surnames(self.index, words, spans, entities)
+        spans = Spans(
+            np.append(spans.first, bare), np.append(spans.stop, bare + 1), np.append(spans.row, spans.row[person])
+        )
+        entities, scores = (
+            np.append(entities, entities[person]),
+            np.append(scores, rounded(scores[person] * CONFIDENCE)),
+        )
+        kept = np.flatnonzero(scores >= self.threshold)
+        kept = kept[_without_overlaps(spans[kept], scores[kept], len(words))]
+        spans, entities, scores = spans[kept], entities[kept], scores[kept]
+
         rows, back = np.unique(entities, return_inverse=True)
         ids = np.array([self.graph.entity_id(row) for row in rows.tolist()], object)[back]
         columns = words.text[spans.first], words.start[spans.first], words.end[spans.stop - 1], ids, scores
@@ -127,44 +141,14 @@ class Linker:
         """
         return self.link_spans([(text, start, end, context)])[0]
 
-    def link_spans(self, asked: Sequence[tuple[str, int, int, Sequence[Mention]]]) -> list[Mention | None]:
-        """`link_span` for many spans at once, which is far quicker."""
-        for text, start, end, _ in asked:
-            if not 0 <= start <= end <= len(text):
-                raise DkplmError(f"The span from {start} to {end} is not within its text of {len(text)} characters.")
-        words = Passages([text[start:end] for text, start, end, _ in asked])
-        spans = _whole(words, self.find_names(words))
-        found = self.scorer.by_name(words, spans, floor=-np.inf)
-        others = [
-            (at, mention)
-            for at, (_, start, end, context) in enumerate(asked)
-            for mention in context
-            if mention.end <= start or end <= mention.start
-        ]
-        rows = self.graph.find([mention.entity for _, mention in others])
-        known = Voters(
-            passage=np.array([at for at, _ in others], np.int64)[rows >= 0],
-            entity=rows[rows >= 0],
-            belief=np.clip([mention.score for _, mention in others], 0, 1)[rows >= 0],
-        )
-        found = self.scorer.with_votes(words, spans, found, np.zeros(len(found.span)), known)
-        scores = _rounded(replace(found, logit=found.logit + MARKED).probability())
-        linked: list[Mention | None] = [None] * len(asked)
-        for row in found.best().tolist():
-            at = words.text[spans.first[found.span[row]]]
-            linked[at] = Mention(*asked[at][1:3], self.graph.entity_id(found.entity[row]), float(scores[row]))
-        return linked
+    def link_spans(self, asked: Sequence[Question]) -> list[Mention | None]:
+        """`link_span` for many sets of its arguments, which is far quicker than one at a time."""
+        size = BATCH // (2 * MARGIN)
+        parts = (asked[first : first + size] for first in range(0, len(asked), size))
+        return [mention for part in parts for mention in link_marked(self.scorer, part, self.threshold)]
 
 
-def _rounded(scores: np.ndarray) -> np.ndarray:
-    return np.maximum(scores.round(4), 0.0001)
-
-
-def _whole(words: Passages, spans: Spans) -> Spans:
-    """For each text, the longest span that leaves out only function words and punctuation, as in "the U.S.'s"."""
-    matters = ~words.is_function & (words.kind != SYMBOL)
-    text = words.text[spans.first]
-    whole = count_in(matters, spans.first, spans.stop) == count_in(matters, words.bounds[text], words.bounds[text + 1])
-    order = np.lexsort((spans.first - spans.stop, text))
-    order = order[whole[order]]
-    return spans[order[np.unique(text[order], return_index=True)[1]]]
+@lru_cache(maxsize=1)
+def _reopen(graph: Path, threshold: float, identity: str) -> Linker:
+    """A worker that is sent the same linker with every job opens it once."""
+    return Linker(Graph(graph), threshold)

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from dkplm.graph.arrays import Strings, open_array
 from dkplm.graph.store import Graph
 
-LABEL, ALIAS, SHORTENED, ANCHOR = range(4)
+LABEL, ALIAS, SHORTENED, ADJECTIVE, ANCHOR, PLURAL = range(6)
 """Where a name comes from, the most trusted first. Titles and readable ids count as labels."""
 
 _NAMESPACE = r"^(\w+://.*?/(resource|wiki)/|\w+://.*[/#]|/.*/|(\w+::)+|([a-z][a-z0-9]*:)+)([^_ ])"
+_HAS_WORD = r"(^|[^\pL\pN])(\pL\pM*){2}|[\p{Han}\p{Hangul}]"
 _QUALIFIED = r"^(.*\S)[ _]\([^()]+\)$|^([^,]*\pL), \p{Lu}[^,]*$|^(.+)（[^（）]+）$"
 
 
@@ -48,18 +49,24 @@ def stored_names(graph: Graph) -> list[Names]:
     ]
 
 
+def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+
+
 def _readable_ids(ids: Names) -> Names:
     """The ids that are words, without their namespace: "dbr:Marie_Curie", but not "Q7186", "/m/053_d" or "node_7"."""
-    bare = pc.replace_substring_regex(pc.utf8_trim(ids.texts, "<>"), _NAMESPACE, r"\5")
-    ids = Names(bare, ids.entities, LABEL)
-    ids = ids.where(pc.match_substring_regex(ids.texts, r"(^|[^\pL\pN])(\pL\pM*){2}|^[\p{Han}\p{Hangul}]$"))
-    ids = Names(
-        pa.array([unquote(text).replace("_", " ") for text in ids.texts.to_pylist()], bare.type), ids.entities, LABEL
-    )
-    stems = pc.replace_substring_regex(ids.texts, r"\d+$", "#").dictionary_encode().indices.to_numpy()
-    is_serial = np.bincount(stems)[stems] > min(max(3, len(bare) // 4), 1000)
-    is_serial &= pc.match_substring_regex(ids.texts, r"\d$").to_numpy(zero_copy_only=False)
-    return ids.where(pa.array(~is_serial))
+    texts = pc.replace_substring_regex(pc.utf8_trim(ids.texts, "<>"), _NAMESPACE, r"\5")
+    escaped = pc.match_substring(texts, "%")
+    texts = pc.replace_with_mask(texts, escaped, pa.array(map(unquote, texts.filter(escaped).to_pylist()), texts.type))
+    words = Names(pc.replace_substring(texts, "_", " "), ids.entities, LABEL)
+    words = words.where(pc.match_substring_regex(words.texts, _HAS_WORD))
+
+    stems = pc.replace_substring_regex(words.texts, r"\d+$", "#").dictionary_encode().indices.to_numpy()
+    is_serial = _matches(words.texts, r"\d$") & (np.bincount(stems)[stems] > np.clip(len(texts) // 4, 3, 1000))
+    # Random codes spell a word now and then, but words are not all of one length.
+    sizes = pc.binary_length(words.texts).to_numpy() * _matches(words.texts, "^[[:alnum:]]*[a-z][[:alnum:]]*$")
+    is_code = (sizes > 0) & (np.bincount(sizes)[sizes] > max(20, 0.8 * len(sizes)))
+    return words.where(pa.array(~is_serial & ~is_code))
 
 
 def graph_names(graph: Graph) -> Iterator[Names]:
@@ -71,12 +78,12 @@ def graph_names(graph: Graph) -> Iterator[Names]:
     for names in (labels.where(pc.invert(unlabelled)), aliases, titles, ids):
         # With "the United States" as a name, the article would become part of the mention.
         yield Names(pc.replace_substring_regex(names.texts, "^the ", ""), names.entities, names.source)
+        yield names.rewritten("^The ", "", SHORTENED)
         yield names.rewritten(_QUALIFIED, r"\1\2\3", SHORTENED)
 
 
 def plurals(names: Names) -> Iterator[Names]:
     """English plurals, for the graphs whose common nouns are worth linking."""
-    source = max(names.source, SHORTENED)
-    yield names.rewritten(r"(\pL[b-df-hj-np-tv-z])y$", r"\1ies", source)
-    yield names.rewritten(r"(\pL(ss|us|x|ch|sh))$", r"\1es", source)
-    yield names.rewritten(r"(\pL\pL[a-gi-rtw]|\pL[aeou]y|\pL[gpt]h)$", r"\1s", source)
+    yield names.rewritten(r"(\pL[b-df-hj-np-tv-z])y$", r"\1ies", PLURAL)
+    yield names.rewritten(r"(\pL(ss|us|x|ch|sh))$", r"\1es", PLURAL)
+    yield names.rewritten(r"(\pL\pL[a-gi-rtw]|\pL[aeou]y|\pL[gpt]h)$", r"\1s", PLURAL)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dkplm.graph.arrays import ranges
 from dkplm.text.linker.words import Words, extend
 
 MAX_WORDS = 64
@@ -48,6 +49,14 @@ def look_up(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.full(len(values), -1)
     places = np.minimum(ordered.searchsorted(values), len(ordered) - 1)
     return np.where(ordered[places] == values, places, -1)
+
+
+def is_nested(spans: Spans, others: Spans) -> np.ndarray:
+    """Whether a longer one of the others covers each span's first or last word."""
+    sizes = others.stop - others.first
+    longest = np.zeros(max(spans.stop.max(initial=0), others.stop.max(initial=0)), np.int64)
+    np.maximum.at(longest, ranges(others.first, sizes), np.repeat(sizes, sizes))
+    return np.maximum(longest[spans.first], longest[spans.stop - 1]) > spans.stop - spans.first
 
 
 def phrase_keys(words: Words) -> tuple[np.ndarray, np.ndarray]:

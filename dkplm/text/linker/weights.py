@@ -3,7 +3,8 @@
 NARROW = {
     "bias": 2.0,
     "several_words": 1.0,
-    "tiny": -2.0,
+    "tiny": -1.5,
+    "one_syllable": -3.0,
     "common": -0.5,
     "lowered": -0.5,
     "lowered_common": -3.0,
@@ -14,23 +15,81 @@ NARROW = {
     "unsure_common": -1.5,
     "other_accents": -1.0,
     "alias": -0.3,
-    "shortened": -0.7,
+    "shortened": -1.2,
+    "plural": -0.7,
+    "plural_capitalised": -3.0,
     "degree": 0.3,
     "proper_before": -0.3,
     "proper_after": -0.5,
     "word_in_name": -0.7,
     "hyphenated": -0.5,
     "nested": -1.0,
-    "joined": 2.0,
+    "joined": 0.5,
+    "joined_behind": -1.0,
+    "sentence_joined": 0.7,
+    "sentence_joined_behind": -1.5,
     "shared": 0.7,
 }
 """For a graph of one field, whose author listed the very things to find, common nouns too. Set by rule, not fitted."""
 
-BROAD = NARROW | {"bias": -1.5, "noun": -4.0, "lowered": -3.0, "common": -2.0, "word_in_name": -3.0}
+BROAD = {
+    "bias": -0.87,
+    "several_words": -0.34,
+    "length": 0.85,
+    "tiny": -0.39,
+    "one_syllable": -3.0,
+    "common": -0.01,
+    "rarest_word": -0.46,
+    "noun": -1.94,
+    "noun_phrase": 1.13,
+    "lowered": -1.46,
+    "lowered_common": -2.32,
+    "lost_capitals": -0.54,
+    "title_case": 1.17,
+    "raised": -0.46,
+    "acronym": 0.49,
+    "not_acronym": -1.1,
+    "lowered_acronym": -3.84,
+    "unsure": -1.02,
+    "unsure_common": -1.76,
+    "other_accents": -1.23,
+    "alias": -1.2,
+    "shortened": -2.19,
+    "plural": -0.7,
+    "plural_capitalised": -3.0,
+    "nationality": 0.44,
+    "not_nationality": -0.3,
+    "degree": 0.52,
+    "hub": -0.18,
+    "class": -0.53,
+    "occupation": 1.65,
+    "senses": -0.33,
+    "lower_uses": -0.63,
+    "inner_uses": -0.1,
+    "lone_not_nationality": 1.26,
+    "proper_before": -2.19,
+    "proper_after": -1.6,
+    "word_in_name": -1.33,
+    "name_of_before": -1.31,
+    "of_name_after": -0.74,
+    "number_beside": -1.03,
+    "hyphenated": 0.12,
+    "surname": -0.62,
+    "nested": -3.25,
+    "joined": -0.25,
+    "joined_behind": 0.04,
+    "shared": 1.1,
+    "company": -0.19,
+    "sentence_joined": 0.78,
+    "sentence_joined_behind": -1.81,
+}
 """For a graph about everything. `python benchmarks/linker.py fit` prints these."""
 
 
 def blend(breadth: float) -> dict[str, float]:
-    from collections import defaultdict
+    return {name: breadth * BROAD[name] + (1 - breadth) * NARROW.get(name, 0.0) for name in BROAD}
 
-    return defaultdict(float, {n: breadth * BROAD[n] + (1 - breadth) * NARROW.get(n, 0.0) for n in BROAD})
+
+def default_threshold(breadth: float) -> float:
+    """In a narrow graph a low score means a choice between namesakes, and in a broad one that it may be no name."""
+    return round(0.48 * breadth + 0.3 * (1 - breadth), 2)

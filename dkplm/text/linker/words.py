@@ -6,10 +6,10 @@ import numpy as np
 
 from dkplm.graph.arrays import starts_of
 from dkplm.text.linker import characters
-from dkplm.text.linker.characters import KIND, MARK, SPACE, SYLLABLE, SYMBOL, TALLY, UNSEEN, VALUE, WIDTH
+from dkplm.text.linker.characters import KIND, MARK, SPACE, SYLLABLE, TALLY, UNSEEN, VALUE, WIDTH
 
-LOWER, CAPITAL, UPPER, CASELESS = 1, 2, 4, 8
-"""How a span is written: "aspirin", "Paris" or "iPhone", "NATO", "北京". A name's spellings are an OR of these."""
+LOWER, CAPITAL, TITLE, UPPER, CASELESS = 1, 2, 4, 8, 16
+"""How a span is written: "tea", "Green tea" or "iPod", "New York", "NATO", "北京". A name has an OR of these."""
 
 _POWERS = np.cumprod(np.array([1] + [characters.BASE] * 255, np.uint64))
 
@@ -53,11 +53,14 @@ class Words:
         self.text = np.repeat(np.arange(len(texts)), np.diff(self.bounds))
         self.start, self.end = starts - origins[self.text], ends - origins[self.text]
         self.kind, self.initial = kinds[starts], codes[starts]
+        self._codes, self._ends = codes, ends
 
         sizes = ends - starts
         firsts = starts_of(sizes)
         inside = codes[kinds != SPACE]
         places = starts_of(WIDTH[inside])
+        self.width = np.diff(places[firsts])
+        """Letters and digits, the same however an accent is encoded."""
         powers = _POWERS[(places[:-1] - np.repeat(places[firsts[:-1]], sizes)) & 255]
         self.hash = _mix(np.add.reduceat(VALUE[inside] * powers, firsts[:-1]))
         self._tallies = np.zeros(len(starts) + 1, "<u8")
@@ -74,22 +77,31 @@ class Words:
     def __len__(self) -> int:
         return len(self.hash)
 
+    def ends_with(self, words: np.ndarray, *endings: str) -> np.ndarray:
+        found = np.zeros(len(words), bool)
+        for ending in endings:
+            places = np.maximum(self._ends[words, None] + np.arange(-len(ending), 0), 0)
+            found |= (self._codes[places] == list(map(ord, ending))).all(axis=1)
+        return found
+
     def tally(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """Each span's capitals, small letters, letters and code of accents, as four rows."""
         return (self._tallies[stop] - self._tallies[first]).view("<u2").reshape(-1, 4).T
 
+    def has_capital(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """0 or 1. Anchors are counted apart for "apple" and "Apple"."""
+        return np.minimum(self.tally(first, stop)[0], 1).astype(np.int64)
+
     def case(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         capitals, smalls, _, _ = self.tally(first, stop)
-        without = np.where(smalls > 0, LOWER, CASELESS)
-        return np.where(capitals == 0, without, np.where((capitals > 1) & (smalls == 0), UPPER, CAPITAL))
+        later = self.tally(np.minimum(first + 1, stop), stop)[0]
+        tests = [(capitals > 1) & (smalls == 0), later > 0, capitals > 0, smalls > 0]
+        return np.select(tests, [UPPER, TITLE, CAPITAL, LOWER], CASELESS)
 
     def accents(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """One of 16 bits for each span's accents, the lowest for none. A name's spellings are an OR of these."""
         code = self.tally(first, stop)[3]
         return np.where(code > 0, 2 << code % 15, 1).astype(np.uint16)
-
-    def is_symbol(self) -> np.ndarray:
-        return self.kind == SYMBOL
 
 
 def count_in(flags: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:

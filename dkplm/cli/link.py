@@ -1,0 +1,58 @@
+"""`dkplm link`."""
+
+import logging
+from pathlib import Path
+from typing import Literal
+
+log = logging.getLogger(__name__)
+
+
+def link(
+    textfiles: list[Path],
+    /,
+    *,
+    graph: Path,
+    out: Path | None = None,
+    learn: bool = False,
+    relink: bool = False,
+    link_threshold: float | None = None,
+    plain_text: Literal["auto", "lines", "paragraphs", "files"] = "auto",
+    workers: int | None = None,
+) -> None:
+    """Find a graph's entities in text, and write each document with its mentions as JSON Lines.
+
+    Args:
+        textfiles: Files or folders, plain or compressed: plain text, JSON Lines, Parquet, MediaWiki XML dumps or
+            WikiExtractor output.
+        graph: The graph folder.
+        out: The file to write. It must not exist.
+        learn: Learn from the files' own links which names are worth linking, and to what. The counts are kept in the
+            graph folder, and all later linking uses them. This needs no --out.
+        relink: Replace the links that documents already have. By default they are kept.
+        link_threshold: The lowest score to keep, from 0 to 1. The default suits the graph.
+        plain_text: What one document of a plain text file is. auto chooses lines or paragraphs for each file.
+        workers: Worker processes. The default is one a core.
+    """
+    from dkplm.core.errors import DkplmError
+    from dkplm.graph.store import Graph
+    from dkplm.text.corpus import Corpus
+    from dkplm.text.linker import Linker
+    from dkplm.text.linker.files import documents, link_corpus, refuse_output
+    from dkplm.text.linker.learn import learn as learn_from
+
+    if out:
+        refuse_output(out)
+    elif not learn:
+        raise DkplmError("there is no --out. Name the file to write, or give --learn to learn from the files' links.")
+    if workers is not None and workers < 1:
+        raise DkplmError(f"--workers is {workers}. Give 1 or more.")
+    corpus = Corpus(textfiles, Graph(graph), plain_text)
+    corpus.find_redirects()
+    if learn:
+        new, repeats = learn_from(corpus.graph, lambda: documents(corpus, "Learning"))
+        print(f"{graph}: learnt from {new:,} documents" + (f"; {repeats:,} were already counted." if repeats else "."))
+    if out:
+        counts = link_corpus(corpus, Linker(corpus.graph, link_threshold), out, relink=relink, workers=workers)
+        if counts["already_linked"]:
+            log.info("%s documents kept their own links. --relink replaces them.", f"{counts['already_linked']:,}")
+        print(f"{out}: {counts['mentions']:,} mentions in {counts['documents']:,} documents.")

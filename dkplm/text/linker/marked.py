@@ -1,0 +1,78 @@
+"""Spans that a task has marked as names, so that the question is only which entity each names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dkplm.core.errors import DkplmError
+from dkplm.text.document import Mention
+from dkplm.text.linker.candidates import Candidates, Scorer, rounded
+from dkplm.text.linker.characters import SYMBOL
+from dkplm.text.linker.coherence import Voters
+from dkplm.text.linker.features import Passages
+from dkplm.text.linker.phrases import Spans
+from dkplm.text.linker.words import count_in
+
+Question = tuple[str, int, int, Sequence[Mention]]
+"""A text, a span's start and end, and the text's other mentions."""
+
+MARKED = 4.0
+"""What the mark adds to the log-odds."""
+AROUND = 100
+"""Characters read on either side, which show whether the span's capitals mean anything."""
+
+
+def _whole(words: Passages, spans: Spans, inside: np.ndarray) -> Spans:
+    """For each text, the longest name `inside` that leaves out only function words and marks, as in "the U.S.'s"."""
+    matters = inside & ~words.is_function & (words.kind != SYMBOL)
+    text = words.text[spans.first]
+    whole = count_in(matters, spans.first, spans.stop) == count_in(matters, words.bounds[text], words.bounds[text + 1])
+    order = np.lexsort((spans.first - spans.stop, text))
+    order = order[(whole & inside[spans.first] & inside[spans.stop - 1])[order]]
+    return spans[order[np.unique(text[order], return_index=True)[1]]]
+
+
+def _voters(
+    scorer: Scorer, asked: Sequence[Question], found: Candidates, question: np.ndarray, name: np.ndarray
+) -> Voters:
+    """The candidates, which have no vote, and then the mentions outside each span."""
+    others = [
+        (at, mention)
+        for at, (_, start, end, context) in enumerate(asked)
+        for mention in context
+        if mention.end <= start or end <= mention.start
+    ]
+    rows = scorer.graph.find([mention.entity for _, mention in others])
+    known, rows = [other for other, row in zip(others, rows, strict=True) if row >= 0], rows[rows >= 0]
+    question = np.append(question, np.array([at for at, _ in known], np.int64))
+    return Voters(
+        passage=question,
+        sentence=question,
+        name=np.append(name, len(scorer.index.keys) + rows),
+        entity=np.append(found.entity, rows),
+        belief=np.append(np.zeros(len(name)), np.clip([mention.score for _, mention in known], 0, 1)),
+    )
+
+
+def link_marked(scorer: Scorer, asked: Sequence[Question], threshold: float) -> list[Mention | None]:
+    """Each span's best entity, unless all its candidates together score below the threshold."""
+    for text, start, end, _ in asked:
+        if not 0 <= start <= end <= len(text):
+            raise DkplmError(f"the span from {start} to {end} is outside its text of {len(text)} characters. Mend it.")
+    words = Passages([text[max(start - AROUND, 0) : end + AROUND] for text, start, end, _ in asked])
+    starts, sizes = np.array([(min(start, AROUND), end - start) for _, start, end, _ in asked])[words.text].T
+    spans = _whole(words, scorer.find_names(words), (starts <= words.start) & (words.end <= starts + sizes))
+    found = scorer.by_name(words, spans, floor=-np.inf)
+    question = words.text[spans.first[found.span]]
+    found = scorer.with_votes(found, _voters(scorer, asked, found, question, spans.row[found.span]))
+    found = replace(found, logit=found.logit + MARKED)
+
+    linked: list[Mention | None] = [None] * len(asked)
+    best, scores = found.best(), found.probability()
+    for row in best[np.bincount(found.span, scores) >= threshold].tolist():
+        _, start, end, _ = asked[question[row]]
+        linked[question[row]] = Mention(
+            start, end, scorer.graph.entity_id(found.entity[row]), float(rounded(scores[row]))
+        )
+    return linked
