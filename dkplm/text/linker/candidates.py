@@ -16,10 +16,11 @@ HOPELESS = -5.0
 """A sense whose name alone scores below this is not weighed in context."""
 BELIEVED = 0.3
 """A span this likely to be a mention counts against the shorter ones that it overlaps."""
-PRIOR_DOCUMENTS = 4.0
-"""The estimate from the name alone counts as much as this many learnt documents."""
-SURE_LINK_RATE = 0.25
-"""Editors leave most mentions unlinked, so a name linked in this share of its documents is always a mention."""
+PRIOR_LINKS = 4.0
+"""The estimate from the name alone counts as much as this many learnt links."""
+SURE_LINK_RATE = np.array([0.25, 0.05])
+"""Editors leave most mentions unlinked, familiar names above all. A name that is linked in this share of its documents
+is always a mention: without a capital, and with one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,19 +47,12 @@ def rounded(scores: np.ndarray) -> np.ndarray:
     return np.maximum(scores.round(4), 0.0001)
 
 
-def _with_anchors(
-    logit: np.ndarray, form: np.ndarray, links: np.ndarray, linked: np.ndarray, seen: np.ndarray
-) -> np.ndarray:
-    """Moves the odds towards link probability × commonness, the further the more documents held the name.
-
-    Of the documents in which the name was `seen`, some `linked` it at all, and `links` did so to this entity.
-    """
-    seen = np.maximum(seen, linked)
-    meant = np.minimum(seen, linked / SURE_LINK_RATE) * links / np.maximum(linked, 1)
+def _with_anchors(logit: np.ndarray, form: np.ndarray, links: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Moves the odds towards link probability × commonness, which is `links / chances`, as the chances grow."""
     odds = np.exp(logit)
-    prior_nothing = PRIOR_DOCUMENTS / (1 + np.bincount(form, odds)[form])
-    nothing = prior_nothing + np.maximum(seen - np.bincount(form, meant)[form], 0)
-    return np.log((prior_nothing * odds + meant) / nothing)
+    prior_nothing = PRIOR_LINKS / (1 + np.bincount(form, odds)[form])
+    nothing = prior_nothing + np.maximum(chances - np.bincount(form, links)[form], 0)
+    return np.log((prior_nothing * odds + links) / nothing)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +81,8 @@ class Scorer:
         form, sense = np.repeat(np.arange(len(example)), sizes), ranges(index.offsets[examples.row], sizes)
         features = name_features(self.graph, index, words, examples, form, sense)
         name, capital = examples.row[form], words.has_capital(examples.first, examples.stop)[form]
-        learnt = index.links[sense, capital], index.linked[name, capital], index.seen[name, capital]
-        logit = _with_anchors(self._weigh(features), form, *learnt)
+        chances = np.maximum(index.seen[name, capital] * SURE_LINK_RATE[capital], index.linked[name, capital])
+        logit = _with_anchors(self._weigh(features), form, index.links[sense, capital], chances)
 
         hopeful = np.flatnonzero(logit > floor)
         sizes = np.bincount(form[hopeful], minlength=len(example))

@@ -77,8 +77,9 @@ def is_void(words: Passages, spans: Spans) -> np.ndarray:
     is_date = count_in(words.is_calendar, first, stop) > 0
     is_code = (count_in(words.is_number * words.width, first, stop) > 4) & ~is_date
     is_letter = (stop - first == 1) & (words.width[first] == 1) & (words.word_case[first] != CASELESS)
-    # A name that needs no article is found again one word on.
-    has_article = listed(words.hash[first], "the") & (words.word_case[first] == LOWER) & ~words.is_blind[first]
+    # In "the Hague" and "The following", the article is the sentence's. The name is looked up without it too.
+    has_article = listed(words.hash[first], "the") & ~words.is_blind[first]
+    has_article &= (words.word_case[first] == LOWER) | (words.case(first, stop) == CAPITAL)
     return ((count_in(~says_little, first, stop) == 0) & ~is_title & ~is_code) | is_letter | has_article
 
 

@@ -1,0 +1,188 @@
+import gzip
+import json
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import pytest
+
+from dkplm.cli.link import link
+from dkplm.core.errors import DkplmError
+from dkplm.graph.store import Graph
+from dkplm.text.document import Document, Mention
+from dkplm.text.linker import Linker, cache, files, linker_fingerprint
+from dkplm.text.linker.anchors import read_counts
+from dkplm.text.linker.learn import learn
+from dkplm.text.linker.linker import BATCH
+from tests.text.test_linker import found, graph_of
+
+LABELS = {"a": "aspirin", "b": "tablet", "c": "Mercury", "d": "Mercury"}
+PAIRS = [("a", "b"), ("c", "x"), ("d", "y")]
+
+
+@pytest.fixture
+def graph(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return graph_of(tmp_path, PAIRS, LABELS)
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def anchored(text, **links):
+    return Document(text, [Mention(text.index(name), text.index(name) + len(name), to) for name, to in links.items()])
+
+
+def test_the_index_is_made_once_and_again_if_damaged(graph, monkeypatch):
+    Linker(graph)
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "build_index", None)
+        assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
+    [keys] = graph.path.glob("linker-cache/*/keys.npy")
+    keys.write_bytes(b"")
+    assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
+    assert keys.stat().st_size
+
+
+def test_an_unwritable_graph_uses_the_users_cache_or_none(graph, tmp_path, caplog, monkeypatch):
+    # Permissions do not stop root, but a file in the folder's place does.
+    (graph.path / "linker-cache").touch()
+    assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
+    assert list((tmp_path / "cache").rglob("keys.npy"))
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "cache").touch()
+    monkeypatch.setattr(cache.log, "handlers", [caplog.handler])
+    assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
+    assert "XDG_CACHE_HOME" in caplog.text
+
+
+def _open_and_link(graph):
+    return found(Linker(graph), "aspirin")
+
+
+def _no_locks(*_):
+    raise OSError("No locks available")
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_processes_open_a_fresh_graph_together(graph, has_locks, monkeypatch):
+    if not has_locks:
+        monkeypatch.setattr(cache.fcntl, "flock", _no_locks)
+    with ProcessPoolExecutor(4, get_context("fork")) as pool:
+        assert list(pool.map(_open_and_link, [graph] * 4)) == [[("aspirin", "a")]] * 4
+    assert [path.name for path in (graph.path / "linker-cache").iterdir()] == [linker_fingerprint(graph)]
+
+
+def test_the_fingerprint_follows_the_names_and_not_the_place(graph, tmp_path):
+    (tmp_path / "other").mkdir()
+    renamed = graph_of(tmp_path / "other", PAIRS, LABELS | {"a": "aspirin\tASA"})
+    assert renamed.fingerprint == graph.fingerprint
+    assert linker_fingerprint(renamed) != linker_fingerprint(graph)
+    assert linker_fingerprint(Graph(shutil.copytree(graph.path, tmp_path / "copy"))) == linker_fingerprint(graph)
+
+
+def test_anchors_teach_names_commonness_and_link_probability(graph):
+    text = "The ASA tablet holds no Mercury."
+    asked = ["Take ASA.", "A tablet.", "On Mercury."]
+    assert [found(Linker(graph), text) for text in asked] == [[], [("tablet", "b")], [("Mercury", "c")]]
+    before = linker_fingerprint(graph)
+    corpus = [anchored(f"Note {number}: {text}", ASA="a", Mercury="d") for number in range(100)]
+    assert learn(graph, lambda: corpus) == (100, 0)
+    assert [found(Linker(graph), text) for text in asked] == [[("ASA", "a")], [], [("Mercury", "d")]]
+    assert Linker(graph).link_span(text, 24, 31).entity == "d"
+    assert linker_fingerprint(graph) != before
+    assert Graph(graph.path).fingerprint == graph.fingerprint
+
+
+def test_a_name_that_mostly_links_outside_the_graph_is_dropped(graph):
+    corpus = [anchored(f"{number} Mercury", Mercury="[[Freddie]]" if number > 5 else "c") for number in range(40)]
+    learn(graph, lambda: corpus)
+    assert found(Linker(graph), "Mercury") == []
+
+
+def test_each_document_counts_once(graph):
+    long = anchored("ASA" + " and a tablet" * (BATCH // 10), ASA="a")
+    short = Document("ASA or ASA or aspirin", [Mention(0, 3, "a"), Mention(14, 21, "a", inferred=True)])
+    assert learn(graph, lambda: [long, long, Document("a tablet", None)]) == (1, 1)
+    assert learn(graph, lambda: [short, long]) == (1, 1)
+    once = linker_fingerprint(graph)
+    assert learn(graph, lambda: [long, short]) == (0, 2)
+    assert linker_fingerprint(graph) == once
+    totals = read_counts(graph).group_by(["name", "entity"]).aggregate([("documents", "sum")]).to_pylist()
+    assert {tuple(row.values()) for row in totals} == {
+        ("ASA", "a", 2),
+        ("ASA", None, 2),
+        ("tablet", None, 1),
+        ("aspirin", None, 1),
+    }
+
+
+@pytest.mark.parametrize(
+    ("document", "cause"), [(Document("aspirin", None), "no links"), (anchored("ASA", ASA="Q1"), "graph's ids")]
+)
+def test_nothing_to_learn(graph, document, cause):
+    before = linker_fingerprint(graph)
+    with pytest.raises(DkplmError, match=cause):
+        learn(graph, lambda: [document])
+    assert linker_fingerprint(graph) == before
+
+
+def test_a_damaged_lesson_is_named(graph):
+    learn(graph, lambda: [anchored("ASA", ASA="a")])
+    [counts] = graph.path.glob("anchors/*/counts.parquet")
+    counts.write_bytes(b"PAR1")
+    with pytest.raises(DkplmError, match="Remove it, and learn again"):
+        Linker(graph)
+
+
+def test_link_echoes_ids_and_keeps_given_links(graph, tmp_path):
+    own = [{"start": 0, "end": 1, "entity": "b", "score": 0.5}]
+    rows = [{"id": 0, "text": "😀 aspirin"}, {"text": ""}, {"id": "é", "text": "A aspirin", "mentions": own}]
+    source = write_rows(tmp_path / "in.jsonl", rows)
+    link([source], graph=graph.path, out=tmp_path / "out.jsonl")
+    first, empty, kept = read_rows(tmp_path / "out.jsonl")
+    assert (first["id"], [(m["start"], m["end"], m["entity"]) for m in first["mentions"]]) == (0, [(2, 9, "a")])
+    assert (empty, kept) == ({"text": "", "mentions": []}, rows[2])
+    link([source], graph=graph.path, out=tmp_path / "out.jsonl.gz", relink=True)
+    last = json.loads(gzip.decompress((tmp_path / "out.jsonl.gz").read_bytes()).splitlines()[2])
+    assert [mention["entity"] for mention in last["mentions"]] == ["a"]
+
+
+def test_link_learns_and_then_uses_it(graph, tmp_path):
+    rows = [{"text": f"ASA {number}", "mentions": [{"start": 0, "end": 3, "entity": "a"}]} for number in range(3)]
+    link([write_rows(tmp_path / "in.jsonl", rows)], graph=graph.path, learn=True)
+    (tmp_path / "in.txt").write_bytes(b"\xef\xbb\xbfTake ASA.\r\n")
+    link([tmp_path / "in.txt"], graph=graph.path, out=tmp_path / "out.jsonl")
+    [row] = read_rows(tmp_path / "out.jsonl")
+    assert (row["text"], row["mentions"][0]["start"], row["mentions"][0]["entity"]) == ("Take ASA.", 5, "a")
+
+
+def test_workers_give_the_same_file_or_the_same_refusal(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "BATCH", 50)
+    source = write_rows(tmp_path / "in.jsonl", [{"id": at, "text": "an aspirin " * (at % 5)} for at in range(60)])
+    for workers in (1, 2):
+        link([source], graph=graph.path, out=tmp_path / f"{workers}.jsonl", workers=workers)
+    assert (tmp_path / "1.jsonl").read_bytes() == (tmp_path / "2.jsonl").read_bytes()
+    assert [row["id"] for row in read_rows(tmp_path / "2.jsonl")] == list(range(60))
+
+    source.write_text(source.read_text() + '{"text": 3}\n')
+    before = set(tmp_path.iterdir())
+    for workers in (1, 2):
+        with pytest.raises(DkplmError, match=r"in\.jsonl, line 61"):
+            link([source], graph=graph.path, out=tmp_path / "out.jsonl", workers=workers)
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_link_never_overwrites(graph, tmp_path):
+    source = write_rows(tmp_path / "in.jsonl", [{"text": "aspirin"}])
+    with pytest.raises(DkplmError, match="already exists"):
+        link([source], graph=graph.path, out=source)
+    assert read_rows(source) == [{"text": "aspirin"}]
+    with pytest.raises(DkplmError, match="no --out"):
+        link([source], graph=graph.path)
