@@ -41,7 +41,7 @@ def build(
 
     pairs: list[tuple[str, str]] = []
     for path in _flat(exclude_pairs):
-        from dkplm.tasks.relation import asked_pairs
+        from dkplm.tasks.asked_facts import asked_pairs
 
         pairs += asked_pairs(path)
     graph = build_graph(

@@ -1,5 +1,6 @@
 """What the readers gather from a graph's files, packed as it arrives."""
 
+import unicodedata
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ PACK_EVERY = 200_000
 
 
 class NamePairs:
-    """(id, name) pairs in the order read."""
+    """(id, name) pairs in the order read. Names are stored composed (NFC), with single spaces."""
 
     def __init__(self) -> None:
         self._packed: list[pa.Table] = []
@@ -20,7 +21,7 @@ class NamePairs:
         self._names: list[str] = []
 
     def add(self, identifier: str, name: str) -> None:
-        if name:
+        if name := " ".join(unicodedata.normalize("NFC", name).split()):
             self._ids.append(identifier)
             self._names.append(name)
             if len(self._ids) == PACK_EVERY:
@@ -64,6 +65,12 @@ class Facts:
         for head, relation, tail in triples:
             extend((entities[head], relations[relation], entities[tail]))
 
+    def add_columns(self, heads: pa.ChunkedArray, relations: pa.ChunkedArray, tails: pa.ChunkedArray) -> None:
+        """Adds many triples much faster than `add`, as each distinct id is looked up once."""
+        ends = _numbers(self.entities, [*heads.chunks, *tails.chunks])
+        kinds = _numbers(self.relations, relations.chunks)
+        self.add_numbered(np.stack([ends[: len(heads)], kinds, ends[len(heads) :]], axis=1))
+
     def add_numbered(self, triples: np.ndarray) -> None:
         """Adds [N, 3] triples that already hold this object's numbers."""
         self._numbers.frombytes(triples.astype(np.int32).tobytes())
@@ -71,3 +78,9 @@ class Facts:
     def triples(self) -> np.ndarray:
         """An [N, 3] view, which must be dropped before more triples are added."""
         return np.frombuffer(self._numbers, np.int32).reshape(-1, 3)
+
+
+def _numbers(numbers: dict[str, int], chunks: list[pa.Array]) -> np.ndarray:
+    coded = pa.chunked_array(chunks).combine_chunks().dictionary_encode()
+    distinct = np.fromiter(map(numbers.__getitem__, coded.dictionary.to_numpy(zero_copy_only=False)), np.int32)
+    return distinct[coded.indices.to_numpy()]

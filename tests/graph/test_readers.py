@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
+from dkplm.graph.readers import read_facts
 from tests.graph.support import facts_of, names_of
 
 FACTS = {("a", "p", "é"), ("é", "q", "東")}
@@ -69,6 +71,26 @@ def test_short_ids_are_not_taken_for_a_header(make):
     assert facts_of(make(triples)) == set(triples)
 
 
+@pytest.mark.parametrize("separator", ["\t", ",", " "])
+@given(
+    st.lists(st.sampled_from(["{0}|p|b", "{0}|q|é ", "", "||", '"{0}"|p|b', "{0}|p|b|", "{0}||b", "{0}|p|b\u00a0c"]))
+)
+def test_the_fast_lane_changes_nothing(write, separator, shapes):
+    rows = ["head|relation|tail", "a|p|b", *(shape.format(f"x{n}") for n, shape in enumerate(shapes))]
+    path = write("\r\n".join(rows).replace("|", separator))
+
+    def outcome(setting, value):
+        with mock.patch(f"dkplm.graph.readers.{setting}", value):
+            try:
+                facts = read_facts([path])
+            except DkplmError as error:
+                return str(error)
+        entities, relations = list(facts.entities), list(facts.relations)
+        return [(entities[h], relations[r], entities[t]) for h, r, t in facts.triples()]
+
+    assert outcome("bulk.BLOCK", 10) == outcome("tabular.read_plain", lambda *_: False)
+
+
 def test_parquet(make, tmp_path):
     path = tmp_path / "t.parquet"
     pq.write_table(
@@ -87,10 +109,11 @@ def test_parquet(make, tmp_path):
         "One, two\tQ1\n1984\tQ2\n",
         'Names\n\nID,Description,Label\nQ1,a pair,"One, two"\nQ2,a novel,1984\n',
         "Name;QID\nOne, two;Q1\n1984;Q2\n",
+        "One,\u00a0two\tQ1\t57\n1984\tQ2\t3\n",
         "My names\nQ1\tOne, two\nQ2\t1984\n",
         "".join(f"Other\tX{n}\n" for n in range(3000)) + "One, two\tQ1\n1984\tQ2\n",
     ],
-    ids=["id first", "ERNIE", "description", "header", "title", "late ids"],
+    ids=["id first", "ERNIE", "description", "header", "counts", "title", "late ids"],
 )
 def test_label_tables(make, write, text):
     graph = make([("Q1", "P1", "Q2")], labels=[write(text)])
@@ -112,7 +135,12 @@ def test_openke_is_head_tail_relation(make, write):
     write("1\n2 0 1\n", "train2id.txt", file)
     graph = make(file.parent)
     assert (facts_of(graph), graph.num_entities, graph.num_relations) == ({("New York, NY", "in", "US")}, 3, 2)
-    for text, cause in [("2\n2 0 1\n", "announces '2' rows"), ("2 0 2\n", "line 1"), ("-1 0 1\n", "line 1")]:
+    for text, cause in [
+        ("2\n2 0 1\n", "announces '2' rows"),
+        ("1\n3 0 1\n", "line 2"),
+        ("2 0 2\n", "line 1"),
+        ("-1 0 1\n", "line 1"),
+    ]:
         with pytest.raises(DkplmError, match=cause):
             make(write(text, "train2id.txt", file))
 
@@ -138,6 +166,7 @@ def test_wikidata_json(make, write):
     ]
     graph = make(write("[\n" + ",\n".join(map(json.dumps, entities)) + "\n]\n", "dump.json.gz"), language="de")
     assert facts_of(graph) == {("Q1", "P1", "Q2")} and graph.relation_label(0) == "liegt in"
+    assert make(write(json.dumps(entities), "one-line.json")).fingerprint == graph.fingerprint
     assert graph.skipped == {"deprecated": 1, "valueless": 1, "literals": 1}
     assert names_of(graph) == {
         *[("Köln", "Q1", "label"), ("Kölle", "Q1", "alias"), ("Köln (Stadt)", "Q1", "title"), ("NRW", "Q2", "label")]

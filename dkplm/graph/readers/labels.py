@@ -49,8 +49,7 @@ def _named(
         name_column = int(id_column == 0)
     # Under a header, a column such as "description" holds no names. Aliases may run on past its end.
     skipped = {id_column, name_column} | {at for at, key in enumerate(header) if not _ALIAS_WORD.fullmatch(key)}
-    if not header and id_column > 0:
-        name_column, skipped = 0, {0, id_column}
+    has_aliases = id_column == 0 or any(map(_ALIAS_WORD.fullmatch, header))
     used = rows = 0
     with progress(f"Reading {path}", unit=" rows") as bar:
         for line, cells in table.rows:
@@ -60,7 +59,7 @@ def _named(
                 cause = f"found no {table.separator!r} between the id and the name in {excerpt(cells[0])}. Add it."
                 raise RecordError(path, f"line {line}", cause)
             if len(cells) > id_column and cells[id_column] in ids:
-                others = (cell for at, cell in enumerate(cells) if at not in skipped)
+                others = (cell for at, cell in enumerate(cells) if has_aliases and at not in skipped)
                 if names := [name for name in dict.fromkeys([*cells[name_column : name_column + 1], *others]) if name]:
                     used += 1
                     yield cells[id_column], names

@@ -77,7 +77,7 @@ def _add_name(facts: Facts, identifier: str, name: str, is_label: bool, in_langu
     names = facts.names if in_language else facts.neutral_names
     # Nothing in RDF says whether an IRI will turn out to be an entity or a relation.
     for pairs in (names.labels, names.relation_labels) if is_label else (names.aliases,):
-        pairs.add(identifier, name.strip())
+        pairs.add(identifier, name)
 
 
 def _id(iri: str) -> str:

@@ -6,11 +6,14 @@ from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.core.progress import progress
 from dkplm.core.tables import Row, read_table
 from dkplm.graph.facts import Facts
+from dkplm.graph.readers.bulk import read_plain
 
 TRIPLE_FILES = ("train2id.txt", "triple2id.txt", "train2id.del")
 _HEADER_WORDS = ("id", "index", "label", "name", "entity", "relation")
@@ -29,23 +32,43 @@ def read_openke(path: Path, facts: Facts) -> None:
         path = present[0]
     entity = [facts.entities[name] for name in read_numbered_ids(path.with_name("entity2id.txt"))]
     relation = [facts.relations[name] for name in read_numbered_ids(path.with_name("relation2id.txt"))]
+    if (triples := _plain_triples(path, [len(entity), len(entity), len(relation)])) is None:
+        triples = _checked_triples(path, len(entity), len(relation))
+    heads, tails, kinds = triples.T
+    for_entity, for_relation = np.array(entity, np.int32), np.array(relation, np.int32)
+    facts.add_numbered(np.stack([for_entity[heads], for_relation[kinds], for_entity[tails]], axis=1))
+
+
+def _plain_triples(path: Path, limits: list[int]) -> np.ndarray | None:
+    """The [N, 3] numbers, quickly, if the file is just as OpenKE writes it."""
+    table, blocks = read_table(path, spaces=True), []
+    top = list(islice(table.rows, 2))
+
+    def take(columns: list[pa.ChunkedArray]) -> bool:
+        if fit := all(pc.all(pc.match_substring_regex(column, "^[0-9]{1,9}$")).as_py() for column in columns):
+            blocks.append(np.stack([column.cast(pa.int32()).to_numpy() for column in columns], axis=1))
+        return fit and bool((blocks[-1] < limits).all())
+
+    if [len(cells) for _, cells in top] != [1, 3] or not read_plain(path, top[1], table.separator, take):
+        return None
+    return np.concatenate(blocks) if top[0][1] == [str(sum(map(len, blocks)))] else None
+
+
+def _checked_triples(path: Path, entities: int, relations: int) -> np.ndarray:
     numbers = array("i")
     with progress(f"Reading {path}", unit=" triples") as bar:
         for line, cells in _counted(path, read_table(path, spaces=True).rows):
-            try:
-                if not "".join(cells).isdecimal():
-                    raise ValueError
-                head, tail, kind = map(int, cells)
-                numbers.extend((entity[head], relation[kind], entity[tail]))
-            except (ValueError, IndexError):
+            row = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 12]
+            if not (len(row) == len(cells) == 3 and max(row[:2]) < entities and row[2] < relations):
                 raise RecordError(
                     path,
                     f"line {line}",
-                    f"found {excerpt(cells)}, not the numbers of a head and a tail (below {len(entity):,}) "
-                    f"and then a relation (below {len(relation):,}). Mend the row.",
-                ) from None
+                    f"found {excerpt(cells)}, not the numbers of a head and a tail (below {entities:,}) "
+                    f"and then a relation (below {relations:,}). Mend the row.",
+                )
+            numbers.extend(row)
             bar.update()
-    facts.add_numbered(np.frombuffer(numbers, np.int32).reshape(-1, 3))
+    return np.frombuffer(numbers, np.int32).reshape(-1, 3)
 
 
 def read_numbered_ids(path: StrPath) -> list[str]:

@@ -15,6 +15,7 @@ from dkplm.core.files import open_bytes
 from dkplm.core.progress import progress
 from dkplm.core.tables import Row, header_key, read_table
 from dkplm.graph.facts import Facts
+from dkplm.graph.readers.bulk import has_empty, read_plain
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ WORDS = [[stem + ending for ending in _ENDINGS for stem in stems] for stems in _
 """The header words for each role, best first."""
 INITIALS = ("hrt", "spo")
 """One of these letters could be an id, so they make a header only all together."""
-BATCH = 100_000
+PARQUET_BATCH = 2_000_000
 
 
 def choose_columns(path: StrPath, header: list[str] | None, columns: Sequence[str]) -> list[int]:
@@ -70,13 +71,21 @@ def read_delimited(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
     places = choose_columns(path, header, columns)
     # Without a header or --columns, nothing says that a fourth column may be ignored.
     widest = len(header) if header else None if columns else 3
-    triples = _checked(path, chain(top, table.rows), places, widest)
     with progress(f"Reading {path}", unit=" triples") as bar:
-        while True:
-            facts.add(islice(triples, BATCH))
-            if len(facts) - before == bar.n:
-                break
-            bar.update(len(facts) - before - bar.n)
+
+        def take(block: list[pa.ChunkedArray]) -> bool:
+            picked = [block[place] for place in places]
+            if fit := not any(map(has_empty, picked)):
+                facts.add_columns(*picked)
+                bar.update(len(picked[0]))
+            return fit
+
+        regular = top and max(places) < len(top[0][1]) <= (widest or len(top[0][1]))
+        if not (regular and read_plain(path, top[0], table.separator, take)):
+            triples = _checked(path, islice(chain(top, table.rows), len(facts) - before, None), places, widest)
+            while batch := list(islice(triples, 1000)):
+                facts.add(batch)
+                bar.update(len(batch))
     if top and header is None and not columns:
         _check_guess(path, top[0], facts.triples()[before:])
 
@@ -133,19 +142,19 @@ def read_parquet(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
                 raise DkplmError(f"{path}: has only the columns {excerpt(header, 120)}. Pick three with --columns.")
             names, done = [header[place] for place in places], 0
             with progress(f"Reading {path}", file.metadata.num_rows, " triples") as bar:
-                for batch in file.iter_batches(BATCH, columns=names):
-                    facts.add(zip(*(_ids(path, name, batch[name], done) for name in names), strict=True))
+                for batch in file.iter_batches(PARQUET_BATCH, columns=names):
+                    facts.add_columns(*(_ids(path, name, batch[name], done) for name in names))
                     done += len(batch)
                     bar.update(len(batch))
     except pa.ArrowException as error:
         raise DkplmError(f"{path}: cannot be read as Parquet ({first_line(error)}). Check that it is whole.") from None
 
 
-def _ids(path: StrPath, name: str, column: pa.Array, done: int) -> list[str]:
+def _ids(path: StrPath, name: str, column: pa.Array, done: int) -> pa.ChunkedArray:
     if pa.types.is_nested(column.type):
         raise DkplmError(f"{path}: column {excerpt(name)} holds {column.type}. Store each id as text or a number.")
-    ids = pc.utf8_trim_whitespace(column.cast(pa.large_string())).to_pylist()
-    if not all(ids):
-        row = done + 1 + [bool(value) for value in ids].index(False)
+    ids = pa.chunked_array([pc.utf8_trim_whitespace(column.cast(pa.large_string())).fill_null("")])
+    if has_empty(ids):
+        row = done + 1 + pc.index(ids, "").as_py()
         raise RecordError(path, f"row {row}", f"column {excerpt(name)} is empty. Fill it in, or remove the row.")
     return ids

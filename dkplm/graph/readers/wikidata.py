@@ -27,12 +27,13 @@ def read_wikidata_json(path: StrPath, facts: Facts, language: str) -> None:
             if not (text := text.strip().removeprefix("[").removesuffix("]").removesuffix(",")):
                 continue
             try:
-                entity = orjson.loads(text)
-                if not isinstance(entity["id"], str):
-                    raise TypeError
-                facts.add(_statements(entity, facts))
-                _add_names(entity, facts, language)
-                languages.update(entity.get("labels") or ())
+                for entity in orjson.loads(f"[{text}]"):
+                    if not isinstance(entity["id"], str):
+                        raise TypeError
+                    facts.add(_statements(entity, facts))
+                    _add_names(entity, facts, language)
+                    languages.update(entity.get("labels") or ())
+                    bar.update()
             except orjson.JSONDecodeError as error:
                 cause = f"not one whole JSON entity ({error.msg}): {excerpt(text)}. Put each on a line of its own."
                 raise RecordError(path, f"line {line}", cause) from None
@@ -40,7 +41,6 @@ def read_wikidata_json(path: StrPath, facts: Facts, language: str) -> None:
                 lacks = f", as it lacks {error}" if isinstance(error, KeyError) else ""
                 cause = f"{excerpt(text)} is not a Wikidata entity{lacks}. Mend it, or save other triples as TSV."
                 raise RecordError(path, f"line {line}", cause) from None
-            bar.update()
     warn_of_language(path, language, languages)
 
 
@@ -70,10 +70,8 @@ def _add_names(entity: dict[str, Any], facts: Facts, language: str) -> None:
     labels, aliases, links = (entity.get(key) or {} for key in ("labels", "aliases", "sitelinks"))
     identifier, names = entity["id"], facts.names
     if label := labels.get(language) or labels.get(EVERY_LANGUAGE):
-        (names.relation_labels if entity["type"] == "property" else names.labels).add(
-            identifier, label["value"].strip()
-        )
+        (names.relation_labels if entity["type"] == "property" else names.labels).add(identifier, label["value"])
     for alias in dict.fromkeys(name["value"] for code in (language, EVERY_LANGUAGE) for name in aliases.get(code, ())):
-        names.aliases.add(identifier, alias.strip())
+        names.aliases.add(identifier, alias)
     if link := links.get(f"{language.replace('-', '_')}wiki"):
         names.titles.add(identifier, normalise_title(link["title"]))
