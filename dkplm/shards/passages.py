@@ -90,7 +90,7 @@ def pair(passages: Sequence[Passage], room: int, rng: np.random.Generator) -> li
     queues = sorted(waiting.values(), key=len)
     while queues:
         for at in queues.pop():
-            tried = rng.permutation(len(queues))[:_PARTNERS_TRIED].tolist()
+            tried = rng.choice(len(queues), min(len(queues), _PARTNERS_TRIED), replace=False).tolist()
             for other in tried:
                 if cuts := _exchangeable(passages[at], passages[queues[other][-1]], room, rng):
                     couples.append(((at, cuts[0]), (queues[other].pop(), cuts[1])))

@@ -1,5 +1,6 @@
 """A corpus: files in any of the formats that we read, as one stream of documents."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from dkplm.text.readers.mediawiki import MediaWiki
 from dkplm.text.readers.plain import Layout
 from dkplm.text.sources import open_readers
 from dkplm.text.wikilinks import Article, redirect_table, resolve_links
+
+log = logging.getLogger(__name__)
 
 
 class Record(NamedTuple):
@@ -63,8 +66,11 @@ class Corpus:
         self._bytes_before = 0
         for file, reader in enumerate(self.readers):
             self._file = file
+            place = None
             for place, raw in reader.records():
                 yield Record(file, place, raw)
+            if place is None and len(self.readers) > 1:
+                log.warning("%s: holds no document.", reader.path)
             self._bytes_before += reader.size
 
     def position(self) -> int:

@@ -64,9 +64,12 @@ def _reader(path: Path, layout: Layout) -> Reader:
     suffix = _suffix(path)
     if suffix == ".parquet" or (start.startswith(b"PAR1") and b"\0" in start):
         return Parquet(path)
-    if b"\0" in start:
-        raise DkplmError(f"{path}: is not UTF-8 text. Save it as UTF-8, or if it is compressed, add the suffix.")
     head = re.sub(r"\r\n?", "\n", start.decode("utf-8-sig", errors="replace")).lstrip()
+    # A text may have a stray NUL. UTF-16 has many, and compressed data has them among bytes that do not decode.
+    if "\0" in head and 8 * (head.count("\0") + head.count("\ufffd")) > len(head):
+        raise DkplmError(f"{path}: is not UTF-8 text. Save it as UTF-8, or if it is compressed, add the suffix.")
+    if not head and len(start) < _HEAD_BYTES:
+        return JsonLines(path)
     top = "\n".join([line for line in head.split("\n") if line.strip()][:_HEAD_LINES])
 
     if (ernie := _ERNIE_NAME.fullmatch(path.name)) and re.match(r"\d+\s+\d+\s+\S+", head):

@@ -58,10 +58,11 @@ class Tokenizer:
         added = backend.get_added_tokens_decoder()
         self.special_ids: list[int] = sorted(index for index, token in added.items() if token.special)
         self.vocab_size: int = max([backend.get_vocab_size(with_added_tokens=False) - 1, *added]) + 1
-        self.cls_id: int = backend.token_to_id(settings["cls_token"])
-        self.sep_id: int = backend.token_to_id(settings["sep_token"])
-        self.mask_id: int = backend.token_to_id(settings["mask_token"])
-        self.pad_id: int = backend.token_to_id(settings["pad_token"])
+        ids = {token.content: index for index, token in added.items()}
+        self.cls_id: int = ids[settings["cls_token"]]
+        self.sep_id: int = ids[settings["sep_token"]]
+        self.mask_id: int = ids[settings["mask_token"]]
+        self.pad_id: int = ids[settings["pad_token"]]
         self.between: list[int] = [self.sep_id] * (1 if self.family == "bert" else 2)
 
         if isinstance(backend.model, tokenizers.models.Unigram):

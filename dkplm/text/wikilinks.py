@@ -135,12 +135,12 @@ def _later_mentions(article: Article, linked: list[Mention]) -> list[Mention]:
     matcher = AhoCorasick(list(earlier), implementation=Implementation.NoncontiguousNFA)
     links_of, ends = list(earlier.values()), [mention.end for mention in linked]
     found = []
-    for name, start, end in matcher.find_matches_as_indexes(text, overlapping=True):
+    for number, start, end in matcher.find_matches_as_indexes(text, overlapping=True):
         following = bisect_right(ends, start)
         if following < len(linked) and linked[following].start < end:
             continue
-        before = bisect_right(links_of[name], start, key=lambda mention: mention.end)
+        before = bisect_right(links_of[number], start, key=lambda mention: mention.end)
         if before and not _inside_word(text, start) and not _inside_word(text, end):
-            found.append(Mention(start, end, links_of[name][before - 1].entity, inferred=True))
+            found.append(Mention(start, end, links_of[number][before - 1].entity, inferred=True))
     # Pages outside the graph compete too, so that "New York" is not found in "New York Times".
     return [mention for mention in resolve_overlaps(found) if not is_page(mention.entity)]

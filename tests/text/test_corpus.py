@@ -115,7 +115,7 @@ def test_a_missing_file_or_a_pipe_is_refused_before_any_reading(graph, tmp_path)
 
 
 def test_wikiextractor_in_its_three_forms(read):
-    (document,) = read("wiki_00", f"My extract\n{DOC}")
+    (document,) = read("wiki_00", f"My extract\n{DOC}".replace("\n", " \n"))
     assert (document.text, named(document), document.id) == ("T\n\nR&D by Ada < 5.", [("Ada", "ada")], "7")
     opening, *body, closing = DOC.splitlines()
     escaped = escape("\n".join(body))
@@ -134,6 +134,7 @@ def test_plain_text_layouts(read):
         return [document.text for document in read("a.txt", content, **options)]
 
     assert texts("One.\nTwo.\n\nThree.\n") == ["One.", "Two.", "Three."]
+    assert texts("A stray NUL\0 is text.") == ["A stray NUL\0 is text."]
     assert texts("A b.\nC d.\n\n" * 3) == ["A b.\nC d."] * 3
     assert texts("This line is\nwrapped.\n\nNext.") == ["This line is\nwrapped.", "Next."]
     assert texts("[1] One.\n\n{two}", plain_text="files") == ["[1] One.\n{two}"]

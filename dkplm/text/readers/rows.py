@@ -29,7 +29,7 @@ class JsonLines(Reader):
         value = self.load(place, raw)
         if not isinstance(value, dict):
             raise self.fault(place, f'found {excerpt(value)}. Give an object such as {{"text": "..."}}.')
-        row = {key.strip().lower(): item for key, item in value.items()}
+        row = {key.strip().lower(): item for key, item in value.items()} | value
         if "text" not in row:
             raise self.fault(place, f'there is no "text" among its keys {excerpt(list(value))}. Add one.')
         if not isinstance(row["text"], str):

@@ -38,9 +38,9 @@ class WikiExtractor(Reader):
                 if not line.strip() or not (first or line.startswith("<doc ")):
                     continue
                 first, size = number, 0
-            block.append(line)
+            block.append(line.rstrip())
             size += len(line)
-            if line.rstrip() == "</doc>":
+            if block[-1] == "</doc>":
                 yield f"line {first}", "\n".join(block)
                 block = []
         if block:
@@ -51,6 +51,6 @@ class WikiExtractor(Reader):
         body, _, closing = rest.rpartition("\n")
         if not opening.startswith("<doc "):
             raise self.fault(place, f"{excerpt(opening)} stands outside any <doc>. Remove it, or add its <doc> line.")
-        if closing.rstrip() != "</doc>":
+        if closing != "</doc>":
             raise self.fault(place, "this <doc> has no </doc>. Check that the file is whole.")
         return parse_extracted(body.strip(), match[1] if (match := _ID.search(opening)) else None)
