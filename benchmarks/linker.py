@@ -125,7 +125,7 @@ def _examples(linker: Linker, articles: Sequence[Article]) -> tuple[list[str], l
     views = [(article, *view) for article in articles for view in _views(article)]
     words = Passages([text for _, _, text, _ in views])
     spans = linker.scorer.find_names(words)
-    found = linker.scorer.in_context(words, spans, floor=-np.inf)
+    found = linker.scorer.in_context(words, spans, prune=False)
     features = {name: values[rows] for group, rows in found.evidence for name, values in group.items()}
     # An article that repeats a name ten times is not ten examples of it.
     repeats = Counter((id(views[text][0]), row) for text, row in zip(words.text[spans.first], spans.row, strict=True))

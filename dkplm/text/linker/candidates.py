@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -12,8 +14,10 @@ from dkplm.text.linker.features import Features, Passages, context_features, for
 from dkplm.text.linker.index import Index
 from dkplm.text.linker.phrases import Spans, find_phrases, is_nested, run_starts
 
-HOPELESS = -5.0
-"""A sense whose name alone scores below this is not weighed in context."""
+HOPELESS = -3.5
+"""Log-odds that votes all but never make up. Counting votes is the slow step, so such a candidate is dropped first."""
+UNLIKELY, LONG_SHOTS = -1.5, 3
+"""Below these log-odds, only so many of a name's best senses stay. In a large graph most words have dozens."""
 BELIEVED = 0.3
 """A span this likely to be a mention counts against the shorter ones that it overlaps."""
 PRIOR_LINKS = 4.0
@@ -33,6 +37,12 @@ class Candidates:
     evidence: list[tuple[Features, np.ndarray]]
     """The features behind `logit`, in groups, each with the row of it that a candidate has."""
 
+    def __getitem__(self, chosen: np.ndarray) -> "Candidates":
+        evidence = [(features, rows[chosen]) for features, rows in self.evidence]
+        return Candidates(
+            span=self.span[chosen], entity=self.entity[chosen], logit=self.logit[chosen], evidence=evidence
+        )
+
     def probability(self) -> np.ndarray:
         odds = np.exp(self.logit)
         return odds / (1 + np.bincount(self.span, odds)[self.span])
@@ -45,6 +55,14 @@ class Candidates:
 
 def rounded(scores: np.ndarray) -> np.ndarray:
     return np.maximum(scores.round(4), 0.0001)
+
+
+def _hopeful(logit: np.ndarray, form: np.ndarray) -> np.ndarray:
+    """The rows worth weighing in context, in the order of their forms."""
+    rows = np.flatnonzero(logit > HOPELESS)
+    rows = rows[np.lexsort((-logit[rows], form[rows]))]
+    rank = np.arange(len(rows)) - form[rows].searchsorted(form[rows])
+    return rows[(rank < LONG_SHOTS) | (logit[rows] > UNLIKELY)]
 
 
 def _with_anchors(logit: np.ndarray, form: np.ndarray, links: np.ndarray, chances: np.ndarray) -> np.ndarray:
@@ -66,13 +84,14 @@ class Scorer:
         return replace(candidates, logit=logit, evidence=[*candidates.evidence, (features, rows)])
 
     def _weigh(self, features: Features) -> np.ndarray:
-        return np.sum([self.weights[name] * values for name, values in features.items()], axis=0)
+        terms = (self.weights[name] * values for name, values in features.items())
+        return reduce(iadd, terms)
 
     def find_names(self, words: Passages) -> Spans:
         spans = find_phrases(words, self.index.keys, self.index.beginnings)
         return spans[~is_void(words, spans)]
 
-    def by_name(self, words: Passages, spans: Spans, floor: float = HOPELESS) -> Candidates:
+    def by_name(self, words: Passages, spans: Spans, *, prune: bool = True) -> Candidates:
         """Scores each way of writing a name once, however often it occurs."""
         index = self.index
         _, example, form_of = np.unique(forms(words, spans), return_index=True, return_inverse=True)
@@ -84,15 +103,15 @@ class Scorer:
         chances = np.maximum(index.seen[name, capital] * SURE_LINK_RATE[capital], index.linked[name, capital])
         logit = _with_anchors(self._weigh(features), form, index.links[sense, capital], chances)
 
-        hopeful = np.flatnonzero(logit > floor)
+        hopeful = _hopeful(logit, form) if prune else np.arange(len(logit))
         sizes = np.bincount(form[hopeful], minlength=len(example))
         rows = hopeful[ranges((np.cumsum(sizes) - sizes)[form_of], sizes[form_of])]
         span = np.repeat(np.arange(len(spans)), sizes[form_of])
         return Candidates(span=span, entity=index.entity[sense[rows]], logit=logit[rows], evidence=[(features, rows)])
 
-    def in_context(self, words: Passages, spans: Spans, floor: float = HOPELESS) -> Candidates:
+    def in_context(self, words: Passages, spans: Spans, *, prune: bool = True) -> Candidates:
         """Scores the spans of running text."""
-        found = self.by_name(words, spans, floor)
+        found = self.by_name(words, spans, prune=prune)
         live, back = np.unique(found.span, return_inverse=True)
         names, rows = found.evidence[0]
         alone = {"lone_not_nationality": names["not_nationality"][rows] & stands_alone(words, spans[live])[back]}
@@ -100,13 +119,15 @@ class Scorer:
         found = self._with(found, context_features(words, spans[live]), back)
         nested = is_nested(spans[live], spans[live[np.bincount(back, found.probability()) > BELIEVED]])
         found = self._with(found, {"nested": nested}, back)
+        hopeful = np.flatnonzero((found.logit > HOPELESS) | (not prune))
+        found, nested = found[hopeful], nested[back[hopeful]]
         first = spans.first[found.span]
         voters = Voters(
             passage=words.text[first],
             sentence=np.cumsum(words.opens_sentence)[first],
             name=spans.row[found.span],
             entity=found.entity,
-            belief=found.probability() * ~nested[back],
+            belief=found.probability() * ~nested,
         )
         return self.with_votes(found, voters)
 

@@ -30,6 +30,13 @@ def _numbered(high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.unique(high << 32 | low, return_inverse=True)
 
 
+def _runs(high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`_numbered` for pairs that are in order already."""
+    pairs = high << 32 | low
+    is_new = np.diff(pairs, prepend=-1) > 0
+    return pairs[is_new], np.cumsum(is_new) - 1
+
+
 def _highest(group: np.ndarray, values: np.ndarray) -> np.ndarray:
     highest = np.zeros(group.max(initial=-1) + 1)
     np.maximum.at(highest, group, values)
@@ -53,13 +60,13 @@ def coherence(graph: Graph, voters: Voters) -> Features:
 
     # The self edge comes first, so two names of one entity support each other.
     sizes = np.minimum(graph.offsets[entity + 1] - graph.offsets[entity], EDGES)
-    edges = distinct(
-        np.repeat(np.arange(len(nodes)), sizes) << 32 | graph.neighbours[ranges(graph.offsets[entity], sizes)]
-    )
-    near, far = edges >> 32, edges & _LOW
-    reached, far_of = _numbered(passage[near], far)
+    far = graph.neighbours[ranges(graph.offsets[entity], sizes)].astype(np.int64)
+    # Nodes are in the order of passages and names, so this one sort groups the edges into a neighbour by both.
+    edges = distinct(far << 32 | np.repeat(np.arange(len(nodes)), sizes))
+    far, near = edges >> 32, edges & _LOW
+    reached, far_of = _runs(far, passage[near])
 
-    home = reached.searchsorted(passage << 32 | entity)
+    home = reached.searchsorted(entity << 32 | passage)
     residents = np.bincount(home, minlength=len(reached))
     one = np.repeat(near, residents[far_of])
     other = np.argsort(home)[ranges((np.cumsum(residents) - residents)[far_of], residents[far_of])]
@@ -68,7 +75,7 @@ def coherence(graph: Graph, voters: Voters) -> Features:
     one, other = pairs >> 32, pairs & _LOW
     votes = _joined("", np.bincount(one, belief[other], len(nodes)), name)
 
-    own_of = _numbered(name[near], far)[1]
+    own_of = _runs(far, name[near])[1]
     sharers = np.bincount(far_of, belief[near])[far_of] - np.bincount(own_of, belief[near])[own_of]
     # A neighbour that thousands share, such as "human", says little.
     rarity = (graph.offsets[far + 1] - graph.offsets[far]) ** -0.5

@@ -63,7 +63,7 @@ def link_marked(scorer: Scorer, asked: Sequence[Question], threshold: float) -> 
     words = Passages([text[max(start - AROUND, 0) : end + AROUND] for text, start, end, _ in asked])
     starts, sizes = np.array([(min(start, AROUND), end - start) for _, start, end, _ in asked])[words.text].T
     spans = _whole(words, scorer.find_names(words), (starts <= words.start) & (words.end <= starts + sizes))
-    found = scorer.by_name(words, spans, floor=-np.inf)
+    found = scorer.by_name(words, spans, prune=False)
     question = words.text[spans.first[found.span]]
     found = scorer.with_votes(found, _voters(scorer, asked, found, question, spans.row[found.span]))
     found = replace(found, logit=found.logit + MARKED)
