@@ -9,6 +9,8 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
+Triple = tuple[str, str, str]
+
 PACK_EVERY = 200_000
 
 
@@ -60,7 +62,7 @@ class Facts:
     def __len__(self) -> int:
         return len(self._numbers) // 3
 
-    def add(self, triples: Iterable[tuple[str, str, str]]) -> None:
+    def add(self, triples: Iterable[Triple]) -> None:
         entities, relations, extend = self.entities, self.relations, self._numbers.extend
         for head, relation, tail in triples:
             extend((entities[head], relations[relation], entities[tail]))

@@ -10,7 +10,7 @@ import numpy as np
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt, first_line
 from dkplm.core.files import reading
 from dkplm.core.progress import progress
-from dkplm.core.tables import read_table
+from dkplm.core.tables import Row, read_table
 from dkplm.graph.arrays import IndexedStrings
 from dkplm.graph.readers.openke import read_numbered_ids
 from dkplm.graph.store import Graph
@@ -85,10 +85,12 @@ def _read_vectors(path: Path, id_file: StrPath | None, wanted: IndexedStrings, k
 
 
 def _with_ids(path: Path, batches: Iterator[Batch], id_file: StrPath | None, kind: str) -> Iterator[Batch]:
-    if id_file is None and not (id_file := path.with_name(f"{kind}2id.txt")).exists():
+    beside = path.with_name(f"{kind}2id.txt")
+    if id_file is None and not beside.exists():
         raise DkplmError(
             f"{path}: nothing says which id each row belongs to. Put {kind}2id.txt beside it, or give --{kind}-ids."
         )
+    id_file = id_file or beside
     ids, done = read_numbered_ids(id_file), 0
     for _, values in batches:
         done += len(values)
@@ -111,7 +113,7 @@ def _npy_batches(path: Path) -> Iterator[Batch]:
 
 
 def _text_batches(path: Path) -> Iterator[Batch]:
-    rows = (
+    rows: Iterator[Row] = (
         (line, cells if len(cells) > 2 else _split_last(cells)) for line, cells in read_table(path, spaces=True).rows
     )
     if not (top := list(islice(rows, 100))):

@@ -14,7 +14,7 @@ from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt, first_l
 from dkplm.core.files import open_bytes
 from dkplm.core.progress import progress
 from dkplm.core.tables import Row, header_key, read_table
-from dkplm.graph.facts import Facts
+from dkplm.graph.facts import Facts, Triple
 from dkplm.graph.readers.bulk import has_empty, read_plain
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ def read_delimited(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
         _check_guess(path, top[0], facts.triples()[before:])
 
 
-def _checked(path: StrPath, rows: Iterator[Row], places: list[int], widest: int | None) -> Iterator[tuple[str, ...]]:
+def _checked(path: StrPath, rows: Iterator[Row], places: list[int], widest: int | None) -> Iterator[Triple]:
     pick, narrowest = itemgetter(*places), max(places) + 1
     for line, cells in rows:
         if len(cells) >= narrowest and (widest is None or len(cells) <= widest) and all(triple := pick(cells)):
