@@ -14,8 +14,10 @@ set -euo pipefail
 export TRITON_CACHE_DIR="${TMPDIR:-/tmp}/triton-$SLURM_JOB_ID"
 export TORCHINDUCTOR_CACHE_DIR="${TMPDIR:-/tmp}/inductor-$SLURM_JOB_ID"
 
-# --max-minutes saves and exits a quarter of an hour before the time limit above.
-srun --kill-on-bad-exit=1 torchrun --nnodes "$SLURM_NNODES" --nproc-per-node "${SLURM_GPUS_ON_NODE:-1}" \
-  --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" \
-  --rdzv-endpoint "$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p):${MASTER_PORT:-29500}" \
-  pretrain/run.py --config pretrain/roberta-large-cluster.yaml --max-minutes 1425 "$@"
+MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
+export MASTER_ADDR MASTER_PORT="${MASTER_PORT:-29500}"
+
+# The single quotes let each node fill in its own rank. --max-minutes saves a quarter of an hour before the time limit.
+srun --kill-on-bad-exit=1 bash -c 'exec torchrun --nnodes "$SLURM_NNODES" --node-rank "$SLURM_NODEID" \
+  --nproc-per-node "${SLURM_GPUS_ON_NODE:-1}" --master-addr "$MASTER_ADDR" --master-port "$MASTER_PORT" "$@"' \
+  torchrun pretrain/run.py --config pretrain/roberta-large-cluster.yaml --max-minutes 1425 "$@"

@@ -28,3 +28,14 @@ def world(tmp_path_factory):
     from tests.world import World
 
     return World(tmp_path_factory.mktemp("world"))
+
+
+@pytest.fixture(scope="session")
+def typer(world, tmp_path_factory):
+    """A model that names a city's continent, fine-tuned on two ranks from a ZeRO-3 run of three."""
+    from tests.launch import succeed
+
+    folder = tmp_path_factory.mktemp("typer")
+    succeed("pretrain", 3, shards=world.shards(), out=folder / "run", steps=2, deepspeed_config="zero3")
+    succeed("finetune", 2, init=folder / "run", out=folder / "model", **world.typing_options())
+    return folder / "model"

@@ -87,6 +87,10 @@ class World:
     def tokenizer(self, family="bert"):
         return Tokenizer.load(self.backbones[family])
 
+    def typing_options(self):
+        files = {split: self.sample / f"{split}.jsonl" for split in ("train", "dev", "test")}
+        return {"task": "typing", "epochs": 6, "lr": 3e-3, "new_lr": 3e-3, "at_least_one_label": True, **files}
+
     def export(self, family):
         model, _ = self.model(family)
         out = self.folder / f"{family}-model"

@@ -10,6 +10,7 @@ from dkplm.core.errors import DkplmError
 
 if TYPE_CHECKING:
     from dkplm.graph.ranking import Ranking
+    from dkplm.graph.store import Graph
 
 
 def build(
@@ -39,21 +40,24 @@ def build(
     """
     from dkplm.graph.build import build_graph
 
-    pairs: list[tuple[str, str]] = []
-    for path in _flat(exclude_pairs):
-        from dkplm.tasks.asked_facts import asked_pairs
+    def make(folder: Path, pairs: list[tuple[str, str]]) -> "Graph":
+        return build_graph(
+            triples,
+            folder,
+            labels=_flat(labels),
+            relation_labels=_flat(relation_labels),
+            titles=_flat(titles),
+            exclude_pairs=pairs,
+            columns=[word.strip() for given in columns for word in given.split(",") if word.strip()],
+            language=language,
+        )
 
-        pairs += asked_pairs(path)
-    graph = build_graph(
-        triples,
-        out,
-        labels=_flat(labels),
-        relation_labels=_flat(relation_labels),
-        titles=_flat(titles),
-        exclude_pairs=pairs,
-        columns=[word.strip() for given in columns for word in given.split(",") if word.strip()],
-        language=language,
-    )
+    if task_files := _flat(exclude_pairs):
+        from dkplm.tasks.asked_facts import build_without_asked_facts
+
+        graph = build_without_asked_facts(make, out, task_files)
+    else:
+        graph = make(out, [])
     info(graph.path)
 
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "evaluate": ("use:evaluate", "score a model on a labelled file"),
     "predict": ("use:predict", "write a model's predictions"),
     "explain": ("explain:explain", "show the facts that a model chose for a text"),
+    "relevance": ("explain:relevance", "score that choice against facts marked relevant"),
 }
 TAKE_RAW_ARGUMENTS = {"pretrain", "finetune"}
 """These read a recipe before they parse their flags."""

@@ -10,7 +10,7 @@ from dkplm.training.options import PretrainOptions
 
 
 @contextmanager
-def _training() -> Iterator[None]:
+def training() -> Iterator[None]:
     import torch.distributed as dist
 
     from dkplm.training.cluster import Stopped
@@ -27,7 +27,7 @@ def pretrain(arguments: list[str]) -> None:
     options = parse(PretrainOptions, "pretrain", arguments)
     from dkplm.training.pretrain import pretrain
 
-    with _training():
+    with training():
         pretrain(options)
 
 
@@ -37,6 +37,6 @@ def finetune(arguments: list[str]) -> None:
     options = parse(FinetuneOptions, "finetune", arguments)
     from dkplm.tasks.finetune import finetune
 
-    with _training():
+    with training():
         if (metrics := finetune(options)) is not None:
             print(json.dumps(metrics, indent=2, ensure_ascii=False))

@@ -120,6 +120,10 @@ class Batch(Tensors):
     blocks: tuple[Block, ...]
     """One a hop, lowest S-GNN layer first."""
 
+    def numel(self) -> int:
+        """`transformers.Trainer` counts tokens with this."""
+        return len(self.tokens)
+
     @property
     def first_tokens(self) -> Tensor:
         return self.token_layout.offsets[:-1]

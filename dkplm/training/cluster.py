@@ -1,9 +1,11 @@
 """The ranks of a run. All that they say to each other, beyond what DeepSpeed does, is a sum."""
 
+import ctypes
 import logging
 import os
 import signal
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -27,17 +29,28 @@ class Stopped(Exception):
         self.by_signal = by_signal
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, so on a CPU every step would fault its tensors in again."""
+    trim_threshold, mmap_max = -1, -4
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, -1)
+
+
 def _connect(timeout: timedelta) -> None:
     deepspeed.utils.logger.setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     # On CPU, DeepSpeed would compile a shared-memory op first, which takes a C++ compiler and most of a minute.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     launched = "WORLD_SIZE" in os.environ
     os.environ.setdefault("LOCAL_RANK", "0")
     if get_accelerator().device_name() == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    elif "OMP_NUM_THREADS" not in os.environ:
-        neighbours = int(os.environ.get("LOCAL_SIZE", os.environ.get("LOCAL_WORLD_SIZE", "1")))
-        torch.set_num_threads(max(1, torch.get_num_threads() // neighbours))
+    else:
+        _keep_freed_memory()
+        if "OMP_NUM_THREADS" not in os.environ:
+            neighbours = int(os.environ.get("LOCAL_SIZE", os.environ.get("LOCAL_WORLD_SIZE", "1")))
+            torch.set_num_threads(max(1, torch.get_num_threads() // neighbours))
     if not launched and not dist.is_initialized():
         # One process needs no port, so several can run side by side.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")

@@ -55,11 +55,17 @@ def read_settings(options: TrainingOptions, device: torch.device) -> dict[str, A
     if options.precision != "auto":
         bf16["enabled"] = options.precision == "bf16"
     bf16.setdefault("enabled", device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False))
+    # The loop stops at a gradient that is not finite. DeepSpeed's own check would stall the host and skip the step.
+    bf16["check_grad_overflow"] = False
     return {"gradient_clipping": 1.0} | settings
 
 
-def complete(settings: dict[str, Any], share: Share) -> dict[str, Any]:
+def complete(settings: dict[str, Any], share: Share, parameters: int) -> dict[str, Any]:
+    zero = DeepSpeedZeroConfig(**settings["zero_optimization"])
+    # The bucket is allocated afresh in every step, so one larger than the model only costs time.
+    bucket = {"reduce_bucket_size": min(zero.reduce_bucket_size, parameters)}
     return settings | {
+        "zero_optimization": settings["zero_optimization"] | bucket,
         "train_micro_batch_size_per_gpu": share.micro_batch_size,
         "gradient_accumulation_steps": share.accumulation,
     }

@@ -61,9 +61,8 @@ class Engine:
         self.cluster, self.share, self.seed, self._sums = cluster, share, options.seed, sums
         self._batch_size = options.batch_size
         self.optimizer = _optimizer(model, options)
-        self.deepspeed = deepspeed.initialize(model=model, optimizer=self.optimizer, config=complete(settings, share))[
-            0
-        ]
+        config = complete(settings, share, sum(parameter.numel() for parameter in model.parameters()))
+        self.deepspeed = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)[0]
 
     def step(self, step: int, micro_batches: list[MicroBatch], rate: float) -> StepResult:
         """Trains on this rank's part of a global batch, at that share of the peak rates.

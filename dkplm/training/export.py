@@ -23,8 +23,8 @@ def write_model(
     tokenizer.save(folder)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".model.", suffix=".partial") as name, quietly():
         stage = Path(name)
-        model.save_pretrained(stage, state_dict=weights)
-        if weights is not None:
+        model.save_pretrained(stage, state_dict=weights and dict(weights))
+        if weights:
             model.config.dtype = next(iter(weights.values())).dtype
             model.config.save_pretrained(stage)
         for file in sorted(stage.iterdir(), key=lambda file: file.name == WEIGHTS_FILE):

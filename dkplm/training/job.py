@@ -17,8 +17,8 @@ class Job(ABC):
     identity: dict[str, Any]
     """What must stay the same for the run to resume."""
     steps: int
-    longest: int
-    """The most tokens in a sample."""
+    sample_tokens: int
+    """The tokens in a long sample, for choosing a micro-batch size."""
 
     @abstractmethod
     def micro_batches(self, share: Share, step: int) -> list[MicroBatch]: ...

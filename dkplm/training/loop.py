@@ -68,7 +68,7 @@ class Loop:
                 raise DkplmError(f"{run.path}: rank {cluster.rank} cannot see it. Put --out on a shared file system.")
 
         tokens = 8192 if cluster.device.type == "cuda" else 4096
-        micro_batch_size = options.micro_batch_size or max(1, tokens // job.longest)
+        micro_batch_size = options.micro_batch_size or max(1, tokens // job.sample_tokens)
         share = Share.plan(cluster.rank, cluster.ranks, options.batch_size, micro_batch_size)
         if options.activation_checkpointing:
             job.model.base_model.gradient_checkpointing = True

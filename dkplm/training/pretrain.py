@@ -65,7 +65,7 @@ class Pretraining(Job):
         self.batches = PretrainingBatches(self.folders, self.tokenizer, config, options.seed)
         self.order = Order(samples=len(self.batches.train), batch_size=options.batch_size, seed=options.seed)
         self.steps = options.total_steps(self.order.steps_per_epoch, default_epochs=1)
-        self.longest = max(manifest.max_length for manifest in manifests)
+        self.sample_tokens = max(manifest.max_length for manifest in manifests)
         self.valid_numbers = self._choose_validation_samples()
 
     def _inputs(self, graph: Graph) -> dict[str, Any]:

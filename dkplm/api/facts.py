@@ -1,0 +1,88 @@
+"""The facts that a model chose for a mention, with their names and importances."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Direction = Literal["self", "outgoing", "incoming"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fact:
+    """The far end of one edge."""
+
+    entity: str
+    label: str
+    weight: float
+    """Its share of the attention that the near end pays to its edges."""
+    onward: "Choice | None"
+    """What the layer below chose for this entity. None at the last hop that is shown."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """Facts with one relation and direction. They tie, since a key depends on those alone (Eq. 8)."""
+
+    relation: str | None
+    """None for the self edge."""
+    label: str
+    direction: Direction
+    weight: float
+    """Of all its facts together."""
+    facts: list[Fact]
+
+    @property
+    def arrow(self) -> str:
+        return {"self": "(itself)", "outgoing": f"{self.label} →", "incoming": f"← {self.label}"}[self.direction]
+
+    def names(self, most: int = 3) -> str:
+        rest = len(self.facts) - most
+        return ", ".join(fact.label for fact in self.facts[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Path:
+    """Two hops: to `fact` by `first`, and on by `second`."""
+
+    first: Group
+    fact: Fact
+    second: Group
+
+    @property
+    def weight(self) -> float:
+        return self.fact.weight * self.second.weight
+
+    @property
+    def key(self) -> tuple[str | None, ...]:
+        """The same for this path in any text."""
+        return self.first.relation, self.first.direction, self.fact.entity, self.second.relation, self.second.direction
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """One entity's attention over its edges. The groups' weights sum to one, and the heaviest is first."""
+
+    groups: list[Group]
+    left_out: int
+    """Facts of the entity that the cap on neighbours kept from the model."""
+
+    def paths(self) -> list[Path]:
+        """Those that take two real hops, heaviest first."""
+        paths = [
+            Path(first=first, fact=fact, second=second)
+            for first in self.groups
+            for fact in first.facts
+            for second in (fact.onward.groups if fact.onward else ())
+            if "self" not in (first.direction, second.direction)
+        ]
+        return sorted(paths, key=lambda path: -path.weight)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainedMention:
+    start: int
+    end: int
+    entity: str
+    label: str
+    score: float
+    """The link's."""
+    choice: Choice

@@ -1,0 +1,111 @@
+import json
+import shutil
+
+import pytest
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
+
+import dkplm
+from dkplm.cli.main import main
+from dkplm.graph.transe import embed_graph
+from tests.launch import last_state
+from tests.world import read_rows, write_rows
+
+TEXT, SPAN = "We landed in Turin on Monday.", (13, 18)
+
+
+def test_predictions_come_from_text_and_spans(typer):
+    model = dkplm.load(typer)
+    prediction = model.predict(TEXT, spans=[SPAN])
+    assert prediction["labels"] == ["Europe"]
+    assert list(prediction["probabilities"]) == ["Africa", "Asia", "Europe", "South America"]
+    relinked = model.predict(TEXT, spans=[SPAN], mentions=[{"start": 13, "end": 18, "entity": "sapporo"}])
+    assert relinked["labels"] == ["Asia"]
+    with pytest.raises(dkplm.DkplmError, match="outside its text of 29 characters"):
+        model.predict(TEXT, spans=[(13, 99)])
+
+
+def test_predict_writes_a_line_a_row_with_its_id_and_overwrites_nothing(world, typer, tmp_path, capsys):
+    rows = [
+        {"id": f"r{at}", "text": row["text"], "spans": row["spans"]}
+        for at, row in enumerate(read_rows(world.sample / "test.jsonl"))
+    ]
+    command = [
+        "predict",
+        str(typer),
+        str(write_rows(tmp_path / "in.jsonl", rows * 3)),
+        "--out",
+        str(tmp_path / "out.jsonl"),
+    ]
+    main(command)
+    predictions = read_rows(tmp_path / "out.jsonl")
+    assert [row["id"] for row in predictions] == [row["id"] for row in rows * 3]
+    assert predictions[-1]["probabilities"] == pytest.approx(
+        dkplm.load(typer).predict(**rows[-1])["probabilities"], abs=1e-5
+    )
+    with pytest.raises(SystemExit, match="already exists"):
+        main(command)
+    main(["evaluate", str(typer), str(world.sample / "test.jsonl")])
+    assert (
+        json.loads(capsys.readouterr().out).items() >= json.loads((typer / "metrics.json").read_text())["test"].items()
+    )
+
+
+def test_an_exported_run_has_its_weights_and_moves_with_its_graph(world, typer, tmp_path):
+    graph = shutil.copytree(world.graph.path, tmp_path / "here" / "graphs" / "places")
+    main(["export", str(typer.parent / "run"), "--out", str(tmp_path / "here" / "model"), "--graph", str(graph)])
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    model = dkplm.load(moved / "model", device="cpu")
+    assert model.graph.path == moved / "graphs" / "places"
+    torch.testing.assert_close(
+        dict(model.model.state_dict()), last_state(typer.parent / "run").weights(), atol=0, rtol=0
+    )
+    assert AutoTokenizer.from_pretrained(moved / "model").tokenize("a city") == ["a", "city"]
+    with pytest.raises(dkplm.DkplmError, match="is not fine-tuned"):
+        model.predict(TEXT)
+
+    embed_graph(model.graph, dim=20, epochs=1, seed=5, replace=True)
+    with pytest.raises(dkplm.DkplmError, match="in another space"):
+        dkplm.load(moved / "model")
+    shutil.rmtree(moved / "graphs")
+    with pytest.raises(dkplm.DkplmError, match="its graph is no longer at"):
+        dkplm.load(moved / "model")
+
+
+def test_embeddings_cover_every_token_and_mention_of_a_long_text(world):
+    model, text = dkplm.load(world.roberta_model), "From Lyon to Kraków. " * 12
+    embeddings = model.embed(text)
+    assert embeddings.tokens.shape == (len(embeddings.offsets), 32)
+    assert len(embeddings.offsets) > model.config.max_tokens
+    assert [text[mention.start : mention.end] for mention in embeddings.mentions] == ["Lyon", "Kraków"] * 12
+    assert embeddings.entities.shape == (24, 20)
+    assert not torch.allclose(model.embed(text, mentions=[]).tokens, embeddings.tokens, atol=1e-3)
+
+
+def test_a_backbone_is_not_taken_for_a_model(world):
+    with pytest.raises(dkplm.DkplmError, match="is a plain backbone"):
+        dkplm.load(world.backbones["bert"])
+
+
+def test_trainer_fine_tunes_with_our_collator(world, tmp_path):
+    prepared = dkplm.prepare(
+        "typing", init=world.bert_model, train=world.sample / "train.jsonl", at_least_one_label=True
+    )
+    arguments = TrainingArguments(
+        tmp_path / "trainer", learning_rate=3e-3, num_train_epochs=6, per_device_train_batch_size=32, use_cpu=True
+    )
+    trainer = Trainer(
+        prepared.model,
+        arguments,
+        prepared.collator,
+        prepared.train_dataset,
+        prepared.dataset(world.sample / "dev.jsonl"),
+    )
+    before = trainer.evaluate()["eval_loss"]
+    trainer.train()
+    assert trainer.evaluate()["eval_loss"] < 0.7 * before
+    prepared.save(tmp_path / "model")
+    assert dkplm.load(tmp_path / "model").evaluate(world.sample / "test.jsonl")["micro_f1"] > 0.7
+    inputs = prepared.collator(prepared.train_dataset[:3])
+    reloaded = AutoModelForSequenceClassification.from_pretrained(tmp_path / "model")
+    assert torch.equal(reloaded(**inputs).logits, prepared.model.eval()(**inputs).logits)

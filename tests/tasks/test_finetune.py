@@ -1,0 +1,134 @@
+import shlex
+from functools import partial
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import dkplm
+from dkplm.cli.main import main
+from dkplm.core.files import read_json
+from dkplm.training.engine import Engine
+from tests.launch import Launch, die_in, refuse, succeed
+from tests.world import read_rows, write_rows
+
+
+def test_the_graph_answers_what_the_text_cannot(world, typer, tmp_path):
+    metrics = read_json(typer / "metrics.json")
+    assert metrics["test"]["micro_f1"] > 0.9
+    assert metrics["data"]["test"]["share_of_mentions_in_graph"] == 1
+    assert metrics["settings"]["at_least_one_label"] is True
+    succeed("finetune", init=world.backbones["bert"], out=tmp_path, **world.typing_options())
+    plain = read_json(tmp_path / "metrics.json")
+    assert (plain["settings"]["knowledge"], plain["test"]["micro_f1"] < 0.5) == ("none", True)
+    assert not (typer / "checkpoints").exists()
+
+
+def test_a_killed_run_ends_as_an_unbroken_one_and_a_finished_one_is_left_alone(world, typer, tmp_path):
+    options = {"init": typer.parent / "run", "out": tmp_path, **world.typing_options()}
+    assert any(Launch("finetune", 2, partial(die_in, Engine, "step", 20), **options).wait())
+    assert "Resuming from" in succeed("finetune", 2, **options)
+    torch.testing.assert_close(
+        *(load_file(folder / "model.safetensors") for folder in (tmp_path, typer)), atol=0, rtol=0
+    )
+    assert read_json(tmp_path / "metrics.json") == read_json(typer / "metrics.json")
+    assert "is finished already" in succeed("finetune", **options)
+    assert "holds a finished model" in refuse("finetune", **options | {"epochs": 9})
+
+
+def test_the_best_epoch_on_dev_is_kept_and_scored_once_a_row_under_zero3(world, tmp_path):
+    """Dev's labels are wrong on purpose, so that the model gets worse on it as it learns."""
+    rows = read_rows(world.sample / "dev.jsonl")[:101]
+    swapped = write_rows(
+        tmp_path / "dev.jsonl",
+        [row | {"labels": ["Europe" if row["labels"] != ["Europe"] else "Asia"]} for row in rows],
+    )
+    options = world.typing_options() | {"dev": swapped, "test": swapped, "steps": 25, "keep": 1, "micro_batch_size": 8}
+    options |= {"epochs": None, "warmup": 1.0}
+    succeed("finetune", 2, init=world.backbones["bert"], graph=world.graph.path, out=tmp_path / "model", deepspeed_config="zero3", **options)
+    metrics, history = read_json(tmp_path / "model/metrics.json"), read_rows(tmp_path / "model/validation.jsonl")
+    assert metrics["dev"]["micro_f1"] == max(row["micro_f1"] for row in history) > history[-1]["micro_f1"]
+    assert metrics["test"] == metrics["dev"]
+    assert dkplm.load(tmp_path / "model").evaluate(swapped).items() >= metrics["test"].items()
+
+
+def toy_rows(task):
+    """Each label can be read off the text, or off a number."""
+    for at in range(61):
+        city, yes = ("Lyon", "Osaka", "Lima")[at % 3], at % 2
+        if task == "classify":
+            yield {"text": f"a visit to {city}", "text_pair": "rain", "n": 100 * yes, "label": yes}
+        elif task == "score":
+            yield {"text": "rain " * (at % 4) + "city " * (3 - at % 4), "label": 100.5 + at % 4}
+        elif task == "tag":
+            words = ["we"] * (at % 9) + [city, "had", "rain"]
+            yield {"tokens": words, "tags": ["B-city" if word == city else "O" for word in words]}
+        else:
+            context = "we " * (at % 17) + "monday " + "the " * 9
+            yield {
+                "question": "in",
+                "context": context,
+                "answers": {"text": ["monday"], "answer_start": [3 * (at % 17)]},
+            }
+
+
+@pytest.mark.parametrize(
+    ("task", "more", "score"),
+    [
+        ("classify", {"numeric_columns": "n", "knowledge": "static"}, "accuracy"),
+        ("score", {"knowledge": "mean", "hops": 1}, "pearson"),
+        ("tag", {"max_length": 16}, "micro_f1"),
+        ("qa", {"max_length": 16}, "f1"),
+    ],
+)
+def test_each_task_learns_on_two_ranks_with_a_batch_that_does_not_divide(world, tmp_path, task, more, score):
+    rows = write_rows(tmp_path / "rows.jsonl", toy_rows(task))
+    options = {
+        "task": "classify" if task == "score" else task,
+        "steps": 40,
+        "batch_size": 20,
+        "lr": 3e-3,
+        "new_lr": 1e-2,
+    }
+    succeed("finetune", 2, init=world.bert_model, train=rows, test=rows, out=tmp_path / "model", **options, **more)
+    test = read_json(tmp_path / "model/metrics.json")["test"]
+    assert test[score] > 0.9
+    assert dkplm.load(tmp_path / "model").evaluate(rows)[score] == pytest.approx(test[score], abs=1e-5)
+
+
+@pytest.mark.parametrize("linked", [True, False])
+def test_asked_facts_are_refused_until_the_printed_cure_is_followed(world, tmp_path, linked):
+    facts = [("Lyon", "France", "in"), ("Osaka", "Japan", "in"), ("Lima", "Kenya", "no_relation")]
+    rows = [
+        {
+            "text": f"{a} or {b}",
+            "h": {"pos": [0, len(a)], "id": a.lower() * linked},
+            "t": {"pos": [len(a) + 4, len(a + b) + 4], "id": b.lower() * linked},
+            "relation": label,
+        }
+        for a, b, label in facts
+    ]
+    file = write_rows(tmp_path / "my rows.jsonl", rows)
+    options = {"task": "relation", "init": world.bert_model, "train": file, "test": file, "steps": 1}
+    refusal = refuse("finetune", out=tmp_path / "model", **options)
+    assert "for 2 of 3 rows, first line 1, the graph has an edge" in refusal
+    assert not (tmp_path / "model").exists()
+
+    inputs = shlex.join([str(world.sample / "triples.tsv"), "--labels", str(world.sample / "labels.tsv")])
+    for command in refusal.split("`")[1::2]:
+        main(shlex.split(command.replace("...", inputs).replace("NEW", str(tmp_path / "new")))[1:])
+    succeed("finetune", out=tmp_path / "model", graph=tmp_path / "new", **options)
+    metrics = read_json(tmp_path / "model/metrics.json")
+    assert (metrics["settings"]["keep_asked_facts"], metrics["settings"]["negative_label"]) == (False, "no_relation")
+    assert (metrics["data"]["test"]["rows_answered_by_graph"], metrics["data"]["test"]["share_of_spans_in_graph"]) == (
+        0,
+        1,
+    )
+
+    leaky = dkplm.load(tmp_path / "model", graph=world.graph.path)
+    with pytest.raises(dkplm.DkplmError, match="gives the answer away"):
+        leaky.evaluate(file)
+    assert leaky.evaluate(file, keep_asked_facts=True)["settings"]["keep_asked_facts"] is True
+    if linked:
+        succeed("finetune", out=tmp_path / "paper", keep_asked_facts=True, **options)
+        assert read_json(tmp_path / "paper/metrics.json")["settings"]["keep_asked_facts"] is True

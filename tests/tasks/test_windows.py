@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dkplm.tasks.examples import Featuriser
+from dkplm.tasks.records import Place, Record
+from dkplm.tasks.registry import make_task
+from dkplm.tasks.rows import join_words
+from dkplm.tasks.windows import Shape
+
+MARKER = 10_000
+FAMILIES = pytest.mark.parametrize("family", ["bert", "roberta"])
+WORDS = st.lists(
+    st.sampled_from(["in", "city", "Kraków", "🌆", "東京", "[SEP]", "<s>", "[ENT]", "x-ray"]), min_size=1, max_size=30
+)
+
+
+@pytest.fixture(scope="module")
+def prepare(world):
+    tokenizers = {family: world.tokenizer(family) for family in world.backbones}
+
+    def prepare(name, record, family="bert", max_length=24, train=(), **options):
+        task = make_task({"task": name, **options})
+        rows = [row for one in (record, *train) for row in task.parse(Record(one, Place("f", "row 1")))]
+        if labelled := rows[0].label is not None:
+            task.learn(rows)
+        shape = Shape(tokenizer=tokenizers[family], first_marker=MARKER, max_length=max_length)
+        example = Featuriser(task, shape, world.graph)(rows[:1], labelled=labelled).items[0]
+        assert all(len(window.tokens) <= max_length for window in example.windows)
+        return task, example
+
+    return prepare
+
+
+def entities(world, window):
+    return {
+        int(window.tokens[at]): world.graph.entity_id(row)
+        for at, row in zip(window.mention_token, window.mention_entity, strict=True)
+    }
+
+
+@FAMILIES
+@given(WORDS, st.data(), st.sampled_from([16, 40, 1000]))
+def test_markers_enclose_their_spans_and_survive_any_cut(prepare, family, words, data, max_length):
+    text, places = join_words(words)
+    ends = [sorted(data.draw(st.tuples(*[st.integers(0, len(words) - 1)] * 2))) for _ in "ht"]
+    spans = [(places[first][0], places[last][1]) for first, last in ends]
+    _, example = prepare("relation", {"text": text, "spans": spans, "mentions": []}, family, max_length)
+    [window], tokens = example.windows, example.texts[0].tokens
+    ids = window.tokens.tolist()
+    assert sorted(token for token in ids if token >= MARKER) == [MARKER + kind for kind in range(4)]
+    assert window.tokens[window.anchors[0]].tolist() == [MARKER, MARKER + 2]
+    assert len(ids) == min(max_length, len(tokens) + 6)
+    covered = [tokens.span(*span) for span in spans]
+    for number, (first, last) in enumerate(covered):
+        inside = [
+            token
+            for token in ids[ids.index(MARKER + 2 * number) : ids.index(MARKER + 2 * number + 1)]
+            if token < MARKER
+        ]
+        if sum(end - start for start, end in covered) + 6 <= max_length:
+            assert inside == tokens.ids[first:last].tolist()
+        else:
+            assert inside[0] == tokens.ids[first]
+
+
+def test_the_best_link_on_a_span_sits_on_its_marker_and_others_on_their_first_subword(world, prepare):
+    links = [
+        ["lyon", 0, 4, 0.4],
+        ["paris", 2, 4, 0.9],
+        ["france", 8, 14, 0.35],
+        ["europe", 16, 22, 0.3],
+        ["atlantis", 0, 4, 1],
+    ]
+    _, example = prepare(
+        "typing", {"sent": "Lyon in France, Europe", "start": 0, "end": 4, "ents": links}, max_length=64
+    )
+    assert entities(world, example.windows[0]) == {MARKER: "paris", world.tokenizer().vocabulary.index("f"): "france"}
+
+
+def test_nested_spans_each_get_their_own_link(world, prepare):
+    _, example = prepare("relation", {"text": "New Delhi", "ents": [["new-delhi", 0, 9, 0.1], ["india", 4, 9, 0.1]]})
+    assert entities(world, example.windows[0]) == {MARKER: "new-delhi", MARKER + 2: "india"}
+
+
+def test_text_without_links_goes_through_the_linker(world, prepare):
+    _, example = prepare("relation", {"text": "From Lyon to São Paulo.", "spans": [[5, 9], [13, 22]]}, max_length=64)
+    assert entities(world, example.windows[0]) == {MARKER: "lyon", MARKER + 2: "são-paulo"}
+
+
+@FAMILIES
+@given(WORDS, st.data())
+def test_perfect_logits_give_back_the_answer_from_whichever_window_holds_it(prepare, family, words, data):
+    context, places = join_words(words)
+    start, end = data.draw(st.sampled_from(places))
+    record = {"question": "Which city is it in?", "context": context, "mentions": [], "question_mentions": []}
+    task, example = prepare(
+        "qa", record | {"answers": [{"text": context[start:end], "answer_start": start}]}, family, 32
+    )
+    logits = np.zeros((len(example.windows), 32, 2))
+    for scores, window in zip(logits, example.windows, strict=True):
+        scores[window.labels[0], [0, 1]] = 20
+    prediction = task.predict(example.row, example.texts, example.windows, logits)
+    assert (prediction["start"], prediction["end"], prediction["answer"]) == (start, end, context[start:end])
+    seen = {window.start + at for window in example.windows for at in range(window.anchors.size - 1)}
+    assert seen == set(range(len(example.texts[1].tokens)))
+
+
+@FAMILIES
+@given(WORDS, st.sampled_from(["\u200b", "a" * 40]))
+def test_every_word_is_tagged_once_from_its_first_subword(world, prepare, family, words, odd):
+    words = [*words[:1], odd, *words[1:], odd]
+    tags = [f"B-{at % 3}" for at in range(len(words))]
+    task, example = prepare("tag", {"tokens": words, "tags": tags, "mentions": []}, family, 16)
+    assert [task.labels[label] for window in example.windows for label in window.labels] == tags
+    read, tokens = [w.tokens[at] for w in example.windows for at in w.anchors[:, 0]], example.texts[0].tokens
+    for token, span in zip(read, example.row.spans, strict=True):
+        if covered := tokens.span(*span):
+            assert token == tokens.ids[covered[0]]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kept"), [((3, 40), (3, 18)), ((40, 3), (18, 3)), ((40, 40), (10, 11)), ((2, 2), (2, 2))]
+)
+def test_the_longer_text_of_a_pair_is_cut(prepare, sizes, kept):
+    [window] = prepare("classify", {"text": "a " * sizes[0], "text_pair": "b " * sizes[1]})[1].windows
+    assert (window.second - 2, len(window.tokens) - window.second - 1, window.cut) == (*kept, sizes != kept)
+
+
+def test_scores_and_numbers_are_standardised_and_scores_come_back_in_their_own_units(prepare):
+    rows = [{"text": "a", "label": 10.5, "n": 1}, {"text": "b", "label": 20.5, "n": 5}]
+    task, example = prepare("classify", rows[0], train=rows[1:], numeric_columns=["n"])
+    assert (example.windows[0].labels.item(), example.windows[0].numbers.item()) == (-1, -1)
+    assert task.predict(example.row, example.texts, example.windows, np.array([[1.0]])) == {"score": 20.5}
+
+
+@pytest.mark.parametrize("forced", [False, True])
+def test_figers_scorer_always_predicts_the_top_label(prepare, forced):
+    task, example = prepare("typing", {"text": "a", "spans": [[0, 1]], "labels": ["x", "y"]}, at_least_one_label=forced)
+    assert task.predict(example.row, example.texts, example.windows, np.array([[-3.0, -1]]))["labels"] == ["y"] * forced
