@@ -1,7 +1,7 @@
 """Runs a command on several ranks. They are forked after the imports, which spares ten seconds a launch."""
 
-import multiprocessing
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -10,13 +10,10 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.commands import CONTEXT
 from dkplm.cli.main import run
 from dkplm.training.checkpoints import Checkpoints
 
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["dkplm.tasks.finetune", "dkplm.training.pretrain", "transformers.models.bert.modeling_bert"]
-)
 PATIENCE = 240
 
 
@@ -87,7 +84,7 @@ class Launch:
         for process in self.processes:
             process.join(PATIENCE)
         hung = self.alive
-        self.signal(9)
+        self.signal(signal.SIGKILL)
         assert not hung, self.output
         return [process.exitcode for process in self.processes]
 
@@ -106,6 +103,20 @@ def refuse(command, ranks=1, **options):
     errors = [line[line.index("error: ") :] for line in launch.output.splitlines() if "error: " in line]
     assert len(errors) == 1, launch.output
     return errors[0]
+
+
+def die_in(owner, method, call):
+    """SIGKILL, right after that call of the method."""
+    real, calls = getattr(owner, method), []
+
+    def dying(*arguments, **keywords):
+        result = real(*arguments, **keywords)
+        calls.append(None)
+        if len(calls) == call:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(owner, method, dying)
 
 
 def last_state(run_folder):

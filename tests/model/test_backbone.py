@@ -1,4 +1,5 @@
 import logging
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from tests.world import inputs_of
 
 def sequences(batch):
     offsets = batch.token_layout.offsets.tolist()
-    return [slice(start, end) for start, end in zip(offsets, offsets[1:], strict=False)]
+    return [slice(start, end) for start, end in pairwise(offsets)]
 
 
 @pytest.mark.parametrize("knowledge", ["attention", "mean", "static", "none"])

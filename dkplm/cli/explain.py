@@ -1,0 +1,77 @@
+"""`dkplm explain` and `dkplm relevance`."""
+
+from json import dumps
+from pathlib import Path
+from typing import Any
+
+from dkplm.core.atomic import refuse_existing, staged
+from dkplm.core.errors import DkplmError, excerpt
+
+
+def _span(text: str, name: str) -> tuple[int, int]:
+    if name not in text or not name:
+        raise DkplmError(f"--mark {excerpt(name)} does not occur in {excerpt(text)}. Spell it as the text does.")
+    return text.index(name), text.index(name) + len(name)
+
+
+def explain(
+    model: str,
+    texts: list[str],
+    /,
+    *,
+    mark: tuple[str, ...] = (),
+    question: str | None = None,
+    pair: str | None = None,
+    json: bool = False,
+    html: Path | None = None,
+    graph: Path | None = None,
+    device: str | None = None,
+) -> None:
+    """Link a text, and show the facts that the model chose for each mention, with its prediction if it has a task.
+
+    Args:
+        model: A model or a run.
+        texts: One text, or more to set side by side.
+        mark: The words of the span to type, or of the head and the tail. By default, the first mentions.
+        question: For a qa model, the question to ask of the text.
+        pair: For a model that classifies pairs, the second text.
+        json: Print JSON in place of tables.
+        html: Write a page to this file in place of tables.
+        graph: A graph in the same vector space, in place of the one that the model remembers.
+        device: Such as cpu or cuda:1. By default, a GPU if there is one.
+    """
+    from dkplm.api.explanation import Comparison
+    from dkplm.api.predictor import load
+
+    if not texts:
+        raise DkplmError("There is no text to explain. Give one after the model, in quotes.")
+    if html:
+        refuse_existing(html)
+    predictor = load(model, graph=graph, device=device)
+    fields: dict[str, Any] = {"question": question, "text_pair": pair}
+    result = Comparison(
+        [predictor.explain(text, spans=[_span(text, name) for name in mark] or None, **fields) for text in texts]
+    )
+    if html:
+        with staged(html) as stage:
+            stage.write_text(result.html(), encoding="utf-8", errors="replace")
+    if json:
+        print(dumps(result.to_json() if len(texts) > 1 else result.to_json()[0], indent=2, ensure_ascii=False))
+    else:
+        print(f"Wrote {html}." if html else result)
+
+
+def relevance(model: str, /, *, dev: Path, test: Path, graph: Path | None = None, device: str | None = None) -> None:
+    """Score a model's choice of facts against files that mark facts as relevant or not.
+
+    Args:
+        model: A model or a run.
+        dev: The rows that choose the threshold on importance.
+        test: The rows to score with that threshold.
+        graph: A graph in the same vector space, in place of the one that the model remembers.
+        device: Such as cpu or cuda:1. By default, a GPU if there is one.
+    """
+    from dkplm.api.predictor import load
+    from dkplm.api.relevance import relevance
+
+    print(dumps(relevance(load(model, graph=graph, device=device), dev, test), indent=2))

@@ -1,0 +1,66 @@
+"""`dkplm export`, `evaluate` and `predict`."""
+
+import json
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from dkplm.core.atomic import refuse_existing, staged
+
+
+def export(run: str, /, *, out: Path, graph: Path | None = None) -> None:
+    """Turn a run's newest checkpoint into a model folder that transformers can load.
+
+    Args:
+        run: The run's folder.
+        out: The folder to make.
+        graph: A graph in the same vector space, in place of the one that the run remembers.
+    """
+    from dkplm.api.export import export
+
+    export(run, out, graph=graph)
+    print(f"Wrote {out}.")
+
+
+def evaluate(
+    model: str, file: Path, /, *, graph: Path | None = None, device: str | None = None, keep_asked_facts: bool = False
+) -> None:
+    """Score a fine-tuned model on a labelled file, and print the scores as JSON.
+
+    Args:
+        model: The model's folder.
+        file: Rows in any layout of the model's task.
+        graph: A graph in the same vector space, in place of the one that the model remembers.
+        device: Such as cpu or cuda:1. By default, a GPU if there is one.
+        keep_asked_facts: Score relation rows even if the graph has an edge between their head and tail.
+    """
+    from dkplm.api.predictor import load
+
+    scores = load(model, graph=graph, device=device).evaluate(file, keep_asked_facts=keep_asked_facts)
+    print(json.dumps(scores, indent=2, ensure_ascii=False))
+
+
+def predict(
+    model: str, file: Path, /, *, out: Path | None = None, graph: Path | None = None, device: str | None = None
+) -> None:
+    """Write a prediction with its probabilities for each row of a file, in order, as JSON Lines.
+
+    Args:
+        model: The model's folder.
+        file: Rows in any layout of the model's task. They need no labels.
+        out: The file to make. By default, standard output.
+        graph: A graph in the same vector space, in place of the one that the model remembers.
+        device: Such as cpu or cuda:1. By default, a GPU if there is one.
+    """
+    from dkplm.api.predictor import load
+
+    if out:
+        refuse_existing(out)
+    predictor = load(model, graph=graph, device=device)
+    rows = predictor.parts.task.read(file)
+    with ExitStack() as stack:
+        stream = (
+            stack.enter_context(stack.enter_context(staged(out)).open("w", encoding="utf-8")) if out else sys.stdout
+        )
+        for prediction in predictor.predict_rows(rows):
+            print(json.dumps(prediction, ensure_ascii=False), file=stream)
