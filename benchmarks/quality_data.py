@@ -81,7 +81,7 @@ class Inputs:
         if not (shards / "manifest.json").exists():
             options = ["--graph", self.graph(), "--backbone", SMALL_BERT, "--valid-share", 0.1, "--out", shards]
             dkplm("shards", "build", self._corpus(), *options, log=self.log)
-        options = ["--epochs", 6, "--lr", 3e-4, "--new-lr", 2e-3, "--validate-every", 600, "--precision", "bf16"]
+        options = ["--epochs", 4, "--lr", 5e-5, "--new-lr", 2e-3, "--validate-every", 400, "--precision", "bf16"]
         dkplm("pretrain", "--shards", shards, "--out", run, *options, log=self.log)
         return run
 

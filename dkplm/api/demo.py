@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from dkplm.api.predictor import load
@@ -44,22 +45,22 @@ def demo(out: Path, say: Callable[[str], None]) -> None:
     )
     say(f"Pre-trained {run}: {STEPS} steps under DeepSpeed ZeRO-2. On held-out text, {changes}.")
 
-    files = {split: sample / f"{split}.jsonl" for split in ("train", "dev", "test")}
-    for name, knowledge in (("model", "attention"), ("model-without-graph", "none")):
-        options = FinetuneOptions(
-            task="typing",
-            init=str(run),
-            out=out / name,
-            knowledge=knowledge,
-            epochs=12,
-            lr=2e-3,
-            at_least_one_label=True,
-            **files,  # type: ignore[arg-type]
-        )
+    task = FinetuneOptions(
+        task="typing",
+        init=str(run),
+        train=sample / "train.jsonl",
+        dev=sample / "dev.jsonl",
+        test=sample / "test.jsonl",
+        out=out / "model",
+        epochs=12,
+        lr=2e-3,
+        at_least_one_label=True,
+    )
+    for options in (task, replace(task, out=out / "model-without-graph", knowledge="none")):
         metrics = finetune(options)
         assert metrics is not None
         right = metrics["test"]["strict_accuracy"]
-        say(f"Fine-tuned  {out / name}: names the continent of an unseen city {right:.0%} of the time.")
+        say(f"Fine-tuned  {options.out}: names the continent of an unseen city {right:.0%} of the time.")
 
     explanation = load(out / "model").explain(TEXT)
     (out / "explanation.html").write_text(explanation.html(), encoding="utf-8")

@@ -16,7 +16,7 @@ from dkplm.api.explanation import Comparison, Explanation
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.progress import progress
 from dkplm.graph.store import Graph
-from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
+from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.pretraining import DkplmForPreTraining
 from dkplm.tasks.collator import Collator
 from dkplm.tasks.examples import Example, encode
@@ -58,13 +58,10 @@ class Predictor:
         )
         if graph and not self._parts:
             self.model.set_vectors(tables_of(adopt_vectors(self.config, graph, start.name)))
-        self.model.to(device).eval()  # type: ignore[arg-type]
+        self.model.to(device).eval()
+        self.encoder = self.model.encoder
         self.collator = Collator(self.config, graph)
-        self._linker = graph and RowLinker(graph, threshold=-np.inf, marks_spans=True)
-
-    @property
-    def encoder(self) -> DkplmModel:
-        return self.model.base_model  # type: ignore[return-value]
+        self._linker = RowLinker(graph, threshold=-np.inf, marks_spans=True) if graph else None
 
     @property
     def parts(self) -> TaskModel:

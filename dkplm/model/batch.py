@@ -65,7 +65,7 @@ class Layout(Tensors):
     def of(cls, lengths: np.ndarray) -> Self:
         offsets = offsets_of(lengths)
         longest = int(lengths.max(initial=0))
-        shared = {"offsets": torch.from_numpy(offsets).int(), "longest": longest}
+        shared: dict[str, Any] = {"offsets": torch.from_numpy(offsets).int(), "longest": longest}
         if np.all(lengths == longest):
             return cls(**shared, masks=(), gather=None, scatter=None)
         waiting = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]

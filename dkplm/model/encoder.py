@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -38,15 +38,20 @@ class DkplmPreTrainedModel(PreTrainedModel):
         else:
             super()._init_weights(module)
 
+    @property
+    def encoder(self) -> "DkplmModel":
+        """The model under the head."""
+        return cast("DkplmModel", self.base_model)
+
     def set_vectors(self, tables: Tables) -> None:
         if tables.entity.shape[1] != self.config.entity_size:
             raise DkplmError(f"The vectors have width {tables.entity.shape[1]}, not {self.config.entity_size}.")
-        self.base_model.vectors, self.base_model.placed_vectors = tables, None
+        self.encoder.vectors, self.encoder.placed_vectors = tables, None
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:  # type: ignore[override]
         super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)
         if is_main_process and self.config.knowledge != "none":
-            self.base_model.require_vectors().save(Path(save_directory))
+            self.encoder.require_vectors().save(Path(save_directory))
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:

@@ -26,7 +26,7 @@ class DkplmForClassification(DkplmPreTrainedModel):
         super().__init__(config)
         self.dkplm = DkplmModel(config)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
-        self.classifier = nn.Linear(config.anchors * config.hidden_size + config.numbers, config.num_labels)
+        self.classifier = nn.Linear(config.anchors * config.hidden_size + config.numbers, len(config.id2label or ()))
         self.post_init()
 
     def forward(

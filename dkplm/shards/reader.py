@@ -39,7 +39,7 @@ def _request(url: str, call: Callable[[Any, str], Any]) -> Any:
 
 
 def _read(url: str, start: int | None = None, end: int | None = None) -> bytes:
-    return _request(url, lambda files, path: files.cat_file(path, start, end))
+    return _request(url, lambda files, path: files.cat_file(path, start=start, end=end))
 
 
 class ShardFolder:

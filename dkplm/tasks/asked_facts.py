@@ -50,8 +50,7 @@ def build_without_asked_facts(build: Callable[[Path, list[Pair]], Graph], out: P
 def _linked_and_answered(graph: Graph, rows: Sequence[Row]) -> list[Pair]:
     linked = RowLinker(graph, 0, marks_spans=True).link(rows, Counter())
     pairs = list({pair: None for row, [links] in zip(rows, linked, strict=True) for pair in _pairs(row, list(links))})
-    found = answered(graph, graph.find([name for pair in pairs for name in pair]).reshape(-1, 2)) if pairs else []
-    return [pairs[at] for at in found]
+    return [pairs[at] for at in answered(graph, graph.find([name for pair in pairs for name in pair]).reshape(-1, 2))]
 
 
 def answered(graph: Graph, marked: np.ndarray) -> np.ndarray:

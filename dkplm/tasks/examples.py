@@ -62,7 +62,7 @@ class Featuriser:
 
     def __init__(self, task: Task, shape: Shape, graph: Graph | None) -> None:
         self.task, self.shape = task, shape
-        self.linker = graph and RowLinker(graph, task.options.link_threshold, task.marked_spans > 0)
+        self.linker = RowLinker(graph, task.options.link_threshold, task.marked_spans > 0) if graph else None
 
     def __call__(self, rows: Sequence[Row], *, labelled: bool = False) -> Examples:
         examples = Examples([], Counter())

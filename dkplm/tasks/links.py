@@ -1,6 +1,6 @@
 """Finds the graph's entities in rows: from their own links where they have any, and otherwise with the linker."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -26,12 +26,13 @@ class RowLinker:
         # Questions share their context, so each text is linked once.
         bare = list({text.text: None for row in rows for text in row.texts if text.mentions is None})
         found = dict(zip(bare, self._linker.link(bare), strict=True)) if bare else {}
-        result = []
-        for row in rows:
+        named = self._look_up_spans(rows, found)
+        result: list[list[Links]] = []
+        for number, row in enumerate(rows):
             result.append([])
             for text in row.texts:
                 if text.mentions is None:
-                    mentions = self._with_marked_spans(row, found[text.text])
+                    mentions = found[text.text] + named[number]
                     counts["from_linker"] += len(mentions)
                 else:
                     mentions = [mention for mention in text.mentions if mention.score > self.threshold]
@@ -42,9 +43,18 @@ class RowLinker:
                 counts["in_graph"] += sum(at >= 0 for at in entities)
         return result
 
-    def _with_marked_spans(self, row: Row, mentions: list[Mention]) -> list[Mention]:
+    def _look_up_spans(self, rows: Sequence[Row], found: dict[str, list[Mention]]) -> dict[int, list[Mention]]:
         """A marked span is known to be a name, so it is looked up even where the linker passed it over."""
-        spans = row.spans if self.marks_spans else ()
-        missed = [(s, e) for s, e in spans if not any(link.start < e and s < link.end for link in mentions)]
-        extra = (self._linker.link_span(row.texts[0].text, start, end, mentions) for start, end in missed)
-        return [*mentions, *filter(None, extra)]
+        owners, questions = [], []
+        for number, row in enumerate(rows):
+            if self.marks_spans and row.texts[0].mentions is None:
+                text = row.texts[0].text
+                for start, end in row.spans:
+                    if not any(link.start < end and start < link.end for link in found[text]):
+                        owners.append(number)
+                        questions.append((text, start, end, found[text]))
+        named = defaultdict(list)
+        for number, link in zip(owners, self._linker.link_spans(questions) if questions else [], strict=True):
+            if link:
+                named[number].append(link)
+        return named

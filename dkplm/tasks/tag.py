@@ -59,7 +59,8 @@ class Tag(Task):
         piece, room = texts[0].piece(), shape.max_length - 2
         # A word with no token, such as a zero-width space, is read from the token after it.
         firsts = texts[0].tokens.ends.searchsorted([start for start, _ in row.spans], "right")
-        bounds, windows, word = np.r_[firsts, len(piece)].astype(np.int64), [], 0
+        bounds, word = np.r_[firsts, len(piece)].astype(np.int64), 0
+        windows: list[Window] = []
         while word < len(firsts) or not windows:
             end = min(max(word + 1, bounds.searchsorted(bounds[word] + room, "right") - 1), len(firsts))
             window = frame(shape.tokenizer, piece[bounds[word] : min(bounds[end], bounds[word] + room)])

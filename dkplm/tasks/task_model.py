@@ -12,7 +12,6 @@ from torch import Tensor
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.graph.store import Graph
-from dkplm.graph.vectors import Vectors
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering
@@ -41,7 +40,7 @@ class TaskModel:
         """`config.task` names the task. Weights that `start` lacks are new."""
         assert config.task is not None
         self.task, self.tokenizer, self.graph = make_task(**config.task), start.tokenizer, graph
-        self.vectors: Vectors | None = graph and adopt_vectors(config, graph, start.name)
+        self.vectors = adopt_vectors(config, graph, start.name) if graph else None
         self.model = start.build(head_for(config), config)
         if self.vectors:
             self.model.set_vectors(tables_of(self.vectors))

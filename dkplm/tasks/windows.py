@@ -91,7 +91,8 @@ class Window:
 
 def frame(tokenizer: Tokenizer, first: Piece, second: Piece | None = None) -> Window:
     """[CLS] first [SEP] second [SEP], to be read at its first token."""
-    ids, entities = [[tokenizer.cls_id], first.ids], [[-1], first.entities]
+    ids: list[np.ndarray | list[int]] = [[tokenizer.cls_id], first.ids]
+    entities: list[np.ndarray | list[int]] = [[-1], first.entities]
     if second is not None:
         ids += [tokenizer.between, second.ids]
         entities += [[-1] * len(tokenizer.between), second.entities]

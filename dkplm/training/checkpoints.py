@@ -49,7 +49,8 @@ class Checkpoints:
         write_json(self.stage(step) / f"rank-{rank}.json", {file.name: _checksum(file) for file in files})
 
     def commit(self, step: int, ranks: int) -> None:
-        stage, checksums = self.stage(step), {}
+        stage = self.stage(step)
+        checksums: dict[str, int] = {}
         for rank in range(ranks):
             checksums |= read_json(stage / f"rank-{rank}.json")
             (stage / f"rank-{rank}.json").unlink()

@@ -71,7 +71,7 @@ class Loop:
         micro_batch_size = options.micro_batch_size or max(1, tokens // job.sample_tokens)
         share = Share.plan(cluster.rank, cluster.ranks, options.batch_size, micro_batch_size)
         if options.activation_checkpointing:
-            job.model.base_model.gradient_checkpointing = True
+            job.model.encoder.gradient_checkpointing = True
         self.engine = Engine(job.model, job.sums, settings, options, cluster, share)
         logger.info(
             "%d steps of %d samples on %d %s rank(s), in %d micro-batch(es) each. ZeRO-%d, %s, knowledge %s%s.",

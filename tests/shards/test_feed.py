@@ -137,11 +137,11 @@ def test_an_altered_or_truncated_shard_is_named(world, tmp_path, workers):
 def test_a_failed_read_is_retried_and_then_named(world, monkeypatch, failures):
     samples, real, left = Samples([ShardFolder(str(world.shards()))], "train"), LocalFileSystem.cat_file, [failures]
 
-    def flaky(files, path, *bounds):
+    def flaky(files, path, **bounds):
         if path.endswith(".tar") and left[0]:
             left[0] -= 1
             raise ConnectionResetError("the line dropped")
-        return real(files, path, *bounds)
+        return real(files, path, **bounds)
 
     monkeypatch.setattr(LocalFileSystem, "cat_file", flaky)
     monkeypatch.setattr(reader, "RETRY_SECONDS", (0, 0))

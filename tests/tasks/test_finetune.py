@@ -45,7 +45,15 @@ def test_the_best_epoch_on_dev_is_kept_and_scored_once_a_row_under_zero3(world, 
     )
     options = world.typing_options() | {"dev": swapped, "test": swapped, "steps": 25, "keep": 1, "micro_batch_size": 8}
     options |= {"epochs": None, "warmup": 1.0}
-    succeed("finetune", 2, init=world.backbones["bert"], graph=world.graph.path, out=tmp_path / "model", deepspeed_config="zero3", **options)
+    succeed(
+        "finetune",
+        2,
+        init=world.backbones["bert"],
+        graph=world.graph.path,
+        out=tmp_path / "model",
+        deepspeed_config="zero3",
+        **options,
+    )
     metrics, history = read_json(tmp_path / "model/metrics.json"), read_rows(tmp_path / "model/validation.jsonl")
     assert metrics["dev"]["micro_f1"] == max(row["micro_f1"] for row in history) > history[-1]["micro_f1"]
     assert metrics["test"] == metrics["dev"]

@@ -1,0 +1,78 @@
+"""The loader's speed, and what start-up, a resume and memory cost as the corpus grows."""
+
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks.commands import CONTEXT
+from benchmarks.step_inputs import StepInputs
+from dkplm.model.config import DkplmConfig
+from dkplm.shards.loader import Share, prefetch
+from dkplm.shards.manifest import read_manifest, write_manifest
+from dkplm.shards.order import Order
+from dkplm.shards.pretraining_batches import PretrainingBatches
+from dkplm.shards.reader import ShardFolder
+from dkplm.text.tokenizer import Tokenizer
+
+SAMPLES, BATCH, STEPS = 12_000, 128, 200
+COPIES = (1, 10, 1500)
+"""The last has the paper's 4.5 billion tokens."""
+
+
+def repeat(shards: Path, copies: int) -> Path:
+    """A corpus so many times as large, with a real index, whose tars are hard links to the same few."""
+    out, manifest = shards.with_name(f"{shards.name}-times-{copies}"), read_manifest(shards)
+    out.mkdir()
+    split = manifest.splits["train"]
+    tars = [replace(shard, name=f"{copy}-{shard.name}") for copy in range(copies) for shard in split.shards]
+    for tar in tars:
+        (out / tar.name).hardlink_to(shards / tar.name.partition("-")[2])
+    (out / manifest.entity_counts).hardlink_to(shards / manifest.entity_counts)
+    index = np.tile(np.load(shards / split.index), (copies, 1))
+    index["shard"] += (len(split.shards) * np.arange(copies, dtype=np.uint32))[:, None]
+    np.save(out / split.index, index.ravel())
+    larger = replace(split, samples=split.samples * copies, tokens=split.tokens * copies, shards=tars)
+    write_manifest(out, replace(manifest, splits=manifest.splits | {"train": larger}))
+    return out
+
+
+def _measure(shards: Path, tokenizer: Tokenizer) -> dict[str, Any]:
+    """One worker feeds a rank that does nothing else. It starts half-way through the tenth epoch, as a resume would."""
+    started = time.perf_counter()
+    folder = ShardFolder(str(shards))
+    folder.check_sizes()
+    batches = PretrainingBatches([folder], tokenizer, DkplmConfig(), seed=0)
+    order = Order(samples=len(batches.train), batch_size=BATCH, seed=0)
+    first = 19 * order.steps_per_epoch // 2
+    make = partial(batches.training, order, Share.plan(0, 1, BATCH, BATCH))
+    with closing(prefetch(make, range(first, first + STEPS + 2), workers=1, pin_memory=False)) as feed:
+        next(feed)
+        ready = time.perf_counter()
+        tokens = sum(next(feed)[0].to("cpu").counts["tokens"] for _ in range(STEPS))
+        seconds, [worker] = time.perf_counter() - ready, psutil.Process().children()
+        own_memory = worker.memory_full_info().uss
+    split = folder.manifest.splits["train"]
+    return {
+        "corpus_tokens": split.tokens,
+        "bytes_per_token": folder.manifest.size / split.tokens,
+        "seconds_to_first_batch": ready - started,
+        "tokens_per_second": tokens / seconds,
+        "worker_private_bytes": own_memory,
+        "rank_peak_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+    }
+
+
+def run(inputs: StepInputs) -> list[dict[str, Any]]:
+    shards, rows = inputs.full_shards(SAMPLES), []
+    for copies in COPIES:
+        with ProcessPoolExecutor(1, CONTEXT) as pool:
+            rows.append(pool.submit(_measure, repeat(shards, copies), inputs.tokenizer).result())
+    return rows

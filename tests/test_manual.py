@@ -1,0 +1,102 @@
+"""Runs the manual's commands and examples as a user would, from a wheel, outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dkplm.core.files import read_json
+from tests.launch import free_port
+from tests.world import read_rows
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    found = re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(encoding="utf-8"), re.S | re.M)
+    assert found
+    return "\n".join(found)
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    """Runs a script with a freshly built wheel ahead of the checkout, and gives its output."""
+    folder = tmp_path_factory.mktemp("wheel")
+    litter = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dkplm-demo*", "out")
+    source = shutil.copytree(ROOT, folder / "source", symlinks=True, ignore=litter)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder / "site", source], check=True
+    )
+    shutil.rmtree(source)
+    variables = {
+        "PATH": f"{folder}/site/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PYTHONPATH": str(folder / "site"),
+    }
+
+    def shell(script, cwd, program="bash -e"):
+        environment = os.environ | variables | {"GLOO_SOCKET_IFNAME": "lo"}
+        done = subprocess.run(
+            [*program.split(), "-c", script], cwd=cwd, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    assert shell("import dkplm; print(dkplm.__file__)", folder, "python").startswith(str(folder))
+    return shell
+
+
+@pytest.fixture(scope="module")
+def demo(shell, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    return folder / "dkplm-demo", shell("HF_HUB_OFFLINE=1 dkplm demo", folder)
+
+
+def test_the_demo_needs_no_download_and_shows_that_the_graph_helps(demo):
+    folder, output = demo
+    scores = [
+        read_json(folder / name / "metrics.json")["test"]["strict_accuracy"]
+        for name in ("model", "model-without-graph")
+    ]
+    assert scores[0] > 0.9
+    assert scores[1] < 0.5
+    assert all(words in output for words in ("ZeRO-2", "Prediction: South America", "Chile"))
+
+
+def test_the_python_page_runs(shell, demo):
+    assert "['Europe']" in shell(blocks("docs/python.md", "python"), demo[0], "python")
+
+
+def test_the_readmes_commands_run(shell, demo, tmp_path):
+    """With the demo's files and its tiny backbone."""
+    shutil.copytree(demo[0] / "input", tmp_path, dirs_exist_ok=True)
+    for name in ("pretrain", "finetune", "ds_configs"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    script = blocks("README.md", "bash").replace("FacebookAI/roberta-base", str(demo[0] / "backbone"))
+    script = script.replace("deepspeed ", f"deepspeed --master_addr 127.0.0.1 --master_port {free_port()} ")
+    assert "Lima (lima)" in shell(script, tmp_path)
+
+
+def test_the_tutorial_runs_and_the_graph_types_the_unseen_drugs(shell, tmp_path):
+    assert "Prediction: antibacterial" in shell(blocks("docs/your-data.md", "bash"), tmp_path)
+    assert [mention["entity"] for mention in read_rows(tmp_path / "linked.jsonl")[0]["mentions"]] == [
+        "drug:01",
+        "sign:pain",
+        "sign:fever",
+    ]
+    assert [row["labels"] for row in read_rows(tmp_path / "predictions.jsonl")] == [["painkiller"], ["antibacterial"]]
+    assert "['painkiller']" in shell(blocks("docs/your-data.md", "python"), tmp_path, "python")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        file = page.parent / target if target else page
+        assert file.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
