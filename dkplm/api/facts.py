@@ -66,13 +66,14 @@ class Choice:
     """Facts of the entity that the cap on neighbours kept from the model."""
 
     def paths(self) -> list[Path]:
-        """Those that take two real hops, heaviest first."""
+        """Those that take two real hops and do not only lead back, heaviest first."""
+        [itself] = (group.facts[0].entity for group in self.groups if group.direction == "self")
         paths = [
             Path(first=first, fact=fact, second=second)
             for first in self.groups
             for fact in first.facts
             for second in (fact.onward.groups if fact.onward else ())
-            if "self" not in (first.direction, second.direction)
+            if "self" not in (first.direction, second.direction) and any(end.entity != itself for end in second.facts)
         ]
         return sorted(paths, key=lambda path: -path.weight)
 

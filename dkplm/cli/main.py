@@ -1,5 +1,6 @@
 """The `dkplm` command. A subcommand's module is imported only when it runs, so help appears at once."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterator, Sequence
@@ -60,6 +61,9 @@ def run(name: str, arguments: list[str]) -> None:
     module, function = COMMANDS[name][0].split(":")
     command = getattr(import_module(f"dkplm.cli.{module}"), function)
     log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # JSON can hold half of an emoji, which is written back as the same escape.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with user_errors():
         if name in TAKE_RAW_ARGUMENTS:
             command(arguments)

@@ -1,18 +1,25 @@
 """`dkplm pretrain` and `dkplm finetune`, which pretrain/run.py and finetune/run.py also call."""
 
 import json
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dkplm.cli.recipes import parse
+from dkplm.tasks.options import FinetuneOptions
 from dkplm.training.options import PretrainOptions
 
 
 @contextmanager
 def training() -> Iterator[None]:
+    """Import what needs DeepSpeed inside this block."""
+    import torch
     import torch.distributed as dist
 
+    if not torch.cuda.is_available():
+        # Left to find that out, DeepSpeed warns on standard output, where the results go.
+        os.environ.setdefault("DS_ACCELERATOR", "cpu")
     from dkplm.training.cluster import Stopped
 
     try:
@@ -25,18 +32,16 @@ def training() -> Iterator[None]:
 
 def pretrain(arguments: list[str]) -> None:
     options = parse(PretrainOptions, "pretrain", arguments)
-    from dkplm.training.pretrain import pretrain
-
     with training():
+        from dkplm.training.pretrain import pretrain
+
         pretrain(options)
 
 
 def finetune(arguments: list[str]) -> None:
-    from dkplm.tasks.options import FinetuneOptions
-
     options = parse(FinetuneOptions, "finetune", arguments)
-    from dkplm.tasks.finetune import finetune
-
     with training():
+        from dkplm.tasks.finetune import finetune
+
         if (metrics := finetune(options)) is not None:
             print(json.dumps(metrics, indent=2, ensure_ascii=False))

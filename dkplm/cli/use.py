@@ -59,8 +59,9 @@ def predict(
     predictor = load(model, graph=graph, device=device)
     rows = predictor.parts.task.read(file)
     with ExitStack() as stack:
-        stream = (
-            stack.enter_context(stack.enter_context(staged(out)).open("w", encoding="utf-8")) if out else sys.stdout
-        )
+        stream = sys.stdout
+        if out:
+            stage = stack.enter_context(staged(out))
+            stream = stack.enter_context(stage.open("w", encoding="utf-8", errors="backslashreplace"))
         for prediction in predictor.predict_rows(rows):
             print(json.dumps(prediction, ensure_ascii=False), file=stream)

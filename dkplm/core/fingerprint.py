@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import zlib
+from pathlib import Path
 
 import numpy as np
 
@@ -17,3 +19,12 @@ def fingerprint(*parts: object) -> str:
             data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
             digest.update(f"{len(data)}:".encode() + data)
     return digest.hexdigest()[:16]
+
+
+def file_checksum(path: Path) -> int:
+    """A file's CRC32, for finding damage."""
+    crc = 0
+    with path.open("rb") as stream:
+        while block := stream.read(2**22):
+            crc = zlib.crc32(block, crc)
+    return crc

@@ -1,14 +1,13 @@
 """The last step of a build: the indexes, the final names, and then the manifest."""
 
 import json
-import zlib
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from dkplm.core.atomic import staged
+from dkplm.core.fingerprint import file_checksum
 from dkplm.shards.manifest import COUNTS, INDEX_DTYPE, SPLITS, Manifest, ShardFile, Split, write_manifest
 from dkplm.shards.packer import Packer
 from dkplm.shards.workspace import SKIPPED, Receipt, Workspace
@@ -31,14 +30,6 @@ class _Tar:
     def array(self, workspace: Workspace, key: str) -> np.ndarray:
         with np.load(workspace.path(self.name, f"{self.split}.npz")) as arrays:
             return arrays[key]
-
-
-def _checksum(path: Path) -> int:
-    crc = 0
-    with path.open("rb") as stream:
-        while block := stream.read(2**22):
-            crc = zlib.crc32(block, crc)
-    return crc
 
 
 def _write_split(workspace: Workspace, split: str, tars: list[_Tar]) -> Split:
@@ -101,7 +92,7 @@ def publish(workspace: Workspace, receipts: dict[str, Receipt], packer: Packer) 
         counts=dict(counts),
         splits=splits,
         entity_counts=_ENTITY_COUNTS,
-        checksums={name: _checksum(workspace.out / name) for name in side_files},
+        checksums={name: file_checksum(workspace.out / name) for name in side_files},
     )
 
     published = set(side_files)

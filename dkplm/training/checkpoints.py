@@ -3,27 +3,19 @@
 import logging
 import re
 import shutil
-import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from dkplm.core.atomic import flush, staged, write_json
 from dkplm.core.errors import DkplmError
 from dkplm.core.files import read_json
+from dkplm.core.fingerprint import file_checksum
 from dkplm.core.formats import Format
 from dkplm.training.zero_files import ZeroState, rank_of
 
 logger = logging.getLogger(__name__)
 
 FORMAT = Format(kind="checkpoint", file="checkpoint.json", version=1, made_by="dkplm pretrain")
-
-
-def _checksum(file: Path) -> int:
-    value = 0
-    with file.open("rb") as stream:
-        while chunk := stream.read(2**22):
-            value = zlib.crc32(chunk, value)
-    return value
 
 
 class Checkpoints:
@@ -46,7 +38,7 @@ class Checkpoints:
         files = [file for file in self.stage(step).glob("*.pt") if rank_of(file) == rank]
         for file in files:
             flush(file)
-        write_json(self.stage(step) / f"rank-{rank}.json", {file.name: _checksum(file) for file in files})
+        write_json(self.stage(step) / f"rank-{rank}.json", {file.name: file_checksum(file) for file in files})
 
     def commit(self, step: int, ranks: int) -> None:
         stage = self.stage(step)
@@ -78,7 +70,7 @@ class Checkpoints:
             return f"{FORMAT.file} cannot be read"
         for name in sorted(checksums)[rank::ranks]:
             file = self.path(step) / Path(name).name
-            if not file.is_file() or _checksum(file) != checksums[name]:
+            if not file.is_file() or file_checksum(file) != checksums[name]:
                 return f"{file.name} is missing or altered"
         return None
 

@@ -27,7 +27,7 @@ def test_predictions_come_from_text_and_spans(typer):
 
 def test_predict_writes_a_line_a_row_with_its_id_and_overwrites_nothing(world, typer, tmp_path, capsys):
     rows = [
-        {"id": f"r{at}", "text": row["text"], "spans": row["spans"]}
+        {"id": f"r{at}\ud83c", "text": row["text"], "spans": row["spans"]}
         for at, row in enumerate(read_rows(world.sample / "test.jsonl"))
     ]
     command = [
