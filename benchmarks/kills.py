@@ -19,6 +19,11 @@ from tests.launch import Launch, last_state, succeed
 from tests.world import World
 
 
+def wait_for_step(launch: Launch, run: Path, step: int) -> None:
+    """Returns once the engine is up and that step is logged."""
+    launch.until(lambda: "rank(s)" in launch.output and len(MetricsLog(run / "metrics.jsonl").read(step)) == step)
+
+
 def main(kills: int = 30, seed: int = 0) -> None:
     """Exits with an error if a weight or a logged loss differs.
 
@@ -28,7 +33,7 @@ def main(kills: int = 30, seed: int = 0) -> None:
     """
     moments = random.Random(seed)
     with tempfile.TemporaryDirectory() as name:
-        world, steps = World(Path(name)), 5 * kills
+        world, steps = World(Path(name)), 4 * kills
         options = {"shards": world.shards(), "init": world.bert_model, "deepspeed_config": "zero2", "steps": steps}
         options |= {"batch_size": 16, "lr": 1e-3, "save_every": 2, "log_every": 1, "validate_every": 10}
         unbroken, broken = Path(name, "unbroken"), Path(name, "broken")
@@ -40,8 +45,8 @@ def main(kills: int = 30, seed: int = 0) -> None:
         in_a_save = 0
         for _ in range(kills):
             launch = Launch("pretrain", 2, out=broken, **options)
-            launch.until(lambda launch=launch: "rank(s)" in launch.output)
-            time.sleep(moments.uniform(0, 6 * step_seconds))
+            wait_for_step(launch, broken, max(Checkpoints(broken).steps(), default=0) + moments.randint(0, 6))
+            time.sleep(moments.uniform(0, 1.5 * step_seconds))
             launch.signal(signal.SIGKILL)
             if -signal.SIGKILL not in launch.wait():
                 raise SystemExit(f"The run ended before it was killed:\n{launch.output}")

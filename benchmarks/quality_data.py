@@ -76,13 +76,13 @@ class Inputs:
         )
         return write_rows(self.work / "corpus.jsonl", rows)
 
-    def pretrained(self) -> Path:
-        shards, run = self.work / "shards", self.work / "pretrained"
+    def pretrained(self, *flags: str) -> Path:
+        shards, run = self.work / "shards", self.work / "".join(["pretrained", *(flag[1:] for flag in flags)])
         if not (shards / "manifest.json").exists():
             options = ["--graph", self.graph(), "--backbone", SMALL_BERT, "--valid-share", 0.1, "--out", shards]
             dkplm("shards", "build", self._corpus(), *options, log=self.log)
         options = ["--epochs", 4, "--lr", 5e-5, "--new-lr", 2e-3, "--validate-every", 400, "--precision", "bf16"]
-        dkplm("pretrain", "--shards", shards, "--out", run, *options, log=self.log)
+        dkplm("pretrain", "--shards", shards, "--out", run, *options, *flags, log=self.log)
         return run
 
     def xquad(self) -> dict[str, Path]:

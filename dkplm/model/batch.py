@@ -149,6 +149,8 @@ class PretrainingLabels(Tensors):
     """[B, O + N]: true at the padding of `own`, and at negatives that repeat one of `own`."""
     nsp_label: Tensor
     """[B], or IGNORED."""
+    stated_edge: Tensor
+    """For the selection loss: the top block's edges that lead from a sequence's entity to another of its entities."""
 
 
 IGNORED = -100

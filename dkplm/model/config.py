@@ -49,6 +49,8 @@ class DkplmConfig(PreTrainedConfig):
     first_position: int = 0
     """RoBERTa counts positions from 2."""
     nsp: bool = False
+    selection_loss: bool = False
+    """Whether pre-training also rewards attention to the facts that join two of a text's entities."""
     text_layers: int = 5
     """The lower layers, which form the text encoder. The rest are aggregators."""
     knowledge: str = "attention"

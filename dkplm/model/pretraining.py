@@ -13,6 +13,7 @@ from dkplm.model.batch import DEA_GROUPS, IGNORED, Batch, PretrainingLabels
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 from dkplm.model.vocabulary_loss import vocabulary_loss
+from dkplm_kernels import sgnn_weights
 
 
 class Transform(nn.Module):
@@ -70,7 +71,7 @@ class NspHead(nn.Module):
 @dataclass
 class PretrainingOutput(ModelOutput):
     loss: Tensor | None = None
-    """The sum of the three losses, each a mean over this batch."""
+    """The sum of the losses, each a mean over this batch."""
     sums: dict[str, Tensor] | None = None
     """Losses and right answers, not yet divided, so that a caller can take means over several batches."""
 
@@ -91,7 +92,8 @@ class DkplmForPreTraining(DkplmPreTrainedModel):
 
     def forward(self, batch: Batch, labels: PretrainingLabels) -> PretrainingOutput:
         batch, labels = batch.to(self.device), labels.to(self.device)
-        hidden = self.dkplm(batch).last_hidden_state
+        output = self.dkplm(batch)
+        hidden = output.last_hidden_state
         masked = hidden.index_select(0, labels.mlm_token)
         sums = {"mlm_loss": self.mlm_head(masked, self.dkplm.embeddings.word.weight, labels.mlm_label)}
         loss = sums["mlm_loss"] / max(len(masked), 1)
@@ -106,4 +108,9 @@ class DkplmForPreTraining(DkplmPreTrainedModel):
             logits = self.nsp_head(hidden.index_select(0, batch.first_tokens))
             sums["nsp_loss"] = F.cross_entropy(logits, labels.nsp_label, ignore_index=IGNORED, reduction="sum")
             loss = loss + sums["nsp_loss"] / (labels.nsp_label != IGNORED).sum().clamp(min=1)
+        if self.config.selection_loss:
+            top = batch.blocks[-1]
+            weights = sgnn_weights(top.offsets, top.sequence, top.relation, output.relation_scores[-1])
+            sums["selection_loss"] = -weights[labels.stated_edge].clamp(min=1e-30).log().sum()
+            loss = loss + sums["selection_loss"] / max(len(labels.stated_edge), 1)
         return PretrainingOutput(loss=loss, sums=sums)

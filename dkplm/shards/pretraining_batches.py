@@ -39,6 +39,19 @@ class EntityCounts:
         )
 
 
+def _stated_edges(samples: Sequence[Sample]) -> np.ndarray:
+    """A text that mentions both ends of a fact probably states it.
+
+    Only the head's edge counts. The tail's has the opposite key (Eq. 8), so no query can raise both.
+    """
+    stated = []
+    for tree in (sample.subgraph for sample in samples):
+        edges = np.diff(tree.offsets[: tree.levels[0] + 1])
+        entity, relation = tree.entity[: edges.sum()], tree.relation[: edges.sum()]
+        stated.append((relation % 2 == 0) & (entity != np.repeat(tree.roots, edges)) & np.isin(entity, tree.roots))
+    return np.flatnonzero(np.concatenate(stated))
+
+
 class PretrainingBatches:
     """A sample's masks depend on the seed, the epoch and its number, so not on the rank or worker that reads it."""
 
@@ -73,6 +86,8 @@ class PretrainingBatches:
         micro.counts["mlm_loss"] = len(labels.mlm_token)
         if self.config.nsp:
             micro.counts["nsp_loss"] = int((labels.nsp_label != IGNORED).sum())
+        if self.config.selection_loss:
+            micro.counts["selection_loss"] = len(labels.stated_edge)
         if self.config.knowledge != "none":
             micro.counts["dea_loss"] = len(labels.dea_token)
             for group, members in zip(DEA_GROUPS, labels.dea_groups.T, strict=True):
@@ -110,6 +125,7 @@ class PretrainingBatches:
             negatives=torch.from_numpy(negatives),
             excluded=torch.from_numpy(np.concatenate([~is_own, repeated], axis=1)),
             nsp_label=torch.tensor([IGNORED if sample.nsp == NO_LABEL else sample.nsp for sample in samples]),
+            stated_edge=torch.from_numpy(_stated_edges(samples) if self.config.selection_loss else NOTHING),
         )
 
     def _unseen(self, one: Masked) -> np.ndarray:

@@ -47,12 +47,18 @@ class Pretraining(Job):
         self.tokenizer = start.tokenizer
         inherited = {} if start.config.vector_space else {"hops": min(manifest.hops for manifest in manifests)}
         config = start.configure(options, **NO_TASK, **inherited, max_neighbours=manifests[0].max_neighbours)
+        config.selection_loss = options.selection_loss
+        if config.selection_loss and config.knowledge != "attention":
+            raise DkplmError(
+                f"--selection-loss needs --knowledge attention, not {config.knowledge}. Drop one."
+            )
         self._check_model(source, config.subgraph_hops)
         vectors = None if config.knowledge == "none" else adopt_vectors(config, graph, start.name)
         remember_graph(config, graph, options.out)
         self.identity = {
             "job": "pre-training",
             **self._inputs(graph),
+            "--selection-loss": options.selection_loss or None,
             **start.identity(source, config, vectors, options),
         }
         if resuming:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -74,3 +75,21 @@ def test_that_comparison_catches_a_sign_flipped_score_gradient(world, monkeypatc
 def test_a_batch_with_other_hops_is_refused(world):
     with pytest.raises(ValueError, match="subgraphs of 1 hops"):
         world.model()[0](**inputs_of(world.model(hops=1)[1], 0))
+
+
+def test_the_selection_loss_is_the_surprise_at_the_facts_that_join_a_texts_entities(world):
+    model, batches = world.model(selection_loss=True)
+    graph, numbers = world.graph, list(range(12))
+    inputs, expected = inputs_of(batches, *numbers), []
+    scores = model.dkplm(inputs["batch"]).relation_scores[-1]
+    for of_text, sample in zip(scores, batches.valid.take(np.array(numbers)), strict=True):
+        mentioned = sample.subgraph.roots.tolist()
+        for head, relation, tail in graph.triples().tolist():
+            if head in mentioned and tail in mentioned:
+                rivals = graph.relations[graph.offsets[head] : graph.offsets[head + 1]].tolist()
+                expected.append(of_text[rivals].logsumexp(0) - of_text[2 + 2 * relation])
+    assert len(expected) == len(inputs["labels"].stated_edge) > 3
+    ours, key = model(**inputs).sums["selection_loss"], model.dkplm.sgnn.layers[-1].scorer.key.weight
+    torch.testing.assert_close(ours, sum(expected))
+    torch.testing.assert_close(torch.autograd.grad(ours, key), torch.autograd.grad(sum(expected), key))
+    assert model(**inputs_of(batches)).sums["selection_loss"] == 0
