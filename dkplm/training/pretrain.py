@@ -49,9 +49,7 @@ class Pretraining(Job):
         config = start.configure(options, **NO_TASK, **inherited, max_neighbours=manifests[0].max_neighbours)
         config.selection_loss = options.selection_loss
         if config.selection_loss and config.knowledge != "attention":
-            raise DkplmError(
-                f"--selection-loss needs --knowledge attention, not {config.knowledge}. Drop one."
-            )
+            raise DkplmError(f"--selection-loss needs --knowledge attention, not {config.knowledge}. Drop one.")
         self._check_model(source, config.subgraph_hops)
         vectors = None if config.knowledge == "none" else adopt_vectors(config, graph, start.name)
         remember_graph(config, graph, options.out)
