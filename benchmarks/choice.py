@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import tyro
 from scipy.special import softmax
+from scipy.stats import sem
 
 import dkplm
 from dkplm.api.explain import run
@@ -38,14 +39,23 @@ def asked_facts(rows: list[Row], graph: Graph) -> list[tuple[Row, dict[str, Rank
     return found
 
 
-def rank(scores: np.ndarray, rankings: list[Ranking]) -> dict[str, float]:
-    """`scores` is [rows, signed relations]."""
-    reciprocal, first = [], []
+def rank(scores: np.ndarray, rankings: list[Ranking]) -> np.ndarray:
+    """`scores` [rows, signed relations] -> each row's expected reciprocal rank and hit at 1, [rows, 2]."""
+    result = []
     for of_row, (relations, asked) in zip(scores, rankings, strict=True):
         above, tied = (of_row[relations] > of_row[asked]).sum(), (of_row[relations] == of_row[asked]).sum()
-        reciprocal.append(np.mean(1 / (above + np.arange(1, tied + 1))))
-        first.append((above == 0) / tied)
-    return {"mrr": float(np.mean(reciprocal)), "hits_at_1": float(np.mean(first))}
+        result.append((np.mean(1 / (above + np.arange(1, tied + 1))), (above == 0) / tied))
+    return np.array(result)
+
+
+def effect_of_text(own: np.ndarray, other: np.ndarray, rankings: list[Ranking]) -> dict[str, float]:
+    """What a row's own text gains over another's, and what share of the attention it moves."""
+    gains = rank(own, rankings)[:, 0] - rank(other, rankings)[:, 0]
+    moved = [
+        abs(softmax(first[relations]) - softmax(second[relations])).sum() / 2
+        for first, second, (relations, _) in zip(own, other, rankings, strict=True)
+    ]
+    return {"mrr_gain": gains.mean(), "standard_error": sem(gains), "attention_moved": float(np.mean(moved))}
 
 
 def model_scores(path: Path, rows: list[Row], graph: Graph) -> np.ndarray:
@@ -71,20 +81,15 @@ def main(rows: Path, full_graph: Path, models: list[Path], /) -> None:
     # Each row is given the text of the row after it in a random cycle, so never its own.
     cycle = np.random.default_rng(0).permutation(len(facts))
     other = np.roll(cycle, -1)[np.argsort(cycle)]
-    rankers, shifts = {"chance": 0 * frequency, "relation frequency": frequency}, {}
+    rankings = {end: [ends[end] for _, ends in facts] for end in ("head", "tail")}
+    rankers, effects = {"chance": 0 * frequency, "relation frequency": frequency}, {}
     for model in models:
         scores = model_scores(model, [row for row, _ in facts], graph)
         rankers |= {model.name: scores, f"{model.name}, another row's text": scores[other]}
-        own, others = (
-            [softmax(s[ends["head"][0]]) for s, (_, ends) in zip(of, facts, strict=True)]
-            for of in (scores, scores[other])
-        )
-        shifts[model.name] = {
-            "attention_moved_by_text": float(np.mean([abs(a - b).sum() / 2 for a, b in zip(own, others, strict=True)]))
-        }
+        effects[model.name] = effect_of_text(scores, scores[other], rankings["head"])
     for name, scores in rankers.items():
-        by_end = {end: rank(scores, [ends[end] for _, ends in facts]) for end in ("head", "tail")}
-        print(json.dumps({"ranker": name, "rows": len(facts), **by_end, **shifts.get(name, {})}))
+        means = {f"{end}_mrr_and_hits_at_1": rank(scores, of_end).mean(0).tolist() for end, of_end in rankings.items()}
+        print(json.dumps({"ranker": name, "rows": len(facts), **means, **effects.get(name, {})}))
 
 
 if __name__ == "__main__":

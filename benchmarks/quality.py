@@ -60,12 +60,12 @@ def fewrel(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]]:
         "static": {"knowledge": "static"},
         "attention-1-hop": {"hops": 1},
         "mean": {"knowledge": "mean"},
-        "refitted": {},
+        "refitted": {"graph": inputs.refitted_graph()},
+        "pretrained-selection-loss": {"init": inputs.pretrained("--selection-loss")},
     }
     rows = []
     for name, options in variants.items():
         rates = plain if name == "none" else ours
-        options = {"graph": inputs.refitted_graph()} if name == "refitted" else options
         runs = list(pool.map(partial(run, name, rates, options=options), SEEDS))
         tests = [metrics["test"]["accuracy"] for metrics in runs]
         dev = statistics.mean(metrics["dev"]["accuracy"] for metrics in runs)

@@ -100,6 +100,9 @@ def _choose_separator(sample: list[Line], known: set[str], min_matches: int, spa
     for separator in "\t;,|":
         rows = [cells for _, cells in _trial(sample, separator)]
         split = sum(len(cells) > 1 for cells in rows) / max(len(rows), 1)
+        if separator == "\t":
+            # A row whose last cell is a quoted, empty text has one cell, and was still split by its tab.
+            split = max(split, sum("\t" in text.strip() for text in texts) / max(len(texts), 1))
         width = _usual_width(rows)
         even = sum(len(cells) == width for cells in rows) / max(len(rows), 1)
         at = _find_header(rows, known, min_matches)

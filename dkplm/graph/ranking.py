@@ -59,7 +59,7 @@ def filtered_ranks(graph: Graph, vectors: Vectors, triples: np.ndarray) -> np.nd
         held_out[row, signed].append(answer)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     entity, relation = (torch.from_numpy(table).to(device) for table in (vectors.entity, vectors.signed_relations()))
-    half_squares = torch.linalg.vector_norm(entity, dim=1) ** 2 / 2
+    half_squares = torch.einsum("ed,ed->e", entity, entity) / 2
     size, ranks = max(1, SCORES_AT_ONCE // len(entity)), []
     with progress("Ranking", len(queries), " queries") as bar:
         for first in range(0, len(queries), size):

@@ -2,7 +2,7 @@ import csv
 import io
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import RecordError
@@ -91,6 +91,7 @@ def test_what_a_csv_writer_wrote_comes_back(read, rows, separator, quoting):
 
 
 @given(st.lists(st.tuples(*[st.text('a,"', min_size=1, max_size=4)] * 2), min_size=1, max_size=8))
+@example(rows=[(",", '""')])
 def test_quote_marks_in_a_tsv_never_swallow_a_row(read, rows):
     rows = [[f"{one}a", f"{other}"] for one, other in rows]
     found = read("".join("\t".join(row) + "\n" for row in rows))[1]

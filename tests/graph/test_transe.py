@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
@@ -34,6 +34,7 @@ def test_the_written_gradient_is_autograds():
 
 
 @given(small_graphs, st.integers(0, 1000))
+@example(triples=[("e0", "r1", "e0"), ("e1", "r1", "e2")], seed=101)
 def test_ranks_are_those_of_brute_force(make, triples, seed):
     graph, random = make(triples), np.random.default_rng(seed)
     # Small whole numbers make distances exact, and ties common.
