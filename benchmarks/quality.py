@@ -23,8 +23,9 @@ from dkplm.core.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.tasks.registry import make_task
 
-RATES = ((3e-4, 1e-3), (6e-4, 3e-3), (1.2e-3, 3e-3))
-"""The backbone's and the new weights'. `none` and `attention` each take the pair that is best on dev."""
+RATES = ((1.5e-4, 1e-3), (3e-4, 1e-3), (6e-4, 3e-3), (1.2e-3, 3e-3))
+"""The backbone's and the new weights'. `none` and `attention` are also run with the pair that is best on dev."""
+ABLATION_RATES = RATES[1]
 SEEDS = (0, 1, 2)
 
 
@@ -52,7 +53,6 @@ def fewrel(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]]:
         return RATES[int(np.argmax([metrics["dev"]["accuracy"] for metrics in runs]))]
 
     inputs.graph()
-    plain, ours = tune("none"), tune("attention")
     variants: dict[str, dict[str, object]] = {
         "none": {"knowledge": "none"},
         "attention": {"knowledge": "attention"},
@@ -64,8 +64,9 @@ def fewrel(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]]:
         "pretrained-selection-loss": {"init": inputs.pretrained("--selection-loss")},
     }
     rows = []
-    for name, options in variants.items():
-        rates = plain if name == "none" else ours
+    tuned = [(name, tune(name)) for name in ("none", "attention")]
+    for name, rates in [*tuned, *((name, ABLATION_RATES) for name in variants)]:
+        options = variants[name]
         runs = list(pool.map(partial(run, name, rates, options=options), SEEDS))
         tests = [metrics["test"]["accuracy"] for metrics in runs]
         dev = statistics.mean(metrics["dev"]["accuracy"] for metrics in runs)

@@ -72,7 +72,8 @@ def run(name: str, arguments: list[str]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    words = list(sys.argv[1:] if argv is None else argv)
+    # `deepspeed --module dkplm pretrain` puts this flag before the command. The rank is in the environment too.
+    words = [word for word in (sys.argv[1:] if argv is None else argv) if not word.startswith("--local_rank=")]
     for length in (2, 1):
         if (name := " ".join(words[:length])) in COMMANDS:
             run(name, words[length:])

@@ -1,5 +1,6 @@
 """Writes a model folder, which `from_pretrained` loads with nothing else."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -28,5 +29,7 @@ def write_model(
             model.config.dtype = next(iter(weights.values())).dtype
             model.config.save_pretrained(stage)
         for file in sorted(stage.iterdir(), key=lambda file: file.name == WEIGHTS_FILE):
+            # safetensors makes files that only their owner can read, whatever the umask allows.
+            shutil.copymode(folder / "tokenizer.json", file)
             flush(file)
             file.replace(folder / file.name)

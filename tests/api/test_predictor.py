@@ -56,6 +56,7 @@ def test_an_exported_run_has_its_weights_and_moves_with_its_graph(world, typer, 
     main(["export", str(typer.parent / "run"), "--out", str(tmp_path / "here" / "model"), "--graph", str(graph)])
     moved = (tmp_path / "here").rename(tmp_path / "there")
     model = dkplm.load(moved / "model", device="cpu")
+    assert len({file.stat().st_mode for file in (moved / "model").iterdir()}) == 1
     assert model.graph.path == moved / "graphs" / "places"
     torch.testing.assert_close(
         dict(model.model.state_dict()), last_state(typer.parent / "run").weights(), atol=0, rtol=0

@@ -1,15 +1,20 @@
 """The real launchers, an object store and a monitor, all on loopback."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import boto3
+import psutil
 import pytest
 from moto.server import ThreadedMotoServer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from dkplm.training.checkpoints import Checkpoints
+from dkplm.training.metrics_log import MetricsLog
 from tests.launch import PATIENCE, flags, free_port, succeed
 from tests.world import read_rows, write_rows
 
@@ -72,6 +77,22 @@ def test_the_slurm_example_starts_torchrun_on_each_node(options, alone, tmp_path
     words = flags(out=tmp_path / "run", lr=5e-5, new_lr=5e-4, warmup=0.1, **options)
     run_all([["bash", "pretrain/slurm.sh", *words]], tmp_path, TMPDIR=str(tmp_path), **slurm)
     assert losses(tmp_path / "run") == pytest.approx(losses(alone / "run"), abs=1e-5)
+
+
+def test_the_installed_command_runs_under_the_launcher_and_stops_with_its_process_group(options, tmp_path):
+    launcher = [BIN / "deepspeed", "--master_addr", "127.0.0.1", "--master_port", str(free_port()), "--num_gpus", "2"]
+    words = flags(out=tmp_path, workers=1, **options | {"steps": 100_000})
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu"}
+    node = psutil.Popen([*launcher, "--module", "dkplm", "pretrain", *words], env=environment, start_new_session=True)
+    log, deadline = MetricsLog(tmp_path / "metrics.jsonl"), time.monotonic() + PATIENCE
+    while not log.read(1) and node.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert node.poll() is None
+    family = [node, *node.children(recursive=True)]
+    os.killpg(node.pid, signal.SIGTERM)
+    _, orphans = psutil.wait_procs(family, timeout=60)
+    assert not [process for process in orphans if process.status() != psutil.STATUS_ZOMBIE]
+    assert Checkpoints(tmp_path).steps() == [log.read(100_000)[-1]["step"]]
 
 
 def test_shards_stream_from_an_object_store(options, alone, tmp_path):
