@@ -11,6 +11,9 @@ from torch.utils.data import DataLoader, Dataset
 from dkplm.core.errors import DkplmError
 from dkplm.model.batch import Batch, Tensors
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+"""A rank takes these as a request to save and stop, so its workers must outlive them."""
+
 
 @dataclass(kw_only=True)
 class MicroBatch(Tensors):
@@ -74,7 +77,7 @@ def _unchanged(step: Any) -> Any:
 
 def _ignore_stop_signals(_worker: int) -> None:
     """The rank finishes its step and saves, and only then ends its workers."""
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 

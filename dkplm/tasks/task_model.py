@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -87,10 +86,10 @@ class TaskModel:
     def predictions(self, items: Sequence[Example], logits: Tensor) -> list[Prediction]:
         """From the logits of the items' windows, batched in order."""
         sizes = [sum(len(window.anchors) for window in item.windows) for item in items]
-        parts = np.split(logits.double().cpu().numpy(), np.cumsum(sizes)[:-1])
+        parts = logits.double().cpu().split(sizes) if items else ()
         return [
-            self.task.predict(item.row, item.texts, item.windows, part)
-            for item, part in zip(items, parts, strict=bool(items))
+            self.task.predict(item.row, item.texts, item.windows, part.numpy())
+            for item, part in zip(items, parts, strict=True)
         ]
 
     def settings(self) -> dict[str, Any]:

@@ -18,8 +18,7 @@ from deepspeed.accelerator import get_accelerator
 from torch import Tensor
 
 from dkplm.core.errors import DkplmError, first_line
-
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+from dkplm.shards.loader import STOP_SIGNALS
 
 
 class Stopped(Exception):

@@ -141,9 +141,8 @@ class Engine:
 
     def _slice(self, values: Tensor) -> Tensor:
         """This rank's part under stage 3. DeepSpeed's setters for whole tensors fail where the ranks do not divide."""
-        return F.pad(values.flatten(), (0, -values.numel() % self.share.ranks)).view(self.share.ranks, -1)[
-            self.share.rank
-        ]
+        padded = F.pad(values.flatten(), (0, -values.numel() % self.share.ranks))
+        return padded.view(self.share.ranks, -1)[self.share.rank]
 
     def monitor(self, prefix: str, step: int, metrics: dict[str, Any]) -> None:
         """Sends figures to TensorBoard or Weights & Biases, against samples seen, as DeepSpeed sends its own."""
