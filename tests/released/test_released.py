@@ -1,0 +1,44 @@
+"""What a release stored opens, whole, in every later one. `make.py` wrote each archive with that release."""
+
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import dkplm
+from dkplm.cli.main import main
+from dkplm.core.files import read_json
+from dkplm.graph.store import Graph
+from dkplm.graph.vectors import load_vectors
+from dkplm.text.linker import Linker
+from tests.launch import succeed
+from tests.world import read_rows
+
+
+@pytest.fixture(scope="module", params=["formats-1.tar.xz"])
+def stored(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(Path(__file__).with_name(request.param)) as tar:
+        tar.extractall(folder, filter="data")
+    return folder
+
+
+def test_a_graph_keeps_its_facts_vectors_and_anchors(stored):
+    graph = Graph(stored / "graph")
+    paris, france = graph.find(["paris", "france"])
+    assert (graph.entity_label(paris), graph.connected([paris], [france]).tolist()) == ("Paris", [True])
+    assert load_vectors(graph).entity.shape == (graph.num_entities, 8)
+    assert [mention.entity for mention in Linker(graph).link(["We saw Bigtown."])[0]] == ["paris"]
+
+
+def test_shards_verify_and_a_run_goes_on_from_them(stored):
+    main(["shards", "verify", str(stored / "shards")])
+    options = {"shards": stored / "shards", "graph": stored / "graph", "backbone": "backbone", "batch_size": 4}
+    assert "Resuming from" in succeed("pretrain", out=stored / "run", steps=4, **options)
+    assert read_rows(stored / "run" / "metrics.jsonl")[-1]["step"] == 4
+
+
+def test_a_model_predicts_what_it_did(stored):
+    rows, expected = zip(*read_json(stored / "predictions.json"), strict=True)
+    for now, then in zip(dkplm.load(stored / "model").predict_many(rows), expected, strict=True):
+        assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-5)
