@@ -75,9 +75,11 @@ def _read_vectors(path: Path, id_file: StrPath | None, wanted: IndexedStrings, k
     if given.max() > 1:
         raise DkplmError(f"{path}: has {given.max()} vectors for {excerpt(wanted[int(given.argmax())])}. Keep one.")
     if not given.all():
+        sample = "" if given.any() else f" Its ids are such as {excerpt(ids[0])}."
         raise DkplmError(
             f"{path}: has vectors for {given.sum():,} of the graph's {len(wanted):,} {kind} ids, and none for "
-            f"{excerpt(wanted[int(given.argmin())])}. Build the graph from the triples that the vectors were fitted on."
+            f"{excerpt(wanted[int(given.argmin())])}.{sample} Build the graph from the triples that the vectors were "
+            "fitted on."
         )
     if total > len(wanted):
         log.info("%s: %s vectors are for ids that the graph lacks, and are left out.", path, f"{total - len(wanted):,}")

@@ -46,7 +46,8 @@ class Typing(Task):
         mentions = record.ernie_links(text, "ents") if record.find("ents") else record.mentions(text)
         label = None
         if key := record.find("labels", "label"):
-            label = [record.get(key)] if isinstance(record.get(key), str) else sorted(set(record.strings(key)))
+            names = [record.get(key)] if isinstance(record.get(key), str) else record.strings(key)
+            label = sorted(set(map(str.strip, names)))
         yield Row(place=record.place, texts=(Document(text, mentions),), spans=spans, label=label, id=record.get("id"))
 
     def names_in(self, label: Any) -> Iterable[str]:

@@ -46,7 +46,7 @@ def _answers(record: Record, context: str) -> list[Answer] | None:
         raise record.place.error("has no answer. Give every question one, as SQuAD 1.1 does.")
     answers = []
     for answer in (Record(item, record.place) for item in given):
-        text, start = answer.text("text"), answer.require(int, "a character offset", "answer_start")
+        text, start = answer.text("text"), answer.require(int | float, "a character offset", "answer_start")
         span = record.span(start, start + len(text), len(context))
         if (found := context[slice(*span)]) != text:
             raise record.place.error(

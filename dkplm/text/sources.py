@@ -72,7 +72,7 @@ def _reader(path: Path, layout: Layout) -> Reader:
         return JsonLines(path)
     top = "\n".join([line for line in head.split("\n") if line.strip()][:_HEAD_LINES])
 
-    if (ernie := _ERNIE_NAME.fullmatch(path.name)) and re.match(r"\d+\s+\d+\s+\S+", head):
+    if (ernie := _ERNIE_NAME.fullmatch(path.name)) and re.search(r'^"?\d+\s+\d+\s+\S+', top, re.MULTILINE):
         return Ernie(path if ernie[1] == "token" else partner(path, "_entity", "_token"))
     if re.search(r"^(<\?xml[^>]*>)?\s*<mediawiki\b", top, re.MULTILINE):
         return MediaWiki(path, head)

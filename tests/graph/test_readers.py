@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
 from dkplm.graph.readers import read_facts
+from dkplm.graph.readers.openke import read_numbered_ids
 from tests.graph.support import facts_of, names_of
 
 FACTS = {("a", "p", "é"), ("é", "q", "東")}
@@ -97,8 +98,14 @@ def test_parquet(make, tmp_path):
         pa.table({"Object": [2, 3], "Subject": [1, 2], "predicate": pa.array("pq").dictionary_encode()}), path
     )
     assert facts_of(make(path)) == {("1", "p", "2"), ("2", "q", "3")}
-    pq.write_table(pa.table({"x": ["a", None], "y": ["p", "q"], "z": ["b", "c"]}), path)
-    with pytest.raises(DkplmError, match="row 2: column 'x' is empty"):
+    table = pa.table({"x": [None, "a", " ", None], "y": [None, "p", "", "q"], "z": [None, "b", None, "c"]})
+    pq.write_table(table[:3], path)
+    assert facts_of(make(path, columns=["x", "y", "z"])) == {("a", "p", "b")}
+    pq.write_table(table[:1], path)
+    with pytest.raises(DkplmError, match="holds no triples"):
+        make(path, columns=["x", "y", "z"])
+    pq.write_table(table, path)
+    with pytest.raises(DkplmError, match="row 4: column 'x' is empty"):
         make(path, columns=["x", "y", "z"])
 
 
@@ -143,6 +150,36 @@ def test_openke_is_head_tail_relation(make, write):
     ]:
         with pytest.raises(DkplmError, match=cause):
             make(write(text, "train2id.txt", file))
+
+
+IDS = ["Apollo 11", "Paris, Texas", "Rome, Ohio"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Apollo 11\nParis, Texas\n\nRome, Ohio\n",
+        'Apollo 11\n"Paris, Texas"\n"Rome, Ohio"\n',
+        "3\nRome, Ohio\t2.0\nApollo 11\t0.0\nParis, Texas\t1.0\n",
+        "Ids\nIndex;Entity\n0;Apollo 11\n1;Paris, Texas\n2;Rome, Ohio\n",
+    ],
+)
+def test_tables_of_ids(write, text):
+    assert read_numbered_ids(write(text)) == IDS
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [("My ids\na\t0\nb\t1\n", 1), ("a n/a\nb 1\nc 2\n", 1), ("a\t0\nb\t\nc\t2\n", 2), ("a\tx\nb\ty\n", 1)],
+)
+def test_a_bad_row_does_not_turn_numbers_into_parts_of_ids(write, text, line):
+    with pytest.raises(DkplmError, match=f"line {line}: .*not an id and its number"):
+        read_numbered_ids(write(text))
+
+
+def test_a_title_above_no_header_is_named(make):
+    with pytest.raises(DkplmError, match=r"line 1: found only 'My facts'\. If that is a title"):
+        make("My facts\n\na\tp\tb\nb\tp\tc\n")
 
 
 def test_wikidata_json(make, write):

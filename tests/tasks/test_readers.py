@@ -72,6 +72,15 @@ def test_every_relation_layout_gives_the_same_row(read, layout, indent):
     assert (row.texts[0].text, marked(row), row.label, links(row)) == (TEXT, ["São Paulo", "Brazil"], "in", expected)
 
 
+def test_numbers_and_labels_as_data_frames_write_them(read):
+    [row] = read(
+        "qa", [{"question": "Where?", "context": TEXT, "answers": {"text": ["Brazil"], "answer_start": [20.0]}}]
+    )
+    assert row.label[0].span == (20, 26)
+    [row] = read("typing", [{"sent": TEXT, "start": 0.0, "end": 9.0, "labels": ["place", " city", "place "]}])
+    assert (marked(row), row.label) == (["São Paulo"], ["city", "place"])
+
+
 def test_typing_reads_ernies_layout_and_figers(read):
     [row] = read("typing", [{"sent": TEXT, "start": 0, "end": 9, "labels": [], "ents": [["br", 20, 26, 0.2]]}])
     assert (marked(row), row.label, links(row)) == (["São Paulo"], [], BOTH[1:])

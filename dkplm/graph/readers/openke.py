@@ -1,5 +1,6 @@
 """OpenKE's layout: two tables that number the ids, and triples of numbers in the order head, tail, relation."""
 
+import re
 from array import array
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -10,12 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
+from dkplm.core.files import read_lines
 from dkplm.core.progress import progress
 from dkplm.core.tables import Row, read_table
 from dkplm.graph.facts import Facts
 from dkplm.graph.readers.bulk import read_plain
 
 TRIPLE_FILES = ("train2id.txt", "triple2id.txt", "train2id.del")
+_NUMBER = re.compile(r"(\d{1,11})(\.0*)?")
+"""Data frames write a whole number as 3.0 once its column has a gap."""
 _HEADER_WORDS = ("id", "index", "label", "name", "entity", "relation")
 
 
@@ -71,21 +75,32 @@ def _checked_triples(path: Path, entities: int, relations: int) -> np.ndarray:
     return np.frombuffer(numbers, np.int32).reshape(-1, 3)
 
 
+def _numbered(path: StrPath) -> Iterator[tuple[int, str, int]]:
+    """Each id's line, spelling and number."""
+    table = read_table(path, _HEADER_WORDS, min_matches=2, spaces=True)
+    rows = _counted(path, table.rows)
+    top = list(islice(rows, 100))
+    numbers = {at: sum(len(cells) > 1 and bool(_NUMBER.fullmatch(cells[at])) for _, cells in top) for at in (-1, 0)}
+    number_at = max(numbers, key=numbers.__getitem__)
+    # An id may hold spaces and commas, but a tab always begins another column.
+    is_tabbed = table.separator == "\t" and any(len(cells) > 1 for _, cells in top)
+    if top and 2 * numbers[number_at] <= len(top) and not is_tabbed:
+        texts = read_lines(path)
+        for place, (line, cells) in enumerate(chain(top, rows)):
+            yield line, cells[0] if len(cells) == 1 else next(text.strip() for at, text in texts if at == line), place
+        return
+    for line, cells in chain(top, rows):
+        if len(cells) < 2 or not (number := _NUMBER.fullmatch(cells[number_at])):
+            raise RecordError(path, f"line {line}", f"found {excerpt(cells)}, not an id and its number. Mend the row.")
+        del cells[number_at]
+        yield line, " ".join(cells), int(number[1])
+
+
 def read_numbered_ids(path: StrPath) -> list[str]:
     """The ids in the order of their numbers, from rows of id and number (either way round), or from one id a line."""
-    rows = _counted(path, read_table(path, _HEADER_WORDS, min_matches=2, spaces=True).rows)
-    top = list(islice(rows, 100))
-    number_at = next((at for at in (-1, 0) if all(len(c) > 1 and c[at].isdecimal() for _, c in top[:2])), None)
     ids: dict[int, str] = {}
     lines: dict[str, int] = {}
-    for line, cells in chain(top, rows):
-        if number_at is None:
-            number = len(ids)
-        elif len(cells) > 1 and cells[number_at].isdecimal() and len(cells[number_at]) < 12:
-            number = int(cells.pop(number_at))
-        else:
-            raise RecordError(path, f"line {line}", f"found {excerpt(cells)}, not an id and its number. Mend the row.")
-        name = " ".join(cells)
+    for line, name, number in _numbered(path):
         if earlier := lines.get(name) or (number in ids and lines[ids[number]]):
             raise RecordError(path, f"line {line}", f"it repeats the id or the number of line {earlier}. Remove one.")
         ids[number], lines[name] = name, line

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import chain, islice
 from operator import itemgetter
 
@@ -69,6 +70,9 @@ def read_delimited(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
     if header is None and top and any(set(word) <= set(map(header_key, top[0][1])) for word in INITIALS):
         header = top.pop()[1]
     places = choose_columns(path, header, columns)
+    if header is None and top and len(top[0][1]) == 1 and not top[0][1][0].isdecimal():
+        cause = f"found only {excerpt(top[0][1][0])}. If that is a title, remove it, or put a header row below it."
+        raise RecordError(path, f"line {top[0][0]}", f"{cause} If it is a triple, put tabs between its three parts.")
     # Without a header or --columns, nothing says that a fourth column may be ignored.
     widest = len(header) if header else None if columns else 3
     with progress(f"Reading {path}", unit=" triples") as bar:
@@ -143,18 +147,26 @@ def read_parquet(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
             names, done = [header[place] for place in places], 0
             with progress(f"Reading {path}", file.metadata.num_rows, " triples") as bar:
                 for batch in file.iter_batches(PARQUET_BATCH, columns=names):
-                    facts.add_columns(*(_ids(path, name, batch[name], done) for name in names))
+                    filled = _filled(path, {name: _ids(path, name, batch[name]) for name in names}, done)
+                    if len(filled[0]):
+                        facts.add_columns(*filled)
                     done += len(batch)
                     bar.update(len(batch))
     except pa.ArrowException as error:
         raise DkplmError(f"{path}: cannot be read as Parquet ({first_line(error)}). Check that it is whole.") from None
 
 
-def _ids(path: StrPath, name: str, column: pa.Array, done: int) -> pa.ChunkedArray:
+def _ids(path: StrPath, name: str, column: pa.Array) -> pa.ChunkedArray:
     if pa.types.is_nested(column.type):
         raise DkplmError(f"{path}: column {excerpt(name)} holds {column.type}. Store each id as text or a number.")
-    ids = pa.chunked_array([pc.utf8_trim_whitespace(column.cast(pa.large_string())).fill_null("")])
-    if has_empty(ids):
-        row = done + 1 + pc.index(ids, "").as_py()
-        raise RecordError(path, f"row {row}", f"column {excerpt(name)} is empty. Fill it in, or remove the row.")
-    return ids
+    return pa.chunked_array([pc.utf8_trim_whitespace(column.cast(pa.large_string())).fill_null("")])
+
+
+def _filled(path: StrPath, columns: dict[str, pa.ChunkedArray], done: int) -> list[pa.ChunkedArray]:
+    """The columns without the rows that are empty in all of them, as a spreadsheet's are."""
+    is_filled = reduce(pc.or_, (pc.not_equal(ids, "") for ids in columns.values()))
+    for name, ids in columns.items():
+        if (row := pc.index(pc.and_(is_filled, pc.equal(ids, "")), True).as_py()) >= 0:
+            cause = f"column {excerpt(name)} is empty. Fill it in, or remove the row."
+            raise RecordError(path, f"row {done + 1 + row}", cause)
+    return [ids.filter(is_filled) for ids in columns.values()]
