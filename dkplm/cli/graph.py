@@ -25,7 +25,7 @@ def build(
     columns: tuple[str, ...] = (),
     language: str = "en",
 ) -> None:
-    """Store triples as a memory-mapped graph.
+    """Store triples as a memory-mapped graph, and index its names for the linker.
 
     Args:
         triples: TSV, CSV or Parquet tables, OpenKE folders, Wikidata JSON dumps or N-Triples, plain or compressed.
@@ -39,6 +39,7 @@ def build(
         language: The language of the labels, aliases and Wikipedia titles to take from dumps.
     """
     from dkplm.graph.build import build_graph
+    from dkplm.text.linker.cache import open_index
 
     def make(folder: Path, pairs: list[tuple[str, str]]) -> "Graph":
         return build_graph(
@@ -58,6 +59,8 @@ def build(
         graph = build_without_asked_facts(make, out, task_files)
     else:
         graph = make(out, [])
+    # Made now, the linker opens at once in every later job, and wherever the folder is copied or mounted read-only.
+    open_index(graph)
     info(graph.path)
 
 

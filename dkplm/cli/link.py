@@ -34,9 +34,11 @@ def link(
         workers: Worker processes. The default is one a core.
     """
     from dkplm.core.errors import DkplmError
+    from dkplm.core.workers import workers_for
     from dkplm.graph.store import Graph
     from dkplm.text.corpus import Corpus
     from dkplm.text.linker import Linker
+    from dkplm.text.linker.cache import open_index
     from dkplm.text.linker.files import documents, link_corpus, refuse_output
     from dkplm.text.linker.learn import learn as learn_from
 
@@ -47,9 +49,11 @@ def link(
     if workers is not None and workers < 1:
         raise DkplmError(f"--workers is {workers}. Give 1 or more.")
     corpus = Corpus(textfiles, Graph(graph), plain_text)
-    corpus.find_redirects()
+    workers = workers or workers_for(corpus.size)
+    corpus.find_redirects(workers=workers)
     if learn:
         new, repeats = learn_from(corpus.graph, lambda: documents(corpus, "Learning"))
+        open_index(corpus.graph)
         print(f"{graph}: learnt from {new:,} documents" + (f"; {repeats:,} were already counted." if repeats else "."))
     if out:
         counts = link_corpus(corpus, Linker(corpus.graph, link_threshold), out, relink=relink, workers=workers)

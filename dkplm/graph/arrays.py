@@ -9,6 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from dkplm.core.errors import DkplmError, first_line
+from dkplm.core.ragged import ranges
 
 CHUNK = 65_536
 
@@ -22,21 +23,6 @@ def open_array(path: Path, length: int | None = None, mode: Literal["r", "c"] = 
     except (OSError, ValueError) as error:
         raise DkplmError(f"{path}: is missing or damaged ({first_line(error)}). Copy or make it again.") from None
     return array
-
-
-def starts_of(sizes: np.ndarray) -> np.ndarray:
-    """CSR offsets for segments of these sizes."""
-    offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    return offsets
-
-
-def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The concatenation of arange(start, start + size) for each pair."""
-    offsets = starts_of(sizes)
-    places = np.repeat(starts - offsets[:-1], sizes)
-    places += np.arange(offsets[-1])
-    return places
 
 
 class Strings:

@@ -1,13 +1,17 @@
 """From numbered triples to edge lists in the cap's order."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
-from dkplm.graph.arrays import starts_of
+from dkplm.core.ragged import starts_of
 
-BLOCKS = 16
+Result = TypeVar("Result")
+
+BLOCKS, THREADS = 16, 2
 """Sorting goes by ranges of entities, so that its scratch arrays are a fraction of the graph."""
 
 
@@ -16,6 +20,12 @@ def _blocks(sizes: np.ndarray) -> Iterator[tuple[int, int]]:
     offsets = starts_of(sizes)
     cuts = offsets.searchsorted(np.linspace(0, offsets[-1], BLOCKS, endpoint=False))
     return pairwise(sorted({*cuts.tolist(), len(sizes)}))
+
+
+def _each_block(work: Callable[[int, int], Result], sizes: np.ndarray) -> list[Result]:
+    """numpy sorts without the interpreter's lock, so a second thread nearly halves the time."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(lambda block: work(*block), _blocks(sizes)))
 
 
 def _sort_distinct(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -31,10 +41,11 @@ def _sort_distinct(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> 
 
 def distinct_triples(triples: np.ndarray, num_entities: int) -> np.ndarray:
     """The distinct columns of a [3, N] array of heads, relations and tails."""
-    parts = []
-    for low, high in _blocks(np.bincount(triples[0], minlength=num_entities)):
-        parts.append(np.stack(_sort_distinct(*triples[:, (triples[0] >= low) & (triples[0] < high)])[:3]))
-    return np.concatenate(parts, axis=1)
+
+    def of_heads(low: int, high: int) -> np.ndarray:
+        return np.stack(_sort_distinct(*triples[:, (triples[0] >= low) & (triples[0] < high)])[:3])
+
+    return np.concatenate(_each_block(of_heads, np.bincount(triples[0], minlength=num_entities)), axis=1)
 
 
 def edge_lists(triples: np.ndarray, num_entities: int, num_relations: int) -> tuple[np.ndarray, ...]:
@@ -50,7 +61,8 @@ def edge_lists(triples: np.ndarray, num_entities: int, num_relations: int) -> tu
     sizes = 1 + np.bincount(heads, minlength=num_entities) + np.bincount(tails, minlength=num_entities)
     offsets = starts_of(sizes)
     neighbours, relations = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.int32)
-    for low, high in _blocks(sizes):
+
+    def fill(low: int, high: int) -> None:
         own = np.arange(low, high, dtype=np.int32)
         out, into = np.flatnonzero((heads >= low) & (heads < high)), np.flatnonzero((tails >= low) & (tails < high))
         owner, slot, neighbour, turn = _sort_distinct(
@@ -61,4 +73,6 @@ def edge_lists(triples: np.ndarray, num_entities: int, num_relations: int) -> tu
         order = np.argsort(owner.astype(np.int64) << 32 | turn, kind="stable")
         neighbours[offsets[low] : offsets[high]] = neighbour[order]
         relations[offsets[low] : offsets[high]] = signed_of_slot[slot[order]]
+
+    _each_block(fill, sizes)
     return offsets, neighbours, relations

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkplm.graph.arrays import IndexedStrings, starts_of
+from dkplm.core.ragged import starts_of
+from dkplm.graph.arrays import IndexedStrings
 from dkplm.graph.facts import NamePairs, Names
 
 log = logging.getLogger(__name__)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from dkplm.core.errors import DkplmError
-from dkplm.graph.arrays import ranges, starts_of
+from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
 
 MAX_HOPS = 16
@@ -45,8 +46,10 @@ def check_limits(hops: int, max_neighbours: int) -> None:
         raise DkplmError(f"--max-neighbours is {max_neighbours}. Give a positive number, or 0 for no cap.")
 
 
-def subgraphs(graph: Graph, roots: Sequence[np.ndarray], hops: int, max_neighbours: int) -> list[Subgraph]:
-    """One subgraph for each sample's array of distinct entity rows.
+def subgraphs(
+    graph: Graph, roots: Sequence[Sequence[int] | np.ndarray], hops: int, max_neighbours: int
+) -> list[Subgraph]:
+    """One subgraph for each sample's distinct entity rows.
 
     `max_neighbours` counts the self edge, and 0 means no cap. All samples are walked together, so pass many at once.
     """
@@ -55,7 +58,7 @@ def subgraphs(graph: Graph, roots: Sequence[np.ndarray], hops: int, max_neighbou
         return []
     # Nodes of all samples, one level after another. Within a level they are in order of sample.
     node_sample = np.repeat(np.arange(samples), [len(rows) for rows in roots])
-    node_entity = np.concatenate([np.asarray(rows, np.int64) for rows in roots])
+    node_entity = np.fromiter(chain.from_iterable(roots), np.int64)
     if len(node_entity) and not 0 <= node_entity.min() <= node_entity.max() < graph.num_entities:
         raise IndexError(f"roots must be rows from 0 to {graph.num_entities - 1}")
     levels = np.zeros((samples, hops), np.int64)
@@ -89,10 +92,13 @@ def subgraphs(graph: Graph, roots: Sequence[np.ndarray], hops: int, max_neighbou
     row = place[np.concatenate(edge_nodes)[np.argsort(edge_sample, kind="stable")]]
     node_at, edge_at = first_node.tolist(), offsets[first_node].tolist()
     row_at = starts_of(np.bincount(edge_sample, minlength=samples)).tolist()
+    # Each sample's offsets start at 0, and have one more for the end of its last node.
+    counts = levels[:, -1] + 1
+    offsets = offsets[ranges(first_node[:-1], counts)] - np.repeat(edge_at[:-1], counts)
     return [
         Subgraph(
             levels=levels[i],
-            offsets=offsets[node_at[i] : node_at[i + 1] + 1] - edge_at[i],
+            offsets=offsets[node_at[i] + i : node_at[i + 1] + i + 1],
             entity=entity[edge_at[i] : edge_at[i + 1]],
             relation=relation[edge_at[i] : edge_at[i + 1]],
             row=row[row_at[i] : row_at[i + 1]],

@@ -10,10 +10,9 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModelForPreTraining, PreTrainedConfig
 from transformers.utils import logging as transformers_logging
 
+from dkplm.core.backbones import FAMILIES
 from dkplm.core.errors import DkplmError, first_line
 from dkplm.model.config import BACKBONE_FIELDS, DkplmConfig
-
-ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "camembert")
 
 RENAMES = (
     (r"^\w+\.embeddings\.(\w+)_embeddings\.", r"dkplm.embeddings.\1."),
@@ -71,7 +70,7 @@ def load_backbone(name: str) -> tuple[DkplmConfig, dict[str, Tensor]]:
     with loading(name):
         backbone = AutoConfig.from_pretrained(name, trust_remote_code=False)
         positions = getattr(backbone, "position_embedding_type", "absolute")
-        if backbone.model_type not in ARCHITECTURES or backbone.is_decoder or positions != "absolute":
+        if backbone.model_type not in FAMILIES or backbone.is_decoder or positions != "absolute":
             raise DkplmError(f"{name}: this {backbone.model_type} model is no plain BERT or RoBERTa encoder. Name one.")
         model, report = AutoModelForPreTraining.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
     weights = {}

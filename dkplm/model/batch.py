@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dkplm.core.ragged import starts_of
+
 
 def _map(value: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(value, Tensor | np.ndarray):
@@ -39,11 +41,6 @@ class Tensors:
         return self.map(lambda tensor: torch.as_tensor(tensor).pin_memory())
 
 
-def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    """Where each of several runs starts when they lie end to end, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-
 @dataclass(kw_only=True)
 class Layout(Tensors):
     """Which rows belong to which sequence, for attention.
@@ -63,7 +60,7 @@ class Layout(Tensors):
 
     @classmethod
     def of(cls, lengths: np.ndarray) -> Self:
-        offsets = offsets_of(lengths)
+        offsets = starts_of(lengths)
         longest = int(lengths.max(initial=0))
         shared: dict[str, Any] = {"offsets": torch.from_numpy(offsets).int(), "longest": longest}
         if np.all(lengths == longest):

@@ -7,6 +7,7 @@ from dkplm.core.errors import DkplmError, RecordError, StrPath
 from dkplm.core.fingerprint import fingerprint
 from dkplm.core.lease import lease
 from dkplm.core.progress import progress
+from dkplm.core.workers import Workers, workers_for
 from dkplm.graph.store import Graph
 from dkplm.shards.config import ShardConfig
 from dkplm.shards.estimate import announce_disk_need
@@ -14,7 +15,6 @@ from dkplm.shards.manifest import Manifest, read_manifest
 from dkplm.shards.packer import Packer
 from dkplm.shards.pipeline import Pipeline, too_many_bad
 from dkplm.shards.publish import publish
-from dkplm.shards.workers import Workers, usable_cores
 from dkplm.shards.workspace import Workspace
 from dkplm.text.corpus import Corpus
 from dkplm.text.linker import linker_fingerprint
@@ -22,8 +22,6 @@ from dkplm.text.readers.ernie import Ernie
 from dkplm.text.tokenizer import Tokenizer
 
 __all__ = ["ShardConfig", "build_part", "build_shards"]
-
-_BYTES_A_WORKER = 2**17
 
 
 def _open_packer(corpus: Sequence[StrPath], graph: Graph, config: ShardConfig) -> Packer:
@@ -56,14 +54,14 @@ def build_part(
         raise DkplmError(f"--part is {part} and --parts is {parts}. Count parts from 0 to one less than --parts.")
     workspace = Workspace(out)
     packer = _open_packer(corpus, graph, config)
-    count = config.workers or min(usable_cores(), 1 + packer.corpus.size // _BYTES_A_WORKER)
+    count = config.workers or workers_for(packer.corpus.size)
     with ExitStack() as stack:
         stack.enter_context(lease(workspace.open(part, parts)))
         if parts == 1:
             stack.callback(workspace.abandon)
         # This covers the graph's names and titles, which decide the links and are not in its own fingerprint.
         linking = linker_fingerprint(graph)
-        packer.corpus.find_redirects(cache=workspace.folder / f"redirects-{linking}")
+        packer.corpus.find_redirects(cache=workspace.folder / f"redirects-{linking}", workers=count)
         with Workers(packer, count) as workers:
             announce_disk_need(packer.corpus, workers, workspace.out)
             with progress("Building shards", packer.corpus.size, "B") as bar:

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dkplm.core.ragged import starts_of
 from dkplm.graph.subgraph import Subgraph
-from dkplm.model.batch import Batch, Block, Layout, offsets_of
+from dkplm.model.batch import Batch, Block, Layout
 
 NOTHING = np.zeros(0, np.int64)
 
@@ -49,21 +50,21 @@ def _blocks(subgraphs: Sequence[Subgraph], hops: int) -> tuple[Block, ...]:
         cut = list(zip(subgraphs, edges.tolist(), strict=True))
         blocks.append(
             Block(
-                offsets=torch.cat([torch.zeros(1, dtype=torch.int32), join(ends, offsets_of(edges), np.int32)]),
+                offsets=torch.cat([torch.zeros(1, dtype=torch.int32), join(ends, starts_of(edges), np.int32)]),
                 sequence=torch.from_numpy(np.repeat(np.arange(len(nodes), dtype=np.int32), nodes)),
                 entity=join([subgraph.entity[:count] for subgraph, count in cut], dtype=np.int32),
                 relation=join([subgraph.relation[:count] for subgraph, count in cut], dtype=np.int32),
                 previous_row=None if below is None else join([sub.row[:count] for sub, count in cut], below, np.int32),
             )
         )
-        below = offsets_of(nodes)
+        below = starts_of(nodes)
     return tuple(blocks)
 
 
 def collate(items: Sequence[Item], hops: int) -> Batch:
     """`hops` may be fewer than the subgraphs have, and 0 gives the roots alone."""
     lengths = np.array([len(item.tokens) for item in items])
-    starts = offsets_of(lengths)
+    starts = starts_of(lengths)
     positions = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
     seconds = np.repeat([item.second or len(item.tokens) for item in items], lengths)
     roots = [item.subgraph.roots for item in items]
@@ -73,7 +74,7 @@ def collate(items: Sequence[Item], hops: int) -> Batch:
         token_types=torch.from_numpy((positions >= seconds).astype(np.int64)),
         token_layout=Layout.of(lengths),
         mention_token=join([item.mention_token for item in items], starts),
-        mention_root=join([item.mention_root for item in items], offsets_of(np.array([len(r) for r in roots]))),
+        mention_root=join([item.mention_root for item in items], starts_of(np.array([len(r) for r in roots]))),
         mention_layout=Layout.of(np.array([len(item.mention_token) for item in items])),
         roots=join(roots),
         blocks=_blocks([item.subgraph for item in items], hops),

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from dkplm.core.workers import Workers
 from dkplm.shards.packer import Packed
-from dkplm.shards.workers import Workers
 from dkplm.text.corpus import Corpus, Record
 
 log = logging.getLogger(__name__)

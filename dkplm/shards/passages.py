@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM
-from dkplm.text.tokenizer import Tokens
+from dkplm.text.encoding import Tokens
 
 Span = tuple[int, int, int]
 """A mention's first token, its exclusive last, and its entity's row."""
@@ -44,7 +44,10 @@ def cut(document: int, tokens: Tokens, spans: list[Span], sentences: list[int], 
 
     `spans` are in order, apart, and no longer than `room`. `sentences` are the tokens that begin one, in order.
     """
-    length = len(tokens)
+    length = len(tokens.ids)
+    if length <= room and not sentences:
+        yield Passage(document, tokens.ids, 0, length, spans, [])
+        return
     breaks = [at for at in dict.fromkeys(sentences) if 0 < at < length and not _within(spans, at)]
     ends = [*breaks, length]
     start = 0

@@ -17,9 +17,9 @@ from tqdm import tqdm
 
 from dkplm.core.errors import RecordError
 from dkplm.core.fingerprint import fingerprint
+from dkplm.core.workers import Workers
 from dkplm.shards.manifest import FORMAT, SPLITS
 from dkplm.shards.packer import Packed, Packer
-from dkplm.shards.workers import Workers
 from dkplm.shards.workspace import ShardWriter, Workspace
 from dkplm.text.corpus import Corpus, Record
 from dkplm.text.document import Document

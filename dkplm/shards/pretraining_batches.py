@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from dkplm.model.batch import DEA_GROUPS, IGNORED, PretrainingLabels, offsets_of
+from dkplm.core.ragged import starts_of
+from dkplm.model.batch import DEA_GROUPS, IGNORED, PretrainingLabels
 from dkplm.model.config import DkplmConfig
 from dkplm.shards.collate import NOTHING, collate, empty_subgraph, join
 from dkplm.shards.loader import MicroBatch, Share
@@ -99,7 +100,7 @@ class PretrainingBatches:
 
     def _labels(self, masked: list[Masked], negatives: np.ndarray, validating: bool) -> PretrainingLabels:
         samples = [one.sample for one in masked]
-        starts = offsets_of(np.array([len(sample.tokens) for sample in samples]))
+        starts = starts_of(np.array([len(sample.tokens) for sample in samples]))
         roots = [sample.subgraph.roots for sample in samples]
         sizes = np.array([len(entities) for entities in roots])
         is_own = np.arange(max(sizes.max(), 1)) < sizes[:, None]

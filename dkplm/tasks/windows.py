@@ -7,7 +7,8 @@ import numpy as np
 
 from dkplm.tasks.records import Span
 from dkplm.text.document import Mention, resolve_overlaps
-from dkplm.text.tokenizer import Tokenizer, Tokens
+from dkplm.text.encoding import Tokens
+from dkplm.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,13 +11,14 @@ from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.fingerprint import fingerprint
 from dkplm.core.progress import progress
+from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
 from dkplm.text.document import Document
 from dkplm.text.readers.ernie import Ernie
 from dkplm.text.readers.mediawiki import MediaWiki
 from dkplm.text.readers.plain import Layout
 from dkplm.text.sources import open_readers
-from dkplm.text.wikilinks import Article, redirect_table, resolve_links
+from dkplm.text.wikilinks import Article, hash_redirects, redirect_table, resolve_links
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +42,10 @@ class Corpus:
         self.size = sum(reader.size for reader in self.readers)
         """The bytes that the files take on disk."""
         self.redirects = np.empty((2, 0), np.int64)
-        self.redirects = np.empty((2, 0), np.int64)
         self._file, self._bytes_before = 0, 0
 
-    def find_redirects(self, cache: Path | None = None) -> None:
-        """Reads the redirects of all the MediaWiki dumps, which is a pass of its own.
+    def find_redirects(self, cache: Path | None = None, workers: int = 1) -> None:
+        """Reads the redirects of all the MediaWiki dumps, in a pass of its own, with a dump for each of `workers`.
 
         `cache` is a folder that keeps them for the next call. It must not be used with another graph.
         """
@@ -57,7 +57,7 @@ class Corpus:
         if stored and stored.exists():
             self.redirects = np.load(stored)
             return
-        self.redirects = redirect_table(_redirects_of(dumps), self.graph)
+        self.redirects = redirect_table(_RedirectPass(dumps, self.graph).run(workers))
         if stored:
             with staged(stored) as stage, stage.open("wb") as stream:
                 np.save(stream, self.redirects)
@@ -85,14 +85,31 @@ class Corpus:
         return resolve_links(parsed, self.graph, self.redirects) if isinstance(parsed, Article) else parsed
 
 
-def _redirects_of(dumps: list[MediaWiki]) -> Iterator[tuple[str, str]]:
-    with progress("Reading redirects", sum(dump.size for dump in dumps), "B") as bar:
-        before = 0
-        for dump in dumps:
+class _RedirectPass:
+    """A lone dump shows its progress in bytes, and several in files."""
+
+    def __init__(self, dumps: list[MediaWiki], graph: Graph) -> None:
+        self.dumps, self.graph = dumps, graph
+
+    def _redirects(self, dump: MediaWiki) -> Iterator[tuple[str, str]]:
+        with progress("Reading redirects", dump.size, "B", show=len(self.dumps) == 1) as bar:
             for redirect in dump.redirects():
-                bar.update(before + dump.position() - bar.n)
+                bar.update(dump.position() - bar.n)
                 yield redirect
-            before += dump.size
+
+    def read(self, number: int) -> np.ndarray:
+        return hash_redirects(self._redirects(self.dumps[number]), self.graph)
+
+    def run(self, workers: int) -> np.ndarray:
+        found, size = [], len(self.dumps)
+        with (
+            Workers(self, min(workers, size)) as pool,
+            progress("Reading redirects", size, "file", show=size > 1) as bar,
+        ):
+            for hashed in pool.map("read", range(size)):
+                found.append(hashed)
+                bar.update()
+        return np.hstack(found)
 
 
 def read_corpus(paths: Sequence[StrPath], graph: Graph, plain_text: Layout = "auto") -> Iterator[Document]:

@@ -2,10 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,35 +12,15 @@ import orjson
 import tokenizers
 
 from dkplm.core.atomic import staged, write_json
+from dkplm.core.backbones import FAMILIES
 from dkplm.core.errors import DkplmError, StrPath, first_line
 from dkplm.core.files import open_text, read_json
 from dkplm.core.fingerprint import fingerprint
 from dkplm.text.document import whole_characters
+from dkplm.text.encoding import Tokens, WordEncoder, encode_whole, words_are_independent
 
-FAMILIES = {"bert": "bert", "roberta": "roberta", "xlm-roberta": "roberta", "camembert": "roberta"}
 _PIPELINE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 _OUR_KEY = "dkplm_backbone"
-
-
-@dataclass(frozen=True, slots=True)
-class Tokens:
-    """A text's token ids. Token i stands for the characters `starts[i]:ends[i]`."""
-
-    ids: np.ndarray
-    starts: np.ndarray
-    ends: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def spans(self, starts: Sequence[int] | np.ndarray, ends: Sequence[int] | np.ndarray) -> np.ndarray:
-        """[N, 2] token ranges that overlap these ranges of characters. One that has no token is not increasing."""
-        return np.array([self.ends.searchsorted(starts, "right"), self.starts.searchsorted(ends, "left")]).T
-
-    def span(self, start: int, end: int) -> tuple[int, int] | None:
-        """The first token and the exclusive last that overlap the characters, or None where no token does."""
-        first, last = int(self.ends.searchsorted(start, "right")), int(self.starts.searchsorted(end, "left"))
-        return (first, last) if first < last and start < end else None
 
 
 class Tokenizer:
@@ -114,15 +92,15 @@ class Tokenizer:
         rules = [_without_defaults(spec[key]) for key in ("model", "normalizer", "pre_tokenizer")]
         return fingerprint(self.vocabulary, merges, scores, rules, self.special_ids)
 
+    def encoder(self) -> Callable[[Sequence[str]], list[Tokens]]:
+        """`encode`, for one thread to call on batch after batch. It grows quicker as it meets more words."""
+        backend = self._backend
+        encode = WordEncoder(backend) if words_are_independent(backend) else partial(encode_whole, backend)
+        return lambda texts: encode([whole_characters(text) for text in texts])
+
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         """Each text's tokens, whole, with no special token added."""
-        batch = [whole_characters(text) for text in texts]
-        result = []
-        for encoding in self._backend.encode_batch(batch, add_special_tokens=False):
-            count = len(encoding)
-            offsets = np.fromiter(chain.from_iterable(encoding.offsets), np.int64, 2 * count)
-            result.append(Tokens(np.fromiter(encoding.ids, np.int64, count), offsets[::2].copy(), offsets[1::2].copy()))
-        return result
+        return self.encoder()(texts)
 
 
 def _without_defaults(rule: Any) -> Any:

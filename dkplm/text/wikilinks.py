@@ -60,8 +60,8 @@ def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return np.where(table[0, at] == keys, table[1, at], -1)
 
 
-def redirect_table(redirects: Iterable[tuple[str, str]], graph: Graph) -> np.ndarray:
-    """[2, n]: the sorted hashes of the titles that lead to an entity, and its row. Wikipedia has ten million."""
+def hash_redirects(redirects: Iterable[tuple[str, str]], graph: Graph) -> np.ndarray:
+    """[3, n]: the hashes of each title and of its target, and the target's row or -1. Wikipedia has ten million."""
     sources, targets, rows = array("q"), array("q"), array("q")
     pairs = iter(redirects)
     while batch := list(islice(pairs, 4096)):
@@ -69,8 +69,13 @@ def redirect_table(redirects: Iterable[tuple[str, str]], graph: Graph) -> np.nda
         sources.extend(_keys(normalise_title(source) for source, _ in batch))
         targets.extend(_keys(titles))
         rows.extend(graph.find_titles(titles).tolist())
-    order = np.argsort(sources, kind="stable")
-    table, onward = np.stack([np.asarray(sources)[order], np.asarray(rows)[order]]), np.asarray(targets)[order]
+    return np.stack([sources, targets, rows])
+
+
+def redirect_table(hashed: np.ndarray) -> np.ndarray:
+    """[2, n]: the sorted hashes of the titles that lead to an entity, by one redirect or several, and its row."""
+    sources, onward, rows = hashed[:, np.argsort(hashed[0], kind="stable")]
+    table = np.stack([sources, rows])
     for _ in range(_MAX_REDIRECT_CHAIN - 1):
         unknown = table[1] < 0
         table[1, unknown] = _look_up(table, onward[unknown])

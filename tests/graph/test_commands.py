@@ -3,6 +3,8 @@ import json
 import pytest
 
 from dkplm.cli.main import main
+from dkplm.graph.store import Graph
+from dkplm.text.linker import Linker
 
 
 @pytest.fixture
@@ -27,6 +29,13 @@ def test_build_embed_and_refit_without_the_asked_pairs(run, write, tmp_path):
     before, after = (json.loads(run("info", graph, "--json")) for graph in (old, new))
     assert [before[key] for key in ("entities", "relations", "triples", "labels")] == [4, 2, 3, 2]
     assert (after["triples"], after["vectors"]) == (2, before["vectors"])
+
+
+def test_a_built_graph_comes_with_the_linkers_index(run, write, tmp_path, monkeypatch):
+    run("build", write("aspirin\ttreats\theadache\n"), "--out", tmp_path / "graph")
+    monkeypatch.setattr("dkplm.text.linker.cache.build_index", None)
+    [[mention]] = Linker(Graph(tmp_path / "graph")).link(["Take aspirin."])
+    assert mention.entity == "aspirin"
 
 
 def test_import(run, make, write):

@@ -156,6 +156,11 @@ def test_ernie_ids(backbones, config, graph, tmp_path):
         entities.write_text(content)
         with pytest.raises(DkplmError, match=cause):
             build_shards([tokens], graph, tmp_path / "t", config)
+    # Taken for plain text, the ids would be trained on as numbers.
+    tokens.write_text("My tokens\n1\t1\t2414\n")
+    entities.write_text("My entities\n1\t1\tlondon\n")
+    with pytest.raises(DkplmError, match="line 1: 'My' is not a token id"):
+        build_shards([tokens], graph, tmp_path / "t", config)
 
 
 def test_the_real_ernie_sample_loads_whole(data, config, graph, tmp_path):

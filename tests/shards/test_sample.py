@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from dkplm.graph.subgraph import Subgraph
 from dkplm.shards.passages import cut, pair
-from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, decode_sample, encode_sample
-from dkplm.text.tokenizer import Tokens
+from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, decode_sample, encode_samples
+from dkplm.text.encoding import Tokens
 
 ARRAYS = st.lists(st.sampled_from([0, 1, 255, 256, 65_535, 65_536, 2**32]), max_size=5).map(lambda v: np.array(v, int))
 
@@ -20,21 +20,26 @@ def fields(sample):
     return sample.second, sample.nsp, [(array.shape, array.tolist()) for array in arrays]
 
 
-@given(st.tuples(*[ARRAYS] * 7), st.integers(0, 511), st.sampled_from([FOLLOWS, RANDOM, NO_LABEL]))
-def test_a_sample_survives_storage_and_is_real_safetensors(arrays, second, nsp):
-    tokens, places, *graph = arrays
-    sample = Sample(tokens, second, nsp, np.stack([places] * 3, axis=1), Subgraph(*graph))
-    data = encode_sample(sample)
-    assert fields(decode_sample(data)) == fields(decode_sample(memoryview(data))) == fields(sample)
-    stored = safetensors.numpy.load(data)
-    assert stored["tokens"].tolist() == tokens.tolist()
-    assert all(array.dtype == np.min_scalar_type(array.max(initial=0)) for array in stored.values())
+@st.composite
+def samples(draw):
+    tokens, places, *graph = draw(st.tuples(*[ARRAYS] * 7))
+    second, nsp = draw(st.integers(0, 511)), draw(st.sampled_from([FOLLOWS, RANDOM, NO_LABEL]))
+    return Sample(tokens, second, nsp, np.stack([places] * 3, axis=1), Subgraph(*graph))
+
+
+@given(st.lists(samples(), min_size=1, max_size=4))
+def test_samples_survive_storage_and_are_real_safetensors(batch):
+    for sample, data in zip(batch, encode_samples(batch), strict=True):
+        assert fields(decode_sample(data)) == fields(decode_sample(memoryview(data))) == fields(sample)
+        stored = safetensors.numpy.load(data)
+        assert stored["tokens"].tolist() == sample.tokens.tolist()
+        assert all(array.dtype == np.min_scalar_type(array.max(initial=0)) for array in stored.values())
 
 
 def test_a_negative_value_is_not_stored_wrapped():
     empty = np.empty(0, int)
     with pytest.raises(ValueError, match="tokens"):
-        encode_sample(Sample(np.array([1, -1]), 0, NO_LABEL, empty.reshape(0, 3), Subgraph(*[empty] * 5)))
+        next(encode_samples([Sample(np.array([1, -1]), 0, NO_LABEL, empty.reshape(0, 3), Subgraph(*[empty] * 5))]))
 
 
 def words(sizes):

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
-from dkplm.text.corpus import read_corpus
+from dkplm.text.corpus import Corpus, read_corpus
 from dkplm.text.wikitext import parse_wikitext
 from tests.text.support import TITLES, named, row, small_graph, write_rows
 
@@ -165,6 +165,24 @@ def test_mediawiki_articles_link_through_redirects(read):
     assert (document.text, document.id) == ("The smoke, it, Loop and steam_engines.", "5")
     expected = [("The smoke", "london"), ("it", "london"), ("Loop", "[[Loop]]"), ("steam_engines", "engine")]
     assert named(document) == expected
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_redirects_lead_from_one_dump_into_another(graph, tmp_path, workers):
+    pages = [
+        page("A", "In [[Big Smoke]]."),
+        page("Big Smoke", "#REDIRECT [[Smoke]]"),
+        page("Smoke", "#REDIRECT [[London]]"),
+    ]
+    for number, content in enumerate(pages):
+        (tmp_path / f"{number}.xml").write_text(dump(content))
+    corpus = Corpus([tmp_path], graph)
+    corpus.find_redirects(workers=workers)
+    assert [named(corpus.document(record)) for record in corpus.records()] == [[("Big Smoke", "london")]]
+
+    (tmp_path / "2.xml").write_text(dump(pages[2])[:-20])
+    with pytest.raises(DkplmError, match=r"2\.xml, line \d+: not valid XML"):
+        Corpus([tmp_path], graph).find_redirects(workers=workers)
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,11 @@ def test_offsets_are_exact_in_any_script(linker, form, before, name, after, enti
     assert (mention.start, mention.end, mention.entity) == (len(before), len(before + name), entity)
 
 
+def test_two_ideographs_are_no_short_name(linker):
+    [[beijing], [moscow]] = linker.link(["北京", "москва"])
+    assert beijing.score == moscow.score
+
+
 def test_the_graph_decides_between_namesakes(linker):
     assert found(linker, "Mercury is nearer than Venus.")[0] == ("Mercury", "C:1")
     assert found(linker, "Mercury fills the thermometer.")[0] == ("Mercury", "C:2")
@@ -217,6 +222,18 @@ def test_opaque_ids_are_not(tmp_path, ids):
     assert found(linker, "In Q1 the cat sold item 1, 2 and 12345 of e1.") == []
 
 
+def test_labels_that_kept_their_escapes(tmp_path):
+    labels = {
+        "1": r"Pok\u00E9mon",
+        "2": r"\ud842\udfb7\u91ce\u5bb6",
+        "3": r"Dwayne \"Rock\" Johnson",
+        "4": r"a\b \ud800",
+    }
+    linker = Linker(graph_of(tmp_path, [("1", "2"), ("3", "4")], labels))
+    text = 'Pokémon, 𠮷野家 and Dwayne "Rock" Johnson'
+    assert found(linker, text) == [("Pokémon", "1"), ("𠮷野家", "2"), ('Dwayne "Rock" Johnson', "3")]
+
+
 def test_a_catalogue_in_capitals_holds_no_acronyms(tmp_path):
     linker = Linker(graph_of(tmp_path, [("1", "2")], {"1": "NUT", "2": "HEX BOLT"}))
     assert found(linker, "Fit the nut to the hex bolt.") == [("nut", "1"), ("hex bolt", "2")]
@@ -236,14 +253,15 @@ def test_a_broad_graph_links_names_and_leaves_ordinary_words(wikidata):
     assert found(wikidata, "who is barack obama") == [("barack obama", "Q76")]
     assert found(wikidata, "We met Zorblat London and Paris Quuxley.") == []
     assert found(wikidata, "A French vineyard.")[0] == ("French", "Q142")
-    assert ("French", "Q142") not in found(wikidata, "It is written in French.")
+    assert found(wikidata, "It is written in French.") == [("French", "Q150")]
     assert wikidata.link_span("He lives in the US now.", 12, 18).entity == "Q30"
     assert wikidata.link_span("He lives in the US now.", 0, 2) is None
 
 
 def test_the_shipped_weights_are_the_fitted_ones(wikidata, data):
-    from benchmarks.linker import fit_weights, read_articles
+    from benchmarks.linker import fit_weights
+    from benchmarks.wiki_fair import read_articles, with_model_labels
     from dkplm.text.linker.weights import BROAD
 
-    articles = list(read_articles(data / "wiki-fair" / "wiki-fair-no-coref.benchmark.jsonl"))
+    articles = with_model_labels(read_articles(data / "wiki-fair" / "wiki-fair-no-coref.benchmark.jsonl"))
     assert fit_weights(Linker(Graph(wikidata.graph.path)), articles) == pytest.approx(BROAD, abs=0.011)

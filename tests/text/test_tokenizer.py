@@ -1,13 +1,15 @@
 import json
 import pickle
+from unittest import mock
 
 import pytest
 import tokenizers
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoTokenizer, XLMRobertaConfig, XLMRobertaTokenizer
+from transformers import AutoConfig, AutoTokenizer, XLMRobertaConfig, XLMRobertaTokenizer
 
 from dkplm.core.errors import DkplmError
+from dkplm.text import encoding
 from dkplm.text.tokenizer import Tokenizer
 from tests.text.support import BERT, ROBERTA, tokenizer
 
@@ -49,6 +51,48 @@ def test_spans_agree_with_a_scan_of_the_offsets(name, text, start, size):
     (tokens,) = tokenizer(name).encode([text])
     hit = [at for at in range(len(tokens)) if tokens.starts[at] < start + size and start < tokens.ends[at]]
     assert tokens.span(start, start + size) == ((hit[0], hit[-1] + 1) if hit else None)
+
+
+def ids_and_offsets(tokens):
+    return tokens.ids.tolist(), list(zip(tokens.starts.tolist(), tokens.ends.tolist(), strict=True))
+
+
+SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u180e\u200b\ufeff\0"
+PIECES = WORDS | st.sampled_from([" ", " ", "  ", "'s", "'", "ΟΣ", "\u0301", "12", ".", *SPACES]) | st.text(max_size=3)
+
+
+@both
+@settings(max_examples=300)
+@given(batches=st.lists(st.lists(st.lists(PIECES, max_size=12).map("".join), max_size=3), max_size=4))
+def test_remembering_and_forgetting_words_changes_nothing(name, batches):
+    backend, encode = tokenizer(name)._backend, tokenizer(name).encoder()
+    assert encoding.words_are_independent(backend)
+    with mock.patch.object(encoding, "MEMORY", 40):
+        for texts in batches:
+            expected = [(one.ids, one.offsets) for one in backend.encode_batch(texts, add_special_tokens=False)]
+            assert list(map(ids_and_offsets, encode(texts))) == expected
+
+
+def test_the_memory_of_words_is_bounded(monkeypatch):
+    monkeypatch.setattr(encoding, "MEMORY", 1000)
+    encoder = encoding.WordEncoder(tokenizer(BERT)._backend)
+    for batch in range(100):
+        encoder([" ".join(f"w{batch}x{number}" for number in range(10))])
+    assert "w0x0" in encoder._numbers
+    assert len(encoder._numbers) < 150
+
+
+@pytest.mark.parametrize(
+    ("name", "added", "options"), [(BERT, ["new york"], {}), (ROBERTA, [], {"add_prefix_space": True})]
+)
+def test_a_tokenizer_whose_words_depend_on_their_place(tmp_path, name, added, options):
+    theirs, text = AutoTokenizer.from_pretrained(name, **options), "Go to new york now"
+    theirs.add_tokens(added)
+    theirs.save_pretrained(tmp_path)
+    AutoConfig.from_pretrained(name).save_pretrained(tmp_path)
+    (tokens,) = Tokenizer.load(tmp_path).encode([text])
+    expected = theirs(text, add_special_tokens=False, return_offsets_mapping=True)
+    assert ids_and_offsets(tokens) == (expected["input_ids"], expected["offset_mapping"])
 
 
 @both

@@ -12,7 +12,7 @@ from dkplm.core.errors import StrPath
 from dkplm.core.files import MAX_LINE, open_text
 from dkplm.core.tables import Row
 
-BLOCK = 48 * 2**20
+BLOCK = 144 * 2**20
 """Characters parsed at once. The more, the fewer times that each id is looked up."""
 
 

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import fields
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,8 @@ FOLDER = "linker-cache"
 def index_fingerprint(graph: Graph) -> str:
     """Covers the names, which the graph's own fingerprint leaves out, the anchors, and the linker's own code."""
     code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    parts: list[object] = [graph.fingerprint, unicodedata.unidata_version, [path.name for path in lessons(graph)]]
+    versions = [unicodedata.unidata_version, version("wordfreq")]
+    parts: list[object] = [graph.fingerprint, versions, [path.name for path in lessons(graph)]]
     for names in stored_names(graph):
         parts += [names.entities, *(np.frombuffer(buffer, np.uint8) for buffer in names.texts.buffers()[1:])]
     return fingerprint(*code, *parts)

@@ -7,12 +7,15 @@ from operator import iadd
 
 import numpy as np
 
-from dkplm.graph.arrays import ranges
+from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
 from dkplm.text.linker.coherence import Voters, coherence
-from dkplm.text.linker.features import Features, Passages, context_features, forms, is_void, name_features, stands_alone
+from dkplm.text.linker.context_evidence import sense_features, span_features
 from dkplm.text.linker.index import Index
+from dkplm.text.linker.kinds import PERSON, WORK
+from dkplm.text.linker.name_evidence import Features, forms, name_features
 from dkplm.text.linker.phrases import Spans, find_phrases, is_nested, run_starts
+from dkplm.text.linker.prose import Passages, is_void
 
 HOPELESS = -3.5
 """Log-odds that votes all but never make up. Counting votes is the slow step, so such a candidate is dropped first."""
@@ -105,7 +108,7 @@ class Scorer:
 
         hopeful = _hopeful(logit, form) if prune else np.arange(len(logit))
         sizes = np.bincount(form[hopeful], minlength=len(example))
-        rows = hopeful[ranges((np.cumsum(sizes) - sizes)[form_of], sizes[form_of])]
+        rows = hopeful[ranges(starts_of(sizes)[form_of], sizes[form_of])]
         span = np.repeat(np.arange(len(spans)), sizes[form_of])
         return Candidates(span=span, entity=index.entity[sense[rows]], logit=logit[rows], evidence=[(features, rows)])
 
@@ -114,9 +117,9 @@ class Scorer:
         found = self.by_name(words, spans, prune=prune)
         live, back = np.unique(found.span, return_inverse=True)
         names, rows = found.evidence[0]
-        alone = {"lone_not_nationality": names["not_nationality"][rows] & stands_alone(words, spans[live])[back]}
-        found = self._with(found, alone, np.arange(len(rows)))
-        found = self._with(found, context_features(words, spans[live]), back)
+        suited = sense_features(words, spans[found.span], self.index.kind[found.entity], names, rows)
+        found = self._with(found, suited, np.arange(len(rows)))
+        found = self._with(found, span_features(words, spans[live]), back)
         nested = is_nested(spans[live], spans[live[np.bincount(back, found.probability()) > BELIEVED]])
         found = self._with(found, {"nested": nested}, back)
         hopeful = np.flatnonzero((found.logit > HOPELESS) | (not prune))
@@ -133,4 +136,8 @@ class Scorer:
 
     def with_votes(self, found: Candidates, voters: Voters) -> Candidates:
         """`voters` starts with the candidates themselves."""
-        return self._with(found, coherence(self.graph, voters), np.arange(len(found.span)))
+        votes = coherence(self.graph, voters)
+        # People and works often share a name with one that the graph lacks, so silence speaks against them most.
+        has_namesakes = np.isin(self.index.kind[voters.entity], [PERSON, WORK])
+        votes["stranger"] = has_namesakes * votes["company"] * np.exp(-2 * (votes["shared"] + votes["joined"]))
+        return self._with(found, votes, np.arange(len(found.span)))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkplm.graph.arrays import ranges
+from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
-from dkplm.text.linker.features import Features
+from dkplm.text.linker.characters import BASE
+from dkplm.text.linker.name_evidence import Features
 from dkplm.text.linker.phrases import distinct, look_up
 
 EDGES = 24
@@ -37,6 +38,17 @@ def _runs(high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pairs[is_new], np.cumsum(is_new) - 1
 
 
+def _may_recur(keys: np.ndarray) -> np.ndarray:
+    """True for each key that occurs twice, and for a few others. It is far quicker than a sort."""
+    bits = len(keys).bit_length() + 2
+    slots = (keys.view(np.uint64) * np.uint64(BASE) >> np.uint64(64 - bits)).view(np.int64)
+    places, last = np.arange(len(keys), dtype=np.int32), np.empty(1 << bits, np.int32)
+    last[slots] = places
+    is_shared = np.zeros(1 << bits, bool)
+    is_shared[slots[last[slots] != places]] = True
+    return is_shared[slots]
+
+
 def _highest(group: np.ndarray, values: np.ndarray) -> np.ndarray:
     highest = np.zeros(group.max(initial=-1) + 1)
     np.maximum.at(highest, group, values)
@@ -61,15 +73,19 @@ def coherence(graph: Graph, voters: Voters) -> Features:
     # The self edge comes first, so two names of one entity support each other.
     sizes = np.minimum(graph.offsets[entity + 1] - graph.offsets[entity], EDGES)
     far = graph.neighbours[ranges(graph.offsets[entity], sizes)].astype(np.int64)
+    near = np.repeat(np.arange(len(nodes)), sizes)
+    # Most edges lead where no other of their passage does, and carry no vote.
+    matters = _may_recur(far << 32 | passage[near])
+    matters[starts_of(sizes)[:-1]] = True
     # Nodes are in the order of passages and names, so this one sort groups the edges into a neighbour by both.
-    edges = distinct(far << 32 | np.repeat(np.arange(len(nodes)), sizes))
+    edges = distinct((far << 32 | near)[matters])
     far, near = edges >> 32, edges & _LOW
     reached, far_of = _runs(far, passage[near])
 
     home = reached.searchsorted(entity << 32 | passage)
     residents = np.bincount(home, minlength=len(reached))
     one = np.repeat(near, residents[far_of])
-    other = np.argsort(home)[ranges((np.cumsum(residents) - residents)[far_of], residents[far_of])]
+    other = np.argsort(home)[ranges(starts_of(residents)[far_of], residents[far_of])]
     pairs = distinct(np.concatenate([one << 32 | other, other << 32 | one]))
     pairs = pairs[name[pairs >> 32] != name[pairs & _LOW]]
     one, other = pairs >> 32, pairs & _LOW

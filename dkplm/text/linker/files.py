@@ -3,21 +3,18 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import fsspec
-from joblib import Parallel, delayed
 
 from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.progress import progress
+from dkplm.core.workers import Workers
 from dkplm.text.corpus import Corpus
 from dkplm.text.document import Document
 from dkplm.text.linker.linker import BATCH, Linker
-
-SMALL_CORPUS = 4_000_000
-"""Bytes that one process links in the time that it takes to start more."""
 
 
 def documents(corpus: Corpus, doing: str) -> Iterator[Document]:
@@ -48,23 +45,27 @@ def _jobs(corpus: Corpus, relink: bool) -> Iterator[list[Document]]:
     yield job
 
 
-def _lines(linker: Linker, job: Sequence[Document]) -> tuple[bytes, Counter[str]]:
-    found = iter(linker.link([document.text for document in job if document.mentions is None]))
-    lines: list[str] = []
-    counts = Counter(documents=len(job), already_linked=sum(document.mentions is not None for document in job))
-    for document in job:
-        mentions = [
-            {"start": mention.start, "end": mention.end, "entity": mention.entity, "score": mention.score}
-            for mention in (next(found) if document.mentions is None else document.mentions)
-        ]
-        row = ({} if document.id is None else {"id": document.id}) | {"text": document.text, "mentions": mentions}
-        lines.append(json.dumps(row, ensure_ascii=False) + "\n")
-        counts["mentions"] += len(mentions)
-    return "".join(lines).encode(errors="backslashreplace"), counts
+@dataclass
+class _Writer:
+    linker: Linker
+
+    def lines(self, job: Sequence[Document]) -> tuple[bytes, Counter[str]]:
+        found = iter(self.linker.link([document.text for document in job if document.mentions is None]))
+        lines: list[str] = []
+        counts = Counter(documents=len(job), already_linked=sum(document.mentions is not None for document in job))
+        for document in job:
+            mentions = [
+                {"start": mention.start, "end": mention.end, "entity": mention.entity, "score": mention.score}
+                for mention in (next(found) if document.mentions is None else document.mentions)
+            ]
+            row = ({} if document.id is None else {"id": document.id}) | {"text": document.text, "mentions": mentions}
+            lines.append(json.dumps(row, ensure_ascii=False) + "\n")
+            counts["mentions"] += len(mentions)
+        return "".join(lines).encode(errors="backslashreplace"), counts
 
 
 def link_corpus(
-    corpus: Corpus, linker: Linker, out: StrPath, *, relink: bool = False, workers: int | None = None
+    corpus: Corpus, linker: Linker, out: StrPath, *, relink: bool = False, workers: int = 1
 ) -> Counter[str]:
     """Writes each document with its mentions, in order. Counts "documents", "already_linked" and "mentions".
 
@@ -73,17 +74,17 @@ def link_corpus(
         linker: Links the documents that have no links of their own.
         out: A new file, compressed as its suffix says.
         relink: Replace the documents' own links too.
-        workers: Processes. The default is one a core, unless the corpus is small.
+        workers: Processes.
     """
     refuse_output(out)
     totals: Counter[str] = Counter()
     with (
+        Workers(_Writer(linker), workers) as pool,
         staged(out) as stage,
         stage.open("wb") as raw,
         fsspec.compression.compr[fsspec.utils.infer_compression(str(out))](raw, mode="w") as stream,
-        Parallel(workers or (1 if corpus.size < SMALL_CORPUS else -1), return_as="generator", batch_size=1) as run,
     ):
-        for lines, counts in run(delayed(_lines)(linker, job) for job in _jobs(corpus, relink)):
+        for lines, counts in pool.map("lines", _jobs(corpus, relink)):
             stream.write(lines)
             totals.update(counts)
         refuse_output(out)

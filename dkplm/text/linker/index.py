@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from dkplm.core.progress import progress
-from dkplm.graph.arrays import ranges, starts_of
+from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
 from dkplm.text.linker.anchors import read_counts
+from dkplm.text.linker.kinds import PERSON, classify
 from dkplm.text.linker.lexicon import breadth, nationalities
 from dkplm.text.linker.names import ADJECTIVE, ALIAS, ANCHOR, LABEL, Names, graph_names, plurals
 from dkplm.text.linker.phrases import distinct, look_up, phrase_keys, run_starts
@@ -42,11 +43,34 @@ class Index:
     """[senses, 2]: those in which it links to this entity."""
     words: np.ndarray
     uses: np.ndarray
-    """[words, 3]: how often longer labels hold the word in lower case, capitalised, and capitalised at their end."""
+    """[words, 3]: how often longer labels hold the word in lower case, capitalised at their end, and as a person's
+    first or last name."""
+    vocabulary: np.ndarray
+    zipf: np.ndarray
+    """For each word of the language's `vocabulary`, log10 of its occurrences in a billion words."""
+    kind: np.ndarray
+    """For each entity, one of those in `kinds`."""
     is_class: np.ndarray
     """For each entity, whether others are instances of it, by the relation that the most entities have."""
     breadth: np.ndarray
-    """One number: see `lexicon.breadth`."""
+    language: np.ndarray
+    """Both have one item: see `lexicon.breadth`."""
+
+    def uses_of(self, hashes: np.ndarray) -> np.ndarray:
+        """The `uses` of some words, as three rows of logarithms."""
+        return np.log1p(_values(self.words, self.uses, hashes)).T
+
+    def zipf_of(self, keys: np.ndarray) -> np.ndarray:
+        return _values(self.vocabulary, self.zipf, keys)
+
+
+def _values(keys: np.ndarray, values: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    """The values of the keys asked for, and 0 for those that are missing."""
+    asked, back = np.unique(asked, return_inverse=True)
+    rows = look_up(keys, asked)[back]
+    found = np.zeros((len(rows), *values.shape[1:]))
+    found[rows >= 0] = values[rows[rows >= 0]]
+    return found
 
 
 def _chunks(texts: pa.Array) -> Iterator[tuple[slice, Words]]:
@@ -89,15 +113,18 @@ class _Collector:
             is_part, is_last = (stop - first)[words.text] > 1, each + 1 == stop[words.text]
             is_lower = words.case(each, each + 1) == LOWER
             self.parts["lower"].append(words.hash[is_part & is_lower])
-            self.parts["inner"].append(words.hash[is_part & ~is_lower & ~is_last])
             self.parts["last"].append(words.hash[is_part & ~is_lower & is_last])
+            is_end = is_part & (is_last | (each == first[words.text]))
+            self.parts["end"].append(words.hash[is_end])
+            self.parts["end_of"].append(entities[words.text[is_end]].astype(np.int32))
 
     def take(self, name: str) -> np.ndarray:
         return np.concatenate(self.parts.pop(name))
 
 
-def _word_uses(found: _Collector) -> dict[str, np.ndarray]:
-    places = [np.sort(found.take(name)) for name in ("lower", "inner", "last")]
+def _word_uses(found: _Collector, kind: np.ndarray) -> dict[str, np.ndarray]:
+    personal = found.take("end")[kind[found.take("end_of")] == PERSON]
+    places = [np.sort(hashes) for hashes in (found.take("lower"), found.take("last"), personal)]
     words = distinct(np.concatenate(places))
     uses = np.stack([hashes.searchsorted(words, "right") - hashes.searchsorted(words) for hashes in places], axis=1)
     return {"words": words, "uses": (uses * min(1, USES_PER / max(found.labels, 1))).astype(np.float32)}
@@ -161,14 +188,22 @@ def _adjectives(found: _Collector, graph: Graph) -> Names:
     return Names(pa.array(adjectives), entities, ADJECTIVE).where(pa.array(entities >= 0))
 
 
-def _classes(graph: Graph) -> np.ndarray:
-    sample = np.unique(np.linspace(0, graph.num_entities - 1, min(graph.num_entities, 20_000)).astype(int))
-    sizes = np.minimum(np.diff(graph.offsets)[sample], 24)
-    held = distinct(np.repeat(sample, sizes) << 32 | graph.relations[ranges(graph.offsets[sample], sizes)]) & 0xFFFFFFFF
-    instance_of = 2 + 2 * np.bincount(held, minlength=3)[2::2].argmax()
-    is_class = np.zeros(graph.num_entities, bool)
-    is_class[graph.neighbours[graph.relations == instance_of]] = True
-    return is_class
+def _frequencies(language: str) -> dict[str, np.ndarray]:
+    from wordfreq import get_frequency_dict
+
+    shares = get_frequency_dict(language)
+    # Spellings that differ in their accents have one key, and the commonest comes first.
+    vocabulary, first = np.unique(phrase_keys(Words(list(shares)))[0], return_index=True)
+    return {"vocabulary": vocabulary, "zipf": 9 + np.log10(np.fromiter(shares.values(), np.float32)[first])}
+
+
+def _general_knowledge(graph: Graph, language: str | None) -> dict[str, np.ndarray]:
+    """What tells a name from an ordinary word. A narrow graph, which has no `language`, has no use for it."""
+    if language is None:
+        nothing = np.zeros(graph.num_entities, np.uint8)
+        return {"vocabulary": np.empty(0, np.uint64), "zipf": np.empty(0), "kind": nothing, "is_class": nothing > 0}
+    kind, is_class = classify(graph)
+    return _frequencies(language) | {"kind": kind * (language == "en"), "is_class": is_class}
 
 
 def build_index(graph: Graph) -> Index:
@@ -176,7 +211,7 @@ def build_index(graph: Graph) -> Index:
     sources = list(graph_names(graph))
     for names in sources:
         found.add(names)
-    width = breadth(np.sort(np.concatenate(found.parts["key"])))
+    width, language = breadth(np.sort(np.concatenate(found.parts["key"])))
     if _nearly_all(np.concatenate(found.parts["cases"]), LOWER):
         # A lexicon such as WordNet is about everything, and yet its common nouns are the point.
         width = 0.0
@@ -194,7 +229,10 @@ def build_index(graph: Graph) -> Index:
     anchors = Names(linked["name"].combine_chunks(), entities, ANCHOR).where(pa.array(entities >= 0))
     found.add(anchors, linked["documents"].to_numpy()[entities >= 0])
 
-    fields = _word_uses(found) | {"beginnings": distinct(found.take("beginnings"))} | _senses(found, graph)
+    fields = _general_knowledge(graph, language if width > 0 else None)
+    fields |= _word_uses(found, fields["kind"])
+    fields["beginnings"] = distinct(found.take("beginnings"))
+    fields |= _senses(found, graph)
     fields["seen"] = _by_name(fields["keys"], counts.filter(counts["entity"].is_null()))
     fields["linked"] = _by_name(fields["keys"], linked)
-    return Index(**fields, is_class=_classes(graph), breadth=np.array([width]))
+    return Index(**fields, breadth=np.array([width]), language=np.array([language]))

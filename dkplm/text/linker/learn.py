@@ -11,10 +11,10 @@ from dkplm.graph.store import Graph
 from dkplm.text.document import Document
 from dkplm.text.linker.anchors import FOLDER, learnt_documents, write_lesson
 from dkplm.text.linker.cache import in_turn, open_index
-from dkplm.text.linker.features import Passages, is_void
 from dkplm.text.linker.index import CHUNK
 from dkplm.text.linker.linker import passages
 from dkplm.text.linker.phrases import distinct, find_phrases, is_nested, phrase_keys
+from dkplm.text.linker.prose import Passages, is_void
 from dkplm.text.linker.words import Words
 
 Counts = Counter[tuple[str, str | None]]

@@ -1,4 +1,4 @@
-"""Word lists, all model-written. What the linker knows of other languages comes from the graph's names and anchors."""
+"""Word lists, all model-written. Of other languages the linker knows word frequencies, names and anchors alone."""
 
 from functools import cache
 
@@ -65,6 +65,15 @@ white whole wide wife wild win wind window winter wish woman women wonder wood w
 years young
 """
 
+APOSTROPHE = "'"
+ARTICLE = "the"
+PARTICLES = "of de von van"
+SPEECH_WORDS = """
+language languages speaking speaker speakers dialect dialects word words term phrase name title spelling pronunciation
+grammar alphabet translation translations subtitles lyrics
+"""
+LISTS = (FUNCTION_WORDS, CALENDAR_WORDS, COMMON_WORDS, APOSTROPHE, ARTICLE, PARTICLES, SPEECH_WORDS)
+
 NATIONALITIES = """
 Afghan:Afghanistan,Albanian:Albania,Algerian:Algeria,American:United States,Angolan:Angola,Argentine:Argentina
 Argentinian:Argentina,Armenian:Armenia,Australian:Australia,Austrian:Austria,Azerbaijani:Azerbaijan
@@ -91,32 +100,38 @@ Yugoslav:Yugoslavia,Zambian:Zambia,Zimbabwean:Zimbabwe,African:Africa,Asian:Asia
 """Graphs give "French" as a name of the language alone, but a French composer is from France."""
 
 EVERYDAY_THINGS = """
-water,city,music,war,family,book,school,law,money,river,language,dog,king,religion,sport,history
-Wasser,Stadt,Musik,Krieg,Familie,Buch,Schule,Recht,Geld,Fluss,Sprache,Hund,König,Religion,Sport,Geschichte
-eau,ville,musique,guerre,famille,livre,école,droit,argent,rivière,langue,chien,roi,religion,sport,histoire
-agua,ciudad,música,guerra,familia,libro,escuela,derecho,dinero,río,idioma,perro,rey,religión,deporte,historia
-água,cidade,música,guerra,família,livro,escola,direito,dinheiro,rio,língua,cão,rei,religião,esporte,história
-acqua,città,musica,guerra,famiglia,libro,scuola,diritto,denaro,fiume,lingua,cane,re,religione,sport,storia
-water,stad,muziek,oorlog,familie,boek,school,recht,geld,rivier,taal,hond,koning,religie,sport,geschiedenis
-woda,miasto,muzyka,wojna,rodzina,książka,szkoła,prawo,pieniądz,rzeka,język,pies,król,religia,sport,historia
-su,şehir,müzik,savaş,aile,kitap,okul,hukuk,para,nehir,dil,köpek,kral,din,spor,tarih
-вода,город,музыка,война,семья,книга,школа,право,деньги,река,язык,собака,король,религия,спорт,история
-ماء,مدينة,موسيقى,حرب,أسرة,كتاب,مدرسة,قانون,مال,نهر,لغة,كلب,ملك,دين,رياضة,تاريخ
-जल,शहर,संगीत,युद्ध,परिवार,पुस्तक,विद्यालय,विधि,मुद्रा,नदी,भाषा,कुत्ता,राजा,धर्म,खेल,इतिहास
-水,城市,音乐,战争,家庭,书,学校,法律,货币,河流,语言,狗,国王,宗教,体育,历史
-水,都市,音楽,戦争,家族,本,学校,法,貨幣,川,言語,イヌ,王,宗教,スポーツ,歴史
-물,도시,음악,전쟁,가족,책,학교,법,돈,강,언어,개,왕,종교,스포츠,역사
+en water,city,music,war,family,book,school,law,money,river,language,dog,king,religion,sport,history
+de Wasser,Stadt,Musik,Krieg,Familie,Buch,Schule,Recht,Geld,Fluss,Sprache,Hund,König,Religion,Sport,Geschichte
+fr eau,ville,musique,guerre,famille,livre,école,droit,argent,rivière,langue,chien,roi,religion,sport,histoire
+es agua,ciudad,música,guerra,familia,libro,escuela,derecho,dinero,río,idioma,perro,rey,religión,deporte,historia
+pt água,cidade,música,guerra,família,livro,escola,direito,dinheiro,rio,língua,cão,rei,religião,esporte,história
+it acqua,città,musica,guerra,famiglia,libro,scuola,diritto,denaro,fiume,lingua,cane,re,religione,sport,storia
+nl water,stad,muziek,oorlog,familie,boek,school,recht,geld,rivier,taal,hond,koning,religie,sport,geschiedenis
+pl woda,miasto,muzyka,wojna,rodzina,książka,szkoła,prawo,pieniądz,rzeka,język,pies,król,religia,sport,historia
+tr su,şehir,müzik,savaş,aile,kitap,okul,hukuk,para,nehir,dil,köpek,kral,din,spor,tarih
+ru вода,город,музыка,война,семья,книга,школа,право,деньги,река,язык,собака,король,религия,спорт,история
+ar ماء,مدينة,موسيقى,حرب,أسرة,كتاب,مدرسة,قانون,مال,نهر,لغة,كلب,ملك,دين,رياضة,تاريخ
+hi जल,शहर,संगीत,युद्ध,परिवार,पुस्तक,विद्यालय,विधि,मुद्रा,नदी,भाषा,कुत्ता,राजा,धर्म,खेल,इतिहास
+zh 水,城市,音乐,战争,家庭,书,学校,法律,货币,河流,语言,狗,国王,宗教,体育,历史
+ja 水,都市,音楽,戦争,家族,本,学校,法,貨幣,川,言語,イヌ,王,宗教,スポーツ,歴史
+ko 물,도시,음악,전쟁,가족,책,학교,법,돈,강,언어,개,왕,종교,스포츠,역사
 """
 """Unrelated things, one language a line. Only a graph about everything has names for most of a line."""
 
 
 @cache
-def _hashes(word_list: str) -> np.ndarray:
-    return distinct(Words([word_list]).hash)
+def _listed() -> tuple[np.ndarray, np.ndarray]:
+    words = Words(LISTS)
+    hashes = distinct(words.hash)
+    bits = np.zeros(len(hashes) + 1, np.uint8)
+    np.bitwise_or.at(bits, hashes.searchsorted(words.hash), (1 << words.text).astype(np.uint8))
+    return hashes, bits
 
 
-def listed(hashes: np.ndarray, word_list: str) -> np.ndarray:
-    return look_up(_hashes(word_list), hashes) >= 0
+def lists_of(hashes: np.ndarray) -> np.ndarray:
+    """For each word, a bit for each of `LISTS` that holds it."""
+    listed, bits = _listed()
+    return bits[look_up(listed, hashes)]
 
 
 def nationalities() -> tuple[list[str], list[str]]:
@@ -125,8 +140,11 @@ def nationalities() -> tuple[list[str], list[str]]:
     return [adjective for adjective, _ in pairs], [place for _, place in pairs]
 
 
-def breadth(keys: np.ndarray) -> float:
-    """How far a graph with these names is about everything (1) and not about one field (0)."""
-    lines = (phrase_keys(Words(line.split(",")))[0] for line in EVERYDAY_THINGS.strip().splitlines())
-    share = max(np.mean(look_up(keys, things) >= 0) for things in lines)
-    return float(np.interp(share, [0.25, 0.75], [0, 1]))
+def breadth(keys: np.ndarray) -> tuple[float, str]:
+    """How far a graph with these names is about everything (1) and not about one field (0), and in which language."""
+    shares = {
+        language: np.mean(look_up(keys, phrase_keys(Words(things.split(",")))[0]) >= 0)
+        for language, things in map(str.split, EVERYDAY_THINGS.strip().splitlines())
+    }
+    language = max(shares, key=shares.__getitem__)
+    return float(np.interp(shares[language], [0.25, 0.75], [0, 1])), language

@@ -1,22 +1,19 @@
 """From texts to their mentions."""
 
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dkplm.core.errors import DkplmError
-from dkplm.graph.arrays import ranges
+from dkplm.core.ragged import ranges
 from dkplm.graph.store import Graph
 from dkplm.text.document import Mention
 from dkplm.text.linker.cache import index_fingerprint, open_index
 from dkplm.text.linker.candidates import Scorer, rounded
-from dkplm.text.linker.features import Passages
 from dkplm.text.linker.marked import Question, link_marked
 from dkplm.text.linker.phrases import Spans
+from dkplm.text.linker.prose import Passages
 from dkplm.text.linker.surnames import CONFIDENCE, surnames
 from dkplm.text.linker.weights import blend, default_threshold
 from dkplm.text.linker.words import count_in
@@ -91,11 +88,10 @@ class Linker:
         self.graph, self.index = graph, open_index(graph)
         breadth = float(self.index.breadth[0])
         self.threshold = default_threshold(breadth) if threshold is None else threshold
-        self._identity = uuid.uuid4().hex
         self.scorer = Scorer(graph=graph, index=self.index, weights=blend(breadth))
 
-    def __reduce__(self) -> tuple[Callable[..., "Linker"], tuple[Path, float, str]]:
-        return _reopen, (self.graph.path, self.threshold, self._identity)
+    def __reduce__(self) -> tuple[type, tuple[Graph, float]]:
+        return Linker, (self.graph, self.threshold)
 
     def link(self, texts: Sequence[str]) -> list[list[Mention]]:
         """Each text's mentions, in order and without overlaps."""
@@ -146,9 +142,3 @@ class Linker:
         size = BATCH // (2 * MARGIN)
         parts = (asked[first : first + size] for first in range(0, len(asked), size))
         return [mention for part in parts for mention in link_marked(self.scorer, part, self.threshold)]
-
-
-@lru_cache(maxsize=1)
-def _reopen(graph: Path, threshold: float, identity: str) -> Linker:
-    """A worker that is sent the same linker with every job opens it once."""
-    return Linker(Graph(graph), threshold)

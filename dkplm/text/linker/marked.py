@@ -10,8 +10,8 @@ from dkplm.text.document import Mention
 from dkplm.text.linker.candidates import Candidates, Scorer, rounded
 from dkplm.text.linker.characters import SYMBOL
 from dkplm.text.linker.coherence import Voters
-from dkplm.text.linker.features import Passages
 from dkplm.text.linker.phrases import Spans
+from dkplm.text.linker.prose import Passages
 from dkplm.text.linker.words import count_in
 
 Question = tuple[str, int, int, Sequence[Mention]]

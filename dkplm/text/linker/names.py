@@ -1,7 +1,9 @@
 """The names under which a graph's entities may appear in text."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 import numpy as np
@@ -10,12 +12,14 @@ import pyarrow.compute as pc
 
 from dkplm.graph.arrays import Strings, open_array
 from dkplm.graph.store import Graph
+from dkplm.text.document import whole_characters
 
 LABEL, ALIAS, SHORTENED, ADJECTIVE, ANCHOR, PLURAL = range(6)
 """Where a name comes from, the most trusted first. Titles and readable ids count as labels."""
 
 _NAMESPACE = r"^(\w+://.*?/(resource|wiki)/|\w+://.*[/#]|/.*/|(\w+::)+|([a-z][a-z0-9]*:)+)([^_ ])"
 _HAS_WORD = r"(^|[^\pL\pN])(\pL\pM*){2}|[\p{Han}\p{Hangul}]"
+_ESCAPE = re.compile(r'(\\u[0-9a-fA-F]{4}|\\")+')
 _QUALIFIED = r"^(.*\S)[ _]\([^()]+\)$|^([^,]*\pL), \p{Lu}[^,]*$|^(.+)（[^（）]+）$"
 
 
@@ -53,11 +57,16 @@ def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
 
+def _decoded(texts: pa.Array, mark: str, decode: Callable[[str], str]) -> pa.Array:
+    """Only the few texts that hold the mark pass through Python."""
+    marked = pc.match_substring(texts, mark)
+    return pc.replace_with_mask(texts, marked, pa.array(map(decode, texts.filter(marked).to_pylist()), texts.type))
+
+
 def _readable_ids(ids: Names) -> Names:
     """The ids that are words, without their namespace: "dbr:Marie_Curie", but not "Q7186", "/m/053_d" or "node_7"."""
     texts = pc.replace_substring_regex(pc.utf8_trim(ids.texts, "<>"), _NAMESPACE, r"\5")
-    escaped = pc.match_substring(texts, "%")
-    texts = pc.replace_with_mask(texts, escaped, pa.array(map(unquote, texts.filter(escaped).to_pylist()), texts.type))
+    texts = _decoded(texts, "%", unquote)
     words = Names(pc.replace_substring(texts, "_", " "), ids.entities, LABEL)
     words = words.where(pc.match_substring_regex(words.texts, _HAS_WORD))
 
@@ -69,9 +78,16 @@ def _readable_ids(ids: Names) -> Names:
     return words.where(pa.array(~is_serial & ~is_code))
 
 
+def _unescape(text: str) -> str:
+    """Labels that were cut out of JSON or N-Triples often keep their escapes, as in "Pok\\u00E9mon"."""
+    return whole_characters(_ESCAPE.sub(lambda run: json.loads(f'"{run[0]}"'), text))
+
+
 def graph_names(graph: Graph) -> Iterator[Names]:
     """Every name, and the shorter forms that running text uses: "Mercury" for "Mercury (planet)"."""
-    labels, aliases, titles = stored_names(graph)
+    labels, aliases, titles = (
+        replace(names, texts=_decoded(names.texts, "\\", _unescape)) for names in stored_names(graph)
+    )
     unlabelled = pc.equal(labels.texts, "")
     ids = _readable_ids(Names(_arrow(graph.entity_ids), labels.entities, LABEL).where(unlabelled))
     yield ids.rewritten(r"(\p{Ll})(\p{Lu})", r"\1 \2", ALIAS)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkplm.graph.arrays import ranges
+from dkplm.core.ragged import ranges
 from dkplm.text.linker.words import Words, extend
 
 MAX_WORDS = 64
@@ -79,7 +79,7 @@ def find_phrases(words: Words, keys: np.ndarray, beginnings: np.ndarray) -> Span
     found = [np.empty((3, 0), np.int64)]
     while len(first):
         # Sorted queries, each asked once, touch far fewer pages of a large dictionary.
-        asked, back = np.unique(key, return_inverse=True)
+        asked, back = np.unique(key, return_inverse=True) if size > 1 else words.vocabulary
         row = look_up(keys, asked)[back]
         found.append(np.stack([first, first + size, row])[:, row >= 0])
         going = (look_up(beginnings, asked) >= 0)[back] & ~words.opens_paragraph[first + size]

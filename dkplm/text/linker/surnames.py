@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dkplm.text.linker.features import Passages, word_uses
 from dkplm.text.linker.index import Index
 from dkplm.text.linker.phrases import Spans, look_up, run_starts
+from dkplm.text.linker.prose import Passages
 from dkplm.text.linker.words import CAPITAL, LOWER, count_in
 
 CONFIDENCE = 0.8
@@ -15,7 +15,7 @@ def surnames(index: Index, words: Passages, spans: Spans, entities: np.ndarray) 
     """The words that repeat the end of an earlier personal name among `spans`, and which span each repeats."""
     first, last = spans.first, spans.stop - 1
     is_name = words.is_proper & (words.word_case == CAPITAL) & ~words.is_common
-    lower_uses, _, last_uses = word_uses(index, words.hash[last])
+    lower_uses, last_uses, _ = index.uses_of(words.hash[last])
     is_person = (last > first) & (last < first + 4) & is_name[first] & is_name[last] & (words.letters[last] > 2)
     is_person &= count_in(words.is_function & (words.letters > 1) | (words.initial == ord(",")), first, last) == 0
     is_person &= (lower_uses <= last_uses / 2) & ~words.elsewhere(words.word_case == LOWER, last)

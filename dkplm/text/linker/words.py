@@ -1,10 +1,11 @@
 """Cuts texts into words and hashes them, a whole batch at a time. Offsets always refer to the text as given."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from dkplm.graph.arrays import starts_of
+from dkplm.core.ragged import starts_of
 from dkplm.text.linker import characters
 from dkplm.text.linker.characters import KIND, MARK, SPACE, SYLLABLE, TALLY, UNSEEN, VALUE, WIDTH
 
@@ -77,11 +78,19 @@ class Words:
     def __len__(self) -> int:
         return len(self.hash)
 
+    @cached_property
+    def vocabulary(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct hashes in order, and each word's place among them."""
+        return np.unique(self.hash, return_inverse=True)
+
     def ends_with(self, words: np.ndarray, *endings: str) -> np.ndarray:
+        ends = self._ends[words]
+        last = [self._codes[np.maximum(ends - back, 0)] for back in range(1, max(map(len, endings)) + 1)]
         found = np.zeros(len(words), bool)
         for ending in endings:
-            places = np.maximum(self._ends[words, None] + np.arange(-len(ending), 0), 0)
-            found |= (self._codes[places] == list(map(ord, ending))).all(axis=1)
+            found |= np.logical_and.reduce(
+                [codes == ord(letter) for codes, letter in zip(last, ending[::-1], strict=False)]
+            )
         return found
 
     def tally(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:

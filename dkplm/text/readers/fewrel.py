@@ -26,14 +26,14 @@ class FewRel(Reader):
         if not isinstance(words, list) or not set(map(type, words)) <= {str}:
             raise self.fault(place, f'found {excerpt(row)}. Give an object whose "tokens" is a list of strings.')
         # Some tokens are only white space, and a line break among them would pass for the end of a sentence.
-        spaced = [f"{word.strip()} ".lstrip() for word in words]
-        starts = [0, *accumulate(map(len, spaced))]
+        words = list(map(str.strip, words))
+        starts = [0, *accumulate([len(word) + 1 if word else 0 for word in words])]
         mentions = []
         for key in ("h", "t"):
             match row.get(key):
                 case [_, str(entity), list(spans)] if entity:
                     for span in spans:
-                        if not (isinstance(span, list) and span and all(_within(at, words) for at in span)):
+                        if not _are_places(span, len(words)):
                             cause = f'"{key}" has the positions {excerpt(span)}, and there are {len(words)} tokens.'
                             raise self.fault(place, f"{cause} List the mention's tokens, counting from 0.")
                         start, end = starts[min(span)], starts[max(span) + 1] - 1
@@ -41,8 +41,8 @@ class FewRel(Reader):
                             mentions.append(Mention(start, end, whole_characters(entity)))
                 case other:
                     raise self.fault(place, f'"{key}" is {excerpt(other)}. Write it as ["name", "Q1", [[0, 1]]].')
-        return Document(whole_characters("".join(spaced).removesuffix(" ")), mentions)
+        return Document(whole_characters(" ".join(filter(None, words))), mentions)
 
 
-def _within(position: object, words: list[str]) -> bool:
-    return type(position) is int and 0 <= position < len(words)
+def _are_places(span: object, size: int) -> bool:
+    return isinstance(span, list) and set(map(type, span)) == {int} and min(span) >= 0 and max(span) < size

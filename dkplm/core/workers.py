@@ -1,19 +1,27 @@
 """Worker processes whose results come back in the order of their jobs, with few jobs in flight."""
 
+import gc
 import multiprocessing
 import os
 import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, Self
 
 from dkplm.core.errors import DkplmError
 
+_BYTES_A_WORKER = 2**17
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 _worker: object = None
+
+
+def workers_for(size: int) -> int:
+    """One a core, unless a corpus of so many bytes has too little work for them all."""
+    return min(usable_cores(), 1 + size // _BYTES_A_WORKER)
 
 
 def usable_cores() -> int:
@@ -46,6 +54,9 @@ class Workers:
         self._worker, self._in_flight = worker, 3 * count if count > 1 else 0
         self._jobs: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
         self._pool = None
+        # Jobs make millions of small objects, and the collector would spend an eighth of the time walking them.
+        self._collector = gc.get_threshold()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         if count > 1:
             # Forked workers start at once and share the tokenizer and the redirects. The first job forks them all,
             # and it goes now, before a reader has opened a file or started a thread.
@@ -56,6 +67,7 @@ class Workers:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        gc.set_threshold(*self._collector)
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
         if isinstance(error, BrokenProcessPool):
@@ -76,3 +88,14 @@ class Workers:
         while len(self._jobs) > (0 if for_all else self._in_flight):
             result, then = self._jobs.popleft()
             then(result())
+
+    def map(self, method: str, jobs: Iterable[object]) -> Iterator[Any]:
+        """The method's result for each job."""
+        results: deque[Any] = deque()
+        for job in jobs:
+            self.submit(method, job, then=results.append)
+            self.wait()
+            while results:
+                yield results.popleft()
+        self.wait(for_all=True)
+        yield from results
