@@ -1,4 +1,4 @@
-"""The linker's accuracy on Wiki-Fair, and the fit of its weights. docs/linker.md has the commands."""
+"""The linker's accuracy in running text and on marked spans, and the fit of its weights. See docs/linker.md."""
 
 import json
 import re
@@ -14,7 +14,9 @@ from scipy.optimize import minimize
 
 from benchmarks.wiki_fair import Article, read_articles, tally, with_model_labels
 from dkplm.graph.store import Graph
-from dkplm.text.document import Mention
+from dkplm.tasks.links import RowLinker, best_links
+from dkplm.tasks.registry import make_task
+from dkplm.text.document import Document, Mention
 from dkplm.text.linker import Linker
 from dkplm.text.linker.prose import Passages
 from dkplm.text.linker.weights import NARROW
@@ -31,6 +33,18 @@ def score(graph: Path, benchmark: Path, /) -> None:
     """Links a Wiki-Fair file from its text alone, and prints precision and recall."""
     linker, articles = Linker(Graph(graph)), list(read_articles(benchmark))
     print(json.dumps(tally(linker.graph, articles, linker.link([article.text for article in articles])), indent=2))
+
+
+def marked(graph: Path, rows: Path, /) -> None:
+    """Hides the ids of a relation file's heads and tails, and counts how often the linker puts them on the markers."""
+    gold = list(make_task({"task": "relation"}).read(rows))
+    bare = [replace(row, texts=(Document(row.texts[0].text, None),)) for row in gold]
+    counts: Counter[str] = Counter()
+    for row, [links] in zip(gold, RowLinker(Graph(graph), 0, marks_spans=True).link(bare, Counter()), strict=True):
+        given = best_links(row.texts[0].mentions or [], row.spans)
+        for link, right in zip(best_links(links, row.spans), given, strict=True):
+            counts["no link" if not link else "right" if right and link.entity == right.entity else "another"] += 1
+    print(json.dumps(counts, indent=2))
 
 
 def _views(article: Article) -> Iterator[tuple[int, str, float]]:
@@ -99,4 +113,4 @@ def fit(graph: Path, benchmark: Path, /, folds: int = 4) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"score": score, "fit": fit})
+    tyro.extras.subcommand_cli_from_dict({"score": score, "marked": marked, "fit": fit})

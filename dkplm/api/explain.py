@@ -14,6 +14,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.model.batch import Batch
 from dkplm.tasks.examples import Example
+from dkplm.tasks.links import best_links
 from dkplm.tasks.records import Place, Record
 from dkplm.tasks.task import Prediction
 from dkplm.tasks.windows import frame
@@ -79,7 +80,7 @@ def run(predictor: "Predictor", record: Record) -> Pass:
         else:
             predictor.encoder(inputs["batch"])
     marked = example.row.spans if predicts and predictor.parts.task.marked_spans else ()
-    links = [[*filter(None, map(text.best_link, marked)), *text.seats(marked).values()] for text in example.texts]
+    links = [[*filter(None, best_links(text.links, marked)), *text.seats(marked).values()] for text in example.texts]
     return Pass(
         graph=predictor.graph,
         example=example,

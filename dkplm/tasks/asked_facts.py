@@ -25,7 +25,7 @@ Pair = tuple[str, str]
 
 def _pairs(row: Row, mentions: Sequence[Mention]) -> list[Pair]:
     """Each link that overlaps the head with each that overlaps the tail, since a threshold could choose any."""
-    heads, tails = ([m.entity for m in mentions if m.start < end and start < m.end] for start, end in row.spans)
+    heads, tails = ([m.entity for m in mentions if m.overlaps(*span)] for span in row.spans)
     return list(product(heads, tails))
 
 

@@ -1,16 +1,45 @@
 """Finds the graph's entities in rows: from their own links where they have any, and otherwise with the linker."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from dkplm.graph.store import Graph
+from dkplm.tasks.records import Span
 from dkplm.tasks.rows import Row
 from dkplm.text.document import Mention
 from dkplm.text.linker import Linker
+from dkplm.text.linker.marked import fills
 
 Links = dict[Mention, int]
 """Each link's row in the graph."""
+
+
+def best_links(links: Collection[Mention], spans: Sequence[Span]) -> list[Mention | None]:
+    """For each marked span, the overlapping link with the best score, and then the closest fit.
+
+    Where spans nest, a link on exactly one of them is the other's last choice.
+    """
+
+    def best(start: int, end: int) -> Mention | None:
+        def rank(link: Mention) -> tuple[bool, float, int]:
+            gap = abs(link.start - start) + abs(link.end - end)
+            return gap == 0 or (link.start, link.end) not in spans, link.score, -gap
+
+        return max((link for link in links if link.overlaps(start, end)), key=rank, default=None)
+
+    return [best(*span) for span in spans]
+
+
+def _with_named(row: Row, found: list[Mention], named: list[Mention]) -> list[Mention]:
+    """The links of looked-up spans take the place of those that they overlap, but not of another marked span's own."""
+    kept = [
+        link
+        for link in found
+        if not any(link.overlaps(name.start, name.end) for name in named)
+        or any(fills(link, row.texts[0].text, *span) for span in row.spans)
+    ]
+    return kept + named
 
 
 class RowLinker:
@@ -32,7 +61,7 @@ class RowLinker:
             result.append([])
             for text in row.texts:
                 if text.mentions is None:
-                    mentions = found[text.text] + named[number]
+                    mentions = _with_named(row, found[text.text], named[number])
                     counts["from_linker"] += len(mentions)
                 else:
                     mentions = [mention for mention in text.mentions if mention.score > self.threshold]
@@ -44,13 +73,13 @@ class RowLinker:
         return result
 
     def _look_up_spans(self, rows: Sequence[Row], found: dict[str, list[Mention]]) -> dict[int, list[Mention]]:
-        """A marked span is known to be a name, so it is looked up even where the linker passed it over."""
+        """A marked span is known to be a name, so it is looked up where the linker missed it or cut it otherwise."""
         owners, questions = [], []
         for number, row in enumerate(rows):
             if self.marks_spans and row.texts[0].mentions is None:
                 text = row.texts[0].text
                 for start, end in row.spans:
-                    if not any(link.start < end and start < link.end for link in found[text]):
+                    if not any(fills(link, text, start, end) for link in found[text]):
                         owners.append(number)
                         questions.append((text, start, end, found[text]))
         named = defaultdict(list)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dkplm.tasks.links import best_links
 from dkplm.tasks.records import Span
 from dkplm.text.document import Mention, resolve_overlaps
 from dkplm.text.encoding import Tokens
@@ -33,18 +34,9 @@ class Encoded:
     links: dict[Mention, int]
     """Each link's row in the graph. Links may overlap."""
 
-    def best_link(self, span: Span) -> Mention | None:
-        """Of the links that overlap the span, the one with the best score, and then the closest fit."""
-        start, end = span
-        return max(
-            (link for link in self.links if link.start < end and start < link.end),
-            key=lambda link: (link.score, -abs(link.start - start) - abs(link.end - end)),
-            default=None,
-        )
-
     def seats(self, without: Sequence[Span] = ()) -> dict[int, Mention]:
         """The link on each first subword, in text order, but for the links that overlap these spans."""
-        free = (link for link in self.links if not any(link.start < end and start < link.end for start, end in without))
+        free = (link for link in self.links if not any(link.overlaps(*span) for span in without))
         seats: dict[int, Mention] = {}
         for link in resolve_overlaps(free):
             if covered := self.tokens.span(link.start, link.end):
@@ -122,8 +114,7 @@ def mark(text: Encoded, spans: Sequence[Span], shape: Shape) -> Window:
     # A span of white space has no token, so its markers stand side by side.
     covered[:, 0] = covered.min(1)
     markers = []
-    for number, (span, (first, last)) in enumerate(zip(spans, covered.tolist(), strict=True)):
-        link = text.best_link(span)
+    for number, (link, (first, last)) in enumerate(zip(best_links(text.links, spans), covered.tolist(), strict=True)):
         # At one place, closing markers come before opening ones, and markers nest.
         markers.append(((first, 1, -last, number), 2 * number, -1 if link is None else text.links[link]))
         markers.append(((last, 0 if last > first else 2, -first, -number), 2 * number + 1, -1))

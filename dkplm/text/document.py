@@ -23,6 +23,9 @@ class Mention:
     inferred: bool = False
     """True where nobody made this link: it repeats the words of a link earlier in the article."""
 
+    def overlaps(self, start: int, end: int) -> bool:
+        return self.start < end and start < self.end
+
 
 @dataclass(slots=True)
 class Document:

@@ -84,6 +84,14 @@ def test_nested_spans_each_get_their_own_link(world, prepare):
     assert entities(world, example.windows[0]) == {MARKER: "new-delhi", MARKER + 2: "india"}
 
 
+@pytest.mark.parametrize("scores", [(0.5, 0.9), (0.9, 0.5)])
+def test_nested_spans_keep_their_own_links_whichever_scores_higher(world, prepare, scores):
+    links = [{"start": 0, "end": 9, "entity": "new-delhi"}, {"start": 4, "end": 9, "entity": "india"}]
+    mentions = [link | {"score": score} for link, score in zip(links, scores, strict=True)]
+    _, example = prepare("relation", {"text": "New Delhi", "spans": [[0, 9], [4, 9]], "mentions": mentions})
+    assert entities(world, example.windows[0]) == {MARKER: "new-delhi", MARKER + 2: "india"}
+
+
 def test_text_without_links_goes_through_the_linker(world, prepare):
     _, example = prepare("relation", {"text": "From Lyon to São Paulo.", "spans": [[5, 9], [13, 22]]}, max_length=64)
     assert entities(world, example.windows[0]) == {MARKER: "lyon", MARKER + 2: "são-paulo"}

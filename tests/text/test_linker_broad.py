@@ -1,8 +1,14 @@
 """A small graph about everything, whose ids say nothing: the linker has to work out what each entity is."""
 
+from collections import Counter
+
 import pytest
 
 from dkplm.graph.build import build_graph
+from dkplm.tasks.links import RowLinker, best_links
+from dkplm.tasks.records import Place
+from dkplm.tasks.rows import Row
+from dkplm.text.document import Document
 from dkplm.text.linker import Linker, kinds
 from dkplm.text.linker.lexicon import EVERYDAY_THINGS
 from tests.text.test_linker import found
@@ -86,6 +92,26 @@ def test_kinds_come_from_the_labels_of_classes_and_spread_along_relations(linker
 )
 def test_what_is_a_mention(linker, text, expected):
     assert [label for _, label in labelled(linker, text)] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "marked", "expected"),
+    [
+        ("It is a large family of plants.", ["family"], ["family"]),
+        ("She took the colander home.", ["the colander"], ["colander"]),
+        ("She studied at Leipzig University.", ["Leipzig"], ["Leipzig"]),
+        ("She left Leipzig University.", ["Leipzig", "Leipzig University"], ["Leipzig", "Leipzig University"]),
+        ("We saw Leipzig and its zoo.", ["Leipzig and its zoo"], ["Leipzig"]),
+        ("We met Emmy Noether. Then Dr Noether left.", ["Dr Noether"], ["Emmy Noether"]),
+        ("Clara Schumann was a German composer.", ["German"], ["Germany"]),
+        ("We saw nothing much.", ["nothing much"], [None]),
+    ],
+)
+def test_the_entity_of_a_marked_span(linker, text, marked, expected):
+    spans = tuple((text.index(name), text.index(name) + len(name)) for name in marked)
+    row = Row(place=Place("f", "row 1"), texts=(Document(text, None),), spans=spans)
+    [[links]] = RowLinker(linker.graph, 0, marks_spans=True).link([row], Counter())
+    assert [link and linker.graph.entity_label(links[link]) for link in best_links(links, spans)] == expected
 
 
 @pytest.mark.parametrize(

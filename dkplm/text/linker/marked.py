@@ -1,5 +1,6 @@
 """Spans that a task has marked as names, so that the question is only which entity each names."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from dkplm.text.document import Mention
 from dkplm.text.linker.candidates import Candidates, Scorer, rounded
 from dkplm.text.linker.characters import SYMBOL
 from dkplm.text.linker.coherence import Voters
+from dkplm.text.linker.lexicon import FUNCTION_WORDS
 from dkplm.text.linker.phrases import Spans
 from dkplm.text.linker.prose import Passages
 from dkplm.text.linker.words import count_in
@@ -19,8 +21,17 @@ Question = tuple[str, int, int, Sequence[Mention]]
 
 MARKED = 4.0
 """What the mark adds to the log-odds."""
+SETTLED = dict.fromkeys(["familiar_words", "familiar_noun", "role", "topic", "other_noun"], 0.0)
+"""These features tell whether ordinary words are worth a link at all, which the mark has settled."""
 AROUND = 100
 """Characters read on either side, which show whether the span's capitals mean anything."""
+_FUNCTION_WORDS = frozenset(FUNCTION_WORDS.split())
+
+
+def fills(link: Mention, text: str, start: int, end: int) -> bool:
+    """Whether the link lies in the span and leaves out only function words and marks, as "Curie" does of "Dr Curie"."""
+    rest = re.findall(r"\w+", f"{text[start : link.start]} {text[link.end : end]}".lower())
+    return start <= link.start and link.end <= end and _FUNCTION_WORDS.issuperset(rest)
 
 
 def _whole(words: Passages, spans: Spans, inside: np.ndarray) -> Spans:
@@ -41,7 +52,7 @@ def _voters(
         (at, mention)
         for at, (_, start, end, context) in enumerate(asked)
         for mention in context
-        if mention.end <= start or end <= mention.start
+        if not mention.overlaps(start, end)
     ]
     rows = scorer.graph.find([mention.entity for _, mention in others])
     known, rows = [other for other, row in zip(others, rows, strict=True) if row >= 0], rows[rows >= 0]
@@ -63,6 +74,7 @@ def link_marked(scorer: Scorer, asked: Sequence[Question], threshold: float) -> 
     words = Passages([text[max(start - AROUND, 0) : end + AROUND] for text, start, end, _ in asked])
     starts, sizes = np.array([(min(start, AROUND), end - start) for _, start, end, _ in asked])[words.text].T
     spans = _whole(words, scorer.find_names(words), (starts <= words.start) & (words.end <= starts + sizes))
+    scorer = replace(scorer, weights={**scorer.weights, **SETTLED})
     found = scorer.by_name(words, spans, prune=False)
     question = words.text[spans.first[found.span]]
     found = scorer.with_votes(found, _voters(scorer, asked, found, question, spans.row[found.span]))
