@@ -39,7 +39,7 @@ def link(
     from dkplm.text.corpus import Corpus
     from dkplm.text.linker import Linker
     from dkplm.text.linker.cache import open_index
-    from dkplm.text.linker.files import documents, link_corpus, refuse_output
+    from dkplm.text.linker.files import link_corpus, refuse_output
     from dkplm.text.linker.learn import learn as learn_from
 
     if out:
@@ -52,7 +52,7 @@ def link(
     workers = workers or workers_for(corpus.size)
     corpus.find_redirects(workers=workers)
     if learn:
-        new, repeats = learn_from(corpus.graph, lambda: documents(corpus, "Learning"))
+        new, repeats = learn_from(corpus, workers)
         open_index(corpus.graph)
         print(f"{graph}: learnt from {new:,} documents" + (f"; {repeats:,} were already counted." if repeats else "."))
     if out:

@@ -8,13 +8,15 @@ import pytest
 
 from dkplm.cli.link import link
 from dkplm.core.errors import DkplmError
+from dkplm.graph.build import build_graph
 from dkplm.graph.store import Graph
-from dkplm.text.document import Document, Mention
-from dkplm.text.linker import Linker, cache, files, linker_fingerprint
+from dkplm.text.corpus import Corpus
+from dkplm.text.linker import Linker, cache, jobs, linker_fingerprint
 from dkplm.text.linker.anchors import read_counts
 from dkplm.text.linker.learn import learn
 from dkplm.text.linker.linker import BATCH
 from tests.text.test_linker import found, graph_of
+from tests.world import write_rows
 
 LABELS = {"a": "aspirin", "b": "tablet", "c": "Mercury", "d": "Mercury"}
 PAIRS = [("a", "b"), ("c", "x"), ("d", "y")]
@@ -26,17 +28,22 @@ def graph(tmp_path, monkeypatch):
     return graph_of(tmp_path, PAIRS, LABELS)
 
 
-def write_rows(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-    return path
-
-
 def read_rows(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def anchored(text, **links):
-    return Document(text, [Mention(text.index(name), text.index(name) + len(name), to) for name, to in links.items()])
+    spans = [(text.index(name), text.index(name) + len(name), to) for name, to in links.items()]
+    return {"text": text, "mentions": [{"start": start, "end": end, "entity": to} for start, end, to in spans]}
+
+
+def teach(graph, rows, workers=1):
+    return learn(Corpus([write_rows(graph.path.parent / "lesson.jsonl", rows)], graph), workers)
+
+
+def learnt(graph):
+    totals = read_counts(graph).group_by(["name", "entity"]).aggregate([("documents", "sum")]).to_pylist()
+    return {tuple(row.values()) for row in totals}
 
 
 def test_the_index_is_made_once_and_again_if_damaged(graph, monkeypatch):
@@ -93,7 +100,7 @@ def test_anchors_teach_names_commonness_and_link_probability(graph):
     assert [found(Linker(graph), text) for text in asked] == [[], [("tablet", "b")], [("Mercury", "c")]]
     before = linker_fingerprint(graph)
     corpus = [anchored(f"Note {number}: {text}", ASA="a", Mercury="d") for number in range(100)]
-    assert learn(graph, lambda: corpus) == (100, 0)
+    assert teach(graph, corpus) == (100, 0)
     assert [found(Linker(graph), text) for text in asked] == [[("ASA", "a")], [], [("Mercury", "d")]]
     assert Linker(graph).link_span(text, 24, 31).entity == "d"
     assert linker_fingerprint(graph) != before
@@ -102,39 +109,57 @@ def test_anchors_teach_names_commonness_and_link_probability(graph):
 
 def test_a_name_that_mostly_links_outside_the_graph_is_dropped(graph):
     corpus = [anchored(f"{number} Mercury", Mercury="[[Freddie]]" if number > 5 else "c") for number in range(40)]
-    learn(graph, lambda: corpus)
+    teach(graph, corpus)
     assert found(Linker(graph), "Mercury") == []
 
 
 def test_each_document_counts_once(graph):
     long = anchored("ASA" + " and a tablet" * (BATCH // 10), ASA="a")
-    short = Document("ASA or ASA or aspirin", [Mention(0, 3, "a"), Mention(14, 21, "a", inferred=True)])
-    assert learn(graph, lambda: [long, long, Document("a tablet", None)]) == (1, 1)
-    assert learn(graph, lambda: [short, long]) == (1, 1)
+    short = anchored("ASA or ASA or aspirin", ASA="a")
+    assert teach(graph, [long, long, {"text": "a tablet"}]) == (1, 1)
+    assert teach(graph, [short, long]) == (1, 1)
     once = linker_fingerprint(graph)
-    assert learn(graph, lambda: [long, short]) == (0, 2)
+    assert teach(graph, [long, short]) == (0, 2)
     assert linker_fingerprint(graph) == once
-    totals = read_counts(graph).group_by(["name", "entity"]).aggregate([("documents", "sum")]).to_pylist()
-    assert {tuple(row.values()) for row in totals} == {
-        ("ASA", "a", 2),
-        ("ASA", None, 2),
-        ("tablet", None, 1),
-        ("aspirin", None, 1),
-    }
+    assert learnt(graph) == {("ASA", "a", 2), ("ASA", None, 2), ("tablet", None, 1), ("aspirin", None, 1)}
+
+
+def test_a_later_mention_in_a_wiki_is_no_anchor(graph, tmp_path):
+    (tmp_path / "titles.tsv").write_text("Bayer Aspirin\ta\n")
+    wiki = build_graph([tmp_path / "triples.tsv"], tmp_path / "wiki", titles=[tmp_path / "titles.tsv"])
+    page = '<doc id="1" title="Pain">\nTake <a href="Bayer%20Aspirin">ASA</a> or Bayer Aspirin.\n</doc>\n'
+    (tmp_path / "wiki_00").write_text(page)
+    corpus = Corpus([tmp_path / "wiki_00"], wiki)
+    assert [mention.inferred for mention in corpus.document(next(corpus.records())).mentions] == [False, True]
+    learn(corpus)
+    assert learnt(wiki) == {("ASA", "a", 1), ("ASA", None, 1), ("Bayer Aspirin", None, 1)}
+
+
+def test_workers_learn_the_same(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(jobs, "JOB", 300)
+    spellings = ["Tablet", "tablet", "TABLET"]
+    rows = [anchored(f"ASA {at % 50} is a {spellings[at % 50 % 3]}", ASA="a") for at in range(60)]
+    rows[20:20] = [{"text": "aspirin"}] * 10
+    copy = Graph(shutil.copytree(graph.path, tmp_path / "copy"))
+    assert teach(graph, rows) == teach(copy, rows, workers=3) == (50, 10)
+    assert learnt(graph) == {("ASA", "a", 50), ("ASA", None, 50), ("Tablet", None, 33), ("tablet", None, 17)}
+    assert read_counts(copy) == read_counts(graph)
+    with pytest.raises(DkplmError, match=r"lesson\.jsonl, line 71"):
+        teach(copy, [*rows, {"text": 3}], workers=3)
 
 
 @pytest.mark.parametrize(
-    ("document", "cause"), [(Document("aspirin", None), "no links"), (anchored("ASA", ASA="Q1"), "graph's ids")]
+    ("document", "cause"), [({"text": "aspirin"}, "no links"), (anchored("ASA", ASA="Q1"), "graph's ids")]
 )
 def test_nothing_to_learn(graph, document, cause):
     before = linker_fingerprint(graph)
     with pytest.raises(DkplmError, match=cause):
-        learn(graph, lambda: [document])
+        teach(graph, [document])
     assert linker_fingerprint(graph) == before
 
 
 def test_a_damaged_lesson_is_named(graph):
-    learn(graph, lambda: [anchored("ASA", ASA="a")])
+    teach(graph, [anchored("ASA", ASA="a")])
     [counts] = graph.path.glob("anchors/*/counts.parquet")
     counts.write_bytes(b"PAR1")
     with pytest.raises(DkplmError, match="Remove it, and learn again"):
@@ -164,7 +189,7 @@ def test_link_learns_and_then_uses_it(graph, tmp_path):
 
 
 def test_workers_give_the_same_file_or_the_same_refusal(graph, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "BATCH", 50)
+    monkeypatch.setattr(jobs, "JOB", 100)
     source = write_rows(tmp_path / "in.jsonl", [{"id": at, "text": "an aspirin " * (at % 5)} for at in range(60)])
     for workers in (1, 2):
         link([source], graph=graph.path, out=tmp_path / f"{workers}.jsonl", workers=workers)

@@ -1,8 +1,8 @@
-"""Linking a corpus into a file of JSON Lines, and learning from one."""
+"""Linking a corpus into a file of JSON Lines."""
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,23 +10,10 @@ import fsspec
 
 from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.progress import progress
 from dkplm.core.workers import Workers
-from dkplm.text.corpus import Corpus
-from dkplm.text.document import Document
-from dkplm.text.linker.linker import BATCH, Linker
-
-
-def documents(corpus: Corpus, doing: str) -> Iterator[Document]:
-    """The corpus's documents, under a progress bar."""
-    with progress(doing, corpus.size, "B") as bar:
-        for record in corpus.records():
-            document = corpus.document(record)
-            if document.pieces is not None:
-                path = corpus.readers[record.file].path
-                raise DkplmError(f"{path}: holds token ids, not text. Only `dkplm shards build` reads it.")
-            bar.update(corpus.position() - bar.n)
-            yield document
+from dkplm.text.corpus import Corpus, Record
+from dkplm.text.linker.jobs import documents, jobs, records
+from dkplm.text.linker.linker import Linker
 
 
 def refuse_output(out: StrPath) -> None:
@@ -34,22 +21,14 @@ def refuse_output(out: StrPath) -> None:
         raise DkplmError(f"{out}: already exists. Name another output, or remove this one.")
 
 
-def _jobs(corpus: Corpus, relink: bool) -> Iterator[list[Document]]:
-    job: list[Document] = []
-    size = 0
-    for document in documents(corpus, "Linking"):
-        job.append(replace(document, mentions=None) if relink else document)
-        if (size := size + len(document.text) + 20) >= 2 * BATCH:
-            yield job
-            job, size = [], 0
-    yield job
-
-
 @dataclass
 class _Writer:
+    corpus: Corpus
     linker: Linker
+    relink: bool
 
-    def lines(self, job: Sequence[Document]) -> tuple[bytes, Counter[str]]:
+    def lines(self, raw: Sequence[Record]) -> tuple[bytes, Counter[str]]:
+        job = [replace(one, mentions=None) if self.relink else one for one in documents(self.corpus, raw)]
         found = iter(self.linker.link([document.text for document in job if document.mentions is None]))
         lines: list[str] = []
         counts = Counter(documents=len(job), already_linked=sum(document.mentions is not None for document in job))
@@ -79,12 +58,12 @@ def link_corpus(
     refuse_output(out)
     totals: Counter[str] = Counter()
     with (
-        Workers(_Writer(linker), workers) as pool,
+        Workers(_Writer(corpus, linker, relink), workers) as pool,
         staged(out) as stage,
         stage.open("wb") as raw,
         fsspec.compression.compr[fsspec.utils.infer_compression(str(out))](raw, mode="w") as stream,
     ):
-        for lines, counts in pool.map("lines", _jobs(corpus, relink)):
+        for lines, counts in pool.map("lines", jobs(records(corpus, "Linking"))):
             stream.write(lines)
             totals.update(counts)
         refuse_output(out)

@@ -2,17 +2,21 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from dkplm.core.errors import DkplmError
+from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
-from dkplm.text.document import Document
+from dkplm.text.corpus import Corpus, Record
 from dkplm.text.linker.anchors import FOLDER, learnt_documents, write_lesson
 from dkplm.text.linker.cache import in_turn, open_index
 from dkplm.text.linker.index import CHUNK
-from dkplm.text.linker.linker import passages
+from dkplm.text.linker.jobs import documents, jobs, records
+from dkplm.text.linker.linker import Passage, passages
 from dkplm.text.linker.phrases import distinct, find_phrases, is_nested, phrase_keys
 from dkplm.text.linker.prose import Passages, is_void
 from dkplm.text.linker.words import Words
@@ -20,14 +24,20 @@ from dkplm.text.linker.words import Words
 Counts = Counter[tuple[str, str | None]]
 
 
-def _linked(documents: Iterable[Document]) -> Iterator[tuple[int, str, list[tuple[str, str]]]]:
-    """Each linked document's digest, text and distinct anchors."""
-    for document in documents:
-        if document.mentions is not None:
+@dataclass
+class _AnchorReader:
+    corpus: Corpus
+
+    def read(self, job: Sequence[Record]) -> list[tuple[int | None, list[tuple[str, str]]]]:
+        """Each document's digest, or None if it is not linked, and its distinct anchors."""
+        found: list[tuple[int | None, list[tuple[str, str]]]] = []
+        for document in documents(self.corpus, job):
             text = document.text
-            anchors = sorted({(text[m.start : m.end], m.entity) for m in document.mentions if not m.inferred})
+            anchors = sorted({(text[m.start : m.end], m.entity) for m in document.mentions or () if not m.inferred})
             content = "\0".join([text, *map("\0".join, anchors)]).encode(errors="surrogatepass")
-            yield int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()), text, anchors
+            digest = int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+            found.append((None if document.mentions is None else digest, anchors))
+        return found
 
 
 def _dictionary(graph: Graph, links: Counts) -> tuple[np.ndarray, np.ndarray]:
@@ -46,65 +56,83 @@ def _dictionary(graph: Graph, links: Counts) -> tuple[np.ndarray, np.ndarray]:
     return keys, beginnings
 
 
-def _occurrences(texts: Iterable[str], keys: np.ndarray, beginnings: np.ndarray) -> dict[tuple[str, None], int]:
-    """In how many texts each name occurs outside a longer one: without a capital, and with."""
-    counts, last_text = np.zeros(2 * len(keys), np.int64), np.full(2 * len(keys), -1)
-    spelling: dict[int, str] = {}
-    for batch in passages(texts):
+class _NameCounter:
+    """A form is a name without a capital, at twice its row among the keys, or with one, at the next number."""
+
+    def __init__(self, corpus: Corpus, keys: np.ndarray, beginnings: np.ndarray) -> None:
+        self.corpus, self.keys, self.beginnings = corpus, keys, beginnings
+        self.is_spelt = np.zeros(2 * len(keys), bool)
+
+    def _found(self, batch: Sequence[Passage], spellings: dict[int, str]) -> np.ndarray:
+        """The text and the form, packed in one integer, of each name that occurs outside a longer one."""
         words = Passages([passage.text for passage in batch])
-        spans = find_phrases(words, keys, beginnings)
+        spans = find_phrases(words, self.keys, self.beginnings)
         spans = spans[~is_void(words, spans)]
-        owner, lowest, highest = np.array([(passage.owner, *passage.own) for passage in batch])[
-            words.text[spans.first]
-        ].T
+        owner, lowest, highest = np.array([(one.owner, *one.own) for one in batch])[words.text[spans.first]].T
         start = words.start[spans.first]
         counted = ~is_nested(spans, spans) & (lowest <= start) & (start < highest)
         spans, owner = spans[counted], owner[counted]
         form = 2 * spans.row + words.has_capital(spans.first, spans.stop)
-        once = np.unique((owner - batch[0].owner) << 32 | form, return_index=True)[1]
-        # A long text goes on from the batch before.
-        once = once[last_text[form[once]] < owner[once]]
-        for at in once[counts[form[once]] == 0].tolist():
+        once = np.unique(form, return_index=True)[1]
+        for at in once[~self.is_spelt[form[once]]].tolist():
             first, last = spans.first[at], spans.stop[at] - 1
-            spelling.setdefault(form[at], batch[words.text[first]].text[words.start[first] : words.end[last]])
-        np.add.at(counts, form[once], 1)
-        np.maximum.at(last_text, form[once], owner[once])
-    return {(name, None): int(counts[form]) for form, name in spelling.items()}
+            spellings[int(form[at])] = batch[words.text[first]].text[words.start[first] : words.end[last]]
+        self.is_spelt[form] = True
+        return owner << 32 | form
+
+    def count(self, job: Sequence[Record]) -> tuple[np.ndarray, dict[int, str]]:
+        """Each form once for every document that holds it, and a spelling of those that this worker had not met."""
+        spellings: dict[int, str] = {}
+        texts = (document.text for document in documents(self.corpus, job))
+        found = [np.empty(0, np.int64), *(self._found(batch, spellings) for batch in passages(texts))]
+        return distinct(np.concatenate(found)) & 0xFFFFFFFF, spellings
 
 
-def learn(graph: Graph, read: Callable[[], Iterable[Document]]) -> tuple[int, int]:
-    """Adds a corpus's counts to the graph's folder. Gives how many documents were new, and how many were not.
+def _occurrences(counter: _NameCounter, chosen: Iterator[Record], workers: int) -> dict[tuple[str, None], int]:
+    """In how many of these documents each form occurs, under a spelling from the first job that holds it."""
+    counts = np.zeros(2 * len(counter.keys), np.int64)
+    spellings: dict[int, str] = {}
+    with Workers(counter, workers) as pool:
+        for forms, met in pool.map("count", jobs(chosen)):
+            np.add.at(counts, forms, 1)
+            for form, name in met.items():
+                spellings.setdefault(form, name)
+    return {(name, None): int(counts[form]) for form, name in spellings.items()}
+
+
+def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
+    """Adds a corpus's counts to its graph's folder. Gives how many documents were new, and how many were not.
+
+    Every later `Linker` of the graph uses the counts. The graph's fingerprint stays as it is.
 
     Args:
-        graph: Every later `Linker` of this graph uses the counts. Its fingerprint stays as it is.
-        read: Gives the documents, each time that it is called. Those that are not linked are passed over.
+        corpus: Its redirects must have been found. Documents that are not linked are passed over.
+        workers: Processes. The counts are the same for any number.
     """
+    graph = corpus.graph
     try:
         (graph.path / FOLDER).mkdir(exist_ok=True)
     except OSError as error:
         raise DkplmError(f"{graph.path}: cannot be written ({error.strerror}). Learn in a copy of it.") from None
     with in_turn(graph.path / FOLDER):
-        known, repeats = learnt_documents(graph), 0
+        known, repeats, is_new = learnt_documents(graph), 0, bytearray()
         new: set[int] = set()
         counts: Counts = Counter()
-        for digest, _, anchors in _linked(read()):
-            if digest in known or digest in new:
-                repeats += 1
-            else:
-                new.add(digest)
-                counts.update(anchors)
+        with Workers(_AnchorReader(corpus), workers) as pool:
+            for found in pool.map("read", jobs(records(corpus, "Reading anchors"))):
+                for digest, anchors in found:
+                    is_repeat = digest in known or digest in new
+                    repeats += is_repeat
+                    is_new.append(digest is not None and not is_repeat)
+                    if is_new[-1]:
+                        new.add(digest)
+                        counts.update(anchors)
         if not new and not repeats:
             raise DkplmError('the corpus has no links to learn from. Give a wiki, or JSON Lines with "mentions".')
         if new:
-            unread = set(new)
-
-            def new_texts() -> Iterator[str]:
-                for digest, text, _ in _linked(read()):
-                    if digest in unread:
-                        unread.remove(digest)
-                        yield text
-
-            for name, documents in _occurrences(new_texts(), *_dictionary(graph, counts)).items():
-                counts[name] = documents
+            counter = _NameCounter(corpus, *_dictionary(graph, counts))
+            chosen = compress(records(corpus, "Counting names"), is_new)
+            for name, seen in _occurrences(counter, chosen, workers).items():
+                counts[name] = seen
             write_lesson(graph, counts, new)
     return len(new), repeats
