@@ -111,7 +111,7 @@ BROAD = {
     "sentence_joined_behind": -1.34,
     "stranger": -0.77,
 }
-"""For a graph about everything. `python benchmarks/linker.py fit` prints these."""
+"""For a graph about everything. `python -m benchmarks.linker fit` prints these."""
 
 
 def blend(breadth: float) -> dict[str, float]:
