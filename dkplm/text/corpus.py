@@ -44,6 +44,11 @@ class Corpus:
         self.redirects = np.empty((2, 0), np.int64)
         self._file, self._bytes_before = 0, 0
 
+    def refuse_token_ids(self) -> None:
+        for reader in self.readers:
+            if isinstance(reader, Ernie):
+                raise DkplmError(f"{reader.path}: holds token ids, not text. Only `dkplm shards build` reads it.")
+
     def find_redirects(self, cache: Path | None = None, workers: int = 1) -> None:
         """Reads the redirects of all the MediaWiki dumps, in a pass of its own, with a dump for each of `workers`.
 
@@ -119,8 +124,6 @@ def read_corpus(paths: Sequence[StrPath], graph: Graph, plain_text: Layout = "au
     Later mentions of a linked page are `inferred`. A document that has not been linked has None for its mentions.
     """
     corpus = Corpus(paths, graph, plain_text)
-    for reader in corpus.readers:
-        if isinstance(reader, Ernie):
-            raise DkplmError(f"{reader.path}: holds token ids, not text. Only `dkplm shards build` reads it.")
+    corpus.refuse_token_ids()
     corpus.find_redirects()
     return map(corpus.document, corpus.records())

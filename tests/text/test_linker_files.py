@@ -204,6 +204,18 @@ def test_workers_give_the_same_file_or_the_same_refusal(graph, tmp_path, monkeyp
     assert set(tmp_path.iterdir()) == before
 
 
+@pytest.mark.parametrize("learns", [False, True])
+def test_token_ids_are_refused_and_nothing_is_kept(graph, tmp_path, learns):
+    (tmp_path / "wiki_token").write_text("1\t1\t2414\n")
+    (tmp_path / "wiki_entity").write_text("1\t1\ta\n")
+    files = [write_rows(tmp_path / "in.jsonl", [anchored("ASA", ASA="a")]), tmp_path / "wiki_token"]
+    before = linker_fingerprint(graph)
+    with pytest.raises(DkplmError, match="wiki_token: holds token ids, not text"):
+        link(files, graph=graph.path, out=tmp_path / "out.jsonl", learn=learns)
+    assert not (tmp_path / "out.jsonl").exists()
+    assert linker_fingerprint(graph) == before
+
+
 def test_link_never_overwrites(graph, tmp_path):
     source = write_rows(tmp_path / "in.jsonl", [{"text": "aspirin"}])
     with pytest.raises(DkplmError, match="already exists"):

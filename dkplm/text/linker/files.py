@@ -12,7 +12,7 @@ from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.workers import Workers
 from dkplm.text.corpus import Corpus, Record
-from dkplm.text.linker.jobs import documents, jobs, records
+from dkplm.text.linker.jobs import jobs, records
 from dkplm.text.linker.linker import Linker
 
 
@@ -28,7 +28,7 @@ class _Writer:
     relink: bool
 
     def lines(self, raw: Sequence[Record]) -> tuple[bytes, Counter[str]]:
-        job = [replace(one, mentions=None) if self.relink else one for one in documents(self.corpus, raw)]
+        job = [replace(one, mentions=None) if self.relink else one for one in map(self.corpus.document, raw)]
         found = iter(self.linker.link([document.text for document in job if document.mentions is None]))
         lines: list[str] = []
         counts = Counter(documents=len(job), already_linked=sum(document.mentions is not None for document in job))

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
-from dkplm.core.errors import DkplmError
 from dkplm.core.progress import progress
 from dkplm.text.corpus import Corpus, Record
-from dkplm.text.document import Document
 
 JOB = 500_000
 """Characters of records in one job."""
 
 
 def records(corpus: Corpus, doing: str) -> Iterator[Record]:
-    """The corpus's records, under a progress bar."""
+    """The corpus's records, which must be text, under a progress bar."""
+    corpus.refuse_token_ids()
     with progress(doing, corpus.size, "B") as bar:
         for record in corpus.records():
             bar.update(corpus.position() - bar.n)
@@ -28,12 +27,3 @@ def jobs(source: Iterable[Record]) -> Iterator[list[Record]]:
             yield job
             job, size = [], 0
     yield job
-
-
-def documents(corpus: Corpus, job: Iterable[Record]) -> Iterator[Document]:
-    for record in job:
-        document = corpus.document(record)
-        if document.pieces is not None:
-            path = corpus.readers[record.file].path
-            raise DkplmError(f"{path}: holds token ids, not text. Only `dkplm shards build` reads it.")
-        yield document

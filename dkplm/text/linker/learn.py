@@ -15,7 +15,7 @@ from dkplm.text.corpus import Corpus, Record
 from dkplm.text.linker.anchors import FOLDER, learnt_documents, write_lesson
 from dkplm.text.linker.cache import in_turn, open_index
 from dkplm.text.linker.index import CHUNK
-from dkplm.text.linker.jobs import documents, jobs, records
+from dkplm.text.linker.jobs import jobs, records
 from dkplm.text.linker.linker import Passage, passages
 from dkplm.text.linker.phrases import distinct, find_phrases, is_nested, phrase_keys
 from dkplm.text.linker.prose import Passages, is_void
@@ -31,12 +31,14 @@ class _AnchorReader:
     def read(self, job: Sequence[Record]) -> list[tuple[int | None, list[tuple[str, str]]]]:
         """Each document's digest, or None if it is not linked, and its distinct anchors."""
         found: list[tuple[int | None, list[tuple[str, str]]]] = []
-        for document in documents(self.corpus, job):
+        for document in map(self.corpus.document, job):
+            if document.mentions is None:
+                found.append((None, []))
+                continue
             text = document.text
-            anchors = sorted({(text[m.start : m.end], m.entity) for m in document.mentions or () if not m.inferred})
+            anchors = sorted({(text[m.start : m.end], m.entity) for m in document.mentions if not m.inferred})
             content = "\0".join([text, *map("\0".join, anchors)]).encode(errors="surrogatepass")
-            digest = int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
-            found.append((None if document.mentions is None else digest, anchors))
+            found.append((int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()), anchors))
         return found
 
 
@@ -83,7 +85,7 @@ class _NameCounter:
     def count(self, job: Sequence[Record]) -> tuple[np.ndarray, dict[int, str]]:
         """Each form once for every document that holds it, and a spelling of those that this worker had not met."""
         spellings: dict[int, str] = {}
-        texts = (document.text for document in documents(self.corpus, job))
+        texts = (self.corpus.document(record).text for record in job)
         found = [np.empty(0, np.int64), *(self._found(batch, spellings) for batch in passages(texts))]
         return distinct(np.concatenate(found)) & 0xFFFFFFFF, spellings
 

@@ -30,8 +30,10 @@ _FUNCTION_WORDS = frozenset(FUNCTION_WORDS.split())
 
 def fills(link: Mention, text: str, start: int, end: int) -> bool:
     """Whether the link lies in the span and leaves out only function words and marks, as "Curie" does of "Dr Curie"."""
+    if link.start < start or end < link.end:
+        return False
     rest = re.findall(r"\w+", f"{text[start : link.start]} {text[link.end : end]}".lower())
-    return start <= link.start and link.end <= end and _FUNCTION_WORDS.issuperset(rest)
+    return _FUNCTION_WORDS.issuperset(rest)
 
 
 def _whole(words: Passages, spans: Spans, inside: np.ndarray) -> Spans:
