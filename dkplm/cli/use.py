@@ -1,11 +1,12 @@
 """`dkplm export`, `evaluate` and `predict`."""
 
+import io
 import json
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from dkplm.core.atomic import refuse_existing, staged
+from dkplm.core.atomic import refuse_existing, staged_stream
 
 
 def export(run: str, /, *, out: Path, graph: Path | None = None) -> None:
@@ -48,7 +49,7 @@ def predict(
     Args:
         model: The model's folder.
         file: Rows in any layout of the model's task. They need no labels.
-        out: The file to make. By default, standard output.
+        out: The file to make, compressed as its suffix says. By default, standard output.
         graph: A graph in the same vector space, in place of the one that the model remembers.
         device: Such as cpu or cuda:1. By default, a GPU if there is one.
     """
@@ -61,7 +62,7 @@ def predict(
     with ExitStack() as stack:
         stream = sys.stdout
         if out:
-            stage = stack.enter_context(staged(out))
-            stream = stack.enter_context(stage.open("w", encoding="utf-8", errors="backslashreplace"))
+            stored = stack.enter_context(staged_stream(out))
+            stream = stack.enter_context(io.TextIOWrapper(stored, encoding="utf-8", errors="backslashreplace"))
         for prediction in predictor.predict_rows(rows):
             print(json.dumps(prediction, ensure_ascii=False), file=stream)

@@ -1,14 +1,15 @@
 """Reading users' files, plain or compressed."""
 
+import io
 import json
-import lzma
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 import fsspec
 
+from dkplm.core.compression import DAMAGE, decompressed, is_zip, plain_suffix
 from dkplm.core.errors import DkplmError, RecordError, StrPath, first_line
 
 MAX_LINE = 64 * 2**20
@@ -27,22 +28,37 @@ def reading(path: StrPath) -> Iterator[None]:
     except UnicodeDecodeError as error:
         byte = error.object[error.start]
         raise DkplmError(f"{path}: byte 0x{byte:02x} is not UTF-8 text. Save the file as UTF-8.") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, *DAMAGE) as error:
         raise DkplmError(f"{path}: cannot be read ({first_line(error)}). Check that it is whole.") from None
+
+
+@contextmanager
+def open_stored(path: StrPath) -> Iterator[IO[bytes]]:
+    """The file's bytes as they are on disk, or at an fsspec URL."""
+    with reading(path), fsspec.open(str(path), "rb", expand=False) as stored:
+        yield stored
 
 
 @contextmanager
 def open_bytes(path: StrPath) -> Iterator[IO[bytes]]:
     """The file's bytes, decompressed as its suffix says."""
-    with reading(path), fsspec.open(str(path), "rb", compression="infer", expand=False) as stream:
+    with open_stored(path) as stored, decompressed(stored, path) as stream:
         yield stream
 
 
 @contextmanager
 def open_text(path: StrPath) -> Iterator[IO[str]]:
     """The file's UTF-8 text, without a byte-order mark, and with every line ending in \\n."""
-    with reading(path), fsspec.open(str(path), "rt", compression="infer", encoding="utf-8-sig", expand=False) as stream:
-        yield stream
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+        yield text
+
+
+def content_suffix(path: StrPath) -> str:
+    """The suffix of what the file holds: ".csv" for a.CSV.gz, and for a zip of a.csv."""
+    if not is_zip(path):
+        return plain_suffix(path)
+    with open_bytes(path) as member:
+        return Path(member.name).suffix.lower()
 
 
 def read_lines(path: StrPath) -> Iterator[tuple[int, str]]:

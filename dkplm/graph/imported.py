@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from dkplm.core.compression import plain_name
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt, first_line
-from dkplm.core.files import reading
+from dkplm.core.files import content_suffix, open_bytes
 from dkplm.core.progress import progress
 from dkplm.core.tables import Row, read_table
 from dkplm.graph.arrays import IndexedStrings
-from dkplm.graph.readers.openke import read_numbered_ids
+from dkplm.graph.readers.openke import id_table, read_numbered_ids
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, check_replaceable, save_vectors
 
@@ -54,7 +55,7 @@ def _read_vectors(path: Path, id_file: StrPath | None, wanted: IndexedStrings, k
         if len(found := sorted(path.glob(f"{kind}2vec.*"))) != 1:
             raise DkplmError(f"{path}: has {len(found)} files named {kind}2vec.*. Name the file itself.")
         path = found[0]
-    batches = _npy_batches(path) if path.suffix.lower() == ".npy" else _text_batches(path)
+    batches = _npy_batches(path) if content_suffix(path) == ".npy" else _text_batches(path)
     if (first := next(batches, None)) is None:
         raise DkplmError(f"{path}: holds no vectors. Name a file with one vector a row.")
     batches = chain([first], batches)
@@ -87,7 +88,7 @@ def _read_vectors(path: Path, id_file: StrPath | None, wanted: IndexedStrings, k
 
 
 def _with_ids(path: Path, batches: Iterator[Batch], id_file: StrPath | None, kind: str) -> Iterator[Batch]:
-    beside = path.with_name(f"{kind}2id.txt")
+    beside = id_table(path, kind)
     if id_file is None and not beside.exists():
         raise DkplmError(
             f"{path}: nothing says which id each row belongs to. Put {kind}2id.txt beside it, or give --{kind}-ids."
@@ -104,8 +105,9 @@ def _with_ids(path: Path, batches: Iterator[Batch], id_file: StrPath | None, kin
 
 def _npy_batches(path: Path) -> Iterator[Batch]:
     try:
-        with reading(path):
-            matrix = np.lib.format.open_memmap(path, mode="r")
+        with open_bytes(path) as stream:
+            is_plain = plain_name(path) == path
+            matrix = np.lib.format.open_memmap(path, mode="r") if is_plain else np.lib.format.read_array(stream)
     except ValueError as error:
         raise DkplmError(f"{path}: is not a whole .npy array ({first_line(error)}). Save it with numpy.save.") from None
     if matrix.ndim != 2 or not matrix.shape[1] or matrix.dtype.kind not in "fiu":

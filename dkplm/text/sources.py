@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from dkplm.core.compression import is_zip, plain_suffix
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.files import open_bytes
+from dkplm.core.files import content_suffix, open_bytes
 from dkplm.text.readers.base import Reader
 from dkplm.text.readers.ernie import Ernie, partner
 from dkplm.text.readers.fewrel import FewRel
@@ -20,15 +21,10 @@ log = logging.getLogger(__name__)
 
 _HEAD_BYTES = 2**16
 _HEAD_LINES = 5
-_COMPRESSED = re.compile(r"\.(gz|bz2|xz|lzma|zst|lz4)$")
 _JSON = (".json", ".jsonl", ".ndjson")
 _IN_FOLDERS = re.compile(r"(|\.(txt|text|md|json|jsonl|ndjson|parquet|xml|xml-.*|\d+))")
 _ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|notice|dataset_infos?)(\.\w+)?|_success", re.IGNORECASE)
 _ERNIE_NAME = re.compile(r".*_(token|entity)(\.\w+)*")
-
-
-def _suffix(path: Path) -> str:
-    return Path(_COMPRESSED.sub("", path.name.lower())).suffix
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -46,7 +42,9 @@ def _corpus_files(folder: Path) -> list[Path]:
     taken: list[Path] = []
     left: list[Path] = []
     for path in _files_in(folder):
-        wanted = _IN_FOLDERS.fullmatch(_suffix(path)) and not _ABOUT_THE_CORPUS.fullmatch(path.name)
+        # Unpacking a zip leaves it beside its files.
+        is_other = is_zip(path) or _ABOUT_THE_CORPUS.fullmatch(path.name)
+        wanted = _IN_FOLDERS.fullmatch(plain_suffix(path)) and not is_other
         (taken if wanted else left).append(path)
     if left:
         names = ", ".join(str(path.relative_to(folder)) for path in left[:5]) + (", ..." if left[5:] else "")
@@ -61,7 +59,7 @@ def _reader(path: Path, layout: Layout) -> Reader:
         raise DkplmError(f"{path}: is a pipe or a device, and a corpus is read more than once. Save it as a file.")
     with open_bytes(path) as stream:
         start = stream.read(_HEAD_BYTES)
-    suffix = _suffix(path)
+    suffix = content_suffix(path)
     if suffix == ".parquet" or (start.startswith(b"PAR1") and b"\0" in start):
         return Parquet(path)
     head = re.sub(r"\r\n?", "\n", start.decode("utf-8-sig", errors="replace")).lstrip()

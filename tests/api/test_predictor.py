@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 
@@ -45,6 +46,8 @@ def test_predict_writes_a_line_a_row_with_its_id_and_overwrites_nothing(world, t
     )
     with pytest.raises(SystemExit, match="already exists"):
         main(command)
+    main([*command[:-1], str(packed := tmp_path / "out.jsonl.gz")])
+    assert gzip.decompress(packed.read_bytes()) == (tmp_path / "out.jsonl").read_bytes()
     main(["evaluate", str(typer), str(world.sample / "test.jsonl")])
     assert (
         json.loads(capsys.readouterr().out).items() >= json.loads((typer / "metrics.json").read_text())["test"].items()

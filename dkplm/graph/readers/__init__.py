@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.files import content_suffix
 from dkplm.graph.facts import Facts
 from dkplm.graph.readers.ntriples import read_ntriples
 from dkplm.graph.readers.openke import is_openke, read_openke
 from dkplm.graph.readers.tabular import read_delimited, read_parquet
 from dkplm.graph.readers.wikidata import read_wikidata_json
 
-_COMPRESSED = {".gz", ".bz2", ".xz", ".lzma", ".zst", ".lz4", ".zip"}
 _CURES = {
     **dict.fromkeys(
         [".ttl", ".n3", ".nq", ".trig", ".rdf", ".owl", ".xml", ".jsonld"], "Convert it to N-Triples (.nt)."
     ),
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "Save it as CSV."),
-    **dict.fromkeys([".tar", ".tgz"], "Unpack it, and name the files."),
 }
 
 
@@ -28,11 +27,11 @@ def read_facts(paths: Sequence[StrPath], *, columns: Sequence[str] = (), languag
         raise DkplmError(f"{missing[0]}: no such file. Check the path.")
     facts = Facts()
     for path in map(Path, paths):
-        suffix = next((s for s in reversed(Path(path.name.lower()).suffixes) if s not in _COMPRESSED), "")
+        suffix = content_suffix(path)
         before = len(facts) + facts.skipped.total()
         if is_openke(path):
             read_openke(path, facts)
-        elif suffix in (".parquet", ".pq"):
+        elif suffix in (".parquet", ".pq") or path.name.lower().endswith(".parquet.gzip"):
             read_parquet(path, facts, columns)
         elif suffix in (".json", ".jsonl", ".ndjson"):
             read_wikidata_json(path, facts, language.lower())

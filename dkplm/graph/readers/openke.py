@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dkplm.core.compression import plain_name, stored_as
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.core.files import read_lines
 from dkplm.core.progress import progress
@@ -23,19 +24,24 @@ _NUMBER = re.compile(r"(\d{1,11})(\.0*)?")
 _HEADER_WORDS = ("id", "index", "label", "name", "entity", "relation")
 
 
+def id_table(beside: Path, kind: str) -> Path:
+    """The folder's entity2id.txt or relation2id.txt, which may be absent."""
+    return stored_as(beside.with_name(f"{kind}2id.txt"))
+
+
 def is_openke(path: Path) -> bool:
     """Whether this is a folder, or one split in an OpenKE folder, such as valid2id.txt."""
-    return path.is_dir() or (path.stem.endswith("2id") and path.with_name("entity2id.txt").exists())
+    return path.is_dir() or (plain_name(path).stem.endswith("2id") and id_table(path, "entity").exists())
 
 
 def read_openke(path: Path, facts: Facts) -> None:
     """Adds the triples, and every id that the tables list, even if no triple uses it."""
     if path.is_dir():
-        if not (present := [path / name for name in TRIPLE_FILES if (path / name).exists()]):
+        if not (present := [file for name in TRIPLE_FILES if (file := stored_as(path / name)).exists()]):
             raise DkplmError(f"{path}: a folder must be in OpenKE's layout, with a train2id.txt. Otherwise name files.")
         path = present[0]
-    entity = [facts.entities[name] for name in read_numbered_ids(path.with_name("entity2id.txt"))]
-    relation = [facts.relations[name] for name in read_numbered_ids(path.with_name("relation2id.txt"))]
+    entity = [facts.entities[name] for name in read_numbered_ids(id_table(path, "entity"))]
+    relation = [facts.relations[name] for name in read_numbered_ids(id_table(path, "relation"))]
     if (triples := _plain_triples(path, [len(entity), len(entity), len(relation)])) is None:
         triples = _checked_triples(path, len(entity), len(relation))
     heads, tails, kinds = triples.T

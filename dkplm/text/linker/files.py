@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import fsspec
-
-from dkplm.core.atomic import staged
+from dkplm.core.atomic import staged_stream
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.workers import Workers
 from dkplm.text.corpus import Corpus, Record
@@ -57,12 +55,7 @@ def link_corpus(
     """
     refuse_output(out)
     totals: Counter[str] = Counter()
-    with (
-        Workers(_Writer(corpus, linker, relink), workers) as pool,
-        staged(out) as stage,
-        stage.open("wb") as raw,
-        fsspec.compression.compr[fsspec.utils.infer_compression(str(out))](raw, mode="w") as stream,
-    ):
+    with Workers(_Writer(corpus, linker, relink), workers) as pool, staged_stream(out) as stream:
         for lines, counts in pool.map("lines", jobs(records(corpus, "Linking"))):
             stream.write(lines)
             totals.update(counts)

@@ -1,15 +1,15 @@
 """What the readers share. Cutting a file into records is cheap and serial; parsing them is spread over workers."""
 
 import io
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from dkplm.core.compression import decompressed
 from dkplm.core.errors import RecordError
-from dkplm.core.files import MAX_LINE, open_bytes
+from dkplm.core.files import MAX_LINE, open_stored
 from dkplm.text.document import Document
 from dkplm.text.wikilinks import Article
 
@@ -21,7 +21,7 @@ class Reader(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = path.stat().st_size
-        self._stream: IO[bytes] | None = None
+        self._stored: IO[bytes] | None = None
         self._share_read: float | None = None
         """Set by the readers that count rows, as they do not read the file as a stream."""
 
@@ -37,14 +37,14 @@ class Reader(ABC):
         """How many of the file's stored bytes `records` has read."""
         if self._share_read is not None:
             return int(self._share_read * self.size)
-        if self._stream is None or self._stream.closed:
+        if self._stored is None or self._stored.closed:
             return self.size
-        return os.lseek(self._stream.fileno(), 0, os.SEEK_CUR)
+        return self._stored.tell()
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        with open_bytes(self.path) as self._stream:
-            yield self._stream
+        with open_stored(self.path) as self._stored, decompressed(self._stored, self.path) as stream:
+            yield stream
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each line's number and text. Bytes that are not UTF-8 pass, so that `check_utf8` can fail one record."""

@@ -3,6 +3,7 @@
 from itertools import groupby, zip_longest
 from pathlib import Path
 
+from dkplm.core.compression import plain_name, stored_as
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.fingerprint import fingerprint
 from dkplm.text.document import Document, Mention
@@ -19,10 +20,10 @@ _NO_ENTITY = "#UNK#"
 def partner(path: Path, own: str, other: str) -> Path:
     """The other file of a pair such as wiki_token and wiki_entity, however each is compressed."""
     before, _, after = path.name.rpartition(own)
-    stem = f"{before}{other}"
-    found = [name for suffix in (after, "", ".gz", ".bz2", ".xz") if (name := path.with_name(stem + suffix)).is_file()]
-    if not found:
-        raise DkplmError(f"{path}: is one of ERNIE's two files, and {stem}{after} is not beside it. Put it there.")
+    twin = path.with_name(f"{before}{other}{after}")
+    names = (twin, stored_as(plain_name(twin)), stored_as(path.with_name(f"{before}{other}")))
+    if not (found := [name for name in names if name.is_file()]):
+        raise DkplmError(f"{path}: is one of ERNIE's two files, and {twin.name} is not beside it. Put it there.")
     return found[0]
 
 

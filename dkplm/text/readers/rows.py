@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from dkplm.core.compression import plain_name
 from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
-from dkplm.core.files import parse_json, read_json, reading
+from dkplm.core.files import parse_json, read_json
 from dkplm.text.document import Document, parse_mentions, whole_characters
 from dkplm.text.readers.base import Reader, Records
 from dkplm.text.readers.wikiextractor import parse_extracted
@@ -57,8 +58,10 @@ class Parquet(JsonLines):
     def records(self) -> Records:
         import pyarrow.parquet
 
+        # Small reads keep memory flat, but they go back and forth between columns, and a compressed stream must rewind.
+        buffer_size = 2**20 if plain_name(self.path) == self.path else 0
         try:
-            with reading(self.path), pyarrow.parquet.ParquetFile(self.path, buffer_size=2**20) as file:
+            with self.open() as stream, pyarrow.parquet.ParquetFile(stream, buffer_size=buffer_size) as file:
                 names = file.schema_arrow.names
                 columns = [name for name in names if name.strip().lower() in _COLUMNS]
                 if not any(name.strip().lower() == "text" for name in columns):
