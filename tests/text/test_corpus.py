@@ -2,6 +2,7 @@ import bz2
 import gzip
 import json
 import os
+from contextlib import closing
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
@@ -150,6 +151,15 @@ def test_parquet_and_folders(graph, tmp_path):
         (tmp_path / other).write_text("Not the corpus")
     first = write_rows(tmp_path / "a.jsonl", ROWS)
     assert list(read_corpus([tmp_path, first], graph)) == list(read_corpus([first], graph)) * 3
+
+
+def test_parquet_is_read_as_it_is_needed(graph, tmp_path):
+    texts = [f"{number} {'word ' * 200}" for number in range(8000)]
+    pq.write_table(pa.table({"text": texts}), path := tmp_path / "a.parquet", compression="none")
+    [reader] = Corpus([path], graph).readers
+    with closing(reader.records()) as records:
+        next(records)
+        assert reader._stored.tell() < reader.size / 2
 
 
 def test_mediawiki_articles_link_through_redirects(read):

@@ -137,7 +137,7 @@ def _check_guess(path: StrPath, first: Row, triples: np.ndarray) -> None:
 def read_parquet(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
     try:
         with open_bytes(path) as stream:
-            file = pq.ParquetFile(stream)
+            file = pq.ParquetFile(stream, pre_buffer=False)
             header = file.schema_arrow.names
             # pandas names the columns of a table that had no header by their places.
             unnamed = header == ["0", "1", "2"]

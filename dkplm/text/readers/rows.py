@@ -56,12 +56,13 @@ class JsonList(JsonLines):
 
 class Parquet(JsonLines):
     def records(self) -> Records:
-        import pyarrow.parquet
+        import pyarrow as pa
+        import pyarrow.parquet as pq
 
         # Small reads keep memory flat, but they go back and forth between columns, and a compressed stream must rewind.
         buffer_size = 2**20 if plain_name(self.path) == self.path else 0
         try:
-            with self.open() as stream, pyarrow.parquet.ParquetFile(stream, buffer_size=buffer_size) as file:
+            with self.open() as stream, pq.ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False) as file:
                 names = file.schema_arrow.names
                 columns = [name for name in names if name.strip().lower() in _COLUMNS]
                 if not any(name.strip().lower() == "text" for name in columns):
@@ -71,7 +72,7 @@ class Parquet(JsonLines):
                     self._share_read = number / file.metadata.num_rows
                     if any(value is not None for value in row.values()):
                         yield f"row {number}", json.dumps(row, ensure_ascii=False, default=_plain)
-        except pyarrow.ArrowException as error:
+        except pa.ArrowException as error:
             cause = first_line(error)
             raise DkplmError(f"{self.path}: cannot be read as Parquet ({cause}). Check that it is whole.") from None
 
