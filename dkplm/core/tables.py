@@ -151,7 +151,7 @@ def _rows(lines: Iterator[Line], separator: str, width: int, path: StrPath) -> I
             elif separator == "\t":
                 cells = _tabbed_cells(text, ahead, lines, width)
             elif separator == " ":
-                cells = _unquoted(_SPACED.findall(text))
+                cells = unquoted(_SPACED.findall(text))
             else:
                 cells = _csv_cells(text, lines, separator, path, number)
             cells = [cell.strip() for cell in cells]
@@ -166,7 +166,7 @@ def _csv_cells(text: str, lines: Iterator[Line], separator: str, path: StrPath, 
     mark = re.escape(separator)
     cells = re.findall(f"{mark} *({_QUOTED.pattern}(?= *(?:{mark}|$))|{_OPEN.pattern}$|[^{mark}]*)", separator + text)
     if not _OPEN.fullmatch(cells[-1]):
-        return _unquoted(cells)
+        return unquoted(cells)
     csv.field_size_limit(MAX_LINE)
     source = (f"{part}\n" for part in chain([text], (more for _, more in lines)))
     try:
@@ -197,10 +197,11 @@ def _tabbed_cells(text: str, ahead: deque[Line], lines: Iterator[Line], width: i
         with suppress(csv.Error):
             if len(merged := next(csv.reader(["\t".join(cells)], delimiter="\t", strict=True))) == width:
                 return merged
-    return _unquoted(cells)
+    return unquoted(cells)
 
 
-def _unquoted(cells: list[str]) -> list[str]:
+def unquoted(cells: list[str]) -> list[str]:
+    """Undoes CSV's quoting where it wraps a whole cell."""
     return [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
 
 

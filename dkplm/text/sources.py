@@ -15,6 +15,7 @@ from dkplm.text.readers.fewrel import FewRel
 from dkplm.text.readers.mediawiki import MediaWiki
 from dkplm.text.readers.plain import Layout, PlainText, guess_layout
 from dkplm.text.readers.rows import JsonLines, JsonList, Parquet
+from dkplm.text.readers.wikidata5m import Wikidata5m, is_wikidata5m
 from dkplm.text.readers.wikiextractor import WikiExtractor
 
 log = logging.getLogger(__name__)
@@ -85,6 +86,8 @@ def _reader(path: Path, layout: Layout) -> Reader:
     # Read as plain text, these would teach the model their markup.
     if suffix in (".csv", ".tsv", ".xml", ".html", ".htm", ".rtf", ".pdf") or head.startswith("<?xml"):
         raise DkplmError(f'{path}: is in no corpus format. Save its text as plain text, or as JSON Lines of "text".')
+    if is_wikidata5m(top.split("\n")):
+        return Wikidata5m(path)
     return PlainText(path, guess_layout(head) if layout == "auto" else layout)
 
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
 from dkplm.text.corpus import Corpus, read_corpus
+from dkplm.text.document import Document
 from dkplm.text.wikitext import parse_wikitext
 from tests.text.support import TITLES, named, row, small_graph, write_rows
 
@@ -38,6 +39,7 @@ FILES = {
     "wiki_00": DOC * 2,
     "fewrel.json": json.dumps(FEWREL, indent=1),
     "plain.txt": 'One "text.\nAnother\x85one.\n',
+    "wikidata5m_text.txt": 'Q7259\tAda said "no.\nQ84\tLondon\tis large.\nQ1\t\n',
     "dump.xml": dump(page("A", "In [[London]].\n\nMore.")),
 }
 
@@ -95,6 +97,7 @@ def test_files_as_people_save_them(read, name):
         ("wiki_00", DOC + "stray\n" + DOC, "line 6: 'stray' stands outside"),
         ("f.json", json.dumps(FEWREL).replace("[3, 4]", "[3, 5]"), "row 1 of 'P1': \"t\" has the positions"),
         ("dump.xml", FILES["dump.xml"][:-30], "line 6: not valid XML"),
+        ("text.txt", "My corpus\nQ84\tLondon\n", "line 1: 'My corpus' does not begin with an id"),
         ("a.csv", "id,text\n1,Hello\n", "is in no corpus format"),
         ("a.parquet", "text", "cannot be read as Parquet"),
         ("wiki_token", "1\t1\t2000\n", "wiki_entity is not beside it"),
@@ -128,6 +131,18 @@ def test_wikiextractor_in_its_three_forms(read):
 def test_fewrel(read):
     (document,) = read("f.json", json.dumps({"P0": [], **FEWREL}))
     assert (document.text, named(document)) == ("Ada of New York", [("Ada", "ada"), ("New York", "nyc")])
+
+
+def test_wikidata5m_ids_are_no_part_of_the_text(read):
+    documents = read("wikidata5m_text.txt", FILES["wikidata5m_text.txt"])
+    assert documents == [
+        Document('Ada said "no.', None, "Q7259"),
+        Document("London\tis large.", None, "Q84"),
+        Document("", None, "Q1"),
+    ]
+    assert read("saved_again.txt", '"Q7259"\t"Ada said ""no."\nQ84 \t"London\tis large."\n"Q1"\t""\n') == documents
+    for prose in ("Q1 was good.\nQ2 was not.\n", "Sales by quarter\nQ1\t5\nThey rose.\n"):
+        assert [document.text for document in read("a.txt", prose)] == prose.splitlines()
 
 
 def test_plain_text_layouts(read):
