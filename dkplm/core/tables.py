@@ -23,9 +23,9 @@ MAX_TITLE_ROWS = 10
 """Rows that may stand above the header."""
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[\t,;]*', re.IGNORECASE)
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_QUOTED = re.compile(r'"(?>[^"]|"")*+"')
 _SPACED = re.compile(rf"{_QUOTED.pattern}(?!\S)|\S+")
-_OPEN = re.compile(r'"(?:[^"]|"")*+')
+_OPEN = re.compile(r'"(?>[^"]|"")*+')
 
 
 @dataclass(frozen=True, kw_only=True)

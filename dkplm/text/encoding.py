@@ -16,7 +16,7 @@ from dkplm.core.ragged import ranges, starts_of
 MEMORY = 3_000_000
 """The characters and tokens of the words that are remembered: some 250,000 English words, in 40 MB."""
 # A text is cut before each space that something other than white space follows.
-_WORD = re.compile(r".[^ ]*+(?: (?!\S)[^ ]*+)*+", re.DOTALL)
+_WORD = re.compile(r".[^ ]*+(?> (?!\S)[^ ]*+)*+", re.DOTALL)
 
 
 @dataclass(slots=True)

@@ -25,7 +25,7 @@ _TAG = re.compile(rf"</?({_KEPT_TAGS}|{_DROPPED_TAGS})(?:\s[^<>]*)?/?>", re.IGNO
 _MARKUP = re.compile(r"[\[\]{}|'<>=*#:;_]")
 _TEMPLATE = re.compile(r"(\{\{)|\}\}")
 _TABLE = re.compile(r"\n[ \t:]*+(?:(\{\|)|\|\})")
-_LINK = re.compile(r"\[\[((?:[^\[\]]++|\[[^\[\]]*+\](?!\](?!\]))|\[(?!\[)|\](?!\]))*+)\]\]([a-z]*)")
+_LINK = re.compile(r"\[\[((?>[^\[\]]++|\[[^\[\]]*+\](?!\](?!\]))|\[(?!\[)|\](?!\]))*+)\]\]([a-z]*)")
 _EXTERNAL = re.compile(r"\[(?:(?:https?|ftp):)?//[^\s\[\]]*+ *([^\[\]\n]*)\]")
 _LANGUAGE = re.compile(r"[a-z]{2,3}(?:-[a-z]+)*|simple")
 _STYLE = re.compile(r"''+")

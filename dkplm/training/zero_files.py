@@ -17,15 +17,17 @@ from dkplm.core.errors import DkplmError
 MOMENTS = ("exp_avg", "exp_avg_sq")
 WEIGHT = "weight"
 
-_CLASSES = (
+_STOOD_IN_FOR = (
     "deepspeed.runtime.fp16.loss_scaler.LossScaler",
     "deepspeed.runtime.zero.config.ZeroStageEnum",
     "deepspeed.utils.tensor_fragment.fragment_address",
+    # Early releases of Python 3.11 pickle an enum's member as a lookup by name.
+    "builtins.getattr",
 )
 
 
 class _Inert:
-    """Stands in for each of DeepSpeed's classes. It keeps their fields and does nothing."""
+    """Stands in for whatever a checkpoint names besides tensors. It keeps their fields and does nothing."""
 
     def __init__(self, *_: object) -> None:
         pass
@@ -33,7 +35,7 @@ class _Inert:
 
 def _load(file: Path) -> dict[str, Any]:
     try:
-        with torch.serialization.safe_globals([(_Inert, name) for name in _CLASSES]):
+        with torch.serialization.safe_globals([(_Inert, name) for name in _STOOD_IN_FOR]):
             return torch.load(file, map_location="cpu", weights_only=True, mmap=True)
     except (pickle.UnpicklingError, RuntimeError):
         raise DkplmError(f"{file}: holds more than tensors and settings, so it was not loaded. Use another.") from None

@@ -1,6 +1,6 @@
 """What a release stored opens, whole, in every later one. `make.py` wrote each archive with that release."""
 
-import tarfile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,8 +18,7 @@ from tests.world import read_rows
 @pytest.fixture(scope="module", params=["formats-1.tar.xz"])
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).with_name(request.param)) as tar:
-        tar.extractall(folder, filter="data")
+    subprocess.run(["tar", "-xf", Path(__file__).with_name(request.param), "-C", folder], check=True)
     return folder
 
 

@@ -10,7 +10,7 @@ from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
 from dkplm.text.wikilinks import Article, join_links
 
-_LINK = re.compile(r'<a href="([^"\n]*)">((?:[^<]|<(?!/a>|a href))*+)</a>')
+_LINK = re.compile(r'<a href="([^"\n]*)">((?>[^<]|<(?!/a>|a href))*+)</a>')
 # Version 3 escapes all the text, its own links included.
 _ESCAPE = re.compile(r"&(?:amp|lt|gt|quot);")
 _ID = re.compile(r' id="([^"]*)"')
