@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from dkplm.core.atomic import refuse_existing, staged_stream
+from dkplm.core.atomic import refuse_existing
 
 
 def export(run: str, /, *, out: Path, graph: Path | None = None) -> None:
@@ -54,6 +54,7 @@ def predict(
         device: Such as cpu or cuda:1. By default, a GPU if there is one.
     """
     from dkplm.api.predictor import load
+    from dkplm.core.files import staged_stream
 
     if out:
         refuse_existing(out)

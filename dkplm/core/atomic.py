@@ -7,9 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
-from dkplm.core.compression import compressed
 from dkplm.core.errors import DkplmError, StrPath
 
 
@@ -46,13 +44,6 @@ def staged(path: StrPath) -> Iterator[Path]:
             shutil.rmtree(stage)
         else:
             stage.unlink(missing_ok=True)
-
-
-@contextmanager
-def staged_stream(path: StrPath) -> Iterator[IO[bytes]]:
-    """What is written here is compressed as the suffix says, and replaces `path` if the block succeeds."""
-    with staged(path) as stage, stage.open("wb") as stored, compressed(stored, path) as stream:
-        yield stream
 
 
 @contextmanager

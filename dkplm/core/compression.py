@@ -26,9 +26,13 @@ _ARCHIVES = (".tar", ".tgz", ".7z", ".rar", ".lz4")
 """fsspec reads .lz4 only where that package is installed, and `plain_name` then strips it."""
 
 
+def is_compressed(path: StrPath) -> bool:
+    return infer_compression(str(path)) is not None
+
+
 def plain_name(path: StrPath) -> Path:
     """The path without the suffix of its compression."""
-    return Path(path).with_suffix("") if infer_compression(str(path)) else Path(path)
+    return Path(path).with_suffix("") if is_compressed(path) else Path(path)
 
 
 def plain_suffix(path: StrPath) -> str:

@@ -1,4 +1,4 @@
-"""Reading users' files, plain or compressed."""
+"""Reading and writing users' files, plain or compressed."""
 
 import io
 import json
@@ -9,7 +9,8 @@ from typing import IO, Any
 
 import fsspec
 
-from dkplm.core.compression import DAMAGE, decompressed, is_zip, plain_suffix
+from dkplm.core.atomic import staged
+from dkplm.core.compression import DAMAGE, compressed, decompressed, is_zip, plain_suffix
 from dkplm.core.errors import DkplmError, RecordError, StrPath, first_line
 
 MAX_LINE = 64 * 2**20
@@ -17,10 +18,11 @@ MAX_LINE = 64 * 2**20
 
 
 @contextmanager
-def reading(path: StrPath) -> Iterator[None]:
-    """Turns a failure to open, decompress or decode `path` into a message that names it."""
+def open_stored(path: StrPath) -> Iterator[IO[bytes]]:
+    """The file's bytes as they are stored. A failure to open, decompress or decode them becomes a message."""
     try:
-        yield
+        with fsspec.open(str(path), "rb", expand=False) as stored:
+            yield stored
     except FileNotFoundError:
         raise DkplmError(f"{path}: no such file. Check the path.") from None
     except IsADirectoryError:
@@ -30,13 +32,6 @@ def reading(path: StrPath) -> Iterator[None]:
         raise DkplmError(f"{path}: byte 0x{byte:02x} is not UTF-8 text. Save the file as UTF-8.") from None
     except (OSError, *DAMAGE) as error:
         raise DkplmError(f"{path}: cannot be read ({first_line(error)}). Check that it is whole.") from None
-
-
-@contextmanager
-def open_stored(path: StrPath) -> Iterator[IO[bytes]]:
-    """The file's bytes as they are on disk, or at an fsspec URL."""
-    with reading(path), fsspec.open(str(path), "rb", expand=False) as stored:
-        yield stored
 
 
 @contextmanager
@@ -51,6 +46,13 @@ def open_text(path: StrPath) -> Iterator[IO[str]]:
     """The file's UTF-8 text, without a byte-order mark, and with every line ending in \\n."""
     with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
         yield text
+
+
+@contextmanager
+def staged_stream(path: StrPath) -> Iterator[IO[bytes]]:
+    """What is written here is compressed as the suffix says, and replaces `path` if the block succeeds."""
+    with staged(path) as stage, stage.open("wb") as stored, compressed(stored, path) as stream:
+        yield stream
 
 
 def content_suffix(path: StrPath) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dkplm.core.compression import plain_name
+from dkplm.core.compression import is_compressed
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt, first_line
 from dkplm.core.files import content_suffix, open_bytes
 from dkplm.core.progress import progress
@@ -106,8 +106,7 @@ def _with_ids(path: Path, batches: Iterator[Batch], id_file: StrPath | None, kin
 def _npy_batches(path: Path) -> Iterator[Batch]:
     try:
         with open_bytes(path) as stream:
-            is_plain = plain_name(path) == path
-            matrix = np.lib.format.open_memmap(path, mode="r") if is_plain else np.lib.format.read_array(stream)
+            matrix = np.lib.format.read_array(stream) if is_compressed(path) else np.lib.format.open_memmap(path, "r")
     except ValueError as error:
         raise DkplmError(f"{path}: is not a whole .npy array ({first_line(error)}). Save it with numpy.save.") from None
     if matrix.ndim != 2 or not matrix.shape[1] or matrix.dtype.kind not in "fiu":

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dkplm.core.atomic import staged_stream
 from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.files import staged_stream
 from dkplm.core.workers import Workers
 from dkplm.text.corpus import Corpus, Record
 from dkplm.text.linker.jobs import jobs, records

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from dkplm.core.compression import plain_name
+from dkplm.core.compression import is_compressed
 from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
 from dkplm.core.files import parse_json, read_json
 from dkplm.text.document import Document, parse_mentions, whole_characters
@@ -60,7 +60,7 @@ class Parquet(JsonLines):
         import pyarrow.parquet as pq
 
         # Small reads keep memory flat, but they go back and forth between columns, and a compressed stream must rewind.
-        buffer_size = 2**20 if plain_name(self.path) == self.path else 0
+        buffer_size = 0 if is_compressed(self.path) else 2**20
         try:
             with self.open() as stream, pq.ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False) as file:
                 names = file.schema_arrow.names
