@@ -15,9 +15,9 @@ from scipy.special import softmax
 from scipy.stats import sem
 
 import dkplm
-from dkplm.api.explain import run
+from dkplm.explain.trace import run
 from dkplm.graph.store import Graph
-from dkplm.tasks.records import Record
+from dkplm.tasks.readers.records import Record
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
 

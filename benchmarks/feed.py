@@ -14,11 +14,11 @@ import psutil
 
 from benchmarks.commands import CONTEXT
 from benchmarks.step_inputs import StepInputs
+from dkplm.batching.loader import BatchPlan, prefetch
+from dkplm.batching.order import Order
 from dkplm.model.config import DkplmConfig
-from dkplm.shards.loader import Share, prefetch
+from dkplm.pretraining.batches import PretrainingBatches
 from dkplm.shards.manifest import read_manifest, write_manifest
-from dkplm.shards.order import Order
-from dkplm.shards.pretraining_batches import PretrainingBatches
 from dkplm.shards.reader import ShardFolder
 from dkplm.text.tokenizer import Tokenizer
 
@@ -52,7 +52,7 @@ def _measure(shards: Path, tokenizer: Tokenizer) -> dict[str, Any]:
     batches = PretrainingBatches([folder], tokenizer, DkplmConfig(), seed=0)
     order = Order(samples=len(batches.train), batch_size=BATCH, seed=0)
     first = 19 * order.steps_per_epoch // 2
-    make = partial(batches.training, order, Share.plan(0, 1, BATCH, BATCH))
+    make = partial(batches.training, order, BatchPlan.for_rank(0, 1, BATCH, BATCH))
     with closing(prefetch(make, range(first, first + STEPS + 2), workers=1, pin_memory=False)) as feed:
         next(feed)
         ready = time.perf_counter()

@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 import tyro
 
-from dkplm.training.checkpoints import Checkpoints
-from dkplm.training.metrics_log import MetricsLog
+from dkplm.storage.checkpoints import Checkpoints
+from dkplm.storage.metrics_log import MetricsLog
 from tests.launch import Launch, last_state, succeed
 from tests.world import World
 

@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 
 from benchmarks.wiki_fair import Article, read_articles, tally, with_model_labels
 from dkplm.graph.store import Graph
-from dkplm.tasks.links import RowLinker, best_links
+from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.registry import make_task
 from dkplm.text.document import Document, Mention
 from dkplm.text.linker import Linker

@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 import tyro
 
 from dkplm.core.ragged import starts_of
-from dkplm.graph.build import build_graph
 from dkplm.graph.store import Graph
+from dkplm.graph.writer.build import build_graph
 from dkplm.text.corpus import read_corpus
 from dkplm.text.linker import Linker
 from dkplm.text.linker.cache import FOLDER

@@ -4,8 +4,8 @@ import deepspeed
 import deepspeed.runtime.zero.muon.muon_optimizer
 import transformers.models.bert.modeling_bert  # noqa: F401
 
-import dkplm.tasks.finetune
-import dkplm.training.pretrain  # noqa: F401
+import dkplm.finetuning.job
+import dkplm.pretraining.job  # noqa: F401
 
 # DeepSpeed probes the machine's compilers when this is first read.
 _ = deepspeed.ops.__compatible_ops__

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dkplm.graph.build import build_graph
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import Subgraph, subgraphs
+from dkplm.graph.writer.build import build_graph
 
 WIDTH = 100
 HIDDEN = 1024

@@ -11,11 +11,11 @@ import torch
 from benchmarks import step_stock
 from benchmarks.commands import CONTEXT
 from benchmarks.step_inputs import StepInputs
-from dkplm.tasks.finetune import finetune
-from dkplm.tasks.options import FinetuneOptions
-from dkplm.training.metrics_log import MetricsLog
-from dkplm.training.options import PretrainOptions
-from dkplm.training.pretrain import pretrain
+from dkplm.finetuning.job import finetune
+from dkplm.finetuning.options import FinetuneOptions
+from dkplm.pretraining.job import pretrain
+from dkplm.pretraining.options import PretrainOptions
+from dkplm.storage.metrics_log import MetricsLog
 
 Options = PretrainOptions | FinetuneOptions
 

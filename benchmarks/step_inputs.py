@@ -13,7 +13,7 @@ from benchmarks.sgnn_workloads import Workload, draw_mentions, synthetic_graph
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import has_vectors, save_vectors
 from dkplm.model.backbone import quietly
-from dkplm.shards.build import ShardConfig, build_shards
+from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.text.corpus import read_corpus
 from dkplm.text.tokenizer import Tokenizer
 

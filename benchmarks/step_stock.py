@@ -9,16 +9,16 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
 
+from dkplm.batching.loader import BatchPlan, MicroBatch
+from dkplm.finetuning.job import Finetuning
+from dkplm.finetuning.options import FinetuneOptions
 from dkplm.model.backbone import quietly
 from dkplm.model.batch import IGNORED
-from dkplm.shards.loader import MicroBatch, Share
-from dkplm.tasks.finetune import Finetuning
-from dkplm.tasks.options import FinetuneOptions
+from dkplm.pretraining.job import Pretraining
+from dkplm.pretraining.options import PretrainOptions
 from dkplm.training.cluster import join
 from dkplm.training.deepspeed_config import read_settings
 from dkplm.training.engine import Engine
-from dkplm.training.options import PretrainOptions
-from dkplm.training.pretrain import Pretraining
 
 
 def _padded(micro: MicroBatch, vocabulary: int, pad: int) -> MicroBatch:
@@ -46,13 +46,13 @@ def _grouped_by_length(job: Pretraining) -> Iterator[MicroBatch]:
 def train(options: PretrainOptions | FinetuneOptions, compiled: bool) -> list[dict[str, Any]]:
     """A row a step, as in metrics.jsonl. The batches are ready beforehand, so the baseline never waits for data."""
     with join(options.timeout_minutes, None) as cluster, quietly():
-        share = Share.plan(0, 1, options.batch_size, options.batch_size)
+        plan = BatchPlan.for_rank(0, 1, options.batch_size, options.batch_size)
         if isinstance(options, PretrainOptions):
             batches = list(_grouped_by_length(Pretraining(options)))
             model = AutoModelForMaskedLM.from_pretrained(options.backbone, attn_implementation="sdpa")
         else:
             job = Finetuning(options)
-            batches = [job.micro_batches(share, step)[0] for step in range(1, job.steps + 1)]
+            batches = [job.micro_batches(plan, step)[0] for step in range(1, job.steps + 1)]
             model = AutoModelForSequenceClassification.from_pretrained(
                 options.init, num_labels=80, attn_implementation="sdpa"
             )
@@ -61,7 +61,7 @@ def train(options: PretrainOptions | FinetuneOptions, compiled: bool) -> list[di
         if cluster.device.type == "cuda":
             batches = [micro.pin_memory() for micro in batches]
         settings = read_settings(options, cluster.device)
-        engine = Engine(model, lambda output, _: {"loss": output.loss}, settings, options, cluster, share)
+        engine = Engine(model, lambda output, _: {"loss": output.loss}, settings, options, cluster, plan)
         if compiled:
             engine.deepspeed.compile()
         rows = []

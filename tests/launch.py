@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.commands import CONTEXT
 from dkplm.cli.main import run
-from dkplm.training.checkpoints import Checkpoints
+from dkplm.storage.checkpoints import Checkpoints
 
 PATIENCE = 240
 

@@ -10,7 +10,7 @@ import torch
 
 import dkplm
 from dkplm.core.errors import DkplmError
-from dkplm.training import zero_files
+from dkplm.storage import zero_files
 
 
 def patterns():

@@ -8,21 +8,21 @@ import torch
 from tokenizers import pre_tokenizers
 from transformers import RobertaConfig, RobertaForMaskedLM, RobertaTokenizer
 
-from dkplm.api.sample import write_backbone, write_sample
-from dkplm.graph.build import build_graph
-from dkplm.graph.transe import embed_graph
+from dkplm.batching.loader import BatchPlan
+from dkplm.demo.sample import write_backbone, write_sample
+from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.vectors import load_vectors
+from dkplm.graph.writer.build import build_graph
 from dkplm.model import DkplmForPreTraining
-from dkplm.shards.build import ShardConfig, build_shards
-from dkplm.shards.loader import Share
-from dkplm.shards.pretraining_batches import PretrainingBatches
+from dkplm.pretraining.batches import PretrainingBatches
 from dkplm.shards.reader import ShardFolder
+from dkplm.shards.writer.build import ShardConfig, build_shards
+from dkplm.storage.graph_link import adopt_vectors, remember_graph, tables_of
+from dkplm.storage.model_folder import write_model
+from dkplm.storage.source import ModelSource
 from dkplm.text.tokenizer import Tokenizer
-from dkplm.training.export import write_model
-from dkplm.training.graph_link import adopt_vectors, remember_graph, tables_of
-from dkplm.training.start import Start
 
-ALONE = Share(rank=0, ranks=1, micro_batch_size=64, accumulation=1)
+ALONE = BatchPlan(rank=0, ranks=1, micro_batch_size=64, accumulation=1)
 
 
 def write_rows(path, rows):
@@ -74,15 +74,17 @@ class World:
 
     def model(self, family="bert", *, randomised=True, **changes):
         """A pre-training model in evaluation mode, and its batches."""
-        start = Start.load(self.backbones[family])
-        start.config.update(changes)
-        adopt_vectors(start.config, self.graph, start.name)
+        source = ModelSource.load(self.backbones[family])
+        source.config.update(changes)
+        adopt_vectors(source.config, self.graph, source.name)
         torch.manual_seed(0)
-        model = start.build(DkplmForPreTraining, start.config).eval()
+        model = source.build(DkplmForPreTraining, source.config).eval()
         model.set_vectors(tables_of(load_vectors(self.graph)))
         if randomised:
             randomise_knowledge(model)
-        return model, PretrainingBatches([ShardFolder(str(self.shards(family)))], start.tokenizer, start.config, seed=0)
+        return model, PretrainingBatches(
+            [ShardFolder(str(self.shards(family)))], source.tokenizer, source.config, seed=0
+        )
 
     def tokenizer(self, family="bert"):
         return Tokenizer.load(self.backbones[family])

@@ -1,1 +1,1 @@
-"""Using a trained model from Python: predictions, embeddings and explanations, and the demo."""
+"""Using a trained model from Python."""

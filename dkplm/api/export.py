@@ -5,8 +5,8 @@ from pathlib import Path
 from dkplm.api.predictor import load
 from dkplm.core.atomic import new_folder, refuse_existing
 from dkplm.core.errors import StrPath
-from dkplm.training.export import write_model
-from dkplm.training.graph_link import remember_graph
+from dkplm.storage.graph_link import remember_graph
+from dkplm.storage.model_folder import write_model
 
 
 def export(run: StrPath, out: StrPath, *, graph: StrPath | None = None) -> None:

@@ -11,24 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dkplm.api.explain import explain
-from dkplm.api.explanation import Comparison, Explanation
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.progress import progress
+from dkplm.explain.explanation import Comparison, Explanation
+from dkplm.explain.trace import explain
 from dkplm.graph.store import Graph
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.pretraining import DkplmForPreTraining
-from dkplm.tasks.collator import Collator
-from dkplm.tasks.examples import Example, encode
-from dkplm.tasks.links import RowLinker
-from dkplm.tasks.records import Place, Record, Span
+from dkplm.storage.graph_link import adopt_vectors, remembered_graph, tables_of
+from dkplm.storage.source import ModelSource
+from dkplm.tasks.features.collator import Collator
+from dkplm.tasks.features.examples import Example, encode
+from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.features.windows import frame
+from dkplm.tasks.readers.records import Place, Record, Span
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Prediction
 from dkplm.tasks.task_model import TaskModel
-from dkplm.tasks.windows import frame
 from dkplm.text.document import Document, Mention
-from dkplm.training.graph_link import adopt_vectors, remembered_graph, tables_of
-from dkplm.training.start import Start
 
 BATCH_TOKENS = 4096
 CALLER = Place("the input", "row 1")
@@ -49,31 +49,31 @@ class Embeddings:
 class Predictor:
     """Made by `dkplm.load`."""
 
-    def __init__(self, start: Start, graph: Graph | None, device: torch.device) -> None:
-        self.name, self.config, self.tokenizer, self.graph = start.name, start.config, start.tokenizer, graph
+    def __init__(self, source: ModelSource, graph: Graph | None, device: torch.device) -> None:
+        self.name, self.config, self.tokenizer, self.graph = source.name, source.config, source.tokenizer, graph
         self.config.kernel = "auto"
-        self._parts = TaskModel(start, self.config, graph) if self.config.task else None
+        self._task_model = TaskModel(source, self.config, graph) if self.config.task else None
         self.model: DkplmPreTrainedModel = (
-            self._parts.model if self._parts else start.build(DkplmForPreTraining, self.config)
+            self._task_model.model if self._task_model else source.build(DkplmForPreTraining, self.config)
         )
-        if graph and not self._parts:
-            self.model.set_vectors(tables_of(adopt_vectors(self.config, graph, start.name)))
+        if graph and not self._task_model:
+            self.model.set_vectors(tables_of(adopt_vectors(self.config, graph, source.name)))
         self.model.to(device).eval()
         self.encoder = self.model.encoder
         self.collator = Collator(self.config, graph)
         self._linker = RowLinker(graph, threshold=-np.inf, marks_spans=True) if graph else None
 
     @property
-    def parts(self) -> TaskModel:
-        if self._parts is None:
+    def task_model(self) -> TaskModel:
+        if self._task_model is None:
             raise DkplmError(f"{self.name}: is not fine-tuned, so it has nothing to predict. Run `dkplm finetune`.")
-        return self._parts
+        return self._task_model
 
     def _record(self, text: str | None, fields: dict[str, Any]) -> dict[str, Any]:
         """`text` and `text_pair` stand for the task's texts, whatever their columns were called in training."""
         record = {name: value for name, value in {"text": text, **fields}.items() if value is not None}
-        columns = self._parts.task.options.text_columns if self._parts else ()
-        names = ("context",) if self._parts and self._parts.task.options.task == "qa" else columns
+        columns = self._task_model.task.options.text_columns if self._task_model else ()
+        names = ("context",) if self._task_model and self._task_model.task.options.task == "qa" else columns
         return {
             name: record[ours] for name, ours in zip(names, ("text", "text_pair"), strict=False) if ours in record
         } | record
@@ -92,23 +92,23 @@ class Predictor:
 
     def predict_many(self, records: Iterable[Mapping[str, Any]]) -> list[Prediction]:
         places = (replace(CALLER, where=f"row {number}") for number in count(1))
-        rows = [row for record in records for row in self.parts.task.parse(Record(dict(record), next(places)))]
+        rows = [row for record in records for row in self.task_model.task.parse(Record(dict(record), next(places)))]
         return list(self.predict_rows(rows))
 
     def predict_rows(self, rows: Sequence[Row]) -> Iterator[Prediction]:
         """In order, each with its row's `id` if it has one."""
-        for row, prediction in zip(rows, self._run(self.parts.featuriser(rows).items), strict=True):
+        for row, prediction in zip(rows, self._run(self.task_model.featuriser(rows).items), strict=True):
             yield prediction if row.id is None else {"id": row.id, **prediction}
 
     def evaluate(self, path: StrPath, *, keep_asked_facts: bool = False) -> dict[str, Any]:
         """The task's scores on a labelled file, with the settings and the counts behind them."""
-        parts, task = self.parts, self.parts.task
-        examples = parts.to_score(path, keep_asked_facts=keep_asked_facts)
+        task_model, task = self.task_model, self.task_model.task
+        examples = task_model.to_score(path, keep_asked_facts=keep_asked_facts)
         tallies = [task.tally(row, found) for row, found in zip(examples.rows, self._run(examples.items), strict=True)]
-        settings = parts.settings()
+        settings = task_model.settings()
         settings["keep_asked_facts"] |= keep_asked_facts
         scores = task.scores(np.array(tallies, np.float64))
-        return {**scores, "data": parts.featuriser.report(examples), "settings": settings}
+        return {**scores, "data": task_model.featuriser.report(examples), "settings": settings}
 
     @torch.no_grad()
     def _run(self, items: Sequence[Example]) -> Iterator[Prediction]:
@@ -118,7 +118,7 @@ class Predictor:
                 group = [items[at] for at in numbers]
                 inputs = self.collator([window for item in group for window in item.windows])
                 logits = self.model(**{name: value.to(self.model.device) for name, value in inputs.items()}).logits
-                yield from self.parts.predictions(group, logits)
+                yield from self.task_model.predictions(group, logits)
                 bar.update(len(group))
 
     def read(self, record: Record) -> Example:
@@ -146,14 +146,14 @@ class Predictor:
             tokens=torch.cat(tokens),
             offsets=list(zip(encoded.tokens.starts.tolist(), encoded.tokens.ends.tolist(), strict=True)),
             entities=torch.cat(entities),
-            mentions=list(encoded.seats().values()),
+            mentions=list(encoded.token_links().values()),
         )
 
 
 def load(model: StrPath, *, graph: StrPath | None = None, device: torch.device | str | None = None) -> Predictor:
     """Opens a model or a run. By default it uses the graph that it was trained with, and a GPU if there is one."""
-    start = Start.load_trained(str(model))
+    source = ModelSource.load_trained(str(model))
     opened = None
-    if start.config.knowledge != "none":
-        opened = Graph(graph) if graph else remembered_graph(start.config, Path(model))
-    return Predictor(start, opened, torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")))
+    if source.config.knowledge != "none":
+        opened = Graph(graph) if graph else remembered_graph(source.config, Path(model))
+    return Predictor(source, opened, torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")))

@@ -15,6 +15,6 @@ def demo(*, out: Path | None = None) -> None:
     """
     names = (Path("dkplm-demo" + f"-{number}" * (number > 1)) for number in count(1))
     with training():
-        from dkplm.api.demo import demo
+        from dkplm.demo.pipeline import demo
 
         demo(out or next(name for name in names if not name.exists()), partial(print, flush=True))

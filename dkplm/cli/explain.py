@@ -40,8 +40,8 @@ def explain(
         graph: A graph in the same vector space, in place of the one that the model remembers.
         device: Such as cpu or cuda:1. By default, a GPU if there is one.
     """
-    from dkplm.api.explanation import Comparison
     from dkplm.api.predictor import load
+    from dkplm.explain.explanation import Comparison
 
     if not texts:
         raise DkplmError("There is no text to explain. Give one after the model, in quotes.")
@@ -72,6 +72,6 @@ def relevance(model: str, /, *, dev: Path, test: Path, graph: Path | None = None
         device: Such as cpu or cuda:1. By default, a GPU if there is one.
     """
     from dkplm.api.predictor import load
-    from dkplm.api.relevance import relevance
+    from dkplm.explain.relevance import relevance
 
     print(dumps(relevance(load(model, graph=graph, device=device), dev, test), indent=2))

@@ -9,7 +9,7 @@ import tyro
 from dkplm.core.errors import DkplmError
 
 if TYPE_CHECKING:
-    from dkplm.graph.ranking import Ranking
+    from dkplm.graph.embedding.ranking import Ranking
     from dkplm.graph.store import Graph
 
 
@@ -38,7 +38,7 @@ def build(
             the head, relation and tail columns.
         language: The language of the labels, aliases and Wikipedia titles to take from dumps.
     """
-    from dkplm.graph.build import build_graph
+    from dkplm.graph.writer.build import build_graph
     from dkplm.text.linker.cache import open_index
 
     def make(folder: Path, pairs: list[tuple[str, str]]) -> "Graph":
@@ -98,7 +98,7 @@ def embed(
 
     opened = Graph(graph)
     if not any((entity_vectors, relation_vectors, entity_ids, relation_ids)):
-        from dkplm.graph.transe import embed_graph
+        from dkplm.graph.embedding.transe import embed_graph
 
         report = embed_graph(
             opened, dim=dim, epochs=epochs, valid=valid, start_from=start_from, seed=seed, replace=replace
@@ -116,8 +116,8 @@ def embed(
         raise DkplmError("importing needs both --entity-vectors and --relation-vectors. Give the two.")
     if (dim, epochs, start_from) != (None, None, None):
         raise DkplmError("--dim, --epochs and --from are for fitting. Leave them out when importing vectors.")
-    from dkplm.graph.imported import import_vectors
-    from dkplm.graph.ranking import rank_held_out, read_held_out
+    from dkplm.graph.embedding.imported import import_vectors
+    from dkplm.graph.embedding.ranking import rank_held_out, read_held_out
 
     held_out = None if valid is None else read_held_out(opened, valid)
     vectors = import_vectors(

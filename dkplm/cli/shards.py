@@ -66,7 +66,7 @@ def build(
     """
     from dkplm.core.errors import DkplmError
     from dkplm.graph.store import Graph
-    from dkplm.shards.build import ShardConfig, build_part, build_shards
+    from dkplm.shards.writer.build import ShardConfig, build_part, build_shards
 
     config = ShardConfig(
         backbone,

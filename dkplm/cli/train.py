@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dkplm.cli.recipes import parse
-from dkplm.tasks.options import FinetuneOptions
-from dkplm.training.options import PretrainOptions
+from dkplm.finetuning.options import FinetuneOptions
+from dkplm.pretraining.options import PretrainOptions
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def training() -> Iterator[None]:
 def pretrain(arguments: list[str]) -> None:
     options = parse(PretrainOptions, "pretrain", arguments)
     with training():
-        from dkplm.training.pretrain import pretrain
+        from dkplm.pretraining.job import pretrain
 
         pretrain(options)
 
@@ -41,7 +41,7 @@ def pretrain(arguments: list[str]) -> None:
 def finetune(arguments: list[str]) -> None:
     options = parse(FinetuneOptions, "finetune", arguments)
     with training():
-        from dkplm.tasks.finetune import finetune
+        from dkplm.finetuning.job import finetune
 
         if (metrics := finetune(options)) is not None:
             print(json.dumps(metrics, indent=2, ensure_ascii=False))

@@ -59,7 +59,7 @@ def predict(
     if out:
         refuse_existing(out)
     predictor = load(model, graph=graph, device=device)
-    rows = predictor.parts.task.read(file)
+    rows = predictor.task_model.task.read(file)
     with ExitStack() as stack:
         stream = sys.stdout
         if out:

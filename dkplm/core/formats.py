@@ -13,6 +13,7 @@ class Format:
     kind: str
     file: str
     version: int
+    """The version that we write. Fields that a later version added are absent from an earlier one."""
     made_by: str
     """The command that makes such a folder, for the message when there is none."""
 
@@ -20,7 +21,7 @@ class Format:
         write_json(f"{folder}/{self.file}", {"format": f"dkplm-{self.kind}", "version": self.version, **fields})
 
     def read(self, folder: StrPath) -> dict[str, Any]:
-        """The fields that `write` stored in a local folder or under an fsspec URL."""
+        """The fields that `write` stored in a local folder or under an fsspec URL, in this version or an earlier one."""
         path = f"{str(folder).rstrip('/')}/{self.file}"
         try:
             with open_text(path) as stream:
@@ -35,6 +36,6 @@ class Format:
         fields = parse_json(text, path)
         if not isinstance(fields, dict) or fields.pop("format", None) != f"dkplm-{self.kind}":
             raise DkplmError(f"{path}: does not describe a {self.kind} folder. Make one with `{self.made_by}`.")
-        if (version := fields.pop("version", None)) != self.version:
+        if (version := fields.pop("version", None)) not in range(1, self.version + 1):
             raise DkplmError(f"{path}: has format version {version}, and we read {self.version}. Upgrade dkplm.")
         return fields

@@ -15,7 +15,7 @@ from dkplm.core.files import MAX_LINE, read_lines
 log = logging.getLogger(__name__)
 
 Line = tuple[int, str]
-Row = tuple[int, list[str]]
+TableRow = tuple[int, list[str]]
 
 SAMPLE_LINES = 200
 """Lines that decide the separator."""
@@ -32,7 +32,7 @@ _OPEN = re.compile(r'"(?>[^"]|"")*+')
 class Table:
     header: list[str] | None
     """The header's cells as the file spells them, or None if the file has no header with a known word."""
-    rows: Iterator[Row]
+    rows: Iterator[TableRow]
     """Each row's first line number and its cells, once. Cells are stripped, and empty ones at the end are dropped."""
     separator: str
 
@@ -128,18 +128,18 @@ def _is_one_csv_column(sample: list[Line]) -> bool:
         return False
 
 
-def _trial(sample: list[Line], separator: str) -> list[Row]:
+def _trial(sample: list[Line], separator: str) -> list[TableRow]:
     """The sample's rows, read leniently: a fault further down must not change the choice of separator."""
     if separator == "\t":
         return list(_rows(iter(sample), separator, 0, ""))
-    rows: list[Row] = []
+    rows: list[TableRow] = []
     with suppress(csv.Error):
         reader = csv.reader((text for _, text in sample), delimiter=separator, skipinitialspace=True)
         rows.extend((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
     return rows
 
 
-def _rows(lines: Iterator[Line], separator: str, width: int, path: StrPath) -> Iterator[Row]:
+def _rows(lines: Iterator[Line], separator: str, width: int, path: StrPath) -> Iterator[TableRow]:
     ahead: deque[Line] = deque()
     split_on = None if separator == " " else separator
     for line in lines:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.formats import Format
+from dkplm.graph import signed
 from dkplm.graph.arrays import IndexedStrings, Strings, open_array
 
 FORMAT = Format(kind="graph", file="graph.json", version=1, made_by="dkplm graph build")
@@ -28,8 +29,8 @@ class Graph:
     """Entities, relations and edges. Entities and relations are numbered in the order of their ids.
 
     Entity e's edges are `offsets[e]:offsets[e + 1]` of `neighbours` and `relations`. The self edge is first. The rest
-    come in turn from each signed relation, so a cap on neighbours keeps a prefix. `relations` holds signed rows:
-    0 for the self edge, 1 + 2r for a neighbour n with (n, r, e), and 2 + 2r for (e, r, n).
+    come in turn from each signed relation, so a cap on neighbours keeps a prefix. `relations` holds the rows that
+    `dkplm.graph.signed` defines.
     """
 
     def __init__(self, path: StrPath) -> None:
@@ -111,6 +112,6 @@ class Graph:
 
     def triples(self) -> np.ndarray:
         """Every (head, relation, tail), as [num_triples, 3] rows."""
-        outgoing = (self.relations > 0) & (self.relations % 2 == 0)
+        outgoing = signed.is_outgoing(self.relations)
         heads = np.repeat(np.arange(self.num_entities, dtype=np.int32), np.diff(self.offsets))[outgoing]
-        return np.stack([heads, self.relations[outgoing] // 2 - 1, self.neighbours[outgoing]], axis=1)
+        return np.stack([heads, signed.relation_of(self.relations[outgoing]), self.neighbours[outgoing]], axis=1)

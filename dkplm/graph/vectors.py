@@ -11,6 +11,7 @@ from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError
 from dkplm.core.fingerprint import fingerprint
 from dkplm.core.formats import Format
+from dkplm.graph import signed
 from dkplm.graph.arrays import open_array
 from dkplm.graph.store import Graph
 
@@ -30,10 +31,8 @@ class Vectors:
     """Names these very values."""
 
     def signed_relations(self) -> np.ndarray:
-        """[1 + 2 * relations, dim]: zero for the self edge, then +r and -r for each relation."""
-        table = np.zeros((1 + 2 * len(self.relation), self.relation.shape[1]), np.float32)
-        table[1::2], table[2::2] = self.relation, -self.relation
-        return table
+        """[signed relations, dim]: zero for the self edge, then +r and -r for each relation."""
+        return signed.table(self.relation, -self.relation)
 
 
 def has_vectors(graph: Graph) -> bool:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dkplm.model.batch import Layout
+from dkplm.model.batch import SequenceLayout
 
 
 def can_flash(qkv: Tensor) -> bool:
@@ -17,7 +17,7 @@ def can_flash(qkv: Tensor) -> bool:
     )
 
 
-def flash_attention(qkv: Tensor, layout: Layout, dropout: float) -> Tensor:
+def flash_attention(qkv: Tensor, layout: SequenceLayout, dropout: float) -> Tensor:
     """[rows, 3, heads, width] -> [rows, heads, width], with no padding at all.
 
     This is the operator under `torch.nn.attention.varlen`, whose wrapper offers no dropout.
@@ -33,7 +33,7 @@ def _dense_attention(qkv: Tensor, length: int, mask: Tensor | None, dropout: flo
     return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(0, 1)
 
 
-def grouped_attention(qkv: Tensor, layout: Layout, dropout: float) -> Tensor:
+def grouped_attention(qkv: Tensor, layout: SequenceLayout, dropout: float) -> Tensor:
     """The same as `flash_attention`, on any device and in any precision."""
     if layout.gather is None or layout.scatter is None:
         return _dense_attention(qkv, layout.longest, None, dropout)
@@ -45,7 +45,7 @@ def grouped_attention(qkv: Tensor, layout: Layout, dropout: float) -> Tensor:
     return torch.cat(padded).index_select(0, layout.scatter)
 
 
-def attention(qkv: Tensor, layout: Layout, dropout: float) -> Tensor:
+def attention(qkv: Tensor, layout: SequenceLayout, dropout: float) -> Tensor:
     if layout.longest == 0:
         # No rows, but the projection must still get a gradient: ZeRO waits for one on every rank.
         return qkv[:, 2]
@@ -77,7 +77,7 @@ class SelfAttention(nn.Module):
         self.qkv = nn.Linear(size, 3 * heads * width)
         self.output = Residual(heads * width, size, dropout, eps)
 
-    def forward(self, hidden: Tensor, layout: Layout) -> Tensor:
+    def forward(self, hidden: Tensor, layout: SequenceLayout) -> Tensor:
         qkv = self.qkv(hidden).unflatten(1, self.shape)
         attended = attention(qkv, layout, self.attention_dropout if self.training else 0.0)
         return self.output(attended.flatten(1), hidden)

@@ -42,7 +42,7 @@ class Tensors:
 
 
 @dataclass(kw_only=True)
-class Layout(Tensors):
+class SequenceLayout(Tensors):
     """Which rows belong to which sequence, for attention.
 
     Flash attention reads `offsets`. Elsewhere sequences of like length are padded together, for attention alone.
@@ -106,12 +106,12 @@ class Batch(Tensors):
     """[T], from 0 in each sequence."""
     token_types: Tensor
     """[T]."""
-    token_layout: Layout
+    token_layout: SequenceLayout
     mention_token: Tensor
     """[M]: the token, among the T, that each mention sits on."""
     mention_root: Tensor
     """[M]: each mention's place in `roots`."""
-    mention_layout: Layout
+    mention_layout: SequenceLayout
     roots: Tensor
     """The graph rows of each sequence's distinct entities. They are the top block's segments."""
     blocks: tuple[Block, ...]

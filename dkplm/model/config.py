@@ -69,13 +69,14 @@ class DkplmConfig(PreTrainedConfig):
 
     markers: int = 0
     """Tokens such as [ENT]. Their ids follow the vocabulary's, so no text can spell one."""
-    anchors: int = 1
+    readout_tokens: int = 1
     """How many tokens' states are concatenated for one prediction."""
     numbers: int = 0
     """How many numeric columns are joined to them."""
     task: dict[str, Any] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
+        self.readout_tokens = kwargs.pop("anchors", self.readout_tokens)
         super().__post_init__(**kwargs)
         if self.format_version != FORMAT_VERSION:
             raise DkplmError(

@@ -17,7 +17,7 @@ from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.sgnn import Sgnn
-from dkplm.model.text_encoder import Embeddings, TextLayer
+from dkplm.model.text_encoder import InputEmbeddings, TextLayer
 from dkplm.model.vectors import VECTORS_FILE, Tables
 
 HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
@@ -81,7 +81,7 @@ class DkplmModel(DkplmPreTrainedModel):
         super().__init__(config)
         depth = config.num_hidden_layers
         self.text_layers = depth if config.knowledge == "none" else config.text_layers
-        self.embeddings = Embeddings(config)
+        self.embeddings = InputEmbeddings(config)
         self.sgnn = None if config.knowledge == "none" else Sgnn(config)
         self.layers = nn.ModuleList(
             TextLayer(config) if i < self.text_layers else Aggregator(config, last=i == depth - 1) for i in range(depth)

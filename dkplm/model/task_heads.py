@@ -1,4 +1,4 @@
-"""The fine-tuning heads. Each reads the tokens that `anchors` names: markers, first tokens or words."""
+"""The fine-tuning heads. Each reads the tokens that `readouts` names: markers, first tokens or words."""
 
 from dataclasses import dataclass
 
@@ -20,21 +20,23 @@ class TaskOutput(ModelOutput):
 
 
 class DkplmForClassification(DkplmPreTrainedModel):
-    """One class, several classes or a score, as `config.problem_type` says, for each row of `anchors`."""
+    """One class, several classes or a score, as `config.problem_type` says, for each row of `readouts`."""
 
     def __init__(self, config: DkplmConfig) -> None:
         super().__init__(config)
         self.dkplm = DkplmModel(config)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
-        self.classifier = nn.Linear(config.anchors * config.hidden_size + config.numbers, len(config.id2label or ()))
+        self.classifier = nn.Linear(
+            config.readout_tokens * config.hidden_size + config.numbers, len(config.id2label or ())
+        )
         self.post_init()
 
     def forward(
-        self, batch: Batch, anchors: Tensor, numbers: Tensor | None = None, labels: Tensor | None = None
+        self, batch: Batch, readouts: Tensor, numbers: Tensor | None = None, labels: Tensor | None = None
     ) -> TaskOutput:
-        """`anchors` [N, config.anchors] and `numbers` [N, config.numbers] -> logits [N, labels]."""
+        """`readouts` [N, config.readout_tokens] and `numbers` [N, config.numbers] -> logits [N, labels]."""
         hidden = self.dkplm(batch).last_hidden_state
-        features = self.dropout(F.embedding(anchors, hidden).flatten(1))
+        features = self.dropout(F.embedding(readouts, hidden).flatten(1))
         if numbers is not None:
             features = torch.cat([features, numbers.to(features)], dim=1)
         logits = self.classifier(features).float()
@@ -50,7 +52,7 @@ class DkplmForClassification(DkplmPreTrainedModel):
 
 
 class DkplmForQuestionAnswering(DkplmPreTrainedModel):
-    """Where an answer starts and ends, among each sequence's anchors."""
+    """Where an answer starts and ends, among each sequence's readouts."""
 
     def __init__(self, config: DkplmConfig) -> None:
         super().__init__(config)
@@ -58,10 +60,10 @@ class DkplmForQuestionAnswering(DkplmPreTrainedModel):
         self.classifier = nn.Linear(config.hidden_size, 2)
         self.post_init()
 
-    def forward(self, batch: Batch, anchors: Tensor, labels: Tensor | None = None) -> TaskOutput:
-        """`anchors` [N, L], padded with -1, and `labels` [N, 2], columns of `anchors` -> logits [N, L, 2]."""
+    def forward(self, batch: Batch, readouts: Tensor, labels: Tensor | None = None) -> TaskOutput:
+        """`readouts` [N, L], padded with -1, and `labels` [N, 2], columns of `readouts` -> logits [N, L, 2]."""
         scores = self.classifier(self.dkplm(batch).last_hidden_state).float()
-        logits = F.embedding(anchors.clamp(min=0), scores).masked_fill((anchors < 0)[..., None], -torch.inf)
+        logits = F.embedding(readouts.clamp(min=0), scores).masked_fill((readouts < 0)[..., None], -torch.inf)
         if labels is None:
             return TaskOutput(logits=logits)
         return TaskOutput(loss=F.cross_entropy(logits, labels, reduction="sum") / max(labels.numel(), 1), logits=logits)

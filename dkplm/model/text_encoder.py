@@ -9,7 +9,7 @@ from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 
 
-class Embeddings(nn.Module):
+class InputEmbeddings(nn.Module):
     """Token ids [T] -> [T, hidden]."""
 
     def __init__(self, config: DkplmConfig) -> None:

@@ -1,1 +1,1 @@
-"""WebDataset shards of linked text with its subgraphs: writing them, and feeding them to the model."""
+"""WebDataset shards of linked text with its subgraphs: the stored format, its reader and its writer."""

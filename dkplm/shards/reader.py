@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from fsspec.core import url_to_fs
 
+from dkplm.batching.order import BLOCK, WINDOW
 from dkplm.core.errors import DkplmError, first_line
 from dkplm.shards.manifest import INDEX_DTYPE, Manifest, read_manifest
-from dkplm.shards.order import BLOCK, WINDOW
 from dkplm.shards.sample import Sample, decode_sample
 
 RETRY_SECONDS = (0.2, 1, 3, 8)

@@ -13,7 +13,7 @@ import numpy as np
 from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.graph.store import Graph
-from dkplm.tasks.links import RowLinker
+from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
 from dkplm.text.document import Mention

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.tasks.columns import LABELS, table_records, text_columns
-from dkplm.tasks.records import Record, is_json, label_of, number
+from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
+from dkplm.tasks.readers.columns import LABELS, table_records, text_columns
+from dkplm.tasks.readers.records import Record, is_json, label_of, number
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import OneClassTask, Prediction
-from dkplm.tasks.windows import Encoded, Shape, Window, frame
 from dkplm.text.document import Document
 
 

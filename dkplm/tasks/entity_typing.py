@@ -7,12 +7,12 @@ import numpy as np
 from scipy.special import expit
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.tasks.conll import chunks, read_sentences
-from dkplm.tasks.records import Record, is_json
+from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
+from dkplm.tasks.readers.conll import chunks, read_sentences
+from dkplm.tasks.readers.records import Record, is_json
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.scores import harmonic_mean, micro_scores
 from dkplm.tasks.task import Prediction, Task
-from dkplm.tasks.windows import Encoded, Shape, Window, mark
 from dkplm.text.document import Document
 
 

@@ -1,10 +1,7 @@
 """What a user can set for a task. Importing this does not import torch."""
 
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any, Literal
-
-from dkplm.training.options import TrainingOptions
 
 
 @dataclass(kw_only=True)
@@ -35,21 +32,3 @@ class TaskOptions:
     def task_settings(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(TaskOptions)}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
-
-
-@dataclass(kw_only=True)
-class FinetuneOptions(TaskOptions, TrainingOptions):
-    """Fine-tune on a task. Running the same command again resumes it."""
-
-    init: str
-    """A pre-training run, an exported model, or a BERT or RoBERTa checkpoint."""
-    train: Path
-    """The rows to train on."""
-    dev: Path | None = None
-    """The rows that choose the best epoch. Without them the last is kept."""
-    test: Path | None = None
-    """Rows that are scored once, with the epoch that is kept."""
-    max_neighbours: int | None = None
-    """The cap on an entity's edges, or 0 for none. By default, as in --init, or else 20."""
-    lr: float = 2e-5
-    """The peak learning rate of the backbone's weights."""

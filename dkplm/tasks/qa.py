@@ -11,11 +11,11 @@ import numpy as np
 from scipy.special import log_softmax
 
 from dkplm.core.errors import excerpt
-from dkplm.tasks.records import Place, Record, Span
+from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
+from dkplm.tasks.readers.records import Place, Record, Span
 from dkplm.tasks.rows import Row
 from dkplm.tasks.scores import micro_scores
 from dkplm.tasks.task import Prediction, Task
-from dkplm.tasks.windows import Encoded, Shape, Window, frame
 from dkplm.text.document import Document
 
 LONGEST_ANSWER = 40
@@ -73,7 +73,7 @@ def _children(record: Record, key: str, name: str, inside: str) -> Iterator[Reco
 
 
 class QuestionAnswering(Task):
-    """A window's anchors are its first token, which stands for "not here", and then its part of the context."""
+    """A window's readouts are its first token, which stands for "not here", and then its part of the context."""
 
     @property
     def main_score(self) -> str:
@@ -103,7 +103,7 @@ class QuestionAnswering(Task):
         for start in range(0, max(len(context) - room, 0) + max(room // 2, 1), max(room // 2, 1)):
             part = context[start : start + room]
             window = frame(shape.tokenizer, question, part)
-            window.anchors = np.r_[0, window.second + np.arange(len(part))][None]
+            window.readouts = np.r_[0, window.second + np.arange(len(part))][None]
             window.start, window.cut = start, len(question) < len(texts[0].tokens)
             windows.append(window)
         return windows
@@ -111,7 +111,7 @@ class QuestionAnswering(Task):
     def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
         if (covered := texts[1].tokens.span(*row.label[0].span)) is None:
             raise row.place.error(f"its answer {excerpt(row.label[0].text)} holds no token. Give one that does.")
-        inside = [min(covered[1], w.start + w.anchors.size - 1) - max(covered[0], w.start) for w in windows]
+        inside = [min(covered[1], w.start + w.readouts.size - 1) - max(covered[0], w.start) for w in windows]
         for window, overlap in zip(windows, inside, strict=True):
             # An answer too long for any window is cut to the windows that hold most of it.
             first = max(covered[0] - window.start, 0) + 1
@@ -120,7 +120,7 @@ class QuestionAnswering(Task):
     def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
         best, start, end = -np.inf, 0, 0
         for window, scores in zip(windows, logits, strict=True):
-            starts, ends = log_softmax(scores[: window.anchors.size], axis=0)[1:].T
+            starts, ends = log_softmax(scores[: window.readouts.size], axis=0)[1:].T
             lengths = np.arange(len(ends)) - np.arange(len(starts))[:, None]
             pairs = np.where((lengths >= 0) & (lengths < LONGEST_ANSWER), starts[:, None] + ends, -np.inf)
             if pairs.size and pairs.max() > best:

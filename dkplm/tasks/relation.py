@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.tasks.records import Place, Record, Span, label_of
+from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
+from dkplm.tasks.readers.records import Place, Record, Span, label_of
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.task import OneClassTask
-from dkplm.tasks.windows import Encoded, Shape, Window, mark
 from dkplm.text.document import Document, Mention
 
 NEGATIVE_LABELS = ("no_relation", "NA")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from dkplm.tasks.records import Place, Span
+from dkplm.tasks.readers.records import Place, Span
 from dkplm.text.document import Document
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.tasks.conll import chunks, clean_tag, read_sentences
-from dkplm.tasks.records import Record, is_json
+from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
+from dkplm.tasks.readers.conll import chunks, clean_tag, read_sentences
+from dkplm.tasks.readers.records import Record, is_json
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.scores import micro_scores
 from dkplm.tasks.task import Prediction, Task
-from dkplm.tasks.windows import Encoded, Shape, Window, frame
 from dkplm.text.document import Document
 
 # Chinese and Japanese are tagged by the character.
@@ -64,7 +64,7 @@ class Tag(Task):
         while word < len(firsts) or not windows:
             end = min(max(word + 1, bounds.searchsorted(bounds[word] + room, "right") - 1), len(firsts))
             window = frame(shape.tokenizer, piece[bounds[word] : min(bounds[end], bounds[word] + room)])
-            window.anchors, window.start = 1 + bounds[word:end, None] - bounds[word], word
+            window.readouts, window.start = 1 + bounds[word:end, None] - bounds[word], word
             windows.append(window)
             word = end
         return windows
@@ -72,7 +72,7 @@ class Tag(Task):
     def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
         ids = np.array([self.label_ids[tag] for tag in row.label], np.int64)
         for window in windows:
-            window.labels = ids[window.start : window.start + len(window.anchors)]
+            window.labels = ids[window.start : window.start + len(window.readouts)]
 
     def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
         text, tags = row.texts[0].text, [self.labels[number] for number in logits.argmax(1)]

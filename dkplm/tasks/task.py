@@ -9,11 +9,11 @@ import numpy as np
 from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.tasks.features.windows import Encoded, Shape, Window
 from dkplm.tasks.options import TaskOptions
-from dkplm.tasks.records import Record, read_records
+from dkplm.tasks.readers.records import Record, read_records
 from dkplm.tasks.rows import Row
 from dkplm.tasks.scores import class_scores
-from dkplm.tasks.windows import Encoded, Shape, Window
 
 Prediction = dict[str, Any]
 
@@ -102,7 +102,7 @@ class Task(ABC):
 
     @abstractmethod
     def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
-        """`logits` has a row for each row of the windows' anchors."""
+        """`logits` has a row for each row of the windows' readouts."""
 
     @abstractmethod
     def tally(self, row: Row, prediction: Prediction) -> list[float]:

@@ -16,14 +16,14 @@ from dkplm.graph.store import Graph
 from dkplm.text.document import Document
 from dkplm.text.readers.ernie import Ernie
 from dkplm.text.readers.mediawiki import MediaWiki
-from dkplm.text.readers.plain import Layout
+from dkplm.text.readers.plain import DocumentUnit
 from dkplm.text.sources import open_readers
 from dkplm.text.wikilinks import Article, hash_redirects, redirect_table, resolve_links
 
 log = logging.getLogger(__name__)
 
 
-class Record(NamedTuple):
+class RawDocument(NamedTuple):
     """One document as its file holds it."""
 
     file: int
@@ -34,7 +34,7 @@ class Record(NamedTuple):
 class Corpus:
     """Opening one checks every file's format. Call `find_redirects` before `document`."""
 
-    def __init__(self, paths: Sequence[StrPath], graph: Graph, plain_text: Layout = "auto") -> None:
+    def __init__(self, paths: Sequence[StrPath], graph: Graph, plain_text: DocumentUnit = "auto") -> None:
         if not paths:
             raise DkplmError("the corpus is empty. Name at least one file or folder.")
         self.graph = graph
@@ -67,13 +67,13 @@ class Corpus:
             with staged(stored) as stage, stage.open("wb") as stream:
                 np.save(stream, self.redirects)
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[RawDocument]:
         self._bytes_before = 0
         for file, reader in enumerate(self.readers):
             self._file = file
             place = None
             for place, raw in reader.records():
-                yield Record(file, place, raw)
+                yield RawDocument(file, place, raw)
             if place is None and len(self.readers) > 1:
                 log.warning("%s: holds no document.", reader.path)
             self._bytes_before += reader.size
@@ -82,7 +82,7 @@ class Corpus:
         """How far `records` has come, from 0 to `size`."""
         return min(self._bytes_before + self.readers[self._file].position(), self.size)
 
-    def document(self, record: Record) -> Document:
+    def document(self, record: RawDocument) -> Document:
         """Raises RecordError for a bad record."""
         reader = self.readers[record.file]
         reader.check_utf8(record.place, record.raw)
@@ -117,7 +117,7 @@ class _RedirectPass:
         return np.hstack(found)
 
 
-def read_corpus(paths: Sequence[StrPath], graph: Graph, plain_text: Layout = "auto") -> Iterator[Document]:
+def read_corpus(paths: Sequence[StrPath], graph: Graph, plain_text: DocumentUnit = "auto") -> Iterator[Document]:
     """Every document of these files and folders, with a wiki's links resolved to the graph's entities.
 
     Mentions of entities that the graph lacks are kept, and a link to such a page has the entity "[[title]]".

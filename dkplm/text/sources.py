@@ -13,7 +13,7 @@ from dkplm.text.readers.base import Reader
 from dkplm.text.readers.ernie import Ernie, partner
 from dkplm.text.readers.fewrel import FewRel
 from dkplm.text.readers.mediawiki import MediaWiki
-from dkplm.text.readers.plain import Layout, PlainText, guess_layout
+from dkplm.text.readers.plain import DocumentUnit, PlainText, guess_layout
 from dkplm.text.readers.rows import JsonLines, JsonList, Parquet
 from dkplm.text.readers.wikidata5m import Wikidata5m, is_wikidata5m
 from dkplm.text.readers.wikiextractor import WikiExtractor
@@ -55,7 +55,7 @@ def _corpus_files(folder: Path) -> list[Path]:
     return taken
 
 
-def _reader(path: Path, layout: Layout) -> Reader:
+def _reader(path: Path, layout: DocumentUnit) -> Reader:
     if path.exists() and not path.is_file():
         raise DkplmError(f"{path}: is a pipe or a device, and a corpus is read more than once. Save it as a file.")
     with open_bytes(path) as stream:
@@ -91,7 +91,7 @@ def _reader(path: Path, layout: Layout) -> Reader:
     return PlainText(path, guess_layout(head) if layout == "auto" else layout)
 
 
-def open_readers(paths: Sequence[StrPath], layout: Layout) -> list[Reader]:
+def open_readers(paths: Sequence[StrPath], layout: DocumentUnit) -> list[Reader]:
     """A reader for each file, and for each file in a folder. A file that is named twice is read once."""
     readers: dict[Path, Reader] = {}
     for path in map(Path, paths):

@@ -1,1 +1,1 @@
-"""One DeepSpeed loop for pre-training and fine-tuning, with its checkpoints and logs."""
+"""The DeepSpeed loop that pre-training and fine-tuning share."""

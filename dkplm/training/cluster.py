@@ -17,8 +17,8 @@ import torch.distributed as dist
 from deepspeed.accelerator import get_accelerator
 from torch import Tensor
 
+from dkplm.batching.loader import STOP_SIGNALS
 from dkplm.core.errors import DkplmError, first_line
-from dkplm.shards.loader import STOP_SIGNALS
 
 
 class Stopped(Exception):

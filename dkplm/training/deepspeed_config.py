@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
 
+from dkplm.batching.loader import BatchPlan
 from dkplm.core.errors import DkplmError
 from dkplm.core.files import read_json
 from dkplm.core.shipped import find_file
-from dkplm.shards.loader import Share
 from dkplm.training.options import TrainingOptions
 
 SET_BY_FLAGS = {
@@ -60,12 +60,12 @@ def read_settings(options: TrainingOptions, device: torch.device) -> dict[str, A
     return {"gradient_clipping": 1.0} | settings
 
 
-def complete(settings: dict[str, Any], share: Share, parameters: int) -> dict[str, Any]:
+def complete(settings: dict[str, Any], plan: BatchPlan, parameters: int) -> dict[str, Any]:
     zero = DeepSpeedZeroConfig(**settings["zero_optimization"])
     # The bucket is allocated afresh in every step, so one larger than the model only costs time.
     bucket = {"reduce_bucket_size": min(zero.reduce_bucket_size, parameters)}
     return settings | {
         "zero_optimization": settings["zero_optimization"] | bucket,
-        "train_micro_batch_size_per_gpu": share.micro_batch_size,
-        "gradient_accumulation_steps": share.accumulation,
+        "train_micro_batch_size_per_gpu": plan.micro_batch_size,
+        "gradient_accumulation_steps": plan.accumulation,
     }

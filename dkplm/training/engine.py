@@ -11,13 +11,13 @@ import torch.nn.functional as F
 from deepspeed import utils as zero
 from torch import Tensor, nn
 
+from dkplm.batching.loader import BatchPlan, MicroBatch
+from dkplm.batching.order import seed_of
 from dkplm.model.backbone import is_backbone_parameter
-from dkplm.shards.loader import MicroBatch, Share
-from dkplm.shards.order import seed_of
+from dkplm.storage.zero_files import MOMENTS, ZeroState
 from dkplm.training.cluster import Cluster, Stopped
 from dkplm.training.deepspeed_config import complete
 from dkplm.training.options import TrainingOptions
-from dkplm.training.zero_files import MOMENTS, ZeroState
 
 Sums = Callable[[Any, MicroBatch], dict[str, Tensor]]
 """The numerators in a model's output. Those whose names end in `loss` are trained on."""
@@ -56,12 +56,12 @@ class Engine:
         settings: dict[str, Any],
         options: TrainingOptions,
         cluster: Cluster,
-        share: Share,
+        plan: BatchPlan,
     ) -> None:
-        self.cluster, self.share, self.seed, self._sums = cluster, share, options.seed, sums
+        self.cluster, self.plan, self.seed, self._sums = cluster, plan, options.seed, sums
         self._batch_size = options.batch_size
         self.optimizer = _optimizer(model, options)
-        config = complete(settings, share, sum(parameter.numel() for parameter in model.parameters()))
+        config = complete(settings, plan, sum(parameter.numel() for parameter in model.parameters()))
         self.deepspeed = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)[0]
 
     def step(self, step: int, micro_batches: list[MicroBatch], rate: float) -> StepResult:
@@ -69,16 +69,16 @@ class Engine:
 
         The host reads from the device once, after the update.
         """
-        cluster, share = self.cluster, self.share
+        cluster, plan = self.cluster, self.plan
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["peak_lr"]
         names = list(micro_batches[0].counts)
         counts = cluster.sum(cluster.tensor([sum(micro.counts[name] for micro in micro_batches) for name in names]))
         # DeepSpeed takes the mean over ranks and micro-batches, where we need the sum.
-        weights = (share.ranks * share.accumulation / counts.clamp(min=1)).float()
+        weights = (plan.ranks * plan.accumulation / counts.clamp(min=1)).float()
         self.deepspeed.train()
         totals: dict[str, Tensor] = {}
-        for place, micro in enumerate(micro_batches, share.rank * share.accumulation):
+        for place, micro in enumerate(micro_batches, plan.rank * plan.accumulation):
             torch.manual_seed(seed_of(self.seed, step, place, 0))
             sums = self._sums(self.deepspeed(**micro.to(cluster.device).inputs), micro)
             losses = [value * weights[names.index(name)] for name, value in sums.items() if name.endswith("loss")]
@@ -141,8 +141,8 @@ class Engine:
 
     def _slice(self, values: Tensor) -> Tensor:
         """This rank's part under stage 3. DeepSpeed's setters for whole tensors fail where the ranks do not divide."""
-        padded = F.pad(values.flatten(), (0, -values.numel() % self.share.ranks))
-        return padded.view(self.share.ranks, -1)[self.share.rank]
+        padded = F.pad(values.flatten(), (0, -values.numel() % self.plan.ranks))
+        return padded.view(self.plan.ranks, -1)[self.plan.rank]
 
     def monitor(self, prefix: str, step: int, metrics: dict[str, Any]) -> None:
         """Sends figures to TensorBoard or Weights & Biases, against samples seen, as DeepSpeed sends its own."""

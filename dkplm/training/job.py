@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.shards.loader import MicroBatch, Share
 from dkplm.text.tokenizer import Tokenizer
 from dkplm.training.engine import Engine
 
@@ -21,7 +21,7 @@ class Job(ABC):
     """The tokens in a long sample, for choosing a micro-batch size."""
 
     @abstractmethod
-    def micro_batches(self, share: Share, step: int) -> list[MicroBatch]: ...
+    def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]: ...
 
     @abstractmethod
     def sums(self, output: Any, micro: MicroBatch) -> dict[str, Tensor]:

@@ -10,17 +10,17 @@ from typing import Any
 
 import torch
 
+from dkplm.batching.loader import BatchPlan, prefetch
 from dkplm.core.errors import DkplmError, first_line
 from dkplm.core.lease import lease
 from dkplm.core.progress import progress
-from dkplm.shards.loader import Share, prefetch
+from dkplm.storage.metrics_log import MetricsLog
+from dkplm.storage.run_folder import RunFolder
 from dkplm.training.cluster import Cluster, Stopped
 from dkplm.training.deepspeed_config import read_settings
 from dkplm.training.engine import Engine, StepResult
 from dkplm.training.job import Job
-from dkplm.training.metrics_log import MetricsLog
 from dkplm.training.options import TrainingOptions
-from dkplm.training.run_folder import RunFolder
 from dkplm.training.self_check import check_device
 from dkplm.training.speed import Meter, peak_tflops
 
@@ -69,19 +69,19 @@ class Loop:
 
         tokens = 8192 if cluster.device.type == "cuda" else 4096
         micro_batch_size = options.micro_batch_size or max(1, tokens // job.sample_tokens)
-        share = Share.plan(cluster.rank, cluster.ranks, options.batch_size, micro_batch_size)
+        plan = BatchPlan.for_rank(cluster.rank, cluster.ranks, options.batch_size, micro_batch_size)
         if options.activation_checkpointing:
             job.model.encoder.gradient_checkpointing = True
-        self.engine = Engine(job.model, job.sums, settings, options, cluster, share)
+        self.engine = Engine(job.model, job.sums, settings, options, cluster, plan)
         logger.info(
             "%d steps of %d samples on %d %s rank(s), in %d micro-batch(es) each. ZeRO-%d, %s, knowledge %s%s.",
-            *(job.steps, options.batch_size, cluster.ranks, cluster.device.type.upper(), share.accumulation),
+            *(job.steps, options.batch_size, cluster.ranks, cluster.device.type.upper(), plan.accumulation),
             *(settings["zero_optimization"]["stage"], "bf16" if dtype == torch.bfloat16 else "fp32", config.knowledge),
             f", {config.hops} hop(s), {backend} kernel" if backend else "",
         )
         if self.step:
             logger.info("Resuming from %s.", run.checkpoints.path(self.step))
-            self.engine.restore(run.checkpoints.state(self.step), self.step, job.micro_batches(share, self.step))
+            self.engine.restore(run.checkpoints.state(self.step), self.step, job.micro_batches(plan, self.step))
 
     def damage(self, step: int) -> str | None:
         """What is wrong with a checkpoint. Each rank checks some of the files."""
@@ -105,7 +105,7 @@ class Loop:
         steps = range(self.step + 1, job.steps + 1)
         peak = options.peak_tflops or peak_tflops(cluster.device)
         meter = Meter(job.model.config, peak and peak * 1e12 * cluster.ranks)
-        feed = prefetch(partial(job.micro_batches, self.engine.share), steps, workers, pin_memory=on_gpu)
+        feed = prefetch(partial(job.micro_batches, self.engine.plan), steps, workers, pin_memory=on_gpu)
         self._validate()
         with closing(feed), progress("Training", job.steps, "step", initial=self.step, show=cluster.is_main) as bar:
             for step in steps:

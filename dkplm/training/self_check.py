@@ -5,7 +5,7 @@ import torch
 
 from dkplm.core.errors import DkplmError
 from dkplm.model.attention import can_flash, flash_attention, grouped_attention
-from dkplm.model.batch import Layout
+from dkplm.model.batch import SequenceLayout
 from dkplm.model.config import DkplmConfig
 from dkplm_kernels import KernelMismatchError, check_kernels, resolve_backend
 
@@ -16,7 +16,7 @@ def _check_attention(config: DkplmConfig, device: torch.device, dtype: torch.dty
     qkv = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device, dtype)
     if not can_flash(qkv):
         return
-    layout, results = Layout.of(lengths).to(device), []
+    layout, results = SequenceLayout.of(lengths).to(device), []
     for function, values in ((flash_attention, qkv.clone()), (grouped_attention, qkv.float())):
         output = function(values.requires_grad_(), layout, 0.0)
         results.append((output, *torch.autograd.grad(output, values, qkv[:, 0].to(output))))

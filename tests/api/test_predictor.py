@@ -8,7 +8,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trai
 
 import dkplm
 from dkplm.cli.main import main
-from dkplm.graph.transe import embed_graph
+from dkplm.graph.embedding.transe import embed_graph
 from tests.launch import last_state
 from tests.world import read_rows, write_rows
 

@@ -14,9 +14,9 @@ import pytest
 
 from dkplm.cli.link import link
 from dkplm.core.errors import DkplmError
-from dkplm.graph.build import build_graph
-from dkplm.graph.imported import import_vectors
-from dkplm.shards.estimate import _trial
+from dkplm.graph.embedding.imported import import_vectors
+from dkplm.graph.writer.build import build_graph
+from dkplm.shards.writer.estimate import _trial
 from dkplm.tasks.registry import make_task
 from dkplm.text.corpus import Corpus, read_corpus
 

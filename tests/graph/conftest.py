@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from dkplm.graph.build import build_graph
+from dkplm.graph.writer.build import build_graph
 
 
 @pytest.fixture(scope="session")

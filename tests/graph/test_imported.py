@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dkplm.core.errors import DkplmError
-from dkplm.graph.imported import import_vectors
+from dkplm.graph.embedding.imported import import_vectors
 from dkplm.graph.vectors import has_vectors
 
 TRIPLES = [("Q10", "P2", "Q2"), ("Q2", "P1", "Q1")]

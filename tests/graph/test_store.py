@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 
 from dkplm.core.errors import DkplmError
-from dkplm.graph.build import build_graph
 from dkplm.graph.store import Graph
+from dkplm.graph.writer.build import build_graph
 from tests.graph.support import facts_of, names_of, small_graphs
 
 
@@ -109,5 +109,6 @@ def test_a_failed_build_leaves_nothing_and_overwrites_nothing(write, tmp_path):
 
 
 def test_reading_a_graph_needs_no_torch():
-    code = "import sys, dkplm.graph.subgraph, dkplm.graph.vectors, dkplm.graph.build; sys.exit('torch' in sys.modules)"
+    code = "import sys, dkplm.graph.subgraph, dkplm.graph.vectors, dkplm.graph.writer.build; "
+    code += "sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -7,10 +7,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
-from dkplm.graph.changes import compare
-from dkplm.graph.fit import gradients
-from dkplm.graph.ranking import filtered_ranks
-from dkplm.graph.transe import embed_graph
+from dkplm.graph.embedding.changes import compare
+from dkplm.graph.embedding.fit import gradients
+from dkplm.graph.embedding.ranking import filtered_ranks
+from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.vectors import load_vectors, save_vectors
 from tests.graph.support import small_graphs
 

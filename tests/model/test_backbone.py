@@ -9,7 +9,7 @@ from transformers import AutoModelForPreTraining, BertConfig, BertModel, GPT2Con
 from dkplm.core.errors import DkplmError
 from dkplm.model import DkplmForPreTraining
 from dkplm.model.backbone import config_for, is_backbone_parameter, load_backbone
-from dkplm.training.start import Start
+from dkplm.storage.source import ModelSource
 from tests.world import inputs_of
 
 
@@ -49,11 +49,11 @@ def test_a_new_model_equals_its_backbone_and_so_do_its_losses(world, family, kno
 @torch.no_grad()
 def test_released_checkpoints_keep_their_hidden_states(world, name):
     tiny, batches = world.model()
-    start = Start.load(name)
-    start.config.entity_size = tiny.config.entity_size
-    model = start.build(DkplmForPreTraining, start.config).eval()
+    source = ModelSource.load(name)
+    source.config.entity_size = tiny.config.entity_size
+    model = source.build(DkplmForPreTraining, source.config).eval()
     model.set_vectors(tiny.dkplm.vectors)
-    assert {key for key, _ in model.named_parameters() if is_backbone_parameter(key)} == start.weights.keys()
+    assert {key for key, _ in model.named_parameters() if is_backbone_parameter(key)} == source.weights.keys()
     batch = inputs_of(batches, 3)["batch"]
     batch.tokens = torch.from_numpy(np.random.default_rng(0).integers(1000, 20000, len(batch.tokens)))
     batch.token_types.zero_()
@@ -69,10 +69,10 @@ def test_the_split_of_layers_is_the_papers(layers, text_layers):
 def test_missing_heads_are_new_and_named(world, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("dkplm"), "propagate", True)
     BertModel(BertConfig.from_pretrained(world.backbones["bert"])).save_pretrained(tmp_path)
-    Start.load(world.backbones["bert"]).tokenizer.save(tmp_path)
-    start = Start.load(str(tmp_path))
+    ModelSource.load(world.backbones["bert"]).tokenizer.save(tmp_path)
+    source = ModelSource.load(str(tmp_path))
     with caplog.at_level(logging.INFO, "dkplm"):
-        start.build(DkplmForPreTraining, start.config)
+        source.build(DkplmForPreTraining, source.config)
     assert "the MLM head, the NSP head" in caplog.text
 
 

@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoModelForPreTraining
 from dkplm.core.errors import DkplmError
 from dkplm.model import DkplmModel, vocabulary_loss
 from dkplm.model.attention import flash_attention, grouped_attention
-from dkplm.model.batch import Layout
+from dkplm.model.batch import SequenceLayout
 from tests.world import inputs_of
 
 
@@ -78,13 +78,13 @@ def test_packed_attention_is_each_sequences_own(lengths):
     expected = []
     for query, key, value in (part.permute(1, 2, 0, 3) for part in qkv.split(lengths)):
         expected.append(((query @ key.mT / 2).softmax(-1) @ value).transpose(0, 1))
-    torch.testing.assert_close(grouped_attention(qkv, Layout.of(np.array(lengths)), 0.0), torch.cat(expected))
+    torch.testing.assert_close(grouped_attention(qkv, SequenceLayout.of(np.array(lengths)), 0.0), torch.cat(expected))
 
 
 def test_flash_attention_has_the_right_call_and_a_backward():
     """On a GPU the values are compared too. Elsewhere the operator can only work out shapes."""
     device = "cuda" if torch.cuda.is_available() else "meta"
-    layout = Layout.of(np.array([5, 70, 33])).to(device)
+    layout = SequenceLayout.of(np.array([5, 70, 33])).to(device)
     qkv = torch.randn(108, 3, 2, 64, device=device, dtype=torch.bfloat16, requires_grad=True)
     output = flash_attention(qkv, layout, 0.1)
     assert output.shape == (108, 2, 64)

@@ -15,7 +15,7 @@ from pathlib import Path
 from transformers import BertConfig, BertForPreTraining
 
 import dkplm
-from dkplm.api.sample import write_backbone, write_sample
+from dkplm.demo.sample import write_backbone, write_sample
 
 COMMANDS = [
     "graph build input/triples.tsv --labels input/labels.tsv --out graph",

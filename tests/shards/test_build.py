@@ -18,11 +18,11 @@ import webdataset
 from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
 from dkplm.graph.subgraph import subgraphs
-from dkplm.shards import pipeline
-from dkplm.shards.build import ShardConfig, build_part, build_shards
-from dkplm.shards.packer import Packer
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, decode_sample
 from dkplm.shards.verify import verify_shards
+from dkplm.shards.writer import pipeline
+from dkplm.shards.writer.build import ShardConfig, build_part, build_shards
+from dkplm.shards.writer.packer import Packer
 from tests.shards.support import NAMES, contents, samples, stories
 from tests.text.support import BERT, ROBERTA, row, small_graph, tokenizer, write_rows
 

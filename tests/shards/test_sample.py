@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.graph.subgraph import Subgraph
-from dkplm.shards.passages import cut, pair
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, decode_sample, encode_samples
+from dkplm.shards.writer.passages import cut, pair
 from dkplm.text.encoding import Tokens
 
 ARRAYS = st.lists(st.sampled_from([0, 1, 255, 256, 65_535, 65_536, 2**32]), max_size=5).map(lambda v: np.array(v, int))

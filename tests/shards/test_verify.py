@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
 from dkplm.shards import verify
-from dkplm.shards.build import ShardConfig, build_shards
 from dkplm.shards.manifest import read_manifest
 from dkplm.shards.verify import verify_shards
+from dkplm.shards.writer.build import ShardConfig, build_shards
 from tests.shards.support import contents, stories
 from tests.text.support import BERT, small_graph, write_rows
 

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dkplm.tasks.examples import Featuriser
-from dkplm.tasks.records import Place, Record
+from dkplm.tasks.features.examples import Featuriser
+from dkplm.tasks.features.windows import Shape
+from dkplm.tasks.readers.records import Place, Record
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import join_words
-from dkplm.tasks.windows import Shape
 
 MARKER = 10_000
 FAMILIES = pytest.mark.parametrize("family", ["bert", "roberta"])
@@ -50,7 +50,7 @@ def test_markers_enclose_their_spans_and_survive_any_cut(prepare, family, words,
     [window], tokens = example.windows, example.texts[0].tokens
     ids = window.tokens.tolist()
     assert sorted(token for token in ids if token >= MARKER) == [MARKER + kind for kind in range(4)]
-    assert window.tokens[window.anchors[0]].tolist() == [MARKER, MARKER + 2]
+    assert window.tokens[window.readouts[0]].tolist() == [MARKER, MARKER + 2]
     assert len(ids) == min(max_length, len(tokens) + 6)
     covered = [tokens.span(*span) for span in spans]
     for number, (first, last) in enumerate(covered):
@@ -111,7 +111,7 @@ def test_perfect_logits_give_back_the_answer_from_whichever_window_holds_it(prep
         scores[window.labels[0], [0, 1]] = 20
     prediction = task.predict(example.row, example.texts, example.windows, logits)
     assert (prediction["start"], prediction["end"], prediction["answer"]) == (start, end, context[start:end])
-    seen = {window.start + at for window in example.windows for at in range(window.anchors.size - 1)}
+    seen = {window.start + at for window in example.windows for at in range(window.readouts.size - 1)}
     assert seen == set(range(len(example.texts[1].tokens)))
 
 
@@ -122,7 +122,7 @@ def test_every_word_is_tagged_once_from_its_first_subword(world, prepare, family
     tags = [f"B-{at % 3}" for at in range(len(words))]
     task, example = prepare("tag", {"tokens": words, "tags": tags, "mentions": []}, family, 16)
     assert [task.labels[label] for window in example.windows for label in window.labels] == tags
-    read, tokens = [w.tokens[at] for w in example.windows for at in w.anchors[:, 0]], example.texts[0].tokens
+    read, tokens = [w.tokens[at] for w in example.windows for at in w.readouts[:, 0]], example.texts[0].tokens
     for token, span in zip(read, example.row.spans, strict=True):
         if covered := tokens.span(*span):
             assert token == tokens.ids[covered[0]]

@@ -3,7 +3,7 @@
 import json
 from functools import cache
 
-from dkplm.graph.build import build_graph
+from dkplm.graph.writer.build import build_graph
 from dkplm.text.tokenizer import Tokenizer
 
 BERT, ROBERTA = "google/bert_uncased_L-2_H-128_A-2", "FacebookAI/roberta-base"

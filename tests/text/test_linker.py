@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
-from dkplm.graph.build import build_graph
 from dkplm.graph.store import Graph
+from dkplm.graph.writer.build import build_graph
 from dkplm.text.document import Mention
 from dkplm.text.linker import Linker
 from dkplm.text.linker.linker import BATCH, PASSAGE

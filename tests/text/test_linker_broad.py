@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from dkplm.graph.build import build_graph
-from dkplm.tasks.links import RowLinker, best_links
-from dkplm.tasks.records import Place
+from dkplm.graph.writer.build import build_graph
+from dkplm.tasks.features.links import RowLinker, best_links
+from dkplm.tasks.readers.records import Place
 from dkplm.tasks.rows import Row
 from dkplm.text.document import Document
 from dkplm.text.linker import Linker, kinds

@@ -8,8 +8,8 @@ import pytest
 
 from dkplm.cli.link import link
 from dkplm.core.errors import DkplmError
-from dkplm.graph.build import build_graph
 from dkplm.graph.store import Graph
+from dkplm.graph.writer.build import build_graph
 from dkplm.text.corpus import Corpus
 from dkplm.text.linker import Linker, cache, jobs, linker_fingerprint
 from dkplm.text.linker.anchors import read_counts

@@ -13,8 +13,8 @@ import pytest
 from moto.server import ThreadedMotoServer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dkplm.training.checkpoints import Checkpoints
-from dkplm.training.metrics_log import MetricsLog
+from dkplm.storage.checkpoints import Checkpoints
+from dkplm.storage.metrics_log import MetricsLog
 from tests.launch import PATIENCE, flags, free_port, succeed
 from tests.world import read_rows, write_rows
 

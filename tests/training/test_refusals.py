@@ -8,14 +8,14 @@ import torch
 
 from dkplm.cli.recipes import parse
 from dkplm.core.errors import DkplmError
-from dkplm.graph.build import build_graph
-from dkplm.graph.transe import embed_graph
-from dkplm.shards.build import ShardConfig, build_shards
-from dkplm.tasks.options import FinetuneOptions
-from dkplm.training.checkpoints import Checkpoints
+from dkplm.finetuning.options import FinetuneOptions
+from dkplm.graph.embedding.transe import embed_graph
+from dkplm.graph.writer.build import build_graph
+from dkplm.pretraining.job import Pretraining
+from dkplm.pretraining.options import PretrainOptions
+from dkplm.shards.writer.build import ShardConfig, build_shards
+from dkplm.storage.checkpoints import Checkpoints
 from dkplm.training.deepspeed_config import read_settings
-from dkplm.training.options import PretrainOptions
-from dkplm.training.pretrain import Pretraining
 from tests.launch import refuse
 
 ROOT = Path(__file__).parents[2]

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from dkplm.model.pretraining import DkplmForPreTraining
-from dkplm.training.checkpoints import Checkpoints
+from dkplm.storage.checkpoints import Checkpoints
+from dkplm.storage.metrics_log import MetricsLog
 from dkplm.training.engine import Engine
-from dkplm.training.metrics_log import MetricsLog
 from tests.launch import Launch, die_in, last_state, refuse, succeed
 from tests.world import read_rows
 

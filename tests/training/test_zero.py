@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+from dkplm.batching.order import Order
 from dkplm.core.shipped import find_file
-from dkplm.shards.order import Order
 from dkplm.shards.reader import ShardFolder
 from dkplm.training.loop import rate_at
 from tests.launch import last_state, succeed

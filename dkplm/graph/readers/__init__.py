@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.files import content_suffix
-from dkplm.graph.facts import Facts
+from dkplm.graph.readers.facts import Facts
 from dkplm.graph.readers.ntriples import read_ntriples
 from dkplm.graph.readers.openke import is_openke, read_openke
 from dkplm.graph.readers.tabular import read_delimited, read_parquet

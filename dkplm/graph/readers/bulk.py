@@ -10,13 +10,13 @@ from pyarrow import csv
 
 from dkplm.core.errors import StrPath
 from dkplm.core.files import MAX_LINE, open_text
-from dkplm.core.tables import Row
+from dkplm.core.tables import TableRow
 
 BLOCK = 144 * 2**20
 """Characters parsed at once. The more, the fewer times that each id is looked up."""
 
 
-def read_plain(path: StrPath, first: Row, separator: str, take: Callable[[list[pa.ChunkedArray]], bool]) -> bool:
+def read_plain(path: StrPath, first: TableRow, separator: str, take: Callable[[list[pa.ChunkedArray]], bool]) -> bool:
     """Hands `take` the stripped columns of a table's rows from `first` on, a block at a time.
 
     Returns whether it reached the end. It stops at a block that `take` declines, or that has a quoted cell or a row

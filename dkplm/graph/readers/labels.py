@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.core.progress import progress
 from dkplm.core.tables import Table, header_key, read_table
-from dkplm.graph.facts import NamePairs
+from dkplm.graph.readers.facts import NamePairs
 from dkplm.graph.store import normalise_title
 
 log = logging.getLogger(__name__)

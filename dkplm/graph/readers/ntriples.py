@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.core.files import read_lines
 from dkplm.core.progress import progress
-from dkplm.graph.facts import Facts
+from dkplm.graph.readers.facts import Facts
 from dkplm.graph.readers.wikidata import EVERY_LANGUAGE, warn_of_language
 from dkplm.graph.store import normalise_title
 

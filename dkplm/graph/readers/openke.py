@@ -14,9 +14,9 @@ from dkplm.core.compression import plain_name, stored_as
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.core.files import read_lines
 from dkplm.core.progress import progress
-from dkplm.core.tables import Row, read_table
-from dkplm.graph.facts import Facts
+from dkplm.core.tables import TableRow, read_table
 from dkplm.graph.readers.bulk import read_plain
+from dkplm.graph.readers.facts import Facts
 
 TRIPLE_FILES = ("train2id.txt", "triple2id.txt", "train2id.del")
 _NUMBER = re.compile(r"(\d{1,11})(\.0*)?")
@@ -116,7 +116,7 @@ def read_numbered_ids(path: StrPath) -> list[str]:
     return [ids[number] for number in range(len(ids))]
 
 
-def _counted(path: StrPath, rows: Iterator[Row]) -> Iterator[Row]:
+def _counted(path: StrPath, rows: Iterator[TableRow]) -> Iterator[TableRow]:
     """The rows after the count line, if there is one. A wrong count is how a cut file shows."""
     top = list(islice(rows, 2))
     if len(top) < 2 or len(top[0][1]) > 1 or len(top[1][1]) == 1 or not top[0][1][0].isdecimal():

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt, first_line
 from dkplm.core.files import open_bytes
 from dkplm.core.progress import progress
-from dkplm.core.tables import Row, header_key, read_table
-from dkplm.graph.facts import Facts, Triple
+from dkplm.core.tables import TableRow, header_key, read_table
 from dkplm.graph.readers.bulk import has_empty, read_plain
+from dkplm.graph.readers.facts import Facts, Triple
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def read_delimited(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
         _check_guess(path, top[0], facts.triples()[before:])
 
 
-def _checked(path: StrPath, rows: Iterator[Row], places: list[int], widest: int | None) -> Iterator[Triple]:
+def _checked(path: StrPath, rows: Iterator[TableRow], places: list[int], widest: int | None) -> Iterator[Triple]:
     pick, narrowest = itemgetter(*places), max(places) + 1
     for line, cells in rows:
         if len(cells) >= narrowest and (widest is None or len(cells) <= widest) and all(triple := pick(cells)):
@@ -110,7 +110,7 @@ def _checked(path: StrPath, rows: Iterator[Row], places: list[int], widest: int 
             raise RecordError(path, f"line {line}", cause)
 
 
-def _check_guess(path: StrPath, first: Row, triples: np.ndarray) -> None:
+def _check_guess(path: StrPath, first: TableRow, triples: np.ndarray) -> None:
     """Looks for signs that a table with no known header was not plain rows of head, relation and tail."""
     heads, relations, tails = (np.bincount(column) for column in triples.T)
     distinct = [int(np.count_nonzero(uses)) for uses in (heads, relations, tails)]

@@ -9,7 +9,7 @@ import orjson
 from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.core.files import read_lines
 from dkplm.core.progress import progress
-from dkplm.graph.facts import Facts
+from dkplm.graph.readers.facts import Facts
 from dkplm.graph.store import normalise_title
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from pathlib import Path
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.files import staged_stream
 from dkplm.core.workers import Workers
-from dkplm.text.corpus import Corpus, Record
+from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.linker.jobs import jobs, records
 from dkplm.text.linker.linker import Linker
 
@@ -25,7 +25,7 @@ class _Writer:
     linker: Linker
     relink: bool
 
-    def lines(self, raw: Sequence[Record]) -> tuple[bytes, Counter[str]]:
+    def lines(self, raw: Sequence[RawDocument]) -> tuple[bytes, Counter[str]]:
         job = [replace(one, mentions=None) if self.relink else one for one in map(self.corpus.document, raw)]
         found = iter(self.linker.link([document.text for document in job if document.mentions is None]))
         lines: list[str] = []

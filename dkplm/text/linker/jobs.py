@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from dkplm.core.progress import progress
-from dkplm.text.corpus import Corpus, Record
+from dkplm.text.corpus import Corpus, RawDocument
 
 JOB = 500_000
 """Characters of records in one job."""
 
 
-def records(corpus: Corpus, doing: str) -> Iterator[Record]:
+def records(corpus: Corpus, doing: str) -> Iterator[RawDocument]:
     """The corpus's records, which must be text, under a progress bar."""
     corpus.refuse_token_ids()
     with progress(doing, corpus.size, "B") as bar:
@@ -18,8 +18,8 @@ def records(corpus: Corpus, doing: str) -> Iterator[Record]:
             yield record
 
 
-def jobs(source: Iterable[Record]) -> Iterator[list[Record]]:
-    job: list[Record] = []
+def jobs(source: Iterable[RawDocument]) -> Iterator[list[RawDocument]]:
+    job: list[RawDocument] = []
     size = 0
     for record in source:
         job.append(record)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from dkplm.core.ragged import ranges
+from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.text.linker.phrases import distinct
 
@@ -85,7 +86,7 @@ def _ends(graph: Graph, relation: int) -> tuple[np.ndarray, np.ndarray]:
 def _kinds_of_holders(graph: Graph, kinds: np.ndarray) -> np.ndarray:
     """For each signed relation, the kind of nearly all the entities that have it and a class, or else UNKNOWN."""
     edges = _evenly(len(graph.relations))
-    votes = np.zeros((2 * graph.num_relations + 1, PERSON + 1))
+    votes = np.zeros((signed.count(graph.num_relations), PERSON + 1))
     np.add.at(votes, (graph.relations[edges], kinds[graph.offsets.searchsorted(edges, "right") - 1]), 1)
     votes[0] = votes[:, UNKNOWN] = 0
     is_pure = votes.max(axis=1) > PURITY * (votes.sum(axis=1) + DOUBT)

@@ -11,12 +11,12 @@ import numpy as np
 from dkplm.core.errors import DkplmError
 from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
-from dkplm.text.corpus import Corpus, Record
+from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.linker.anchors import FOLDER, learnt_documents, write_lesson
 from dkplm.text.linker.cache import in_turn, open_index
 from dkplm.text.linker.index import CHUNK
 from dkplm.text.linker.jobs import jobs, records
-from dkplm.text.linker.linker import Passage, passages
+from dkplm.text.linker.linker import TextChunk, passages
 from dkplm.text.linker.phrases import distinct, find_phrases, is_nested, phrase_keys
 from dkplm.text.linker.prose import Passages, is_void
 from dkplm.text.linker.words import Words
@@ -28,7 +28,7 @@ Counts = Counter[tuple[str, str | None]]
 class _AnchorReader:
     corpus: Corpus
 
-    def read(self, job: Sequence[Record]) -> list[tuple[int | None, list[tuple[str, str]]]]:
+    def read(self, job: Sequence[RawDocument]) -> list[tuple[int | None, list[tuple[str, str]]]]:
         """Each document's digest, or None if it is not linked, and its distinct anchors."""
         found: list[tuple[int | None, list[tuple[str, str]]]] = []
         for document in map(self.corpus.document, job):
@@ -65,7 +65,7 @@ class _NameCounter:
         self.corpus, self.keys, self.beginnings = corpus, keys, beginnings
         self.is_spelt = np.zeros(2 * len(keys), bool)
 
-    def _found(self, batch: Sequence[Passage], spellings: dict[int, str]) -> np.ndarray:
+    def _found(self, batch: Sequence[TextChunk], spellings: dict[int, str]) -> np.ndarray:
         """The text and the form, packed in one integer, of each name that occurs outside a longer one."""
         words = Passages([passage.text for passage in batch])
         spans = find_phrases(words, self.keys, self.beginnings)
@@ -82,7 +82,7 @@ class _NameCounter:
         self.is_spelt[form] = True
         return owner << 32 | form
 
-    def count(self, job: Sequence[Record]) -> tuple[np.ndarray, dict[int, str]]:
+    def count(self, job: Sequence[RawDocument]) -> tuple[np.ndarray, dict[int, str]]:
         """Each form once for every document that holds it, and a spelling of those that this worker had not met."""
         spellings: dict[int, str] = {}
         texts = (self.corpus.document(record).text for record in job)
@@ -90,7 +90,7 @@ class _NameCounter:
         return distinct(np.concatenate(found)) & 0xFFFFFFFF, spellings
 
 
-def _occurrences(counter: _NameCounter, chosen: Iterator[Record], workers: int) -> dict[tuple[str, None], int]:
+def _occurrences(counter: _NameCounter, chosen: Iterator[RawDocument], workers: int) -> dict[tuple[str, None], int]:
     """In how many of these documents each form occurs, under a spelling from the first job that holds it."""
     counts = np.zeros(2 * len(counter.keys), np.int64)
     spellings: dict[int, str] = {}

@@ -26,7 +26,7 @@ BATCH = 250_000
 """Characters handled by one round of array operations."""
 
 
-class Passage(NamedTuple):
+class TextChunk(NamedTuple):
     owner: int
     offset: int
     """Where `text` starts in its owner."""
@@ -35,15 +35,15 @@ class Passage(NamedTuple):
     text: str
 
 
-def passages(texts: Iterable[str]) -> Iterator[list[Passage]]:
+def passages(texts: Iterable[str]) -> Iterator[list[TextChunk]]:
     """The texts in batches of overlapping passages."""
-    batch: list[Passage] = []
+    batch: list[TextChunk] = []
     size = 0
     for owner, text in enumerate(texts):
         for start in range(0, len(text), PASSAGE):
             offset = max(start - MARGIN, 0)
             batch.append(
-                Passage(
+                TextChunk(
                     owner, offset, (start - offset, start - offset + PASSAGE), text[offset : start + PASSAGE + MARGIN]
                 )
             )

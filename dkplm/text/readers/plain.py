@@ -8,14 +8,14 @@ from typing import Literal
 from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
 
-Layout = Literal["auto", "lines", "paragraphs", "files"]
+DocumentUnit = Literal["auto", "lines", "paragraphs", "files"]
 """What one document of plain text is. Paragraphs are separated by empty lines."""
 
 MAX_DOCUMENT = 2**20
 """Characters after which a paragraph or a file goes on in a new document, at the next line."""
 
 
-def guess_layout(head: str) -> Layout:
+def guess_layout(head: str) -> DocumentUnit:
     """Paragraphs for wrapped prose and for BERT's format of a sentence a line. Otherwise lines."""
     blocks = [block.strip().split("\n") for block in re.split(r"\n\s*\n", head.strip())]
     pairs = [(above.strip(), below.strip()) for block in blocks for above, below in pairwise(block)]
@@ -26,7 +26,7 @@ def guess_layout(head: str) -> Layout:
 
 
 class PlainText(Reader):
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: DocumentUnit) -> None:
         super().__init__(path)
         self.layout = layout
 

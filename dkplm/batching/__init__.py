@@ -1,0 +1,1 @@
+"""Collation, sample order and the loader, for any job."""

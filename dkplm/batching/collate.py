@@ -1,0 +1,81 @@
+"""Lays sequences, their mentions and their subgraphs end to end as one Batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dkplm.core.ragged import starts_of
+from dkplm.graph.subgraph import Subgraph
+from dkplm.model.batch import Batch, Block, SequenceLayout
+
+NOTHING = np.zeros(0, np.int64)
+
+
+@dataclass(slots=True)
+class Item:
+    """One sequence as the model is to see it."""
+
+    tokens: np.ndarray
+    second: int
+    """Where token type 1 begins, or 0."""
+    mention_token: np.ndarray
+    mention_root: np.ndarray
+    """Each mention's place among the subgraph's roots."""
+    subgraph: Subgraph
+
+
+def empty_subgraph(hops: int) -> Subgraph:
+    levels = np.zeros(max(hops, 1), np.int64)
+    return Subgraph(levels=levels, offsets=np.zeros(1, np.int64), entity=NOTHING, relation=NOTHING, row=NOTHING)
+
+
+def join(arrays: Sequence[np.ndarray], shifts: np.ndarray | None = None, dtype: type = np.int64) -> Tensor:
+    """The arrays end to end, each raised by its shift."""
+    joined: np.ndarray = np.concatenate(arrays, dtype=dtype, casting="unsafe")
+    if shifts is not None:
+        joined += np.repeat(shifts[: len(arrays)].astype(dtype), [len(array) for array in arrays])
+    return torch.from_numpy(joined)
+
+
+def _blocks(subgraphs: Sequence[Subgraph], hops: int) -> tuple[Block, ...]:
+    """The lowest layer updates every node within hops - 1 of a root, and the top layer the roots alone."""
+    blocks, below = [], None
+    for level in reversed(range(hops)):
+        nodes = np.array([subgraph.levels[level] for subgraph in subgraphs])
+        ends = [subgraph.offsets[1 : count + 1] for subgraph, count in zip(subgraphs, nodes, strict=True)]
+        edges = np.array([end[-1] if len(end) else 0 for end in ends])
+        cut = list(zip(subgraphs, edges.tolist(), strict=True))
+        blocks.append(
+            Block(
+                offsets=torch.cat([torch.zeros(1, dtype=torch.int32), join(ends, starts_of(edges), np.int32)]),
+                sequence=torch.from_numpy(np.repeat(np.arange(len(nodes), dtype=np.int32), nodes)),
+                entity=join([subgraph.entity[:count] for subgraph, count in cut], dtype=np.int32),
+                relation=join([subgraph.relation[:count] for subgraph, count in cut], dtype=np.int32),
+                previous_row=None if below is None else join([sub.row[:count] for sub, count in cut], below, np.int32),
+            )
+        )
+        below = starts_of(nodes)
+    return tuple(blocks)
+
+
+def collate(items: Sequence[Item], hops: int) -> Batch:
+    """`hops` may be fewer than the subgraphs have, and 0 gives the roots alone."""
+    lengths = np.array([len(item.tokens) for item in items])
+    starts = starts_of(lengths)
+    positions = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
+    seconds = np.repeat([item.second or len(item.tokens) for item in items], lengths)
+    roots = [item.subgraph.roots for item in items]
+    return Batch(
+        tokens=join([item.tokens for item in items]),
+        positions=torch.from_numpy(positions),
+        token_types=torch.from_numpy((positions >= seconds).astype(np.int64)),
+        token_layout=SequenceLayout.of(lengths),
+        mention_token=join([item.mention_token for item in items], starts),
+        mention_root=join([item.mention_root for item in items], starts_of(np.array([len(r) for r in roots]))),
+        mention_layout=SequenceLayout.of(np.array([len(item.mention_token) for item in items])),
+        roots=join(roots),
+        blocks=_blocks([item.subgraph for item in items], hops),
+    )

@@ -1,0 +1,67 @@
+"""The whole pipeline on a small sample, with no download."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from dkplm.api.predictor import load
+from dkplm.core.atomic import refuse_existing
+from dkplm.demo.sample import write_backbone, write_sample
+from dkplm.finetuning.job import finetune
+from dkplm.finetuning.options import FinetuneOptions
+from dkplm.graph.embedding.transe import embed_graph
+from dkplm.graph.writer.build import build_graph
+from dkplm.pretraining.job import pretrain
+from dkplm.pretraining.options import PretrainOptions
+from dkplm.shards.writer.build import ShardConfig, build_shards
+from dkplm.storage.metrics_log import MetricsLog
+
+STEPS = 150
+TEXT = "The ferry reached Valparaíso at dawn."
+
+
+def demo(out: Path, say: Callable[[str], None]) -> None:
+    refuse_existing(out)
+    logging.getLogger("dkplm").setLevel(logging.WARNING)
+    sample, backbone = out / "input", out / "backbone"
+    write_sample(sample)
+    write_backbone(backbone)
+    say(f"Input       {sample}: triples, a corpus and a task about cities. {backbone}: a tiny, untrained BERT.")
+
+    graph = build_graph([sample / "triples.tsv"], out / "graph", labels=[sample / "labels.tsv"])
+    embed_graph(graph, dim=32)
+    say(f"Graph       {out / 'graph'}: {graph.num_entities} entities, {graph.num_triples} triples and their vectors.")
+
+    config = ShardConfig(str(backbone), valid_share=0.1, workers=1)
+    counts = build_shards([sample / "corpus.jsonl"], graph, out / "shards", config).counts
+    say(f"Shards      {out / 'shards'}: {counts['samples']} samples, {counts['mentions']} mentions with subgraphs.")
+
+    run = out / "run"
+    pretrain(PretrainOptions(shards=(str(out / "shards"),), out=run, steps=STEPS, lr=2e-3, deepspeed_config="zero2"))
+    before, after = MetricsLog(run / "validation.jsonl").read(STEPS)
+    changes = ", ".join(
+        f"{name} loss {before[key]:.2f} → {after[key]:.2f}" for name, key in (("MLM", "mlm_loss"), ("dEA", "dea_loss"))
+    )
+    say(f"Pre-trained {run}: {STEPS} steps under DeepSpeed ZeRO-2. On held-out text, {changes}.")
+
+    task = FinetuneOptions(
+        task="typing",
+        init=str(run),
+        train=sample / "train.jsonl",
+        dev=sample / "dev.jsonl",
+        test=sample / "test.jsonl",
+        out=out / "model",
+        epochs=12,
+        lr=2e-3,
+        at_least_one_label=True,
+    )
+    for options in (task, replace(task, out=out / "model-without-graph", knowledge="none")):
+        metrics = finetune(options)
+        assert metrics is not None
+        right = metrics["test"]["strict_accuracy"]
+        say(f"Fine-tuned  {options.out}: names the continent of an unseen city {right:.0%} of the time.")
+
+    explanation = load(out / "model").explain(TEXT)
+    (out / "explanation.html").write_text(explanation.html(), encoding="utf-8")
+    say(f"Explained   {out / 'explanation.html'}: a prediction, and the facts behind it.\n\n{explanation}")

@@ -1,0 +1,1 @@
+"""The facts that a model chose: reading them, scoring them and showing them."""

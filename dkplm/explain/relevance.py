@@ -1,0 +1,61 @@
+"""Measures a model's choice of facts against facts that are marked relevant or not, as the paper's Table 3 does."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from dkplm.api.predictor import Predictor
+from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.explain.trace import Pass, run
+from dkplm.graph import signed
+from dkplm.tasks.readers.records import Record, read_records
+from dkplm.tasks.scores import micro_scores
+
+
+def _importance(done: Pass, fact: Record) -> float:
+    """Its weight among all the facts of its head, with no cap, or of its tail if only that is mentioned."""
+    graph, names = done.graph, [fact.text(key) for key in ("head", "relation", "tail")]
+    head, tail = graph.find(names[::2]).tolist()
+    relation, mentioned = int(graph.relation_ids.find(names[1:2])[0]), done.batch.roots.tolist()
+    near, far = (head, tail) if head in mentioned else (tail, head)
+    row = signed.outgoing(relation) if head in mentioned else signed.incoming(relation)
+    if min(head, tail, relation) >= 0:
+        if near not in mentioned:
+            raise fact.place.error(f"neither end of the fact {excerpt(names)} is mentioned. Give the row's mentions.")
+        edges = slice(graph.offsets[near], graph.offsets[near + 1])
+        if (found := (graph.neighbours[edges] == far) & (graph.relations[edges] == row)).any():
+            return float(softmax(done.scores[-1][0].double().numpy()[graph.relations[edges]])[found][0])
+    raise fact.place.error(f"the fact {excerpt(names)} is not in {graph.path}. Remove it, or name another --graph.")
+
+
+def _judged(predictor: Predictor, path: StrPath) -> Iterator[tuple[float, bool]]:
+    for record in read_records(path):
+        facts, done = record.require(list, "a list of facts", "facts"), run(predictor, record)
+        for fact in (Record(value, record.place) for value in facts):
+            yield _importance(done, fact), bool(fact.require(int, "true or false", "relevant"))
+
+
+def _read(predictor: Predictor, path: StrPath) -> tuple[np.ndarray, np.ndarray]:
+    judged = np.array(list(_judged(predictor, path))).reshape(-1, 2)
+    if not judged[:, 1].any():
+        raise DkplmError(f"{path}: marks no fact as relevant. Mark some.")
+    return judged[:, 0], judged[:, 1] > 0
+
+
+def best_threshold(importances: np.ndarray, relevant: np.ndarray) -> float:
+    """The importance at or above which a fact counts as chosen, for the best F1."""
+    values, place = np.unique(-importances, return_inverse=True)
+    right, chosen = np.cumsum(np.bincount(place, relevant)), np.cumsum(np.bincount(place))
+    return float(-values[np.argmax(right / (chosen + relevant.sum()))])
+
+
+def relevance(predictor: Predictor, dev: StrPath, test: StrPath) -> dict[str, Any]:
+    splits = {"dev": _read(predictor, dev), "test": _read(predictor, test)}
+    result: dict[str, Any] = {"threshold": best_threshold(*splits["dev"])}
+    for name, (importances, relevant) in splits.items():
+        chosen = importances >= result["threshold"]
+        scores = micro_scores((chosen & relevant).sum(), chosen.sum(), relevant.sum())
+        result[name] = {key.removeprefix("micro_"): value for key, value in scores.items()} | {"facts": len(chosen)}
+    return result

@@ -1,0 +1,67 @@
+"""Makes the model that fine-tuning starts with: earlier weights, a new head, and a graph."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+import torch
+
+from dkplm.core.errors import DkplmError
+from dkplm.finetuning.options import FinetuneOptions
+from dkplm.graph.store import Graph
+from dkplm.model.config import DkplmConfig
+from dkplm.storage.graph_link import remember_graph, remembered_graph
+from dkplm.storage.source import ModelSource
+from dkplm.tasks.registry import make_task
+from dkplm.tasks.rows import Row
+from dkplm.tasks.task_model import TaskModel
+from dkplm.training.setup import configure
+
+logger = logging.getLogger(__name__)
+
+USUAL_LENGTH, SHORTEST_LENGTH = 256, 16
+
+
+def new_task_model(source: ModelSource, options: FinetuneOptions) -> tuple[TaskModel, list[Row]]:
+    """A model with a new head for the labels of `options.train`, and that file's rows."""
+    max_length = options.max_length or min(USUAL_LENGTH, source.config.max_tokens)
+    if not SHORTEST_LENGTH <= max_length <= source.config.max_tokens:
+        raise DkplmError(f"--max-length is {max_length}. Give from {SHORTEST_LENGTH} to {source.config.max_tokens}.")
+    settings = options.task_settings() | {"max_length": max_length}
+    task = make_task(settings)
+    rows = task.read(options.train)
+    task.learn(rows)
+
+    config = configure(
+        source,
+        options,
+        task={"options": settings, "learnt": task.learnt},
+        problem_type=task.problem_type,
+        id2label=dict(enumerate(task.labels or ("start", "end"))),
+        label2id=task.label_ids,
+        markers=2 * task.marked_spans,
+        readout_tokens=max(task.marked_spans, 1),
+        numbers=len(rows[0].numbers),
+        max_neighbours=source.config.max_neighbours if options.max_neighbours is None else options.max_neighbours,
+    )
+    graph = _choose_graph(source, config, options)
+    weights = source.weights and {name: w for name, w in source.weights.items() if not name.startswith("classifier.")}
+    torch.manual_seed(options.seed)
+    return TaskModel(dataclasses.replace(source, weights=weights), config, graph), rows
+
+
+def _choose_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOptions) -> Graph | None:
+    graph = None
+    if config.knowledge != "none":
+        graph = Graph(options.graph) if options.graph else remembered_graph(config, Path(source.name))
+        if graph is None and options.knowledge:
+            raise DkplmError(f"--knowledge {options.knowledge} needs a graph. Name one with --graph.")
+    if graph is None:
+        if not options.knowledge:
+            logger.info(
+                "%s has no knowledge of a graph, so this is a plain model. See --graph and --knowledge.", source.name
+            )
+        config.update({"knowledge": "none", "graph": None, "vector_space": None})
+    else:
+        remember_graph(config, graph, options.out)
+    return graph

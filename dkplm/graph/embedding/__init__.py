@@ -1,0 +1,1 @@
+"""Fits or imports a graph's vectors, and scores them on held-out triples."""

@@ -1,0 +1,41 @@
+"""Signed relations: a relation together with the direction in which an edge follows it.
+
+Row 0 is the self edge. For an entity e, row 1 + 2r leads to a neighbour n with (n, r, e), and 2 + 2r to one with
+(e, r, n). The functions take integers, arrays or tensors.
+"""
+
+from typing import Any
+
+import numpy as np
+
+SELF = 0
+
+
+def count(relations: int) -> int:
+    """How many signed relations a graph with so many relations has."""
+    return 1 + 2 * relations
+
+
+def incoming(relation: Any) -> Any:
+    return 1 + 2 * relation
+
+
+def outgoing(relation: Any) -> Any:
+    return 2 + 2 * relation
+
+
+def relation_of(signed: Any) -> Any:
+    """-1 for the self edge."""
+    return (signed - 1) // 2
+
+
+def is_outgoing(signed: Any) -> Any:
+    return (signed != SELF) & (signed % 2 == 0)
+
+
+def table(incoming_rows: np.ndarray, outgoing_rows: np.ndarray) -> np.ndarray:
+    """A row for each signed relation, from a row for each relation in each direction. The self edge's is zero."""
+    rows = np.zeros((count(len(incoming_rows)), *incoming_rows.shape[1:]), incoming_rows.dtype)
+    relations = np.arange(len(incoming_rows))
+    rows[incoming(relations)], rows[outgoing(relations)] = incoming_rows, outgoing_rows
+    return rows

@@ -1,0 +1,1 @@
+"""Builds a stored graph from what the readers gather."""

@@ -1,0 +1,109 @@
+"""From users' files to a stored graph."""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dkplm.core.atomic import new_folder, refuse_existing
+from dkplm.core.errors import StrPath
+from dkplm.core.files import open_bytes
+from dkplm.core.fingerprint import fingerprint
+from dkplm.graph.arrays import Strings
+from dkplm.graph.readers import read_facts
+from dkplm.graph.readers.facts import Facts, Names
+from dkplm.graph.readers.labels import read_labels, read_titles
+from dkplm.graph.store import FORMAT, Graph
+from dkplm.graph.writer.edges import distinct_triples, edge_lists
+from dkplm.graph.writer.names import write_names, write_strings
+
+log = logging.getLogger(__name__)
+
+
+def build_graph(
+    triples: Sequence[StrPath],
+    out: StrPath,
+    *,
+    labels: Sequence[StrPath] = (),
+    relation_labels: Sequence[StrPath] = (),
+    titles: Sequence[StrPath] = (),
+    exclude_pairs: Iterable[tuple[str, str]] = (),
+    columns: Sequence[str] = (),
+    language: str = "en",
+) -> Graph:
+    """Stores the union of some files' triples in a new folder.
+
+    Args:
+        triples: Tables, OpenKE folders, Wikidata JSON dumps or N-Triples.
+        out: The folder to make.
+        labels: Tables of entity id, label and aliases, or of name and id. They take precedence over a dump's labels.
+        relation_labels: The same for relations.
+        titles: Tables of Wikipedia title and entity id.
+        exclude_pairs: Pairs of ids. Every triple between the two is dropped, and its entities and relation are kept.
+        columns: Which columns of a table hold the triple: see `readers.tabular.choose_columns`.
+        language: The language of the names to take from dumps.
+    """
+    refuse_existing(out)
+    for path in (*labels, *relation_labels, *titles):
+        # A mistyped name should not wait for a long read of the triples.
+        with open_bytes(path):
+            pass
+    facts = read_facts(triples, columns=columns, language=language)
+    given = Names()
+    for path in labels:
+        read_labels(path, facts.entities, given.labels, given.aliases)
+    for path in relation_labels:
+        read_labels(path, facts.relations, given.relation_labels)
+    for path in titles:
+        read_titles(path, facts.entities, given.titles)
+
+    names, skipped = [given, facts.names, facts.neutral_names], facts.skipped
+    entity_ids, entity_row = _sort_ids(facts.entities)
+    relation_ids, relation_row = _sort_ids(facts.relations)
+    asked = _between(facts, exclude_pairs)
+    rows = np.empty((3, len(facts)), np.int32)
+    for column, row_of in enumerate([entity_row, relation_row, entity_row]):
+        rows[column] = row_of[facts.triples()[:, column]]
+    del facts
+
+    read = rows.shape[1]
+    skipped["excluded"] = distinct_triples(rows[:, asked], len(entity_ids)).shape[1]
+    rows = distinct_triples(rows[:, ~asked], len(entity_ids))
+    skipped["repeated"] = read - rows.shape[1] - skipped["excluded"]
+    edges = edge_lists(rows, len(entity_ids), len(relation_ids))
+    counts = {"entities": len(entity_ids), "relations": len(relation_ids), "triples": rows.shape[1]}
+    del rows
+
+    with new_folder(out) as folder:
+        for name, array in zip(["offsets", "neighbours", "relations"], edges, strict=True):
+            np.save(folder / f"{name}.npy", array)
+        parts = list(edges)
+        for name, ids in {"entity_ids": entity_ids, "relation_ids": relation_ids}.items():
+            write_strings(folder, name, ids, indexed=True)
+            stored = Strings(folder, name)
+            parts += [stored.offsets, np.asarray(stored.bytes)]
+        write_names(folder, names, entity_ids, relation_ids)
+        FORMAT.write(folder, counts | {"fingerprint": fingerprint(*parts), "skipped": dict(+skipped)})
+    return Graph(out)
+
+
+def _sort_ids(numbers: dict[str, int]) -> tuple[pa.Array, np.ndarray]:
+    """The ids in order, so that rows do not depend on the input's order, and the row that each number gets."""
+    ids = pa.array(list(numbers), pa.large_string())
+    order = pc.sort_indices(ids).to_numpy()
+    rows = np.empty(len(ids), np.int32)
+    rows[order] = np.arange(len(ids))
+    return ids.take(order), rows
+
+
+def _between(facts: Facts, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
+    """Which of the triples join one of the pairs, either way."""
+    number = facts.entities
+    known = [(number[one], number[other]) for one, other in pairs if one in number and other in number]
+    keys = [one << 32 | other for one, other in known] + [other << 32 | one for one, other in known]
+    if not keys:
+        return np.zeros(len(facts), bool)
+    heads, _, tails = facts.triples().T
+    return pc.is_in(heads.astype(np.int64) << 32 | tails, value_set=pa.array(keys)).to_numpy(zero_copy_only=False)

@@ -1,0 +1,33 @@
+"""What a user can set for pre-training. Importing this does not import torch."""
+
+from dataclasses import dataclass
+
+from dkplm.core.errors import DkplmError
+from dkplm.training.options import TrainingOptions
+
+
+@dataclass(kw_only=True)
+class PretrainOptions(TrainingOptions):
+    """Pre-train DKPLM on shards. Running the same command again resumes it."""
+
+    shards: tuple[str, ...]
+    """Folders or fsspec URLs that `dkplm shards build` wrote."""
+    backbone: str | None = None
+    """A BERT or RoBERTa checkpoint. By default, the one that the shards were built for."""
+    init: str | None = None
+    """A run or model whose weights start this one, in place of --backbone."""
+    selection_loss: bool = False
+    """Also reward attention to the facts that join two of a text's entities. The paper has no such loss."""
+    validate_every: int = 1000
+    """Steps between validations. There is also one before the first step and one after the last."""
+    valid_samples: int = 2048
+    """The most held-out samples that a validation reads. 0 turns validation off."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(("validate_every",), 1)
+        self.require(("valid_samples",), 0)
+        if not self.shards:
+            raise DkplmError("--shards names no folder. Make one with `dkplm shards build`.")
+        if self.backbone and self.init:
+            raise DkplmError("--backbone and --init both give the first weights. Give one.")

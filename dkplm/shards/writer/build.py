@@ -1,0 +1,92 @@
+"""Building shards from a corpus."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from dkplm.core.errors import DkplmError, RecordError, StrPath
+from dkplm.core.fingerprint import fingerprint
+from dkplm.core.lease import lease
+from dkplm.core.progress import progress
+from dkplm.core.workers import Workers, workers_for
+from dkplm.graph.store import Graph
+from dkplm.shards.manifest import Manifest, read_manifest
+from dkplm.shards.writer.config import ShardConfig
+from dkplm.shards.writer.estimate import announce_disk_need
+from dkplm.shards.writer.packer import Packer
+from dkplm.shards.writer.pipeline import Pipeline, too_many_bad
+from dkplm.shards.writer.publish import publish
+from dkplm.shards.writer.workspace import Workspace
+from dkplm.text.corpus import Corpus
+from dkplm.text.linker import linker_fingerprint
+from dkplm.text.readers.ernie import Ernie
+from dkplm.text.tokenizer import Tokenizer
+
+__all__ = ["ShardConfig", "build_part", "build_shards"]
+
+
+def _open_packer(corpus: Sequence[StrPath], graph: Graph, config: ShardConfig) -> Packer:
+    opened = Corpus(corpus, graph, config.plain_text)
+    tokenizer = Tokenizer.load(config.backbone)
+    if config.max_length > tokenizer.max_length:
+        raise DkplmError(
+            f"--max-length is {config.max_length}, and {config.backbone} has positions for {tokenizer.max_length} "
+            "tokens. Give that many or fewer."
+        )
+    for reader in opened.readers:
+        if isinstance(reader, Ernie):
+            reader.check_vocabulary(tokenizer, config.backbone)
+    return Packer(opened, tokenizer, config)
+
+
+def build_shards(corpus: Sequence[StrPath], graph: Graph, out: StrPath, config: ShardConfig) -> Manifest:
+    """Writes the corpus's shards into the folder `out`, going on from any that an earlier run finished there."""
+    manifest = build_part(corpus, graph, out, config, part=0, parts=1)
+    if manifest is None:
+        raise DkplmError(f"{out}: another build changed it meanwhile. Stop that one, and run this command again.")
+    return manifest
+
+
+def build_part(
+    corpus: Sequence[StrPath], graph: Graph, out: StrPath, config: ShardConfig, *, part: int, parts: int
+) -> Manifest | None:
+    """Writes every `parts`-th shard. The job that ends last writes the manifest, and the others return None."""
+    if not 0 <= part < parts:
+        raise DkplmError(f"--part is {part} and --parts is {parts}. Count parts from 0 to one less than --parts.")
+    workspace = Workspace(out)
+    packer = _open_packer(corpus, graph, config)
+    count = config.workers or workers_for(packer.corpus.size)
+    with ExitStack() as stack:
+        stack.enter_context(lease(workspace.open(part, parts)))
+        if parts == 1:
+            stack.callback(workspace.abandon)
+        # This covers the graph's names and titles, which decide the links and are not in its own fingerprint.
+        linking = linker_fingerprint(graph)
+        packer.corpus.find_redirects(cache=workspace.folder / f"redirects-{linking}", workers=count)
+        with Workers(packer, count) as workers:
+            announce_disk_need(packer.corpus, workers, workspace.out)
+            with progress("Building shards", packer.corpus.size, "B") as bar:
+                build = stack.enter_context(closing(Pipeline(packer, linking, workspace, workers, bar)))
+                names = build.run(part, parts)
+        if parts > 1 and not workspace.report_part(part, parts, fingerprint(names)):
+            return None
+        return _finish(workspace, names, packer, corpus)
+
+
+def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequence[StrPath]) -> Manifest | None:
+    receipts = {name: receipt for name in names if (receipt := workspace.receipt(name))}
+    if len(receipts) < len(names) or workspace.finished():
+        return None
+    bad = [bad for receipt in receipts.values() for bad in receipt.bad]
+    if len(bad) > (allowed := packer.config.max_bad_records):
+        raise too_many_bad(RecordError(*bad[allowed]), allowed)
+    if not any(receipt.sizes for receipt in receipts.values()):
+        workspace.close()
+        files = ", ".join(map(str, corpus[:3])) + (", ..." if corpus[3:] else "")
+        raise DkplmError(f"{files}: the corpus is empty, as no record has any text. Name files that hold documents.")
+    try:
+        return publish(workspace, receipts, packer)
+    except FileNotFoundError:
+        # Another part ended at the same moment, and has already cleared the workspace.
+        if not workspace.finished():
+            raise
+        return read_manifest(workspace.out)

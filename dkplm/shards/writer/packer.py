@@ -1,0 +1,178 @@
+"""A worker's job: from records to the tar members of their samples."""
+
+import hashlib
+import tarfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from dkplm.core.errors import RecordError
+from dkplm.graph.subgraph import subgraphs
+from dkplm.shards.manifest import INDEX_DTYPE
+from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, encode_samples
+from dkplm.shards.writer.alignment import align
+from dkplm.shards.writer.config import ShardConfig
+from dkplm.shards.writer.passages import Passage, cut, pair
+from dkplm.text.corpus import Corpus, RawDocument
+from dkplm.text.document import Document
+from dkplm.text.encoding import Tokens
+from dkplm.text.linker import Linker
+from dkplm.text.sentences import sentence_starts
+from dkplm.text.tokenizer import Tokenizer
+
+_EDGES_AT_ONCE = 2**20
+_BLANK = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
+_BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
+
+
+@dataclass(kw_only=True)
+class Packed:
+    """The samples that one batch of documents gave, all of one split."""
+
+    members: bytes
+    index: np.ndarray
+    """INDEX_DTYPE, with offsets from the start of `members`."""
+    entities: np.ndarray
+    """Each mention's entity row."""
+    counts: Counter[str]
+    held_out: list[Document] = field(default_factory=list)
+    """Validation documents, which are too few in one batch to exchange halves. They come back as a batch."""
+    bad: list[RecordError] = field(default_factory=list)
+
+
+def _tar_header(name: str, size: int) -> bytes:
+    """What tarfile would write, in a tenth of the time: the name, the size and the checksum are all that vary."""
+    name_field, size_field = name.encode(), b"%011o" % size
+    checksum = b"%06o" % (_BLANK_SUM + sum(name_field + size_field))
+    parts = name_field.ljust(100, b"\0"), _BLANK[100:124], size_field, _BLANK[135:148], checksum, _BLANK[154:]
+    return b"".join(parts)
+
+
+def is_held_out(text: str, share: float) -> bool:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little") < share * 2**64
+
+
+class Packer:
+    def __init__(self, corpus: Corpus, tokenizer: Tokenizer, config: ShardConfig) -> None:
+        self.corpus, self.graph, self.tokenizer, self.config = corpus, corpus.graph, tokenizer, config
+        self._encode = tokenizer.encoder()
+        self.nsp = tokenizer.family == "bert"
+        self.room = config.max_length - 2 - (len(tokenizer.between) if self.nsp else 0)
+
+    @cached_property
+    def linker(self) -> Linker:
+        threshold = self.config.link_threshold
+        return Linker(self.graph) if threshold is None else Linker(self.graph, threshold)
+
+    def pack_records(self, key: tuple[int, ...], records: Sequence[RawDocument], valid_share: float) -> Packed:
+        """The training samples of these records. `key` names the batch, and seeds its pairs."""
+        train: list[Document] = []
+        held_out: list[Document] = []
+        bad = []
+        for record in records:
+            try:
+                document = self.corpus.document(record)
+            except RecordError as error:
+                bad.append(error)
+            else:
+                (held_out if is_held_out(document.text, valid_share) else train).append(document)
+        packed = self.pack_documents(key, train)
+        packed.held_out, packed.bad = held_out, bad
+        return packed
+
+    def pack_documents(self, key: tuple[int, ...], documents: Sequence[Document]) -> Packed:
+        counts: Counter[str] = Counter()
+        passages = self._passages(documents, counts)
+        if self.nsp:
+            labelled = pair(passages, self.room, np.random.default_rng([self.config.seed, *key]))
+        else:
+            labelled = [([passage], NO_LABEL) for passage in passages]
+
+        members, prefix = bytearray(), "{:06d}-{}-{:05d}".format(*key)
+        index: list[tuple[int, int, int, int]] = []
+        for samples in self._samples(labelled):
+            for data in encode_samples(samples):
+                members += _tar_header(f"{prefix}-{len(index):06d}.safetensors", len(data))
+                index.append((0, len(members), len(data), zlib.crc32(data)))
+                members += data + bytes(-len(data) % tarfile.BLOCKSIZE)
+            counts["tokens"] += sum(len(sample.tokens) for sample in samples)
+            counts["edges"] += sum(len(sample.subgraph.entity) for sample in samples)
+            counts["nsp_follows"] += sum(sample.nsp == FOLLOWS for sample in samples)
+            counts["nsp_random"] += sum(sample.nsp == RANDOM for sample in samples)
+        entities = np.array([row for passage in passages for _, _, row in passage.spans], np.int64)
+        counts.update(samples=len(index), mentions=len(entities))
+        return Packed(members=bytes(members), index=np.array(index, INDEX_DTYPE), entities=entities, counts=counts)
+
+    def _tokens(self, documents: Sequence[Document]) -> Iterator[Tokens]:
+        encoded = iter(self._encode([document.text for document in documents if document.pieces is None]))
+        for document in documents:
+            if document.pieces is None:
+                yield next(encoded)
+            else:
+                pieces = np.array([id for sentence in document.pieces for id in sentence], np.int64)
+                yield Tokens(pieces, np.arange(len(pieces)), np.arange(len(pieces)) + 1)
+
+    def _sentences(self, document: Document, tokens: Tokens) -> list[int]:
+        """The tokens that begin a sentence, if the document may be cut or paired."""
+        if document.pieces is not None:
+            return list(accumulate(map(len, document.pieces)))
+        starts = sentence_starts(document.text) if self.nsp or len(tokens.ids) > self.room else []
+        return tokens.ends.searchsorted(starts, "right").tolist() if starts else []
+
+    def _passages(self, documents: Sequence[Document], counts: Counter[str]) -> list[Passage]:
+        unlinked = [document.text for document in documents if document.mentions is None]
+        found = iter(self.linker.link(unlinked) if unlinked else [])
+        counts["linked_documents"] += len(unlinked)
+        filled, tokens, mentions = [], [], []
+        for document, its_tokens in zip(documents, self._tokens(documents), strict=True):
+            its_mentions = next(found) if document.mentions is None else document.mentions
+            if len(its_tokens.ids) and not document.text.isspace():
+                filled.append(document)
+                tokens.append(its_tokens)
+                mentions.append(its_mentions)
+            else:
+                counts.update(empty_documents=1, dropped_no_token=len(its_mentions))
+        spans, fates = align(self.graph, tokens, mentions, self.room, self.config.link_threshold or -np.inf)
+        counts.update(fates, documents=len(filled))
+        passages: list[Passage] = []
+        for number, document in enumerate(filled):
+            passages += cut(number, tokens[number], spans[number], self._sentences(document, tokens[number]), self.room)
+        return passages
+
+    def _lay_out(self, labelled: Sequence[tuple[list[Passage], int]]) -> list[Sample]:
+        """Puts each sample's segments between special tokens, and walks the subgraph of its mentions."""
+        tokenizer = self.tokenizer
+        *openings, closing = map(np.array, ([tokenizer.cls_id], tokenizer.between, [tokenizer.sep_id]))
+        parts: list[np.ndarray] = []
+        mentions: list[int] = []
+        roots, places, end = [], [], 0
+        for segments, _ in labelled:
+            origin, first_mention = end, len(mentions)
+            nodes: dict[int, int] = {}
+            for segment, opening in zip(segments, openings, strict=False):
+                start = end + len(opening)
+                end, shift = start + segment.end - segment.start, start - origin - segment.start
+                parts += opening, segment.ids[segment.start : segment.end]
+                for first, last, row in segment.spans:
+                    mentions += first + shift, last + shift, nodes.setdefault(row, len(nodes))
+            parts.append(closing)
+            end += 1
+            roots.append(list(nodes))
+            places.append((origin, end, (start - origin) * (len(segments) - 1), first_mention // 3, len(mentions) // 3))
+        tokens, table = np.concatenate(parts), np.array(mentions, np.int64).reshape(-1, 3)
+        graphs = subgraphs(self.graph, roots, self.config.hops, self.config.max_neighbours)
+        return [
+            Sample(tokens[origin:end], second, label, table[first:last], subgraph)
+            for (origin, end, second, first, last), (_, label), subgraph in zip(places, labelled, graphs, strict=True)
+        ]
+
+    def _samples(self, labelled: list[tuple[list[Passage], int]]) -> Iterator[list[Sample]]:
+        hops, cap = self.config.hops, self.config.max_neighbours
+        # Subgraphs are walked many at a time for speed, and one at a time where they can be huge.
+        at_once = max(_EDGES_AT_ONCE // (8 * cap**hops), 1) if cap else 1
+        return (self._lay_out(labelled[first : first + at_once]) for first in range(0, len(labelled), at_once))

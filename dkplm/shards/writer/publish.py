@@ -1,0 +1,115 @@
+"""The last step of a build: the indexes, the final names, and then the manifest."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from dkplm.core.atomic import staged
+from dkplm.core.fingerprint import file_checksum
+from dkplm.shards.manifest import COUNTS, INDEX_DTYPE, SPLITS, Manifest, ShardFile, Split, write_manifest
+from dkplm.shards.writer.packer import Packer
+from dkplm.shards.writer.workspace import SKIPPED, Receipt, Workspace
+
+_ENTITY_COUNTS = "entity_counts.npy"
+
+
+@dataclass(frozen=True)
+class _Tar:
+    """A finished tar, by its shard's name in the workspace and the split that it was written for."""
+
+    name: str
+    split: str
+    receipt: Receipt
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return self.receipt.counts[self.split]
+
+    def array(self, workspace: Workspace, key: str) -> np.ndarray:
+        with np.load(workspace.path(self.name, f"{self.split}.npz")) as arrays:
+            return arrays[key]
+
+
+def _write_split(workspace: Workspace, split: str, tars: list[_Tar]) -> Split:
+    """Writes the index a shard at a time, so that memory does not grow with the corpus."""
+    shards = [
+        ShardFile(
+            name=f"{split}-{number:06d}.tar",
+            size=tar.receipt.sizes[tar.split],
+            samples=tar.counts["samples"],
+            crc32=tar.receipt.checksums[tar.split],
+        )
+        for number, tar in enumerate(tars)
+    ]
+    totals = {key: sum(tar.counts[key] for tar in tars) for key in ("samples", "tokens", "mentions")}
+    name = f"{split}.index.npy"
+    with staged(workspace.out / name) as stage, stage.open("wb") as stream:
+        header = {"descr": INDEX_DTYPE.descr, "fortran_order": False, "shape": (totals["samples"],)}
+        np.lib.format.write_array_header_1_0(stream, header)
+        for number, tar in enumerate(tars):
+            index = tar.array(workspace, "index")
+            index["shard"] = number
+            stream.write(index.tobytes())
+    return Split(**totals, shards=shards, index=name)
+
+
+def _write_entity_counts(workspace: Workspace, tars: list[_Tar], entities: int) -> int:
+    totals = np.zeros(entities, np.int64)
+    for tar in tars:
+        rows, counts = tar.array(workspace, "entities").T
+        totals[rows] += counts
+    rows = np.flatnonzero(totals)
+    with staged(workspace.out / _ENTITY_COUNTS) as stage, stage.open("wb") as stream:
+        np.save(stream, np.stack([rows, totals[rows]], axis=1).astype("<i8"))
+    return len(rows)
+
+
+def publish(workspace: Workspace, receipts: dict[str, Receipt], packer: Packer) -> Manifest:
+    """Two jobs may do this at once: they write the same bytes, and each rename is made by one of them."""
+    tars = {split: [_Tar(name, split, r) for name, r in receipts.items() if split in r.sizes] for split in SPLITS}
+    counts = Counter(dict.fromkeys(COUNTS, 0))
+    for receipt in receipts.values():
+        for split in SPLITS:
+            counts.update(receipt.counts[split])
+        counts["bad_records"] += len(receipt.bad)
+    if not tars["train"]:
+        tars = {"train": tars["valid"], "valid": []}
+    counts["valid_documents"] = sum(tar.counts["documents"] for tar in tars["valid"])
+    counts["entities"] = _write_entity_counts(workspace, tars["train"], packer.graph.num_entities)
+    splits = {split: _write_split(workspace, split, tars[split]) for split in SPLITS}
+    side_files = [_ENTITY_COUNTS, *(split.index for split in splits.values())]
+    manifest = Manifest(
+        graph=packer.graph.fingerprint,
+        graph_path=str(packer.graph.path),
+        tokenizer=packer.tokenizer.fingerprint,
+        backbone=str(packer.config.backbone),
+        hops=packer.config.hops,
+        max_neighbours=packer.config.max_neighbours,
+        max_length=packer.config.max_length,
+        nsp=packer.nsp,
+        counts=dict(counts),
+        splits=splits,
+        entity_counts=_ENTITY_COUNTS,
+        checksums={name: file_checksum(workspace.out / name) for name in side_files},
+    )
+
+    published = set(side_files)
+    if counts["bad_records"]:
+        published.add(SKIPPED)
+        with staged(workspace.out / SKIPPED) as stage, stage.open("w") as stream:
+            for file, place, cause in (bad for receipt in receipts.values() for bad in receipt.bad):
+                print(json.dumps({"file": file, "place": place, "cause": cause}), file=stream)
+    for split in SPLITS:
+        for tar, shard in zip(tars[split], splits[split].shards, strict=True):
+            published.add(shard.name)
+            try:
+                workspace.path(tar.name, tar.split).replace(workspace.out / shard.name)
+            except FileNotFoundError:
+                if not (workspace.out / shard.name).exists():
+                    raise
+    workspace.clear_published(keep=published)
+    write_manifest(workspace.out, manifest)
+    workspace.close()
+    return manifest

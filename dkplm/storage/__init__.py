@@ -1,0 +1,1 @@
+"""Runs, checkpoints and model folders. Nothing here imports DeepSpeed."""

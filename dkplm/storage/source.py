@@ -1,0 +1,96 @@
+"""The weights that a model starts from: a run, an exported model or a plain backbone."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+from safetensors.torch import load_file
+from torch import Tensor
+from transformers import PreTrainedConfig
+from transformers.utils import cached_file
+
+from dkplm.core.errors import DkplmError
+from dkplm.model.backbone import load_backbone, loading
+from dkplm.model.config import DkplmConfig
+from dkplm.model.encoder import DkplmPreTrainedModel
+from dkplm.storage.model_folder import WEIGHTS_FILE
+from dkplm.storage.run_folder import RunFolder
+from dkplm.text.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+Model = TypeVar("Model", bound=DkplmPreTrainedModel)
+
+COMPONENTS = {
+    "the MLM head": "mlm_head.",
+    "the NSP head": "nsp_head.",
+    "the dEA head": "dea_head.",
+    "the S-GNN": ".sgnn.",
+    "the entity stream": ".entity_",
+    "the markers": ".marker.",
+    "the task head": "classifier.",
+}
+
+
+@dataclass(kw_only=True)
+class ModelSource:
+    name: str
+    config: DkplmConfig
+    tokenizer: Tokenizer
+    weights: dict[str, Tensor] | None
+    """None for a run that is resuming, as the loop restores them."""
+
+    @classmethod
+    def load(cls, name: str) -> Self:
+        run = RunFolder(Path(name))
+        if run.exists() and not (run.path / WEIGHTS_FILE).exists():
+            run.read()
+            if (step := run.checkpoints.newest_good()) is None:
+                raise DkplmError(f"{name}: this run has saved no checkpoint yet. Let it train further.")
+            logger.info("Reading the weights of %s.", run.checkpoints.path(step))
+            return cls.of_run(run, run.checkpoints.state(step).weights())
+        with loading(name):
+            settings, _ = PreTrainedConfig.get_config_dict(name)
+            if settings.get("model_type") != DkplmConfig.model_type:
+                config, weights = load_backbone(name)
+                return cls(name=name, config=config, tokenizer=Tokenizer.load(name), weights=weights)
+            weights = load_file(str(cached_file(name, WEIGHTS_FILE)))
+            folder = Path(str(cached_file(name, "tokenizer.json"))).parent
+            cached_file(name, "tokenizer_config.json")
+        if "embeddings.word.weight" in weights:
+            # Saved from a DkplmModel, which has no head and so no prefix.
+            weights = {f"dkplm.{key}": tensor for key, tensor in weights.items()}
+        return cls(name=name, config=DkplmConfig.from_dict(settings), tokenizer=Tokenizer.load(folder), weights=weights)
+
+    @classmethod
+    def load_trained(cls, name: str) -> Self:
+        source = cls.load(name)
+        if source.config.knowledge != "none" and source.config.vector_space is None:
+            raise DkplmError(f"{name}: is a plain backbone. Name what `dkplm pretrain` or `dkplm finetune` wrote.")
+        return source
+
+    @classmethod
+    def of_run(cls, run: RunFolder, weights: dict[str, Tensor] | None) -> Self:
+        with loading(str(run.path)):
+            config = DkplmConfig.from_pretrained(run.path)
+        return cls(name=str(run.path), config=config, tokenizer=Tokenizer.load(run.path), weights=weights)
+
+    def build(self, kind: type[Model], config: DkplmConfig) -> Model:
+        """A model with each of our weights that it has a place for. The rest are new, from torch's random state."""
+        model = kind(config)
+        if self.weights is None:
+            return model
+        shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
+        fitting = {name: tensor for name, tensor in self.weights.items() if shapes.get(name) == tensor.shape}
+        model.load_state_dict(fitting, strict=False)
+        new = {
+            name: next((component for component, mark in COMPONENTS.items() if mark in name), None)
+            for name in shapes.keys() - fitting
+        }
+        if lost := sorted(name for name, component in new.items() if component is None):
+            raise DkplmError(f"{self.name}: has no {lost[0]} of the shape that its config gives. Copy it again.")
+        if new:
+            components = ", ".join(component for component in COMPONENTS if component in new.values())
+            logger.info("%s lacks weights for these, so they are newly initialised: %s.", self.name, components)
+        return model

@@ -1,0 +1,1 @@
+"""From rows to the model's inputs: links, tokens, windows and batches."""

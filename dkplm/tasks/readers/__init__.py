@@ -1,0 +1,1 @@
+"""The file layouts that several tasks share."""

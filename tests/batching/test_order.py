@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dkplm.batching.loader import BatchPlan
+from dkplm.batching.order import BLOCK, WINDOW, Order, permute
+
+
+def epoch(order, number):
+    first = number * order.steps_per_epoch + 1
+    return [order.batch(step) for step in range(first, first + order.steps_per_epoch)]
+
+
+@given(st.integers(1, 3000), st.integers(0, 2**64 - 1))
+def test_permute_is_a_permutation(size, seed):
+    assert sorted(permute(np.arange(size), size, seed)) == list(range(size))
+
+
+@given(st.integers(1, 30_000), st.integers(1, 9), st.integers(0, 9), st.sampled_from([1, BLOCK]))
+def test_an_epoch_takes_every_sample_once(samples, steps, seed, block):
+    order = Order(samples=samples, batch_size=-(-samples // steps), seed=seed, block=block)
+    assert np.array_equal(np.sort(np.concatenate(epoch(order, 1))), np.arange(samples))
+
+
+def test_the_order_is_fixed_since_saved_runs_rely_on_it():
+    assert Order(samples=100_003, batch_size=4, seed=7).batch(30_000).tolist() == [32170, 37229, 54209, 81384]
+
+
+def test_epochs_and_seeds_differ():
+    orders = [Order(samples=5000, batch_size=50, seed=seed) for seed in (0, 1)]
+    firsts = [set(epoch(order, number)[0].tolist()) for order in orders for number in (0, 1)]
+    assert len(set().union(*firsts)) > 180
+
+
+def test_a_window_reads_few_blocks_from_all_over_the_corpus():
+    order = Order(samples=1_000_003, batch_size=BLOCK * WINDOW // 8, seed=0)
+    blocks = np.unique(np.concatenate([order.batch(step) for step in range(1, 9)]) // BLOCK)
+    assert len(blocks) <= WINDOW + 2
+    assert np.histogram(blocks, bins=4, range=(0, 1_000_003 // BLOCK))[0].min() > WINDOW / 8
+    assert len(np.unique(order.batch(1) // BLOCK)) > 0.9 * WINDOW
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 7])
+@given(st.integers(1, 40), st.integers(1, 9), st.data())
+def test_ranks_share_out_a_batch_whether_or_not_it_divides(ranks, batch_size, micro_batch_size, data):
+    samples = np.arange(data.draw(st.integers(1, batch_size)))
+    plans = [BatchPlan.for_rank(rank, ranks, batch_size, micro_batch_size) for rank in range(ranks)]
+    for parts in ([plan.micro_batches(samples) for plan in plans], [plan.passes(samples) for plan in plans]):
+        assert len({len(of_rank) for of_rank in parts}) == 1
+        assert max(len(part) for of_rank in parts for part in of_rank) <= micro_batch_size
+        assert sorted(np.concatenate([part for of_rank in parts for part in of_rank])) == list(samples)
