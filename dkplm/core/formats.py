@@ -21,7 +21,7 @@ class Format:
         write_json(f"{folder}/{self.file}", {"format": f"dkplm-{self.kind}", "version": self.version, **fields})
 
     def read(self, folder: StrPath) -> dict[str, Any]:
-        """The fields that `write` stored in a local folder or under an fsspec URL, in this version or an earlier one."""
+        """The fields that `write` stored in a local folder or under a URL, in this version or an earlier one."""
         path = f"{str(folder).rstrip('/')}/{self.file}"
         try:
             with open_text(path) as stream:
