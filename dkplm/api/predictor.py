@@ -1,6 +1,5 @@
 """A trained model, ready for text."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, groupby
@@ -11,24 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import StrPath
 from dkplm.core.progress import progress
 from dkplm.explain.explanation import Comparison, Explanation
 from dkplm.explain.trace import explain
 from dkplm.graph.store import Graph
-from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.model.pretraining import DkplmForPreTraining
-from dkplm.storage.graph_link import adopt_vectors, remembered_graph, tables_of
+from dkplm.inference.loaded import LoadedModel
+from dkplm.storage.graph_link import remembered_graph
 from dkplm.storage.source import ModelSource
-from dkplm.tasks.features.collator import Collator
-from dkplm.tasks.features.examples import Example, encode
-from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.features.examples import Example
 from dkplm.tasks.features.windows import frame
 from dkplm.tasks.readers.records import Place, Record, Span
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Prediction
-from dkplm.tasks.task_model import TaskModel
-from dkplm.text.document import Document, Mention
+from dkplm.text.document import Mention
 
 BATCH_TOKENS = 4096
 CALLER = Place("the input", "row 1")
@@ -46,28 +41,8 @@ class Embeddings:
     """Those that the model read: in the graph, and not overlapping."""
 
 
-class Predictor:
+class Predictor(LoadedModel):
     """Made by `dkplm.load`."""
-
-    def __init__(self, source: ModelSource, graph: Graph | None, device: torch.device) -> None:
-        self.name, self.config, self.tokenizer, self.graph = source.name, source.config, source.tokenizer, graph
-        self.config.kernel = "auto"
-        self._task_model = TaskModel(source, self.config, graph) if self.config.task else None
-        self.model: DkplmPreTrainedModel = (
-            self._task_model.model if self._task_model else source.build(DkplmForPreTraining, self.config)
-        )
-        if graph and not self._task_model:
-            self.model.set_vectors(tables_of(adopt_vectors(self.config, graph, source.name)))
-        self.model.to(device).eval()
-        self.encoder = self.model.encoder
-        self.collator = Collator(self.config, graph)
-        self._linker = RowLinker(graph, threshold=-np.inf, marks_spans=True) if graph else None
-
-    @property
-    def task_model(self) -> TaskModel:
-        if self._task_model is None:
-            raise DkplmError(f"{self.name}: is not fine-tuned, so it has nothing to predict. Run `dkplm finetune`.")
-        return self._task_model
 
     def _record(self, text: str | None, fields: dict[str, Any]) -> dict[str, Any]:
         """`text` and `text_pair` stand for the task's texts, whatever their columns were called in training."""
@@ -120,13 +95,6 @@ class Predictor:
                 logits = self.model(**{name: value.to(self.model.device) for name, value in inputs.items()}).logits
                 yield from self.task_model.predictions(group, logits)
                 bar.update(len(group))
-
-    def read(self, record: Record) -> Example:
-        """A text with no task, and no window yet. Without `mentions` it is linked, and `spans` are looked up too."""
-        text = record.text("text")
-        spans = record.spans(text, None) if record.find("spans") else ()
-        row = Row(place=record.place, texts=(Document(text, record.mentions(text)),), spans=spans)
-        return Example(row, encode([row], self.tokenizer, self._linker, Counter())[0], [])
 
     @torch.no_grad()
     def embed(

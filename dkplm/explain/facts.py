@@ -1,7 +1,10 @@
 """The facts that a model chose for a mention, with their names and importances."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from dkplm.tasks.task import Prediction
 
 Direction = Literal["self", "outgoing", "incoming"]
 
@@ -87,3 +90,33 @@ class ExplainedMention:
     score: float
     """The link's."""
     choice: Choice
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainedText:
+    text: str
+    """The two texts of a pair are joined by a line break."""
+    mentions: list[ExplainedMention]
+    prediction: Prediction | None
+
+    @property
+    def verdict(self) -> str | None:
+        """The prediction in a few words."""
+        match self.prediction:
+            case {"labels": labels, "probabilities": probabilities}:
+                return ", ".join(f"{label} ({probabilities[label]:.0%})" for label in labels) or "no label"
+            case {"label": name, "probability": probability} | {"answer": name, "probability": probability}:
+                return f"{name} ({probability:.0%})"
+            case {"spans": spans}:
+                return ", ".join(f"{span['text']}: {span['type']}" for span in spans) or "no span"
+            case {"score": score}:
+                return f"{score:.3g}"
+        return None
+
+
+def mentions_by_entity(texts: Sequence[ExplainedText]) -> list[list[ExplainedMention | None]]:
+    """A row for each entity, with its first mention in each text. Entities that more texts mention come first."""
+    firsts = [{mention.entity: mention for mention in reversed(text.mentions)} for text in texts]
+    order = dict.fromkeys(mention.entity for text in texts for mention in text.mentions)
+    rows = [[first.get(entity) for first in firsts] for entity in order]
+    return sorted(rows, key=lambda row: row.count(None))

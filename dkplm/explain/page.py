@@ -1,19 +1,15 @@
 """An explanation as HTML: the text with its mentions marked, and each subgraph drawn."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 import jinja2
 
-from dkplm.explain.facts import Choice, ExplainedMention, Group, Path
-
-if TYPE_CHECKING:
-    from dkplm.explain.explanation import Comparison, Explanation
+from dkplm.explain.facts import Choice, ExplainedMention, ExplainedText, Group, Path, mentions_by_entity
 
 DRAWN_GROUPS = 24
 
 
-def _pieces(explanation: "Explanation") -> Iterator[tuple[str, ExplainedMention | None]]:
+def _pieces(explanation: ExplainedText) -> Iterator[tuple[str, ExplainedMention | None]]:
     """The text in order. Where marked spans overlap, the earlier keeps the shared characters."""
     done = 0
     for mention in explanation.mentions:
@@ -31,7 +27,7 @@ def _rows(choice: Choice) -> list[tuple[Group, Path | None]]:
     ]
 
 
-def render(comparison: "Comparison", template: str) -> str:
+def render(explanations: Sequence[ExplainedText], template: str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dkplm.explain"),
         autoescape=True,
@@ -40,8 +36,8 @@ def render(comparison: "Comparison", template: str) -> str:
         lstrip_blocks=True,
     )
     environment.filters["percent"] = "{:.1%}".format
-    entities = comparison.entities()
+    entities = mentions_by_entity(explanations)
     colours = {next(filter(None, row)).entity: number % 6 for number, row in enumerate(entities)}
     return environment.get_template(template).render(
-        explanations=comparison.explanations, entities=entities, colours=colours, pieces=_pieces, rows=_rows
+        explanations=explanations, entities=entities, colours=colours, pieces=_pieces, rows=_rows
     )

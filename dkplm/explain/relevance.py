@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from dkplm.api.predictor import Predictor
 from dkplm.core.errors import DkplmError, StrPath, excerpt
 from dkplm.explain.trace import Pass, run
 from dkplm.graph import signed
+from dkplm.inference.loaded import LoadedModel
 from dkplm.tasks.readers.records import Record, read_records
 from dkplm.tasks.scores import micro_scores
 
@@ -30,15 +30,15 @@ def _importance(done: Pass, fact: Record) -> float:
     raise fact.place.error(f"the fact {excerpt(names)} is not in {graph.path}. Remove it, or name another --graph.")
 
 
-def _judged(predictor: Predictor, path: StrPath) -> Iterator[tuple[float, bool]]:
+def _judged(loaded: LoadedModel, path: StrPath) -> Iterator[tuple[float, bool]]:
     for record in read_records(path):
-        facts, done = record.require(list, "a list of facts", "facts"), run(predictor, record)
+        facts, done = record.require(list, "a list of facts", "facts"), run(loaded, record)
         for fact in (Record(value, record.place) for value in facts):
             yield _importance(done, fact), bool(fact.require(int, "true or false", "relevant"))
 
 
-def _read(predictor: Predictor, path: StrPath) -> tuple[np.ndarray, np.ndarray]:
-    judged = np.array(list(_judged(predictor, path))).reshape(-1, 2)
+def _read(loaded: LoadedModel, path: StrPath) -> tuple[np.ndarray, np.ndarray]:
+    judged = np.array(list(_judged(loaded, path))).reshape(-1, 2)
     if not judged[:, 1].any():
         raise DkplmError(f"{path}: marks no fact as relevant. Mark some.")
     return judged[:, 0], judged[:, 1] > 0
@@ -51,8 +51,8 @@ def best_threshold(importances: np.ndarray, relevant: np.ndarray) -> float:
     return float(-values[np.argmax(right / (chosen + relevant.sum()))])
 
 
-def relevance(predictor: Predictor, dev: StrPath, test: StrPath) -> dict[str, Any]:
-    splits = {"dev": _read(predictor, dev), "test": _read(predictor, test)}
+def relevance(loaded: LoadedModel, dev: StrPath, test: StrPath) -> dict[str, Any]:
+    splits = {"dev": _read(loaded, dev), "test": _read(loaded, test)}
     result: dict[str, Any] = {"threshold": best_threshold(*splits["dev"])}
     for name, (importances, relevant) in splits.items():
         chosen = importances >= result["threshold"]

@@ -2,16 +2,13 @@
 
 import io
 import shutil
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from dkplm.explain.facts import ExplainedMention
-
-if TYPE_CHECKING:
-    from dkplm.explain.explanation import Comparison
+from dkplm.explain.facts import ExplainedMention, ExplainedText, mentions_by_entity
 
 PATHS = 5
 
@@ -49,19 +46,19 @@ def _table(mentions: list[ExplainedMention | None]) -> Table:
     return table
 
 
-def render(comparison: "Comparison") -> str:
+def render(explanations: Sequence[ExplainedText]) -> str:
     stream = io.StringIO()
     width = shutil.get_terminal_size((110, 24)).columns
     console = Console(
         file=stream, width=width, markup=False, emoji=False, highlight=False, color_system=None, force_jupyter=False
     )
-    for number, explanation in enumerate(comparison.explanations, 1):
-        console.print(f"Text{f' {number}' * (len(comparison.explanations) > 1)}: {_plain(explanation.text)}")
+    for number, explanation in enumerate(explanations, 1):
+        console.print(f"Text{f' {number}' * (len(explanations) > 1)}: {_plain(explanation.text)}")
         if explanation.verdict:
             console.print(f"Prediction: {_plain(explanation.verdict)}")
         if not explanation.mentions:
             console.print("No entity of the graph was found in it.")
-    for mentions in comparison.entities():
+    for mentions in mentions_by_entity(explanations):
         mention = next(filter(None, mentions))
         shown = sum(len(group.facts) for group in mention.choice.groups) - 1
         name = _plain(f"{mention.label} ({mention.entity})")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from dkplm.explain.explanation import Explanation
 from dkplm.explain.facts import Choice, Direction, ExplainedMention, Fact, Group
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
+from dkplm.inference.loaded import LoadedModel
 from dkplm.model.batch import Batch
 from dkplm.tasks.features.examples import Example
 from dkplm.tasks.features.links import best_links
@@ -21,9 +22,6 @@ from dkplm.tasks.readers.records import Place, Record
 from dkplm.tasks.task import Prediction
 from dkplm.text.document import Mention
 from dkplm_kernels import sgnn_weights
-
-if TYPE_CHECKING:
-    from dkplm.api.predictor import Predictor
 
 SHOWN_HOPS = 2
 
@@ -42,50 +40,50 @@ class Pass:
     """For each text, the links that the model read."""
 
 
-def _example(predictor: "Predictor", record: Record) -> tuple[Example, bool]:
+def _example(loaded: LoadedModel, record: Record) -> tuple[Example, bool]:
     """The row as the model's task would read it and True, or as plain text and False."""
-    if predictor.config.task:
-        task, featuriser = predictor.task_model.task, predictor.task_model.featuriser
+    if loaded.config.task:
+        task, featuriser = loaded.task_model.task, loaded.task_model.featuriser
         if task.marked_spans and not record.find("spans", "start", "ents", "h", "subj_start"):
-            found = [(link.start, link.end) for link in predictor.read(record).texts[0].token_links().values()]
+            found = [(link.start, link.end) for link in loaded.read(record).texts[0].token_links().values()]
             if len(found) < task.marked_spans:
-                return _plain(predictor, record), False
+                return _plain(loaded, record), False
             record = Record(record.raw | {"spans": found[: task.marked_spans]}, record.place)
         return featuriser([next(task.parse(record))]).items[0], True
-    return _plain(predictor, record), False
+    return _plain(loaded, record), False
 
 
-def _plain(predictor: "Predictor", record: Record) -> Example:
-    example = predictor.read(record)
-    piece, room = example.texts[0].piece(), predictor.config.max_tokens - 2
-    example.windows = [frame(predictor.tokenizer, piece[:room])]
+def _plain(loaded: LoadedModel, record: Record) -> Example:
+    example = loaded.read(record)
+    piece, room = example.texts[0].piece(), loaded.config.max_tokens - 2
+    example.windows = [frame(loaded.tokenizer, piece[:room])]
     example.windows[0].cut = len(piece) > room
     return example
 
 
 @torch.no_grad()
-def run(predictor: "Predictor", record: Record) -> Pass:
-    if predictor.graph is None or not predictor.config.subgraph_hops:
+def run(loaded: LoadedModel, record: Record) -> Pass:
+    if loaded.graph is None or not loaded.config.subgraph_hops:
         raise DkplmError(
-            f"{predictor.name}: has --knowledge {predictor.config.knowledge}, so it chooses no facts. "
+            f"{loaded.name}: has --knowledge {loaded.config.knowledge}, so it chooses no facts. "
             "Use a model with --knowledge attention."
         )
-    example, predicts = _example(predictor, record)
+    example, predicts = _example(loaded, record)
     if len(example.windows) > 1 or example.windows[0].cut:
         raise record.place.error("is longer than the model reads at once. Explain a part of it.")
-    inputs = {name: value.to(predictor.model.device) for name, value in predictor.collator(example.windows).items()}
+    inputs = {name: value.to(loaded.model.device) for name, value in loaded.collator(example.windows).items()}
     outputs: list[Any] = []
-    with predictor.encoder.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)):
+    with loaded.encoder.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)):
         if predicts:
-            [prediction] = predictor.task_model.predictions([example], predictor.model(**inputs).logits)
+            [prediction] = loaded.task_model.predictions([example], loaded.model(**inputs).logits)
         else:
-            predictor.encoder(inputs["batch"])
-    marked = example.row.spans if predicts and predictor.task_model.task.marked_spans else ()
+            loaded.encoder(inputs["batch"])
+    marked = example.row.spans if predicts and loaded.task_model.task.marked_spans else ()
     links = [
         [*filter(None, best_links(text.links, marked)), *text.token_links(marked).values()] for text in example.texts
     ]
     return Pass(
-        graph=predictor.graph,
+        graph=loaded.graph,
         example=example,
         batch=inputs["batch"].to("cpu"),
         scores=tuple(scores.cpu() for scores in outputs[0].relation_scores),
@@ -134,8 +132,8 @@ class _Chooser:
         return Group(relation=name, label=label, direction=direction, weight=weight, facts=facts)
 
 
-def explain(predictor: "Predictor", fields: Mapping[str, Any]) -> Explanation:
-    done = run(predictor, Record(dict(fields), Place("the input", "its text")))
+def explain(loaded: LoadedModel, fields: Mapping[str, Any]) -> Explanation:
+    done = run(loaded, Record(dict(fields), Place("the input", "its text")))
     chooser, roots = _Chooser(done), done.batch.roots.tolist()
     mentions, shift = [], 0
     for document, text, links in zip(done.example.row.texts, done.example.texts, done.links, strict=True):

@@ -1,0 +1,1 @@
+"""A trained model in memory, which prediction, explanation and the transformers integration share."""
