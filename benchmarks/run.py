@@ -16,8 +16,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import torch
 from matplotlib.figure import Figure
 
-from benchmarks import feed, sgnn, step
-from benchmarks.step_inputs import StepInputs
+from benchmarks.speed import feed, sgnn, step
+from benchmarks.speed.step_inputs import StepInputs
 from dkplm.core.atomic import write_json
 
 Part = Literal["sgnn", "step", "feed"]

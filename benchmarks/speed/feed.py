@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from benchmarks.commands import CONTEXT
-from benchmarks.step_inputs import StepInputs
+from benchmarks.speed.step_inputs import StepInputs
 from dkplm.batching.loader import BatchPlan, prefetch
 from dkplm.batching.order import Order
 from dkplm.model.config import DkplmConfig

@@ -12,7 +12,7 @@ import numpy as np
 import tyro
 from scipy.optimize import minimize
 
-from benchmarks.wiki_fair import Article, read_articles, tally, with_model_labels
+from benchmarks.quality.wiki_fair import Article, read_articles, tally, with_model_labels
 from dkplm.graph.store import Graph
 from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.registry import make_task

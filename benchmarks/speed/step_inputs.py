@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from transformers import RobertaConfig, RobertaForMaskedLM, RobertaTokenizer
 
-from benchmarks.quality_data import write_rows
-from benchmarks.sgnn_workloads import Workload, draw_mentions, synthetic_graph
+from benchmarks.quality.data import write_rows
+from benchmarks.speed.sgnn_workloads import Workload, draw_mentions, synthetic_graph
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import has_vectors, save_vectors
 from dkplm.model.backbone import quietly

@@ -1,6 +1,6 @@
 """Times `dkplm graph build` on a generated graph of the paper's size, and measures its peak memory.
 
-python benchmarks/graph_scale.py [--labels]
+python -m benchmarks.graph_scale [--labels]
 """
 
 import os

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import step_stock
 from benchmarks.commands import CONTEXT
-from benchmarks.step_inputs import StepInputs
+from benchmarks.speed import step_stock
+from benchmarks.speed.step_inputs import StepInputs
 from dkplm.finetuning.job import finetune
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.pretraining.job import pretrain

@@ -18,7 +18,7 @@ import tyro
 
 import dkplm
 from benchmarks import commands
-from benchmarks.quality_data import SMALL_BERT, SPLITS, Inputs, write_rows
+from benchmarks.quality.data import SMALL_BERT, SPLITS, Inputs, write_rows
 from dkplm.core.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.tasks.registry import make_task

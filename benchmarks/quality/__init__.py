@@ -1,0 +1,1 @@
+"""How accurate the models and the linker are, on public data sets."""
