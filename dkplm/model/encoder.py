@@ -1,30 +1,27 @@
 """Figure 2: the text encoder, the S-GNN and the aggregators in one model."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers import PreTrainedModel
 from transformers import initialization as init
-from transformers.utils import ModelOutput, cached_file
+from transformers.utils import ModelOutput
 
 from dkplm.core.errors import DkplmError
 from dkplm.model.aggregator import Aggregator
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
+from dkplm.model.saving import ModelWithGraph
 from dkplm.model.sgnn import Sgnn
 from dkplm.model.text_encoder import InputEmbeddings, TextLayer
-from dkplm.model.vectors import VECTORS_FILE, Tables
-
-HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
+from dkplm.model.vectors import Tables
 
 
-class DkplmPreTrainedModel(PreTrainedModel):
-    """Initialises new weights, and saves and loads the vectors beside them."""
+class DkplmPreTrainedModel(ModelWithGraph):
+    """The base of every model class. It initialises new weights."""
 
     config: DkplmConfig
     base_model_prefix = "dkplm"
@@ -42,28 +39,6 @@ class DkplmPreTrainedModel(PreTrainedModel):
     def encoder(self) -> "DkplmModel":
         """The model under the head."""
         return cast("DkplmModel", self.base_model)
-
-    def set_vectors(self, tables: Tables) -> None:
-        if tables.entity.shape[1] != self.config.entity_size:
-            raise DkplmError(f"The vectors have width {tables.entity.shape[1]}, not {self.config.entity_size}.")
-        self.encoder.vectors, self.encoder.placed_vectors = tables, None
-
-    def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:  # type: ignore[override]
-        super().save_pretrained(save_directory, is_main_process=is_main_process, **kwargs)
-        if is_main_process and self.config.knowledge != "none":
-            self.encoder.require_vectors().save(Path(save_directory))
-
-    @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
-        model: Any = loaded[0] if isinstance(loaded, tuple) else loaded
-        if model.config.knowledge != "none":
-            options = {name: kwargs[name] for name in HUB_OPTIONS if name in kwargs}
-            file = cached_file(pretrained_model_name_or_path, VECTORS_FILE, **options)
-            if file is None:
-                raise DkplmError(f"{pretrained_model_name_or_path}: {VECTORS_FILE} is missing. Copy the whole folder.")
-            model.set_vectors(Tables.load(file))
-        return loaded
 
 
 @dataclass
