@@ -8,6 +8,7 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges, starts_of
+from dkplm.graph import signed
 from dkplm.graph.store import Graph
 
 MAX_HOPS = 16
@@ -37,6 +38,27 @@ class Subgraph:
     @property
     def roots(self) -> np.ndarray:
         return self.entity[self.offsets[: self.levels[0]]]
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """[edges]: the node that each edge belongs to."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+    def keep(self, edges: np.ndarray) -> "Subgraph":
+        """The same nodes, with only the edges at which the mask is true."""
+        return Subgraph(
+            levels=self.levels,
+            offsets=starts_of(edges)[self.offsets],
+            entity=self.entity[edges],
+            relation=self.relation[edges],
+            row=self.row[edges[: len(self.row)]],
+        )
+
+    def without_pair(self, one: int, other: int) -> "Subgraph":
+        """The subgraph without the facts between two entities, in either direction and at any hop."""
+        near, far = self.entity[self.offsets[:-1]][self.nodes], self.entity
+        joins = ((near == one) & (far == other)) | ((near == other) & (far == one))
+        return self.keep(~joins | (self.relation == signed.SELF))
 
 
 def check_limits(hops: int, max_neighbours: int) -> None:

@@ -6,7 +6,7 @@ from transformers import PreTrainedConfig
 
 from dkplm.core.errors import DkplmError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 BACKBONE_FIELDS = (
     "vocab_size",
@@ -76,12 +76,17 @@ class DkplmConfig(PreTrainedConfig):
     task: dict[str, Any] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
-        self.readout_tokens = kwargs.pop("anchors", self.readout_tokens)
+        if self.format_version == 1:
+            self._upgrade_from_1(kwargs)
         super().__post_init__(**kwargs)
         if self.format_version != FORMAT_VERSION:
             raise DkplmError(
                 f"The model has format version {self.format_version}, and we read {FORMAT_VERSION}. Upgrade dkplm."
             )
+
+    def _upgrade_from_1(self, retired: dict[str, Any]) -> None:
+        self.format_version = 2
+        self.readout_tokens = retired.pop("anchors", 1)
 
     @property
     def max_tokens(self) -> int:

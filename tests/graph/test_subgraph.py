@@ -66,3 +66,18 @@ def test_limits(make, monkeypatch):
             subgraphs(graph, roots, hops, cap)
     with pytest.raises(IndexError):
         subgraphs(graph, [graph.find(["absent"])], 2, 20)
+
+
+def test_cutting_a_pair_removes_its_facts_at_every_hop_and_nothing_else(world):
+    graph = world.graph
+    paris, france, lyon = graph.find(["paris", "france", "lyon"]).tolist()
+    [whole] = subgraph.subgraphs(graph, [[lyon, paris, france]], 2, 0)
+
+    def edges(tree):
+        nodes = tree.entity[tree.offsets[:-1]]
+        assert nodes[tree.row].tolist() == tree.entity[: len(tree.row)].tolist()
+        return set(zip(nodes[tree.nodes].tolist(), tree.relation.tolist(), tree.entity.tolist(), strict=True))
+
+    removed = edges(whole) - edges(whole.without_pair(paris, france))
+    assert sorted((near, far) for near, _, far in removed) == sorted(2 * [(paris, france), (france, paris)])
+    assert edges(whole.without_pair(paris, paris)) == edges(whole)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dkplm.batching.markers import place_markers
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.readers.records import Span
 from dkplm.text.document import Mention, resolve_overlaps
@@ -113,16 +114,12 @@ def mark(text: Encoded, spans: Sequence[Span], shape: Shape) -> Window:
     covered = text.tokens.spans(*zip(*spans, strict=True))
     # A span of white space has no token, so its markers stand side by side.
     covered[:, 0] = covered.min(1)
-    markers = []
-    for number, (link, (first, last)) in enumerate(zip(best_links(text.links, spans), covered.tolist(), strict=True)):
-        # At one place, closing markers come before opening ones, and markers nest.
-        markers.append(((first, 1, -last, number), 2 * number, -1 if link is None else text.links[link]))
-        markers.append(((last, 0 if last > first else 2, -first, -number), 2 * number + 1, -1))
-    keys, kinds, entities = zip(*sorted(markers), strict=True)
-    before = np.array([key[0] for key in keys])
+    before, kinds = place_markers(covered)
+    entities = np.full((len(spans), 2), -1)
+    entities[:, 0] = [-1 if link is None else text.links[link] for link in best_links(text.links, spans)]
     plain = text.piece(without=spans)
-    ids = np.insert(plain.ids, before, shape.first_marker + np.array(kinds))
-    piece = Piece(ids, np.insert(plain.entities, before, entities))
+    ids = np.insert(plain.ids, before, shape.first_marker + kinds)
+    piece = Piece(ids, np.insert(plain.entities, before, entities.ravel()[kinds]))
     pairs = (before + np.arange(len(before)))[np.argsort(kinds)].reshape(-1, 2)
 
     kept = _nearest(len(piece), pairs, shape.max_length - 2)
