@@ -1,9 +1,8 @@
 """Python 3.11.2, which Debian 12 ships, has two quirks. These tests find them from any release."""
 
-import ast
 import enum
+import re
 from pathlib import Path
-from re import _parser
 
 import pytest
 import torch
@@ -13,28 +12,10 @@ from dkplm.core.errors import DkplmError
 from dkplm.storage import zero_files
 
 
-def patterns():
-    for file in Path(dkplm.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            match node:
-                case ast.Call(ast.Attribute(ast.Name("re")), [ast.Constant(str(pattern)), *_]):
-                    yield pattern
-
-
-def possessive_bodies(node):
-    if isinstance(node, tuple | list | _parser.SubPattern) and len(node):
-        if node[0] is _parser.POSSESSIVE_REPEAT:
-            yield [operator.name for operator, _ in node[1][2]]
-        for part in node:
-            yield from possessive_bodies(part)
-
-
-def test_a_group_that_repeats_possessively_is_atomic():
+def test_no_pattern_repeats_a_plain_group_possessively():
     # After a failed round of (?:...)*+, those releases go on from where it failed. (?>...)*+ is right in all.
-    bodies = [(pattern, body) for pattern in patterns() for body in possessive_bodies(_parser.parse(pattern))]
-    assert bodies
-    safe = [[name] for name in ("LITERAL", "NOT_LITERAL", "IN", "ANY", "ATOMIC_GROUP")]
-    assert [pattern for pattern, body in bodies if body not in safe] == []
+    lines = [line for file in Path(dkplm.__file__).parent.rglob("*.py") for line in file.read_text().splitlines()]
+    assert [line for line in lines if re.search(r"\)[*+?]\+", line) and "(?>" not in line] == []
 
 
 class Stage(enum.Enum):

@@ -72,6 +72,16 @@ class Manifest:
         """The bytes of all the tars."""
         return sum(shard.size for split in self.splits.values() for shard in split.shards)
 
+    def summary(self) -> dict[str, object]:
+        """The counts and settings, without the lists of files."""
+        settings = ["fingerprint", "graph", "graph_path", "tokenizer", "backbone"]
+        settings += ["hops", "max_neighbours", "max_length", "nsp"]
+        splits = {
+            name: {"shards": len(one.shards), "samples": one.samples, "tokens": one.tokens, "mentions": one.mentions}
+            for name, one in self.splits.items()
+        }
+        return {**self.counts, "bytes": self.size, **{key: getattr(self, key) for key in settings}, "splits": splits}
+
 
 def write_manifest(folder: StrPath, manifest: Manifest) -> None:
     FORMAT.write(folder, {"fingerprint": manifest.fingerprint, **asdict(manifest)})
@@ -79,7 +89,7 @@ def write_manifest(folder: StrPath, manifest: Manifest) -> None:
 
 def read_manifest(folder_or_url: StrPath) -> Manifest:
     fields = FORMAT.read(folder_or_url)
-    path, cure = f"{str(folder_or_url).rstrip('/')}/{FORMAT.file}", "Copy it again, or build the shards again."
+    path, remedy = f"{str(folder_or_url).rstrip('/')}/{FORMAT.file}", "Copy it again, or build the shards again."
     try:
         stated = fields.pop("fingerprint")
         stored = fields.pop("splits")
@@ -91,11 +101,11 @@ def read_manifest(folder_or_url: StrPath) -> Manifest:
         manifest = Manifest(**fields, splits=splits)
         whole = manifest.fingerprint == stated
     except (KeyError, TypeError, AttributeError) as error:
-        raise DkplmError(f"{path}: a field is missing or malformed ({first_line(error)}). {cure}") from None
+        raise DkplmError(f"{path}: a field is missing or malformed ({first_line(error)}). {remedy}") from None
     if not whole:
-        raise DkplmError(f"{path}: was altered, as it does not match its own fingerprint. {cure}")
+        raise DkplmError(f"{path}: was altered, as it does not match its own fingerprint. {remedy}")
     names = [*manifest.checksums, *(shard.name for split in splits.values() for shard in split.shards)]
     for name in (*names, manifest.entity_counts, *(split.index for split in splits.values())):
         if not isinstance(name, str) or "/" in name or "\\" in name or "::" in name:
-            raise DkplmError(f"{path}: names {name!r}, which is not a file of this folder. {cure}")
+            raise DkplmError(f"{path}: names {name!r}, which is not a file of this folder. {remedy}")
     return manifest

@@ -13,8 +13,8 @@ from tokenizers import normalizers, pre_tokenizers
 
 from dkplm.core.ragged import ranges, starts_of
 
-MEMORY = 3_000_000
-"""The characters and tokens of the words that are remembered: some 250,000 English words, in 40 MB."""
+CACHE_SIZE = 3_000_000
+"""The characters and tokens of the cached words: some 250,000 English words, in 40 MB."""
 # A text is cut before each space that something other than white space follows.
 _WORD = re.compile(r".[^ ]*+(?> (?!\S)[^ ]*+)*+", re.DOTALL)
 
@@ -66,18 +66,18 @@ def _at(values: "array[int]", places: np.ndarray) -> np.ndarray:
 
 
 class WordEncoder:
-    """Gives what `encode_whole` does where words are independent, but sooner: it remembers each word's tokens."""
+    """Equals `encode_whole` where words are independent, and is faster because it caches each word's tokens."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         self._backend = backend
         self._numbers: defaultdict[str, int] = defaultdict()
         self._numbers.default_factory = self._numbers.__len__
         self._first_character, self._first_token = array("q", [0]), array("q", [0])
-        """Where each word would begin, and the last would end, if all stood in a row."""
+        """Where each word would begin, and the last would end, if all were concatenated."""
         self._tokens = array("i")
         """For each token, its id, and its start and end within its word."""
 
-    def _learn_new_words(self) -> None:
+    def _encode_new_words(self) -> None:
         new = list(islice(reversed(self._numbers), len(self._numbers) + 1 - len(self._first_token)))[::-1]
         encoding = self._backend.encode(new, is_pretokenized=True, add_special_tokens=False)
         tokens, sizes = _tokens(encoding), np.bincount(np.fromiter(encoding.word_ids, np.int64), minlength=len(new))
@@ -85,9 +85,9 @@ class WordEncoder:
         self._first_character.extend((self._first_character[-1] + np.cumsum(list(map(len, new)), dtype=int)).tolist())
         self._first_token.extend((self._first_token[-1] + np.cumsum(sizes)).tolist())
 
-    def _make_room(self) -> None:
-        """Forgets the later half of the words, as the frequent ones are met early."""
-        while self._first_character[-1] + self._first_token[-1] > MEMORY:
+    def _evict(self) -> None:
+        """Drops the later half of the words, as the frequent ones are met early."""
+        while self._first_character[-1] + self._first_token[-1] > CACHE_SIZE:
             kept = len(self._numbers) // 2
             while len(self._numbers) > kept:
                 self._numbers.popitem()
@@ -95,10 +95,10 @@ class WordEncoder:
             del self._tokens[3 * self._first_token[-1] :]
 
     def __call__(self, texts: Sequence[str]) -> list[Tokens]:
-        self._make_room()
+        self._evict()
         words = [_WORD.findall(text) for text in texts]
         word = np.fromiter(map(self._numbers.__getitem__, chain.from_iterable(words)), np.int64)
-        self._learn_new_words()
+        self._encode_new_words()
         first = _at(self._first_token, word)
         sizes = _at(self._first_token, word + 1) - first
         ids, starts, ends = np.frombuffer(self._tokens, np.intc).reshape(-1, 3).take(ranges(first, sizes), axis=0).T

@@ -5,10 +5,11 @@ import re
 import signal
 import subprocess
 import sys
-import tarfile
 import time
+import unicodedata
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import psutil
@@ -22,7 +23,7 @@ from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, decode_sample
 from dkplm.shards.verify import verify_shards
 from dkplm.shards.writer import pipeline
 from dkplm.shards.writer.build import ShardConfig, build_part, build_shards
-from dkplm.shards.writer.packer import Packer
+from dkplm.shards.writer.packer import Packer, is_held_out
 from tests.shards.support import NAMES, contents, samples, stories
 from tests.text.support import BERT, ROBERTA, row, small_graph, tokenizer, write_rows
 
@@ -121,6 +122,16 @@ def test_repeats_fall_on_one_side_and_train_is_never_empty(config, graph, tmp_pa
         assert np.load(out / manifest.entity_counts).tolist() == [[graph.find(["london"])[0], 20]]
 
 
+def test_copies_with_other_case_or_spacing_fall_on_one_side():
+    texts = [f"Zoë left Diyarbakır, by the Straße no. {number}." for number in range(200)]
+    held_out = [is_held_out(text, 0.5) for text in texts]
+    assert 70 < sum(held_out) < 130
+    changes = [str.upper, str.lower, str.title, partial(unicodedata.normalize, "NFD"), lambda text: f"  {text}\n"]
+    changes += [lambda text: text.replace(" ", "\u00a0\t"), lambda text: text.replace(",", " ,")]
+    for change in changes:
+        assert [is_held_out(change(text), 0.5) for text in texts] == held_out
+
+
 def test_every_mention_is_kept_or_dropped_by_cause(config, graph, tmp_path):
     text = "New York London " + "word " * 60
     spans = [(0, 8, "nyc", 0.8), (4, 8, "london", 0.7), (0, 8, "nowhere", 1), (8, 9, "ada", 1), (16, 300, "ada", 1)]
@@ -170,15 +181,13 @@ def test_the_real_ernie_sample_loads_whole(data, config, graph, tmp_path):
     assert (counts["documents"], counts["tokens"] - separators) == (100, 596_572)
 
 
-def test_stock_webdataset_and_tarfile_read_the_shards(config, corpus, graph, tmp_path):
+def test_stock_webdataset_reads_the_shards(config, corpus, graph, tmp_path):
     manifest = build_shards(corpus, graph, tmp_path / "s", config)
     tars = [str(tmp_path / "s" / shard.name) for shard in manifest.splits["train"].shards]
     read = list(webdataset.WebDataset(tars, shardshuffle=False))
     tokens = [decode_sample(item["safetensors"]).tokens.tolist() for item in read]
     assert tokens == [sample.tokens.tolist() for sample in samples(tmp_path / "s")]
     assert len({item["__key__"] for item in read}) == len(read) and len(tars) > 2
-    with tarfile.open(tars[0]) as tar:
-        assert tar.next().tobuf(tarfile.USTAR_FORMAT) == (tmp_path / "s" / "train-000000.tar").read_bytes()[:512]
 
 
 def test_workers_and_parts_give_the_same_bytes(config, corpus, graph, tmp_path, monkeypatch):
@@ -219,7 +228,7 @@ def test_a_killed_build_goes_on_and_leaves_no_worker(config, graph, tmp_path, pa
 
 
 @pytest.mark.parametrize("change", ["nothing", "a record", "a setting"])
-def test_mended_input_keeps_only_the_shards_that_still_hold(change, config, graph, tmp_path, packed_shards):
+def test_corrected_input_keeps_only_the_shards_that_still_hold(change, config, graph, tmp_path, packed_shards):
     rows, file, out = stories(60), tmp_path / "c.jsonl", tmp_path / "s"
     with pytest.raises(DkplmError, match=r"c\.jsonl, line 61: .*--max-bad-records"):
         build_shards([write_rows(file, [*rows, {"text": None}])], graph, out, config)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.graph.subgraph import Subgraph
-from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, decode_sample, encode_samples
+from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, decode_sample, encode_sample
 from dkplm.shards.writer.passages import cut, pair
 from dkplm.text.encoding import Tokens
 
@@ -27,19 +27,19 @@ def samples(draw):
     return Sample(tokens, second, nsp, np.stack([places] * 3, axis=1), Subgraph(*graph))
 
 
-@given(st.lists(samples(), min_size=1, max_size=4))
-def test_samples_survive_storage_and_are_real_safetensors(batch):
-    for sample, data in zip(batch, encode_samples(batch), strict=True):
-        assert fields(decode_sample(data)) == fields(decode_sample(memoryview(data))) == fields(sample)
-        stored = safetensors.numpy.load(data)
-        assert stored["tokens"].tolist() == sample.tokens.tolist()
-        assert all(array.dtype == np.min_scalar_type(array.max(initial=0)) for array in stored.values())
+@given(samples())
+def test_samples_survive_storage_in_the_narrowest_types(sample):
+    data = encode_sample(sample)
+    assert fields(decode_sample(data)) == fields(decode_sample(memoryview(data))) == fields(sample)
+    stored = safetensors.numpy.load(data)
+    assert stored["tokens"].tolist() == sample.tokens.tolist()
+    assert all(array.dtype == np.min_scalar_type(array.max(initial=0)) for array in stored.values())
 
 
 def test_a_negative_value_is_not_stored_wrapped():
     empty = np.empty(0, int)
-    with pytest.raises(ValueError, match="tokens"):
-        next(encode_samples([Sample(np.array([1, -1]), 0, NO_LABEL, empty.reshape(0, 3), Subgraph(*[empty] * 5))]))
+    with pytest.raises(ValueError, match="negative"):
+        encode_sample(Sample(np.array([1, -1]), 0, NO_LABEL, empty.reshape(0, 3), Subgraph(*[empty] * 5)))
 
 
 def words(sizes):

@@ -67,14 +67,14 @@ PIECES = WORDS | st.sampled_from([" ", " ", "  ", "'s", "'", "ΟΣ", "\u0301", "
 def test_remembering_and_forgetting_words_changes_nothing(name, batches):
     backend, encode = tokenizer(name)._backend, tokenizer(name).encoder()
     assert encoding.words_are_independent(backend)
-    with mock.patch.object(encoding, "MEMORY", 40):
+    with mock.patch.object(encoding, "CACHE_SIZE", 40):
         for texts in batches:
             expected = [(one.ids, one.offsets) for one in backend.encode_batch(texts, add_special_tokens=False)]
             assert list(map(ids_and_offsets, encode(texts))) == expected
 
 
 def test_the_memory_of_words_is_bounded(monkeypatch):
-    monkeypatch.setattr(encoding, "MEMORY", 1000)
+    monkeypatch.setattr(encoding, "CACHE_SIZE", 1000)
     encoder = encoding.WordEncoder(tokenizer(BERT)._backend)
     for batch in range(100):
         encoder([" ".join(f"w{batch}x{number}" for number in range(10))])

@@ -26,8 +26,8 @@ def _token_ranges(tokens: Sequence[Tokens], mentions: Sequence[Mention], owner: 
     return found.T - starts_of(sizes)[owner]
 
 
-def _winners(mentions: Sequence[Mention], places: list[int], first: np.ndarray, last: np.ndarray) -> list[int]:
-    """Overlaps are settled in characters, and then in tokens, as two mentions can lie in one token."""
+def _without_overlaps(mentions: Sequence[Mention], places: list[int], first: np.ndarray, last: np.ndarray) -> list[int]:
+    """Overlaps are resolved in characters, and then in tokens, as two mentions can lie in one token."""
     in_characters = {mentions[at]: at for at in places}
     in_tokens: dict[Mention, int] = {}
     for mention in resolve_overlaps(in_characters):
@@ -65,9 +65,9 @@ def align(
     usable, bounds = order[kept[order]], owner.searchsorted(np.arange(len(mentions) + 1))
     clashes = (owner[usable[:-1]] == owner[usable[1:]]) & (last[usable[:-1]] > first[usable[1:]])
     for document in np.unique(owner[usable[1:]][clashes]).tolist():
-        rivals = bounds[document] + np.flatnonzero(kept[bounds[document] : bounds[document + 1]])
-        kept[rivals] = False
-        kept[_winners(flat, rivals.tolist(), first, last)] = True
+        overlapping = bounds[document] + np.flatnonzero(kept[bounds[document] : bounds[document + 1]])
+        kept[overlapping] = False
+        kept[_without_overlaps(flat, overlapping.tolist(), first, last)] = True
     chosen = order[kept[order]]
     counts["dropped_overlap"] = len(usable) - len(chosen)
     counts["later_mentions"] = sum(flat[at].inferred for at in chosen.tolist())

@@ -1,5 +1,6 @@
 """Building shards from a corpus."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
@@ -23,6 +24,8 @@ from dkplm.text.tokenizer import Tokenizer
 
 __all__ = ["ShardConfig", "build_part", "build_shards"]
 
+log = logging.getLogger(__name__)
+
 
 def _open_packer(corpus: Sequence[StrPath], graph: Graph, config: ShardConfig) -> Packer:
     opened = Corpus(corpus, graph, config.plain_text)
@@ -39,17 +42,25 @@ def _open_packer(corpus: Sequence[StrPath], graph: Graph, config: ShardConfig) -
 
 
 def build_shards(corpus: Sequence[StrPath], graph: Graph, out: StrPath, config: ShardConfig) -> Manifest:
-    """Writes the corpus's shards into the folder `out`, going on from any that an earlier run finished there."""
-    manifest = build_part(corpus, graph, out, config, part=0, parts=1)
-    if manifest is None:
-        raise DkplmError(f"{out}: another build changed it meanwhile. Stop that one, and run this command again.")
+    """Writes the corpus's shards into the folder `out`, resuming after any that an earlier run finished there."""
+    manifest = build_part(corpus, graph, out, config)
+    assert manifest is not None
     return manifest
 
 
 def build_part(
-    corpus: Sequence[StrPath], graph: Graph, out: StrPath, config: ShardConfig, *, part: int, parts: int
+    corpus: Sequence[StrPath],
+    graph: Graph,
+    out: StrPath,
+    config: ShardConfig,
+    *,
+    part: int | None = None,
+    parts: int = 1,
 ) -> Manifest | None:
     """Writes every `parts`-th shard. The job that ends last writes the manifest, and the others return None."""
+    if part is None and parts != 1:
+        raise DkplmError(f"--parts is {parts}, and --part is missing. Give each job its own, counting from 0.")
+    part = part or 0
     if not 0 <= part < parts:
         raise DkplmError(f"--part is {part} and --parts is {parts}. Count parts from 0 to one less than --parts.")
     workspace = Workspace(out)
@@ -69,7 +80,21 @@ def build_part(
                 names = build.run(part, parts)
         if parts > 1 and not workspace.report_part(part, parts, fingerprint(names)):
             return None
-        return _finish(workspace, names, packer, corpus)
+        manifest = _finish(workspace, names, packer, corpus)
+    if manifest:
+        _warn_of_gaps(manifest, graph, config)
+    elif parts == 1:
+        raise DkplmError(f"{out}: another build changed it meanwhile. Stop that one, and run this command again.")
+    return manifest
+
+
+def _warn_of_gaps(manifest: Manifest, graph: Graph, config: ShardConfig) -> None:
+    if manifest.counts["dropped_unknown_title"] and not graph.num_titles:
+        log.warning("%s has no page titles, so no link became a mention. Build it with --titles.", graph.path)
+    elif not manifest.counts["mentions"]:
+        log.warning("No mention was kept, so these shards teach nothing of the graph. Check that it fits the corpus.")
+    if config.valid_share and not manifest.splits["valid"].samples:
+        log.warning("No document was held out. Raise --valid-share to get validation figures.")
 
 
 def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequence[StrPath]) -> Manifest | None:

@@ -11,20 +11,32 @@ MIN_LENGTH = 8
 
 @dataclass(frozen=True)
 class ShardConfig:
-    """`dkplm shards build --help` describes each. `workers` and `max_bad_records` do not change the shards."""
+    """The settings of a build. All but `workers` and `max_bad_records` affect the shards' content."""
 
     backbone: str
+    """The checkpoint whose tokenizer to use, by name or folder."""
     _: KW_ONLY
     hops: int = 2
+    """The depth of each subgraph. The shards also serve models of fewer hops."""
     max_neighbours: int = 20
+    """Edges kept for each entity, its self edge included. 0 keeps all."""
     max_length: int = 256
+    """Tokens in a sample, special tokens included."""
     valid_share: float = 0.02
+    """The share of documents held out for validation."""
     plain_text: DocumentUnit = "auto"
+    """What one document of a plain text file is. auto chooses lines or paragraphs for each file."""
     link_threshold: float | None = None
+    """Drop mentions that score below this. By default the corpus's own are all kept, and the linker uses its own
+    threshold."""
     shard_size: float = 8.0
+    """Millions of characters of the corpus that go into one shard."""
     seed: int = 0
+    """Decides BERT's next-sentence pairs."""
     workers: int | None = None
+    """Worker processes. The default is one a core."""
     max_bad_records: int = 0
+    """Skip up to this many malformed records, and list them in OUT/skipped.jsonl."""
 
     def __post_init__(self) -> None:
         check_limits(self.hops, self.max_neighbours)

@@ -1,7 +1,9 @@
 """A worker's job: from records to the tar members of their samples."""
 
 import hashlib
+import io
 import tarfile
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,11 +12,12 @@ from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
+from webdataset import TarWriter
 
 from dkplm.core.errors import RecordError
 from dkplm.graph.subgraph import subgraphs
 from dkplm.shards.manifest import INDEX_DTYPE
-from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, encode_samples
+from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, encode_sample
 from dkplm.shards.writer.alignment import align
 from dkplm.shards.writer.config import ShardConfig
 from dkplm.shards.writer.passages import Passage, cut, pair
@@ -26,8 +29,6 @@ from dkplm.text.sentences import sentence_starts
 from dkplm.text.tokenizer import Tokenizer
 
 _EDGES_AT_ONCE = 2**20
-_BLANK = tarfile.TarInfo("").tobuf(tarfile.USTAR_FORMAT)
-_BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
 
 
 @dataclass(kw_only=True)
@@ -35,26 +36,23 @@ class Packed:
     """The samples that one batch of documents gave, all of one split."""
 
     members: bytes
+    """A tar archive without its end marker, so that batches can be appended to one another."""
     index: np.ndarray
     """INDEX_DTYPE, with offsets from the start of `members`."""
     entities: np.ndarray
     """Each mention's entity row."""
     counts: Counter[str]
     held_out: list[Document] = field(default_factory=list)
-    """Validation documents, which are too few in one batch to exchange halves. They come back as a batch."""
+    """Validation documents. One batch has too few of them to make random NSP pairs, so they are packed later."""
     bad: list[RecordError] = field(default_factory=list)
 
 
-def _tar_header(name: str, size: int) -> bytes:
-    """What tarfile would write, in a tenth of the time: the name, the size and the checksum are all that vary."""
-    name_field, size_field = name.encode(), b"%011o" % size
-    checksum = b"%06o" % (_BLANK_SUM + sum(name_field + size_field))
-    parts = name_field.ljust(100, b"\0"), _BLANK[100:124], size_field, _BLANK[135:148], checksum, _BLANK[154:]
-    return b"".join(parts)
-
-
 def is_held_out(text: str, share: float) -> bool:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little") < share * 2**64
+    """Whether a document belongs to the validation split. Case, white space and Unicode form do not matter."""
+    # Upper-casing first also unites the letters that case folding keeps apart, such as the dotless i and the i.
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", text).upper().casefold())
+    digest = hashlib.sha256("".join(folded.split()).encode()).digest()
+    return int.from_bytes(digest[:8], "little") < share * 2**64
 
 
 class Packer:
@@ -93,20 +91,24 @@ class Packer:
         else:
             labelled = [([passage], NO_LABEL) for passage in passages]
 
-        members, prefix = bytearray(), "{:06d}-{}-{:05d}".format(*key)
+        stream, prefix = io.BytesIO(), "{:06d}-{}-{:05d}".format(*key)
+        tar = TarWriter(stream, encoder=False, mtime=0)
         index: list[tuple[int, int, int, int]] = []
         for samples in self._samples(labelled):
-            for data in encode_samples(samples):
-                members += _tar_header(f"{prefix}-{len(index):06d}.safetensors", len(data))
-                index.append((0, len(members), len(data), zlib.crc32(data)))
-                members += data + bytes(-len(data) % tarfile.BLOCKSIZE)
+            for data in map(encode_sample, samples):
+                tar.write({"__key__": f"{prefix}-{len(index):06d}", "safetensors": data})
+                padded = len(data) + -len(data) % tarfile.BLOCKSIZE
+                index.append((0, tar.tarstream.offset - padded, len(data), zlib.crc32(data)))
             counts["tokens"] += sum(len(sample.tokens) for sample in samples)
             counts["edges"] += sum(len(sample.subgraph.entity) for sample in samples)
             counts["nsp_follows"] += sum(sample.nsp == FOLLOWS for sample in samples)
             counts["nsp_random"] += sum(sample.nsp == RANDOM for sample in samples)
+        end = tar.tarstream.offset
+        tar.close()
+        members = stream.getvalue()[:end]
         entities = np.array([row for passage in passages for _, _, row in passage.spans], np.int64)
         counts.update(samples=len(index), mentions=len(entities))
-        return Packed(members=bytes(members), index=np.array(index, INDEX_DTYPE), entities=entities, counts=counts)
+        return Packed(members=members, index=np.array(index, INDEX_DTYPE), entities=entities, counts=counts)
 
     def _tokens(self, documents: Sequence[Document]) -> Iterator[Tokens]:
         encoded = iter(self._encode([document.text for document in documents if document.pieces is None]))
@@ -137,8 +139,8 @@ class Packer:
                 mentions.append(its_mentions)
             else:
                 counts.update(empty_documents=1, dropped_no_token=len(its_mentions))
-        spans, fates = align(self.graph, tokens, mentions, self.room, self.config.link_threshold or -np.inf)
-        counts.update(fates, documents=len(filled))
+        spans, dropped = align(self.graph, tokens, mentions, self.room, self.config.link_threshold or -np.inf)
+        counts.update(dropped, documents=len(filled))
         passages: list[Passage] = []
         for number, document in enumerate(filled):
             passages += cut(number, tokens[number], spans[number], self._sentences(document, tokens[number]), self.room)
@@ -148,7 +150,7 @@ class Packer:
         """Puts each sample's segments between special tokens, and walks the subgraph of its mentions."""
         tokenizer = self.tokenizer
         *openings, closing = map(np.array, ([tokenizer.cls_id], tokenizer.between, [tokenizer.sep_id]))
-        parts: list[np.ndarray] = []
+        pieces: list[np.ndarray] = []
         mentions: list[int] = []
         roots, places, end = [], [], 0
         for segments, _ in labelled:
@@ -157,14 +159,14 @@ class Packer:
             for segment, opening in zip(segments, openings, strict=False):
                 start = end + len(opening)
                 end, shift = start + segment.end - segment.start, start - origin - segment.start
-                parts += opening, segment.ids[segment.start : segment.end]
+                pieces += opening, segment.ids[segment.start : segment.end]
                 for first, last, row in segment.spans:
                     mentions += first + shift, last + shift, nodes.setdefault(row, len(nodes))
-            parts.append(closing)
+            pieces.append(closing)
             end += 1
             roots.append(list(nodes))
             places.append((origin, end, (start - origin) * (len(segments) - 1), first_mention // 3, len(mentions) // 3))
-        tokens, table = np.concatenate(parts), np.array(mentions, np.int64).reshape(-1, 3)
+        tokens, table = np.concatenate(pieces), np.array(mentions, np.int64).reshape(-1, 3)
         graphs = subgraphs(self.graph, roots, self.config.hops, self.config.max_neighbours)
         return [
             Sample(tokens[origin:end], second, label, table[first:last], subgraph)

@@ -37,7 +37,7 @@ class _Chunk(NamedTuple):
 
 
 def _is_full(characters: int, documents: int) -> bool:
-    # Long documents wait for company, as a random NSP pair needs two of them.
+    # A batch of very long documents may grow larger, because a random NSP pair needs two documents.
     return characters >= BATCH_CHARACTERS * (1 if documents >= 4 else 16)
 
 
@@ -99,7 +99,7 @@ class _Shard:
 
 
 class Pipeline:
-    """One pass over the corpus, which writes the shards that fall to this job and are not there yet."""
+    """One pass over the corpus, which writes the shards that are assigned to this job and are still missing."""
 
     def __init__(self, packer: Packer, linking: str, workspace: Workspace, workers: Workers, bar: tqdm) -> None:
         self.corpus, self.config, self.settings = packer.corpus, packer.config, _settings_digest(packer, linking)
@@ -112,13 +112,13 @@ class Pipeline:
             writer.close()
 
     def run(self, part: int, parts: int) -> list[str]:
-        """The name of every shard of the corpus, whichever job it falls to."""
+        """The name of every shard of the corpus, whichever job it is assigned to."""
         names, started = [], self.workspace.started()
         if found := sum(number % parts == part for number in started):
-            log.info("%s: going on from %d finished shard(s), where they fit this command.", self.workspace.out, found)
+            log.info("%s: resuming. Up to %d finished shard(s) will be kept.", self.workspace.out, found)
         for number, batches in groupby(_batches(self.corpus, self.config.shard_size * 1e6), lambda batch: batch.shard):
             digest = hashlib.sha256(self.settings.encode())
-            stream = self._noting(batches, digest)
+            stream = self._hashing(batches, digest)
             if number % parts != part:
                 deque(stream, maxlen=0)
             elif number not in started:
@@ -133,7 +133,7 @@ class Pipeline:
         self.workers.wait(for_all=True)
         return names
 
-    def _noting(self, batches: Iterable[_Chunk], digest: "hashlib._Hash") -> Iterator[_Chunk]:
+    def _hashing(self, batches: Iterable[_Chunk], digest: "hashlib._Hash") -> Iterator[_Chunk]:
         for batch in batches:
             for file, place, raw in batch.records:
                 kind = type(self.corpus.readers[file]).__name__
@@ -164,10 +164,10 @@ def _name(number: int, digest: "hashlib._Hash") -> str:
 
 def too_many_bad(error: RecordError, allowed: int) -> RecordError:
     if allowed:
-        cure = f"That is more bad records than --max-bad-records {allowed} allows."
+        remedy = f"That is more bad records than --max-bad-records {allowed} allows."
     else:
-        cure = "Or skip such records with --max-bad-records N."
-    return RecordError(error.file, error.place, f"{error.cause} {cure}")
+        remedy = "Or skip such records with --max-bad-records N."
+    return RecordError(error.file, error.place, f"{error.cause} {remedy}")
 
 
 def _settings_digest(packer: Packer, linking: str) -> str:

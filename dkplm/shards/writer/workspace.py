@@ -97,7 +97,7 @@ class Workspace:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def abandon(self) -> None:
-        """After a failure, leaves the output as it was found, unless there is work to go on from."""
+        """After a failure, leaves the output as it was found, unless there is work to resume."""
         with suppress(OSError):
             if self.finished() or self.started():
                 return

@@ -25,16 +25,17 @@ from dkplm.text.linker.names import stored_names
 log = logging.getLogger(__name__)
 
 FOLDER = "linker-cache"
+VERSION = 1
+"""Raise this with any change to the linker that alters its index or its links."""
 
 
 def index_fingerprint(graph: Graph) -> str:
-    """Covers the names, which the graph's own fingerprint leaves out, the anchors, and the linker's own code."""
-    code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    versions = [unicodedata.unidata_version, version("wordfreq")]
+    """Covers the names, which the graph's own fingerprint leaves out, the anchors, and the linker's version."""
+    versions = [VERSION, unicodedata.unidata_version, version("wordfreq")]
     parts: list[object] = [graph.fingerprint, versions, [path.name for path in lessons(graph)]]
     for names in stored_names(graph):
         parts += [names.entities, *(np.frombuffer(buffer, np.uint8) for buffer in names.texts.buffers()[1:])]
-    return fingerprint(*code, *parts)
+    return fingerprint(*parts)
 
 
 @contextmanager
