@@ -1,124 +1,288 @@
-"""Delimited tables, as programs and spreadsheets save them."""
+"""Delimited text, Parquet and Excel workbooks as one streaming table.
+
+One rule settles the format, the header and the columns. The user's option wins, then the file's own header, then its
+suffix. The look of the cells comes last, and only where a single reading fits.
+"""
 
 import csv
-import logging
 import re
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
+from pathlib import Path
+from typing import Any, Literal
 
-from dkplm.core.errors import RecordError, StrPath, excerpt
-from dkplm.core.files import MAX_LINE, read_lines
+from dkplm.core.columns import Columns, header_key
+from dkplm.core.delimited import Line, TableRow, split_rows
+from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
+from dkplm.core.files import content_suffix, open_bytes, read_lines
+from dkplm.core.readings import AmbiguousFileError, report_reading
+from dkplm.core.typed_tables import TypedRow, cell_text, parquet_columns, parquet_rows, sheet_names, sheet_rows
 
-log = logging.getLogger(__name__)
+TableFormat = Literal["auto", "tsv", "csv", "semicolons", "bars", "spaces", "lines", "parquet", "xlsx"]
 
-Line = tuple[int, str]
-TableRow = tuple[int, list[str]]
-
-SAMPLE_LINES = 200
-"""Lines that decide the separator."""
+SAMPLE_ROWS = 200
+"""Rows that are read ahead to settle the layout."""
 MAX_TITLE_ROWS = 10
 """Rows that may stand above the header."""
 
-_SEP_LINE = re.compile(r'"?sep=(.)"?[\t,;]*', re.IGNORECASE)
-_QUOTED = re.compile(r'"(?>[^"]|"")*+"')
-_SPACED = re.compile(rf"{_QUOTED.pattern}(?!\S)|\S+")
-_OPEN = re.compile(r'"(?>[^"]|"")*+')
+_SEPARATORS = {"tsv": "\t", "semicolons": ";", "csv": ",", "bars": "|", "spaces": " "}
+_FORMAT_NAMES = {
+    "tsv": "tab-separated text",
+    "csv": "comma-separated text",
+    "semicolons": "semicolon-separated text",
+    "bars": "bar-separated text",
+    "spaces": "space-separated text",
+    "lines": "plain lines",
+    "parquet": "Parquet",
+    "xlsx": "an Excel sheet",
+}
+_SEP_LINE = re.compile(r'"?sep=([\t;,|])"?[\t,;]*', re.IGNORECASE)
+_COMMENT = re.compile(r"#+( |[\t,;]*$)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table:
-    header: list[str] | None
-    """The header's cells as the file spells them, or None if the file has no header with a known word."""
+class Table(Columns):
+    format: str
+    """One of `TableFormat`, never "auto"."""
     rows: Iterator[TableRow]
-    """Each row's first line number and its cells, once. Cells are stripped, and empty ones at the end are dropped."""
-    separator: str
+    """Each row's line number and its cells, once. Cells are stripped, and empty ones at the end are dropped."""
+    sample: list[TableRow]
+    """The first of `rows`, read ahead. `rows` still gives them."""
+    guessed: bool = False
+    """Whether only the look of the lines chose a comma, semicolon or bar. The file could then be plain lines."""
+    skipped: int = 0
+    """Title rows and comments that stand above the table."""
 
-    def column(self, *words: str) -> int | None:
-        """The column headed by the first of these words that the header has."""
-        keys = [header_key(cell) for cell in self.header or ()]
-        return next((keys.index(key) for key in map(header_key, words) if key in keys), None)
+    @property
+    def separator(self) -> str:
+        """Empty unless the file is delimited text."""
+        return _SEPARATORS.get(self.format, "")
+
+    @property
+    def width(self) -> int:
+        return len(self.header) if self.header else max((len(cells) for _, cells in self.sample), default=0)
+
+    def place(self, number: int) -> str:
+        return f"{'row' if self.format in ('parquet', 'xlsx') else 'line'} {number}"
+
+    def error(self, number: int, cause: str) -> RecordError:
+        return RecordError(self.path, self.place(number), cause)
+
+    def values(self, columns: Sequence[int]) -> Iterator[TypedRow]:
+        """These columns of each row, in place of `rows`.
+
+        Parquet keeps its types, lists and nulls, and its other columns are not read. Otherwise a missing cell is "".
+        """
+        if self.format != "parquet":
+            return ((number, [cells[at] if at < len(cells) else "" for at in columns]) for number, cells in self.rows)
+        names = parquet_columns(self.path)
+        rows = parquet_rows(self.path, [names[at] for at in columns])
+        return (row for row in rows if any(value is not None for value in row[1]))
+
+    def stands_out(self, column: int) -> bool:
+        """Whether the first cell of a column of classes or numbers looks like a header that has no known word.
+
+        It does if it is the only value that is used once, or the only one without a digit.
+        """
+        cells = [cells[column] if column < len(cells) else "" for _, cells in self.sample]
+        if self.header or len(cells) < 3 or cells[0] in cells[1:]:
+            return False
+        has_digit = [any(map(str.isdigit, cell)) for cell in cells]
+        return not has_digit[0] and (min(Counter(cells[1:]).values()) > 1 or all(has_digit[1:]))
+
+    def report(self, note: str = "", /, **roles: int | Sequence[int] | None) -> None:
+        """Says in one line how the file is read, given the column or columns of each role."""
+        layout = _FORMAT_NAMES[self.format]
+        if self.format not in ("parquet", "lines"):
+            layout += " with a header" if self.header else " with no header"
+        if self.skipped:
+            layout += f", below {self.skipped} line(s) of titles or comments"
+        report_reading(self.path, "; ".join(filter(None, [layout, self.describe(**roles) if roles else "", note])))
 
 
-def header_key(word: str) -> str:
-    """What spellings of one header word share: "Gold Label", "gold_label" and "goldLabel" are the same."""
-    return re.sub(r"[\s_#-]+", "", word).casefold() or word
+@dataclass(frozen=True)
+class _HeaderWords:
+    known: set[str]
+    min_matches: int
+    key: Callable[[str], str]
+
+    def find(self, rows: Iterable[TableRow]) -> int | None:
+        """The header's place. Only narrower rows may precede it, unless every cell of it is a known word."""
+        found, found_width, widest = None, 0, 0
+        for at, (_, cells) in enumerate(islice(rows, MAX_TITLE_ROWS + 1)):
+            matches = len(self.known.intersection(map(self.key, cells)))
+            # A title can be one known word, such as "Sentiment". The real header below it is wider.
+            could_be = found is None or found_width == 1 < len(cells)
+            if could_be and matches >= self.min_matches and (len(cells) > widest or matches == len(cells) > 1):
+                found, found_width = at, len(cells)
+            widest = max(widest, len(cells))
+        return found
 
 
-def read_table(path: StrPath, header_words: Iterable[str] = (), *, min_matches: int = 1, spaces: bool = False) -> Table:
-    """Opens a table whose cells are separated by tabs, commas, semicolons or bars. Empty rows are skipped.
+def typed_format(path: StrPath) -> Literal["parquet", "xlsx"] | None:
+    """The format of a table that is not text."""
+    suffix = content_suffix(path)
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise DkplmError(f"{path}: {suffix} workbooks cannot be read. Save it as .xlsx or CSV.")
+    if suffix in (".xlsx", ".xlsm"):
+        return "xlsx"
+    if suffix in (".parquet", ".pq"):
+        return "parquet"
+    # A pipe can be read only once.
+    if not Path(path).is_file():
+        return None
+    with open_bytes(path) as stream:
+        return "parquet" if stream.read(5) == b"PAR1\x15" else None
+
+
+def read_table(
+    path: StrPath,
+    header_words: Iterable[str] = (),
+    *,
+    format: TableFormat = "auto",
+    min_matches: int = 1,
+    spaces: bool = False,
+    key: Callable[[str], str] = header_key,
+    format_option: str = "--format",
+) -> Table:
+    """Opens a table. Empty rows are skipped, and so are titles and `#` comments above it.
 
     Args:
         path: The file, plain or compressed.
-        header_words: Words that the caller knows as column names, in any case.
+        header_words: Words that the caller knows as column names, in any case, and any names that the user gave.
+        format: The user's choice. "lines" gives one column that holds each line whole, and no header.
         min_matches: How many of a row's cells must be such words for it to be the header.
         spaces: Split on white space where the file has no other separator. Otherwise it then has one column.
+        key: Reduces a cell to the form in which it is compared with `header_words`.
+        format_option: The flag that sets `format`, for the message when two separators fit.
     """
-    known = {header_key(word) for word in header_words}
+    words = _HeaderWords(set(map(header_key, header_words)), min_matches, key)
+    chosen = (typed_format(path) or "auto") if format == "auto" else format
+    if chosen == "xlsx":
+        return _read_workbook(path, words)
+    if chosen == "parquet":
+        names = parquet_columns(path)
+        # pandas names the columns of a table that had no header by their places.
+        header = None if names == [str(at) for at in range(len(names))] else names
+        return _table(path, chosen, _as_text(parquet_rows(path, names)), key=key, header=header)
+    if chosen == "lines":
+        return _table(path, chosen, _as_text((number, [text]) for number, text in read_lines(path)), header=None)
+    return _read_delimited(path, chosen, words, spaces, format_option)
+
+
+def _table(path: StrPath, format: str, rows: Iterator[TableRow], **fields: Any) -> Table:
+    sample = list(islice(rows, SAMPLE_ROWS))
+    first = sample[0][1] if sample else []
+    # Readers may change the cells that `rows` gives them.
+    again = chain([(number, list(cells)) for number, cells in sample], rows)
+    return Table(path=path, format=format, rows=again, sample=sample, first=first, **fields)
+
+
+def _as_text(rows: Iterable[TypedRow]) -> Iterator[TableRow]:
+    for number, values in rows:
+        cells = list(map(cell_text, values))
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _below_header(rows: Iterator[TableRow], words: _HeaderWords) -> tuple[list[str] | None, int, Iterator[TableRow]]:
+    """The header, the number of rows above it, and the rows below it."""
+    top = list(islice(rows, MAX_TITLE_ROWS + 1))
+    if (at := words.find(top)) is None:
+        return None, 0, chain(top, rows)
+    return top[at][1], at, chain(top[at + 1 :], rows)
+
+
+def _read_workbook(path: StrPath, words: _HeaderWords) -> Table:
+    """The only sheet that has rows or, among several, the only one that has a known header."""
+    sheets = {}
+    for name in sheet_names(path):
+        header, skipped, rows = _below_header(_as_text(sheet_rows(path, name)), words)
+        sheets[name] = _table(path, "xlsx", rows, key=words.key, header=header, skipped=skipped)
+    filled = [name for name, sheet in sheets.items() if sheet.sample]
+    fitting = [name for name in filled if sheets[name].header] or filled
+    if len(fitting) > 1:
+        raise DkplmError(f"{path}: the sheets {excerpt(fitting, 120)} all hold tables. Save each as a file of its own.")
+    return sheets[fitting[0]] if fitting else _table(path, "xlsx", iter(()), header=None)
+
+
+def _read_delimited(path: StrPath, format: str, words: _HeaderWords, spaces: bool, option: str) -> Table:
     lines = read_lines(path)
     sample = list(islice((line for line in lines if line[1].strip()), 1))
-    sample += islice(lines, SAMPLE_LINES)
+    sample += islice(lines, SAMPLE_ROWS)
     if sample and (declared := _SEP_LINE.fullmatch(sample[0][1])):
-        separator, sample = declared[1], sample[1:]
-    else:
-        separator = _choose_separator(sample, known, min_matches, spaces)
-    width = _usual_width(text.split("\t") for _, text in sample if '"' not in text and text.strip())
-    rows = _rows(chain(sample, lines), separator, width, path)
-    top = list(islice(rows, MAX_TITLE_ROWS + 1))
-    at = _find_header([cells for _, cells in top], known, min_matches)
-    if at is None:
-        return Table(header=None, rows=chain(top, rows), separator=separator)
-    if at:
-        log.info("%s: the header is on line %d, so what stands above it is skipped.", path, top[at][0])
-    return Table(header=top[at][1], rows=chain(top[at + 1 :], rows), separator=separator)
+        format = next(name for name, separator in _SEPARATORS.items() if separator == declared[1])
+        del sample[0]
+    comments = list(takewhile(lambda line: _COMMENT.match(line[1]), sample))
+    sample += islice(lines, len(comments))
+    guessed = False
+    if format == "auto":
+        format, guessed = _choose_format(path, sample[len(comments) :] or sample, words, spaces, option)
+    separator = _SEPARATORS[format]
+    # Lines that start with "# " and are split just as the rest is may be data, so they stay.
+    widths = {len(cells) for _, cells in _trial(sample[len(comments) :], separator)}
+    if all(len(cells) in widths for _, cells in _trial(comments, separator)):
+        comments = []
+    del sample[: len(comments)]
+    tabs = _usual_width(text.split("\t") for _, text in sample if '"' not in text and text.strip())
+    header, skipped, rows = _below_header(split_rows(chain(sample, lines), separator, tabs, path), words)
+    if header is None:
+        header = _commented_header(comments, separator, max(widths, default=0), words)
+    skipped += len(comments)
+    return _table(path, format, rows, key=words.key, header=header, skipped=skipped, guessed=guessed and not header)
+
+
+def _commented_header(comments: list[Line], separator: str, width: int, words: _HeaderWords) -> list[str] | None:
+    """The last comment, if it has a name for each column."""
+    rows = _trial([(number, text.lstrip("# ")) for number, text in comments], separator)[-1:]
+    if not rows or not len(cells := [cell.strip() for cell in rows[0][1]]) >= width > 1:
+        return None
+    are_names = separator != " " and not any(" " in cell for cell in cells)
+    return cells if are_names or words.find(rows) is not None else None
+
+
+def _choose_format(
+    path: StrPath, sample: list[Line], words: _HeaderWords, spaces: bool, option: str
+) -> tuple[str, bool]:
+    """The format, and whether nothing but the look of the lines speaks for it."""
+    trials = {name: _trial(sample, _SEPARATORS[name]) for name in ("tsv", "semicolons", "csv", "bars")}
+    for name, rows in trials.items():
+        if (at := words.find(rows)) is not None and len(rows[at][1]) > 1:
+            return name, False
+    # Texts often hold commas and seldom tabs, so a tab on most lines settles it.
+    texts = [text.strip() for _, text in sample if text.strip()]
+    if 2 * sum("\t" in text for text in texts) > len(texts):
+        return "tsv", False
+    if words.find(trials["tsv"][:1]) is not None:
+        # There is one column under a header. Its commas are text, unless a CSV writer has quoted them all.
+        return "csv" if _is_one_csv_column(sample) else "tsv", False
+    is_csv = content_suffix(path) == ".csv"
+    fit = {name: _evenness(rows) for name, rows in trials.items()}
+    best = [name for name, evenness in fit.items() if evenness == max(fit.values()) > 0]
+    if "bars" in best[1:] and is_csv:
+        best.remove("bars")
+    if len(best) > 1:
+        readings = {f"{option} {name}": excerpt(trials[name][0][1], 120) for name in best}
+        raise AmbiguousFileError(path, "it has no known header, and more than one separator fits", readings)
+    if best:
+        return best[0], best != ["tsv"] and not is_csv
+    return "spaces" if spaces else "csv" if is_csv and _is_one_csv_column(sample) else "tsv", False
+
+
+def _evenness(rows: list[TableRow]) -> float:
+    """The share of rows that are split plus the share that have the usual width, or 0 if under half are split."""
+    split, usual = sum(len(cells) > 1 for _, cells in rows), _usual_width(cells for _, cells in rows)
+    return (split + sum(len(cells) == usual for _, cells in rows)) / len(rows) if 2 * split >= len(rows) > 0 else 0
 
 
 def _usual_width(rows: Iterable[list[str]]) -> int:
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     return widths.most_common(1)[0][0] if widths else 0
-
-
-def _find_header(rows: list[list[str]], known: set[str], min_matches: int) -> int | None:
-    """The header's place. Only narrower rows may precede it, unless every cell of it is a known word."""
-    found, widest = None, 0
-    for at, cells in enumerate(rows[: MAX_TITLE_ROWS + 1]):
-        matches = len(known.intersection(map(header_key, cells)))
-        # A title can be one known word, such as "Sentiment". The real header below it is wider.
-        could_be = found is None or (len(rows[found]) == 1 and len(cells) > 1)
-        if could_be and matches >= min_matches and (len(cells) > widest or matches == len(cells) > 1):
-            found = at
-        widest = max(widest, len(cells))
-    return found
-
-
-def _choose_separator(sample: list[Line], known: set[str], min_matches: int, spaces: bool) -> str:
-    """The separator that reveals a header, or else splits the sample most evenly."""
-    texts = [text for _, text in sample if text.strip()]
-    best, best_score = "\t", (False, 0.0)
-    for separator in "\t;,|":
-        rows = [cells for _, cells in _trial(sample, separator)]
-        split = sum(len(cells) > 1 for cells in rows) / max(len(rows), 1)
-        if separator == "\t":
-            # A row whose last cell is a quoted, empty text has one cell, and was still split by its tab.
-            split = max(split, sum("\t" in text.strip() for text in texts) / max(len(texts), 1))
-        width = _usual_width(rows)
-        even = sum(len(cells) == width for cells in rows) / max(len(rows), 1)
-        at = _find_header(rows, known, min_matches)
-        headed = at is not None and len(rows[at]) > 1
-        # Texts often hold commas and seldom tabs, so a tab on most lines settles it.
-        score = (headed, 3.0 if separator == "\t" and split > 0.5 else split + even)
-        if (headed or split >= 0.5) and score > best_score:
-            best, best_score = separator, score
-    if not best_score[0] and min_matches == 1 and texts and header_key(texts[0].strip('" ')) in known:
-        # One column under its header: commas are text, unless a CSV writer has quoted them all.
-        if best == "\t" and best_score[1]:
-            return best
-        return "," if _is_one_csv_column(sample) else "\t"
-    if spaces and not best_score[1]:
-        return " "
-    return best
 
 
 def _is_one_csv_column(sample: list[Line]) -> bool:
@@ -130,88 +294,10 @@ def _is_one_csv_column(sample: list[Line]) -> bool:
 
 def _trial(sample: list[Line], separator: str) -> list[TableRow]:
     """The sample's rows, read leniently: a fault further down must not change the choice of separator."""
-    if separator == "\t":
-        return list(_rows(iter(sample), separator, 0, ""))
+    if separator in "\t ":
+        return list(split_rows(iter(sample), separator, 0, ""))
     rows: list[TableRow] = []
     with suppress(csv.Error):
         reader = csv.reader((text for _, text in sample), delimiter=separator, skipinitialspace=True)
         rows.extend((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
     return rows
-
-
-def _rows(lines: Iterator[Line], separator: str, width: int, path: StrPath) -> Iterator[TableRow]:
-    ahead: deque[Line] = deque()
-    split_on = None if separator == " " else separator
-    for line in lines:
-        ahead.append(line)
-        while ahead:
-            number, text = ahead.popleft()
-            if '"' not in text:
-                cells = text.split(split_on)
-            elif separator == "\t":
-                cells = _tabbed_cells(text, ahead, lines, width)
-            elif separator == " ":
-                cells = unquoted(_SPACED.findall(text))
-            else:
-                cells = _csv_cells(text, lines, separator, path, number)
-            cells = [cell.strip() for cell in cells]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield number, cells
-
-
-def _csv_cells(text: str, lines: Iterator[Line], separator: str, path: StrPath, number: int) -> list[str]:
-    """One CSV record, which takes further lines while a quoted cell is open."""
-    mark = re.escape(separator)
-    cells = re.findall(f"{mark} *({_QUOTED.pattern}(?= *(?:{mark}|$))|{_OPEN.pattern}$|[^{mark}]*)", separator + text)
-    if not _OPEN.fullmatch(cells[-1]):
-        return unquoted(cells)
-    csv.field_size_limit(MAX_LINE)
-    source = (f"{part}\n" for part in chain([text], (more for _, more in lines)))
-    try:
-        return next(csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:
-        raise RecordError(
-            path,
-            f"line {number}",
-            f"a quote mark opens a cell and none closes it in {excerpt(text)}. "
-            'Put quote marks around the whole cell, and double those inside it ("").',
-        ) from None
-
-
-def _tabbed_cells(text: str, ahead: deque[Line], lines: Iterator[Line], width: int) -> list[str]:
-    """One tab-separated record. Quote marks are text, except where they wrap a whole cell as CSV's do.
-
-    A quoted cell takes further lines only if it closes before the next tab, so it can never swallow a row.
-    """
-    cells = text.split("\t")
-    while _OPEN.fullmatch(cells[-1]) and (rest := _closing_lines(ahead, lines)):
-        end, *others = "\n".join(rest).split("\t")
-        if not _QUOTED.fullmatch(cell := f"{cells[-1]}\n{end}") or (width and len(cells) + len(others) > width):
-            break
-        cells[-1:] = [cell, *others]
-        for _ in rest:
-            ahead.popleft()
-    if width and len(cells) > width:
-        with suppress(csv.Error):
-            if len(merged := next(csv.reader(["\t".join(cells)], delimiter="\t", strict=True))) == width:
-                return merged
-    return unquoted(cells)
-
-
-def unquoted(cells: list[str]) -> list[str]:
-    """Undoes CSV's quoting where it wraps a whole cell."""
-    return [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
-
-
-def _closing_lines(ahead: deque[Line], lines: Iterator[Line]) -> list[str]:
-    """Peeks at the lines up to the first with a tab or a lone quote mark."""
-    for count in range(SAMPLE_LINES):
-        if count == len(ahead):
-            ahead.extend(islice(lines, 1))
-        if count == len(ahead):
-            break
-        if "\t" in (text := ahead[count][1]) or '"' in text.replace('""', ""):
-            return [text for _, text in islice(ahead, count + 1)]
-    return []

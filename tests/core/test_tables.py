@@ -1,11 +1,17 @@
 import csv
 import io
+import json
+from functools import partial
 
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dkplm.core.errors import RecordError
+from dkplm.core.errors import DkplmError, RecordError
+from dkplm.core.readings import AmbiguousFileError, collect_readings
 from dkplm.core.tables import read_table
 
 WORDS = ["text", "label", "category", "sentence1", "sentiment"]
@@ -109,3 +115,62 @@ def test_real_tables_load_whole(data, file, rows, width):
     if table.header:
         with (data / file).open(newline="", encoding="utf-8") as stream:
             assert found == [[c.strip() for c in row] for row in csv.reader(stream, delimiter=table.separator)][1:]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_typed_tables_read_as_their_csv_does(tmp_path, suffix):
+    frame = pd.DataFrame({"Text": ["Yes, 好 ", None, "No"], "label": [1, None, 0]}, index=[5, 3, 9])
+    path = tmp_path / f"t.{suffix}"
+    frame.to_parquet(path) if suffix == "parquet" else frame.to_excel(path, index=False, startrow=2)
+    table = read_table(path, WORDS)
+    assert (table.header, [cells for _, cells in table.rows]) == (["Text", "label"], [["Yes, 好", "1"], ["No", "0"]])
+    assert table.place(3) == "row 3"
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(DkplmError, match="cannot be read"):
+        read_table(path, WORDS)
+
+
+def test_parquet_keeps_lists_and_names_its_classes(tmp_path):
+    tags = {"feature": {"names": ["O", "B-LOC"], "_type": "ClassLabel"}, "_type": "List"}
+    metadata = {"huggingface": json.dumps({"info": {"features": {"tags": tags}}})}
+    pq.write_table(pa.table({"tokens": [["in", "Lima"]], "tags": [[0, 1]]}, metadata=metadata), tmp_path / "t")
+    assert list(read_table(tmp_path / "t").values([1, 0])) == [(1, [["O", "B-LOC"], ["in", "Lima"]])]
+
+
+def test_a_workbook_with_two_tables_is_refused_and_one_with_notes_is_not(tmp_path):
+    for other, name in [("notes", "one.xlsx"), ("text", "two.xlsx")]:
+        with pd.ExcelWriter(tmp_path / name) as book:
+            pd.DataFrame({other: ["a"]}).to_excel(book, sheet_name="first", index=False)
+            pd.DataFrame({"text": ["b"]}).to_excel(book, sheet_name="second", index=False)
+    assert read_table(tmp_path / "one.xlsx", WORDS).first == ["b"]
+    with pytest.raises(DkplmError, match=r"'first', 'second'.*all hold tables"):
+        read_table(tmp_path / "two.xlsx", WORDS)
+
+
+def test_comments_above_a_table_may_hold_its_header(read):
+    preamble = "# Terms of use, in short\n" * 30 + "# Fields:\n# TermName\tTermID\n#\n"
+    assert read(preamble + "fever\tT1\n") == (["TermName", "TermID"], [["fever", "T1"]])
+    assert read("# Made by a script\nfine,1\n") == (None, [["fine", "1"]])
+    assert read("# 1 fan\tpos\ndull\tneg\n") == (None, [["# 1 fan", "pos"], ["dull", "neg"]])
+
+
+def test_two_separators_that_fit_are_refused_until_one_is_named(read):
+    with pytest.raises(AmbiguousFileError, match=r"(?s)--format semicolons .*'good', '4,5'.*--format csv .*'good;4'"):
+        read("good;4,5\nbad;1,5\n")
+    assert read("good;4,5\nbad;1,5\n", format="semicolons")[1] == [["good", "4,5"], ["bad", "1,5"]]
+    assert read('text\n"Yes", he said\n', format="lines") == (None, [["text"], ['"Yes", he said']])
+
+
+def test_a_column_is_the_one_named_or_the_only_one_that_fits(tmp_path):
+    (tmp_path / "t.csv").write_text("text,category,sentiment\nGreat,hotel,pos\n")
+    table = read_table(tmp_path / "t.csv", WORDS)
+    choose = partial(table.require, "label", ["label"], ["category", "sentiment"], option="--label-column")
+    with pytest.raises(AmbiguousFileError, match=r"(?s)column category .*label='hotel'.*column sentiment .*='pos'"):
+        choose()
+    assert [choose(asked="Sentiment"), choose(asked="2"), choose(taken=[1])] == [2, 1, 2]
+    with pytest.raises(DkplmError, match=r"no column '4'.*Change --label-column"):
+        choose(asked="4")
+    with collect_readings() as readings:
+        table.report(text=0, label=2)
+    line = "comma-separated text with a header; text from 'text', label from 'sentiment'; unused: 'category'"
+    assert readings == {str(tmp_path / "t.csv"): line}

@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+from dkplm.core import json_files
+from dkplm.core.errors import RecordError
+from dkplm.core.json_files import json_layout, json_rows
+
+ROWS = [{"text": "é\n" * size, "score": size / 8, "ok": True} for size in range(40)]
+
+
+def read(path, text):
+    path.write_text(text)
+    return [value for _, value in json_rows(path, json_layout(path))]
+
+
+@pytest.mark.parametrize(
+    "text", [json.dumps(ROWS), json.dumps(ROWS, indent=1), "\n" + "\n\n".join(map(json.dumps, ROWS))], ids=len
+)
+def test_every_layout_gives_the_same_rows_wherever_the_buffer_ends(tmp_path, monkeypatch, text):
+    monkeypatch.setattr(json_files, "_BLOCK", 16)
+    assert read(tmp_path / "rows.txt", text) == ROWS
+
+
+def test_an_indented_object_is_one_row(tmp_path):
+    assert read(tmp_path / "rows.txt", json.dumps({"data": ROWS}, indent=1)) == [{"data": ROWS}]
+
+
+@pytest.mark.parametrize("text", ["[1] A footnote", "{braces} in prose", "text,label", ""])
+def test_other_text_is_not_json(tmp_path, text):
+    (tmp_path / "t.txt").write_text(text)
+    assert json_layout(tmp_path / "t.txt") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [('[{"a": 1},\n{"a": }]', 2), ('[{"a": 1}\n', 2), ('[{"a": 1}]\n\n[]', 3), ('Title\n{"a": 1}', 1)],
+)
+def test_a_fault_is_reported_with_its_line(tmp_path, text, line):
+    with pytest.raises(RecordError, match=f"line {line}: not valid JSON"):
+        read(tmp_path / "rows.txt", text)
