@@ -49,6 +49,8 @@ class Launch:
     def __init__(self, command, ranks=1, prepare=None, environment=None, **options):
         # These are tests of CPU ranks, also on a machine that has a GPU.
         os.environ["DS_ACCELERATOR"] = "cpu"
+        # Results then do not depend on whether this machine's CPU has bf16 instructions.
+        options.setdefault("precision", "fp32")
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         shared = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **(environment or {})}
         if ranks > 1:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dkplm.core.errors import StrPath
+from dkplm.core.precision import Precision
 from dkplm.core.progress import progress
 from dkplm.explain.explanation import Comparison, Explanation
 from dkplm.explain.trace import explain
@@ -107,9 +108,9 @@ class Predictor(LoadedModel):
         tokens, entities = [], [torch.zeros(0, self.config.entity_size)]
         for start in range(0, max(len(piece), 1), room):
             output = self.encoder(self.collator.batch([frame(self.tokenizer, piece[start : start + room])]))
-            tokens.append(output.last_hidden_state[1:-1].cpu())
+            tokens.append(output.last_hidden_state[1:-1].float().cpu())
             if output.entity_hidden_state is not None:
-                entities.append(output.entity_hidden_state.cpu())
+                entities.append(output.entity_hidden_state.float().cpu())
         return Embeddings(
             tokens=torch.cat(tokens),
             offsets=list(zip(encoded.tokens.starts.tolist(), encoded.tokens.ends.tolist(), strict=True)),
@@ -118,10 +119,21 @@ class Predictor(LoadedModel):
         )
 
 
-def load(model: StrPath, *, graph: StrPath | None = None, device: torch.device | str | None = None) -> Predictor:
-    """Opens a model or a run. By default it uses the graph that it was trained with, and a GPU if there is one."""
+def load(
+    model: StrPath,
+    *,
+    graph: StrPath | None = None,
+    device: torch.device | str | None = None,
+    precision: Precision = "auto",
+) -> Predictor:
+    """Opens a model or a run. By default it uses the graph that it was trained with, and a GPU if there is one.
+
+    The precision `auto` is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
+    """
     source = ModelSource.load_trained(str(model))
     opened = None
     if source.config.knowledge != "none":
         opened = Graph(graph) if graph else remembered_graph(source.config, Path(model))
-    return Predictor(source, opened, torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")))
+    return Predictor(
+        source, opened, torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")), precision
+    )

@@ -6,6 +6,7 @@ from typing import Any
 
 from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, excerpt
+from dkplm.core.precision import Precision
 
 
 def _span(text: str, name: str) -> tuple[int, int]:
@@ -26,6 +27,7 @@ def explain(
     html: Path | None = None,
     graph: Path | None = None,
     device: str | None = None,
+    precision: Precision = "auto",
 ) -> None:
     """Link a text, and show the facts that the model chose for each mention, with its prediction if it has a task.
 
@@ -39,6 +41,7 @@ def explain(
         html: Write a page to this file in place of tables.
         graph: A graph in the same vector space, in place of the one that the model remembers.
         device: Such as cpu or cuda:1. By default, a GPU if there is one.
+        precision: auto is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
     """
     from dkplm.api.predictor import load
     from dkplm.explain.explanation import Comparison
@@ -47,7 +50,7 @@ def explain(
         raise DkplmError("There is no text to explain. Give one after the model, in quotes.")
     if html:
         refuse_existing(html)
-    predictor = load(model, graph=graph, device=device)
+    predictor = load(model, graph=graph, device=device, precision=precision)
     fields: dict[str, Any] = {"question": question, "text_pair": pair}
     result = Comparison(
         [predictor.explain(text, spans=[_span(text, name) for name in mark] or None, **fields) for text in texts]
@@ -61,7 +64,16 @@ def explain(
         print(f"Wrote {html}." if html else result)
 
 
-def relevance(model: str, /, *, dev: Path, test: Path, graph: Path | None = None, device: str | None = None) -> None:
+def relevance(
+    model: str,
+    /,
+    *,
+    dev: Path,
+    test: Path,
+    graph: Path | None = None,
+    device: str | None = None,
+    precision: Precision = "auto",
+) -> None:
     """Score a model's choice of facts against files that mark facts as relevant or not.
 
     Args:
@@ -70,8 +82,9 @@ def relevance(model: str, /, *, dev: Path, test: Path, graph: Path | None = None
         test: The rows to score with that threshold.
         graph: A graph in the same vector space, in place of the one that the model remembers.
         device: Such as cpu or cuda:1. By default, a GPU if there is one.
+        precision: auto is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
     """
     from dkplm.api.predictor import load
     from dkplm.explain.relevance import relevance
 
-    print(dumps(relevance(load(model, graph=graph, device=device), dev, test), indent=2))
+    print(dumps(relevance(load(model, graph=graph, device=device, precision=precision), dev, test), indent=2))

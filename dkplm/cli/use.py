@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from dkplm.core.atomic import refuse_existing
+from dkplm.core.precision import Precision
 
 
 def export(run: str, /, *, out: Path, graph: Path | None = None) -> None:
@@ -24,7 +25,14 @@ def export(run: str, /, *, out: Path, graph: Path | None = None) -> None:
 
 
 def evaluate(
-    model: str, file: Path, /, *, graph: Path | None = None, device: str | None = None, keep_asked_facts: bool = False
+    model: str,
+    file: Path,
+    /,
+    *,
+    graph: Path | None = None,
+    device: str | None = None,
+    precision: Precision = "auto",
+    keep_asked_facts: bool = False,
 ) -> None:
     """Score a fine-tuned model on a labelled file, and print the scores as JSON.
 
@@ -33,16 +41,26 @@ def evaluate(
         file: Rows in any layout of the model's task.
         graph: A graph in the same vector space, in place of the one that the model remembers.
         device: Such as cpu or cuda:1. By default, a GPU if there is one.
+        precision: auto is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
         keep_asked_facts: Score relation rows even if the graph has an edge between their head and tail.
     """
     from dkplm.api.predictor import load
 
-    scores = load(model, graph=graph, device=device).evaluate(file, keep_asked_facts=keep_asked_facts)
+    scores = load(model, graph=graph, device=device, precision=precision).evaluate(
+        file, keep_asked_facts=keep_asked_facts
+    )
     print(json.dumps(scores, indent=2, ensure_ascii=False))
 
 
 def predict(
-    model: str, file: Path, /, *, out: Path | None = None, graph: Path | None = None, device: str | None = None
+    model: str,
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    graph: Path | None = None,
+    device: str | None = None,
+    precision: Precision = "auto",
 ) -> None:
     """Write a prediction with its probabilities for each row of a file, in order, as JSON Lines.
 
@@ -52,13 +70,14 @@ def predict(
         out: The file to make, compressed as its suffix says. By default, standard output.
         graph: A graph in the same vector space, in place of the one that the model remembers.
         device: Such as cpu or cuda:1. By default, a GPU if there is one.
+        precision: auto is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
     """
     from dkplm.api.predictor import load
     from dkplm.core.files import staged_stream
 
     if out:
         refuse_existing(out)
-    predictor = load(model, graph=graph, device=device)
+    predictor = load(model, graph=graph, device=device, precision=precision)
     rows = predictor.task_model.task.read(file)
     with ExitStack() as stack:
         stream = sys.stdout

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from dkplm.core.errors import DkplmError
+from dkplm.core.precision import Precision, choose_dtype
 from dkplm.graph.store import Graph
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.pretraining import DkplmForPreTraining
@@ -23,7 +24,7 @@ from dkplm.text.document import Document
 class LoadedModel:
     """A pre-trained or fine-tuned model in evaluation mode, with all that turns text into its inputs."""
 
-    def __init__(self, source: ModelSource, graph: Graph | None, device: torch.device) -> None:
+    def __init__(self, source: ModelSource, graph: Graph | None, device: torch.device, precision: Precision) -> None:
         self.name, self.config, self.tokenizer, self.graph = source.name, source.config, source.tokenizer, graph
         self.config.kernel = "auto"
         self._task_model = TaskModel(source, self.config, graph) if self.config.task else None
@@ -32,7 +33,10 @@ class LoadedModel:
         )
         if graph and not self._task_model:
             self.model.set_vectors(tables_of(adopt_vectors(self.config, graph, source.name)))
-        self.model.to(device).eval()
+        if precision == "auto" and getattr(self.config, "precision", "fp32") == "fp32":
+            # Weights that were trained and scored in fp32 keep giving those results.
+            precision = "fp32"
+        self.model.to(device, choose_dtype(precision, device)).eval()
         self.encoder = self.model.encoder
         self.collator = Collator(self.config, graph)
         self._linker = RowLinker(graph, threshold=-np.inf, marks_spans=True) if graph else None

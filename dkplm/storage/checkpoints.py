@@ -11,6 +11,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.files import read_json
 from dkplm.core.fingerprint import file_checksum
 from dkplm.core.formats import Format
+from dkplm.core.precision import Precision
 from dkplm.storage.zero_files import ZeroState, rank_of
 
 logger = logging.getLogger(__name__)
@@ -90,6 +91,10 @@ class Checkpoints:
         for later in (number for number in self.steps() if number > step):
             copies = len(list(self.folder.glob(f"step-{later}.damaged*")))
             self.path(later).rename(self.folder / f"step-{later}.damaged{copies or ''}")
+
+    def precision(self, step: int) -> Precision:
+        """The precision that the run had when it saved, which DeepSpeed puts in the names of its files."""
+        return "bf16" if any(self.path(step).glob("bf16_*_optim_states.pt")) else "fp32"
 
     def state(self, step: int) -> ZeroState:
         return ZeroState(self.path(step))

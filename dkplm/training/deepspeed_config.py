@@ -8,6 +8,7 @@ from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
 from dkplm.batching.loader import BatchPlan
 from dkplm.core.errors import DkplmError
 from dkplm.core.files import read_json
+from dkplm.core.precision import Precision, choose_dtype
 from dkplm.core.shipped import find_file
 from dkplm.training.options import TrainingOptions
 
@@ -29,7 +30,8 @@ def _without_auto(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def read_settings(options: TrainingOptions, device: torch.device) -> dict[str, Any]:
+def read_settings(options: TrainingOptions, device: torch.device, resumed: Precision = "auto") -> dict[str, Any]:
+    """`resumed` is the precision of the checkpoint that the run resumes from, if there is one."""
     file = find_file(options.deepspeed_config, "ds_configs", ".json")
     if not isinstance(settings := read_json(file), dict):
         raise DkplmError(f"{file}: is not a JSON object. Start from ds_configs/zero2.json.")
@@ -54,7 +56,7 @@ def read_settings(options: TrainingOptions, device: torch.device) -> dict[str, A
     bf16 = settings.setdefault("bf16", {})
     if options.precision != "auto":
         bf16["enabled"] = options.precision == "bf16"
-    bf16.setdefault("enabled", device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False))
+    bf16.setdefault("enabled", choose_dtype(resumed, device) == torch.bfloat16)
     # The loop stops at a gradient that is not finite. DeepSpeed's own check would stall the host and skip the step.
     bf16["check_grad_overflow"] = False
     return {"gradient_clipping": 1.0} | settings

@@ -49,8 +49,10 @@ class Loop:
         job, options, cluster, run = self.job, self.options, self.cluster, self.run
         config = job.model.config
         with cluster.together():
-            settings = read_settings(options, cluster.device)
+            saved = run.checkpoints.steps()
+            settings = read_settings(options, cluster.device, run.checkpoints.precision(saved[-1]) if saved else "auto")
             dtype = torch.bfloat16 if settings["bf16"]["enabled"] else torch.float32
+            config.update({"precision": "bf16" if dtype == torch.bfloat16 else "fp32"})
             backend = check_device(config, cluster.device, dtype)
             if cluster.is_main:
                 run.path.mkdir(parents=True, exist_ok=True)
@@ -76,7 +78,7 @@ class Loop:
         logger.info(
             "%d steps of %d samples on %d %s rank(s), in %d micro-batch(es) each. ZeRO-%d, %s, knowledge %s%s.",
             *(job.steps, options.batch_size, cluster.ranks, cluster.device.type.upper(), plan.accumulation),
-            *(settings["zero_optimization"]["stage"], "bf16" if dtype == torch.bfloat16 else "fp32", config.knowledge),
+            *(settings["zero_optimization"]["stage"], config.precision, config.knowledge),
             f", {config.hops} hop(s), {backend} kernel" if backend else "",
         )
         if self.step:

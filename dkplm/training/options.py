@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from dkplm.core.errors import DkplmError
+from dkplm.core.precision import Precision
 
 Knowledge = Literal["attention", "mean", "static", "none"]
 
@@ -47,8 +48,8 @@ class TrainingOptions:
     seed: int = 0
     """Decides new weights, order, masks and dropout."""
 
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """auto is what the DeepSpeed config says, or else bf16 on a GPU that has it, and fp32 elsewhere."""
+    precision: Precision = "auto"
+    """auto follows the DeepSpeed config, then a resumed run, and is otherwise bf16 where the device has it."""
     kernel: Literal["auto", "triton", "reference"] = "auto"
     """The S-GNN's backend. auto is Triton on a GPU."""
     activation_checkpointing: bool = False

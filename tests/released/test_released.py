@@ -33,7 +33,9 @@ def test_a_graph_keeps_its_facts_vectors_and_anchors(stored):
 def test_shards_verify_and_a_run_goes_on_from_them(stored):
     main(["shards", "verify", str(stored / "shards")])
     options = {"shards": stored / "shards", "graph": stored / "graph", "backbone": "backbone", "batch_size": 4}
-    assert "Resuming from" in succeed("pretrain", out=stored / "run", steps=4, **options)
+    output = succeed("pretrain", out=stored / "run", steps=4, precision="auto", **options)
+    assert "Resuming from" in output
+    assert "ZeRO-1, fp32" in output
     assert read_rows(stored / "run" / "metrics.jsonl")[-1]["step"] == 4
 
 
