@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ from dkplm.core.fingerprint import fingerprint
 from dkplm.core.progress import progress
 from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
+from dkplm.text.annotations import AnnotatedText
 from dkplm.text.document import Document
+from dkplm.text.entity_ids import IdMatcher
 from dkplm.text.readers.ernie import Ernie
 from dkplm.text.readers.mediawiki import MediaWiki
 from dkplm.text.readers.plain import DocumentUnit
@@ -87,7 +90,13 @@ class Corpus:
         reader = self.readers[record.file]
         reader.check_utf8(record.place, record.raw)
         parsed = reader.parse(record.place, record.raw)
+        if isinstance(parsed, AnnotatedText):
+            return self._ids.applied_to(parsed.document())
         return resolve_links(parsed, self.graph, self.redirects) if isinstance(parsed, Article) else parsed
+
+    @cached_property
+    def _ids(self) -> IdMatcher:
+        return IdMatcher(self.graph)
 
 
 class _RedirectPass:

@@ -1,48 +1,37 @@
 """Finds a corpus's files, and tells each one's format from its first lines, as many have no telling suffix."""
 
 import logging
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from dkplm.core.compression import is_zip, plain_suffix
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.files import content_suffix, open_bytes
+from dkplm.core.files import content_suffix
 from dkplm.text.readers.base import Reader
+from dkplm.text.readers.brat import Brat, annotation_file
 from dkplm.text.readers.ernie import Ernie, partner
 from dkplm.text.readers.fewrel import FewRel
+from dkplm.text.readers.files import START_BYTES, as_text, files_in, first_lines, read_start
 from dkplm.text.readers.mediawiki import MediaWiki
 from dkplm.text.readers.plain import DocumentUnit, PlainText, guess_layout
+from dkplm.text.readers.pubtator import PubTator, is_pubtator
 from dkplm.text.readers.rows import JsonLines, JsonList, Parquet
 from dkplm.text.readers.wikidata5m import Wikidata5m, is_wikidata5m
 from dkplm.text.readers.wikiextractor import WikiExtractor
 
 log = logging.getLogger(__name__)
 
-_HEAD_BYTES = 2**16
-_HEAD_LINES = 5
 _JSON = (".json", ".jsonl", ".ndjson")
-_IN_FOLDERS = re.compile(r"(|\.(txt|text|md|json|jsonl|ndjson|parquet|xml|xml-.*|\d+))")
+_IN_FOLDERS = re.compile(r"(|\.(txt|text|md|json|jsonl|ndjson|parquet|ann|pubtator|xml|xml-.*|\d+))")
 _ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|notice|dataset_infos?)(\.\w+)?|_success", re.IGNORECASE)
 _ERNIE_NAME = re.compile(r".*_(token|entity)(\.\w+)*")
-
-
-def _files_in(folder: Path) -> Iterator[Path]:
-    """The files at any depth that are not hidden, in an order that is the same on every machine."""
-    for root, folders, names in os.walk(folder, followlinks=True, onerror=_unreadable):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(root, name) for name in sorted(names) if not name.startswith("."))
-
-
-def _unreadable(error: OSError) -> None:
-    raise DkplmError(f"{error.filename}: cannot be read ({error.strerror}). Check its permissions.")
 
 
 def _corpus_files(folder: Path) -> list[Path]:
     taken: list[Path] = []
     left: list[Path] = []
-    for path in _files_in(folder):
+    for path in files_in(folder):
         # Unpacking a zip leaves it beside its files.
         is_other = is_zip(path) or _ABOUT_THE_CORPUS.fullmatch(path.name)
         wanted = _IN_FOLDERS.fullmatch(plain_suffix(path)) and not is_other
@@ -58,23 +47,25 @@ def _corpus_files(folder: Path) -> list[Path]:
 def _reader(path: Path, layout: DocumentUnit) -> Reader:
     if path.exists() and not path.is_file():
         raise DkplmError(f"{path}: is a pipe or a device, and a corpus is read more than once. Save it as a file.")
-    with open_bytes(path) as stream:
-        start = stream.read(_HEAD_BYTES)
+    start = read_start(path)
+    if annotations := annotation_file(path):
+        return Brat(annotations)
     suffix = content_suffix(path)
     if suffix == ".parquet" or (start.startswith(b"PAR1") and b"\0" in start):
         return Parquet(path)
-    head = re.sub(r"\r\n?", "\n", start.decode("utf-8-sig", errors="replace")).lstrip()
+    head, top = as_text(start), first_lines(start)
     # A text may have a stray NUL. UTF-16 has many, and compressed data has them among bytes that do not decode.
     if "\0" in head and 8 * (head.count("\0") + head.count("\ufffd")) > len(head):
         raise DkplmError(f"{path}: is not UTF-8 text. Save it as UTF-8, or if it is compressed, add the suffix.")
-    if not head and len(start) < _HEAD_BYTES:
+    if not head and len(start) < START_BYTES:
         return JsonLines(path)
-    top = "\n".join([line for line in head.split("\n") if line.strip()][:_HEAD_LINES])
 
     if (ernie := _ERNIE_NAME.fullmatch(path.name)) and re.search(r'^"?\d+\s+\d+\s+\S+', top, re.MULTILINE):
         return Ernie(path if ernie[1] == "token" else partner(path, "_entity", "_token"))
     if re.search(r"^(<\?xml[^>]*>)?\s*<mediawiki\b", top, re.MULTILINE):
         return MediaWiki(path, head)
+    if is_pubtator(top):
+        return PubTator(path)
     if re.search(r"^<doc .*>", top, re.MULTILINE):
         return WikiExtractor(path)
     if re.match(r'\{(\s*"[^"]*"\s*:\s*\[\s*\]\s*,)*\s*"[^"]*"\s*:\s*\[\s*\{\s*"(tokens|h|t)"', head):

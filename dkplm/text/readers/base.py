@@ -10,6 +10,7 @@ from typing import IO
 from dkplm.core.compression import decompressed
 from dkplm.core.errors import RecordError
 from dkplm.core.files import MAX_LINE, open_stored
+from dkplm.text.annotations import AnnotatedText
 from dkplm.text.document import Document
 from dkplm.text.wikilinks import Article
 
@@ -30,7 +31,7 @@ class Reader(ABC):
         """Cuts the file into records, without parsing them."""
 
     @abstractmethod
-    def parse(self, place: str, raw: str) -> Document | Article:
+    def parse(self, place: str, raw: str) -> Document | Article | AnnotatedText:
         """The record's text and links. Raises RecordError for a fault in this record alone."""
 
     def position(self) -> int:

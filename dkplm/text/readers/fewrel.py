@@ -1,48 +1,67 @@
 """FewRel's layout: one JSON object from each relation to its sentences, which have a head and a tail."""
 
 import json
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
+from typing import Any, NamedTuple
 
-from dkplm.core.errors import excerpt
+from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.core.files import read_json
 from dkplm.text.document import Document, Mention, whole_characters
 from dkplm.text.readers.base import Reader, Records
 
 
+class FewRelSentence(NamedTuple):
+    document: Document
+    """It has a mention for every occurrence of the head and of the tail, unless the row gives no entity ids."""
+    head: tuple[int, int]
+    tail: tuple[int, int]
+    """The characters of the first occurrence of each."""
+
+
+def fewrel_rows(relations: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """The place, the relation and the JSON value of each row."""
+    for relation, rows in relations.items():
+        name = excerpt(relation)
+        for number, row in enumerate(rows if isinstance(rows, list) else [rows], 1):
+            yield f"row {number} of {name}", relation, row
+
+
+def parse_fewrel(row: object, file: StrPath, place: str, spell: Callable[[str], str] = str) -> FewRelSentence:
+    """The sentence of one row. `spell` gives each token's text, and a token whose text is empty is left out."""
+    if not isinstance(row, dict) or not isinstance(words := row.get("tokens"), list) or set(map(type, words)) - {str}:
+        raise RecordError(file, place, f'found {excerpt(row)}. Give an object whose "tokens" is a list of strings.')
+    words = list(map(spell, words))
+    starts = [0, *accumulate([len(word) + 1 if word else 0 for word in words])]
+    firsts, mentions = [], []
+    for key in ("h", "t"):
+        match row.get(key):
+            case [_, str() | int() | None as entity, [_, *_] as occurrences]:
+                for tokens in occurrences:
+                    if not _are_positions(tokens, len(words)):
+                        cause = f'"{key}" has the positions {excerpt(tokens)}, and there are {len(words)} tokens.'
+                        raise RecordError(file, place, f"{cause} List the mention's tokens, counting from 0.")
+                spans = [(starts[min(tokens)], starts[max(tokens) + 1] - 1) for tokens in occurrences]
+                firsts.append(spans[0])
+                if entity not in (None, ""):
+                    id = whole_characters(str(entity))
+                    mentions += [Mention(start, end, id) for start, end in spans if start < end]
+            case other:
+                raise RecordError(file, place, f'"{key}" is {excerpt(other)}. Write it as ["name", "Q1", [[0, 1]]].')
+    return FewRelSentence(Document(whole_characters(" ".join(filter(None, words))), mentions or None), *firsts)
+
+
+def _are_positions(tokens: object, size: int) -> bool:
+    return isinstance(tokens, list) and set(map(type, tokens)) == {int} and min(tokens) >= 0 and max(tokens) < size
+
+
 class FewRel(Reader):
     def records(self) -> Records:
-        relations = {name: rows if isinstance(rows, list) else [rows] for name, rows in read_json(self.path).items()}
-        done, total = 0, sum(map(len, relations.values()))
-        for relation, rows in relations.items():
-            name = excerpt(relation)
-            for number, row in enumerate(rows, 1):
-                done += 1
-                self._share_read = done / total
-                yield f"row {number} of {name}", json.dumps(row)
+        rows = list(fewrel_rows(read_json(self.path)))
+        for done, (place, _, row) in enumerate(rows, 1):
+            self._share_read = done / len(rows)
+            yield place, json.dumps(row)
 
     def parse(self, place: str, raw: str) -> Document:
-        row = json.loads(raw)
-        words = row.get("tokens") if isinstance(row, dict) else None
-        if not isinstance(words, list) or not set(map(type, words)) <= {str}:
-            raise self.fault(place, f'found {excerpt(row)}. Give an object whose "tokens" is a list of strings.')
         # Some tokens are only white space, and a line break among them would pass for the end of a sentence.
-        words = list(map(str.strip, words))
-        starts = [0, *accumulate([len(word) + 1 if word else 0 for word in words])]
-        mentions = []
-        for key in ("h", "t"):
-            match row.get(key):
-                case [_, str(entity), list(spans)] if entity:
-                    for span in spans:
-                        if not _are_places(span, len(words)):
-                            cause = f'"{key}" has the positions {excerpt(span)}, and there are {len(words)} tokens.'
-                            raise self.fault(place, f"{cause} List the mention's tokens, counting from 0.")
-                        start, end = starts[min(span)], starts[max(span) + 1] - 1
-                        if start < end:
-                            mentions.append(Mention(start, end, whole_characters(entity)))
-                case other:
-                    raise self.fault(place, f'"{key}" is {excerpt(other)}. Write it as ["name", "Q1", [[0, 1]]].')
-        return Document(whole_characters(" ".join(filter(None, words))), mentions)
-
-
-def _are_places(span: object, size: int) -> bool:
-    return isinstance(span, list) and set(map(type, span)) == {int} and min(span) >= 0 and max(span) < size
+        return parse_fewrel(json.loads(raw), self.path, place, str.strip).document

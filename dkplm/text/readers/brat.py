@@ -1,0 +1,104 @@
+"""BRAT's standoff format: a text in NAME.txt, and its annotations in NAME.ann."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations, pairwise
+from pathlib import Path
+
+from dkplm.core.compression import plain_name, plain_suffix, stored_as
+from dkplm.core.errors import DkplmError, RecordError, excerpt
+from dkplm.core.files import open_bytes
+from dkplm.text.annotations import AnnotatedText, SpanRelation, TypedSpan, offset_fault
+from dkplm.text.readers.base import Reader, Records
+
+_SPAN = re.compile(r"(T\S*)\s+(\S+)\s+(\d{1,11} \d{1,11}(?:; ?\d{1,11} \d{1,11})*)(?:\s(.*))?")
+_EVENT = re.compile(r"(E\S*)\s+\S+:(\S+).*")
+_RELATION = re.compile(r"R\S*\s+(\S+)\s+(\S+):(\S+)\s+(\S+):(\S+).*")
+_EQUIVALENCE = re.compile(r"\*\s+(\S+)\s+(.+)")
+_NORMALISATION = re.compile(r"N\S*\s+\S+\s+(\S+)\s+(\S+).*")
+_ATTRIBUTE_OR_NOTE = re.compile(r"[AM]\d\S*\s.*|#.*")
+
+
+def annotation_file(path: Path) -> Path | None:
+    """The .ann file of the pair that `path` belongs to, or None if it is not part of one."""
+    if plain_suffix(path) == ".ann":
+        return path
+    beside = stored_as(plain_name(path).with_suffix(".ann")) if plain_suffix(path) == ".txt" else None
+    return beside if beside and beside.is_file() else None
+
+
+class Brat(Reader):
+    """`path` is the .ann file. Attributes, notes and the arguments of events are not read."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.text_path = stored_as(plain_name(path).with_suffix(".txt"))
+        if not self.text_path.is_file():
+            raise DkplmError(f"{path}: holds BRAT annotations, and {self.text_path.name} is missing. Put it beside it.")
+        self.size += self.text_path.stat().st_size
+
+    def records(self) -> Records:
+        # Offsets count carriage returns, so the text's line endings must stay as they are.
+        with open_bytes(self.text_path) as stream:
+            text = stream.read().decode()
+        yield "line 1", "\n".join(line.replace("\0", " ") for _, line in self.lines()) + f"\0{text}"
+
+    def parse(self, place: str, raw: str) -> AnnotatedText:
+        annotations, _, stored = raw.partition("\0")
+        lines = [(f"line {at}", line.strip()) for at, line in enumerate(annotations.split("\n"), 1) if line.strip()]
+        # An editor or a checkout may have added a byte-order mark or changed the line endings since the annotation.
+        bare = stored.removeprefix("\ufeff")
+        faults = []
+        for text in dict.fromkeys([bare, stored, re.sub(r"\r\n?", "\n", bare), re.sub(r"\r?\n", "\r\n", bare)]):
+            try:
+                spans = dict(self._spans(lines, text))
+            except RecordError as fault:
+                faults.append(fault)
+            else:
+                return self._annotated(lines, text, spans)
+        raise max(faults, key=lambda fault: int(fault.place.removeprefix("line ")))
+
+    def _spans(self, lines: list[tuple[str, str]], text: str) -> Iterator[tuple[str, TypedSpan]]:
+        seen = set()
+        for place, line in lines:
+            if not (found := _SPAN.fullmatch(line)):
+                continue
+            if found[1] in seen:
+                raise self.fault(place, f"{found[1]} is defined twice. Give each span its own id.")
+            seen.add(found[1])
+            ranges = [(int(start), int(end)) for start, end in map(str.split, found[3].split(";"))]
+            quoted = found[4] or " ".join(text[start:end] for start, end in ranges)
+            if cause := offset_fault(text, ranges, quoted):
+                raise self.fault(place, f"{cause} Check that {self.text_path.name} is the text that was annotated.")
+            ranges.sort()
+            has_gaps = any(text[end:start].strip() for (_, end), (start, _) in pairwise(ranges))
+            yield found[1], TypedSpan(ranges[0][0], max(end for _, end in ranges), found[2], has_gaps=has_gaps)
+
+    def _annotated(self, lines: list[tuple[str, str]], text: str, by_id: dict[str, TypedSpan]) -> AnnotatedText:
+        spans, numbers = list(by_id.values()), {id: number for number, id in enumerate(by_id)}
+        triggers = {found[1]: found[2] for _, line in lines if (found := _EVENT.fullmatch(line))}
+
+        def number(id: str, place: str) -> int:
+            """An event stands for the span that triggers it."""
+            if (found := numbers.get(triggers.get(id, id))) is None:
+                raise self.fault(place, f"it refers to {excerpt(id)}, which no line defines. Add it, or remove this.")
+            return found
+
+        relations = []
+        for place, line in lines:
+            if found := _RELATION.fullmatch(line):
+                is_reversed = (found[2].lower(), found[4].lower()) == ("arg2", "arg1")
+                head, tail = found.group(5, 3) if is_reversed else found.group(3, 5)
+                relations.append(SpanRelation(found[1], number(head, place), number(tail, place)))
+            elif found := _EQUIVALENCE.fullmatch(line):
+                members = [number(id, place) for id in found[2].split()]
+                relations += [SpanRelation(found[1], *pair) for pair in combinations(members, 2)]
+            elif found := _NORMALISATION.fullmatch(line):
+                at = number(found[1], place)
+                spans[at] = replace(spans[at], entities=(*spans[at].entities, found[2]))
+            elif not any(form.fullmatch(line) for form in (_SPAN, _EVENT, _ATTRIBUTE_OR_NOTE)):
+                example = "T1<TAB>Drug 0 7<TAB>aspirin"
+                raise self.fault(place, f"{excerpt(line)} is not a BRAT annotation. Write a span as {example}.")
+        id = plain_name(self.path).stem
+        return AnnotatedText(id=id, text=text, spans=spans, span_relations=relations, entity_relations=[])

@@ -1,0 +1,85 @@
+"""PubTator: for each document, `ID|t|title` and `ID|a|abstract`, then a tab-separated line an annotation."""
+
+import re
+
+from dkplm.core.errors import excerpt
+from dkplm.text.annotations import AnnotatedText, EntityRelation, TypedSpan, offset_fault
+from dkplm.text.readers.base import Reader, Records
+
+_TITLE = re.compile(r"^ *[^\s|]+\|t\|", re.MULTILINE | re.IGNORECASE)
+_PASSAGE = re.compile(r" *([^\s|]+)\|[a-z_]+\|(.*)", re.IGNORECASE)
+_NO_ENTITY = ("", "-", "-1", "none", "null")
+
+
+def is_pubtator(head: str) -> bool:
+    return _TITLE.search(head) is not None
+
+
+def _entities(cell: str) -> tuple[str, ...]:
+    ids = [id for id in map(str.strip, re.split("[|,;+]", cell)) if id.lower() not in _NO_ENTITY]
+    # A sequence variant such as "p|SUB|V|66|M" is one id, although it has bars.
+    is_list = len(ids) < 2 or all(re.search(r"\d", id) for id in ids)
+    return tuple(dict.fromkeys(ids)) if is_list else (cell,)
+
+
+class PubTator(Reader):
+    def records(self) -> Records:
+        first = 0
+        block: list[str] = []
+        for number, line in self.lines():
+            if _TITLE.match(line):
+                if block:
+                    yield f"line {first}", "\n".join(block)
+                first, block = number, []
+            # Whatever precedes the first title is a heading that someone has added.
+            if first:
+                block.append(line)
+            elif _PASSAGE.match(line):
+                raise self.fault(f"line {number}", "this passage has no title above it. Add a line ID|t|title.")
+        if block:
+            yield f"line {first}", "\n".join(block)
+        elif next(self.filled_lines(), None):
+            raise self.fault("line 1", "no line has the form ID|t|title, so this is not PubTator. Check --format.")
+
+    def parse(self, place: str, raw: str) -> AnnotatedText:
+        lines = enumerate(raw.split("\n"), int(place.removeprefix("line ")))
+        id = raw.partition("|")[0].strip()
+        passages, annotations = [], []
+        for number, line in lines:
+            if not line.strip():
+                continue
+            passage, cells = _PASSAGE.fullmatch(line), [cell.strip() for cell in line.split("\t")]
+            if (passage[1] if passage else cells[0]) != id:
+                cause = f"{excerpt(line)} does not begin with {id}, the id of the title above it."
+                raise self.fault(
+                    f"line {number}", f"{cause} Keep each passage on one line, and separate cells by tabs."
+                )
+            if passage:
+                passages.append(passage[2])
+            else:
+                annotations.append((f"line {number}", cells))
+
+        # Trailing spaces either belong to a passage, and count in the offsets, or were added by an editor.
+        texts = [" ".join(passages).rstrip(), " ".join(map(str.rstrip, passages)).rstrip()]
+        ends = [cells for _, cells in annotations if _is_span(cells)][-1:]
+        text = texts[any(_offset_fault(texts[0], cells) and not _offset_fault(texts[1], cells) for cells in ends)]
+        found = AnnotatedText(id=id, text=text, spans=[], span_relations=[], entity_relations=[])
+        for line, cells in annotations:
+            if _is_span(cells):
+                if cause := _offset_fault(text, cells):
+                    raise self.fault(line, f"{cause} Count characters from 0, with one between title and abstract.")
+                found.spans.append(TypedSpan(int(cells[1]), int(cells[2]), cells[4], _entities("".join(cells[5:6]))))
+            elif len(cells) >= 4 and all(cells[1:4]) and not cells[1].lstrip("-").isdecimal():
+                found.entity_relations.append(EntityRelation(*cells[1:4]))
+            else:
+                forms = "ID, start, end, words, type and entity; or ID, relation and two entities"
+                raise self.fault(line, f"{excerpt(cells)} is neither a span nor a relation. Give {forms}.")
+        return found
+
+
+def _is_span(cells: list[str]) -> bool:
+    return len(cells) >= 5 and all(cell.isdecimal() and len(cell) < 12 for cell in cells[1:3])
+
+
+def _offset_fault(text: str, cells: list[str]) -> str | None:
+    return offset_fault(text, [(int(cells[1]), int(cells[2]))], cells[3])
