@@ -19,7 +19,7 @@ from dkplm.graph.store import Graph
 from dkplm.inference.loaded import LoadedModel
 from dkplm.storage.graph_link import remembered_graph
 from dkplm.storage.source import ModelSource
-from dkplm.tasks.features.examples import Example
+from dkplm.tasks.examples import Example
 from dkplm.tasks.features.windows import frame
 from dkplm.tasks.readers.records import Place, Record, Span
 from dkplm.tasks.rows import Row

@@ -15,7 +15,7 @@ from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.loaded import LoadedModel
 from dkplm.model.batch import Batch
-from dkplm.tasks.features.examples import Example
+from dkplm.tasks.examples import Example
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import frame
 from dkplm.tasks.readers.records import Place, Record

@@ -19,7 +19,7 @@ from dkplm.storage.model_folder import WEIGHTS_FILE, write_model
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.asked_facts import answered
-from dkplm.tasks.features.examples import Examples
+from dkplm.tasks.examples import Examples
 from dkplm.tasks.features.windows import Window
 from dkplm.training.cluster import join
 from dkplm.training.engine import Engine

@@ -12,8 +12,8 @@ from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.pretraining import DkplmForPreTraining
 from dkplm.storage.graph_link import adopt_vectors, tables_of
 from dkplm.storage.source import ModelSource
+from dkplm.tasks.examples import Example, encode
 from dkplm.tasks.features.collator import Collator
-from dkplm.tasks.features.examples import Example, encode
 from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.readers.records import Record
 from dkplm.tasks.rows import Row

@@ -41,6 +41,10 @@ class Classify(OneClassTask):
     def problem_type(self) -> str | None:
         return "regression" if self.is_score else super().problem_type
 
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        return tuple(self.options.text_columns)
+
     def rows(self, path: StrPath) -> Iterator[Row]:
         if len(self.options.text_columns) > 2:
             raise DkplmError(f"--text-columns names {len(self.options.text_columns)} columns. Name one or two.")
@@ -124,6 +128,9 @@ class Classify(OneClassTask):
             return super().predict(row, texts, windows, logits)
         [mean], [deviation] = self.learnt["score_scale"]
         return {"score": mean + deviation * logits.item()}
+
+    def verdict(self, prediction: Prediction) -> str:
+        return f"{prediction['score']:.3g}" if self.is_score else super().verdict(prediction)
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         return [self._score(row), prediction["score"]] if self.is_score else super().tally(row, prediction)

@@ -37,6 +37,9 @@ class Typing(Task):
                 span = (places[first][0], places[last - 1][1])
                 yield Row(place=place, texts=(Document(text, None),), spans=(span,), label=types.split(","))
 
+    def lacks_spans(self, record: Record) -> bool:
+        return not record.find("spans", "start")
+
     def parse(self, record: Record) -> Iterator[Row]:
         text = record.text("text", "sent")
         if record.find("start", "end"):
@@ -71,6 +74,10 @@ class Typing(Task):
             "labels": [self.labels[number] for number in np.flatnonzero(chosen)],
             "probabilities": dict(zip(self.labels, expit(logits[0]).tolist(), strict=True)),
         }
+
+    def verdict(self, prediction: Prediction) -> str:
+        probabilities = prediction["probabilities"]
+        return ", ".join(f"{label} ({probabilities[label]:.0%})" for label in prediction["labels"]) or "no label"
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         return [len(set(row.label) & set(prediction["labels"])), len(prediction["labels"]), len(row.label)]

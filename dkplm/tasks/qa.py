@@ -83,6 +83,10 @@ class QuestionAnswering(Task):
     def problem_type(self) -> None:
         return None
 
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        return ("context",)
+
     def parse(self, record: Record) -> Iterator[Row]:
         if not record.find("data"):
             yield _row(record, record)
@@ -127,6 +131,9 @@ class QuestionAnswering(Task):
                 first, last = window.start + np.array(np.unravel_index(pairs.argmax(), pairs.shape))
                 best, start, end = pairs.max(), int(texts[1].tokens.starts[first]), int(texts[1].tokens.ends[last])
         return {"answer": row.texts[1].text[start:end], "start": start, "end": end, "probability": float(np.exp(best))}
+
+    def verdict(self, prediction: Prediction) -> str:
+        return f"{prediction['answer']} ({prediction['probability']:.0%})"
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         words, golds = answer_words(prediction["answer"]), [answer_words(answer.text) for answer in row.label]

@@ -98,6 +98,9 @@ def _row(record: Record, label: object = None) -> Row:
 class Relation(OneClassTask):
     marked_spans = 2
 
+    def lacks_spans(self, record: Record) -> bool:
+        return not record.find("spans", "ents", "h", "subj_start")
+
     def parse(self, record: Record) -> Iterator[Row]:
         groups = record.raw.values()
         if not groups or not all(isinstance(rows, list) and all(isinstance(r, dict) for r in rows) for rows in groups):

@@ -86,6 +86,9 @@ class Tag(Task):
             ],
         }
 
+    def verdict(self, prediction: Prediction) -> str:
+        return ", ".join(f"{span['text']}: {span['type']}" for span in prediction["spans"]) or "no span"
+
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         gold, predicted = set(chunks(row.label)), set(chunks(prediction["tags"]))
         return [len(gold & predicted), len(predicted), len(gold)]

@@ -1,7 +1,7 @@
 """What every task does, and what the tasks that choose one class share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -43,6 +43,21 @@ class Task(ABC):
     @cached_property
     def label_ids(self) -> dict[str, int]:
         return {label: number for number, label in enumerate(self.labels)}
+
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        """The fields of a record that a caller's `text` and `text_pair` stand for."""
+        return ()
+
+    def record_of(self, text: str | None, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """The record that a call such as `predict(text, **fields)` describes."""
+        record = {name: value for name, value in {"text": text, **fields}.items() if value is not None}
+        named = zip(self.text_fields, ("text", "text_pair"), strict=False)
+        return {field: record[argument] for field, argument in named if argument in record} | record
+
+    def lacks_spans(self, record: Record) -> bool:
+        """Whether the task marks spans, and the record does not say which."""
+        return False
 
     def read(self, path: StrPath) -> list[Row]:
         if not (rows := list(self.rows(path))):
@@ -105,6 +120,10 @@ class Task(ABC):
         """`logits` has a row for each row of the windows' readouts."""
 
     @abstractmethod
+    def verdict(self, prediction: Prediction) -> str:
+        """The prediction in a few words."""
+
+    @abstractmethod
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         """The few numbers that `scores` needs of a row."""
 
@@ -127,6 +146,9 @@ class OneClassTask(Task):
         probabilities = dict(zip(self.labels, softmax(logits[0]).tolist(), strict=True))
         label = self.labels[logits[0].argmax()]
         return {"label": label, "probability": probabilities[label], "probabilities": probabilities}
+
+    def verdict(self, prediction: Prediction) -> str:
+        return f"{prediction['label']} ({prediction['probability']:.0%})"
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         return [self.label_ids[row.label], self.label_ids[prediction["label"]]]

@@ -13,8 +13,8 @@ from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswe
 from dkplm.storage.graph_link import adopt_vectors, tables_of
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.asked_facts import refuse_answered
+from dkplm.tasks.examples import Example, Examples, Featuriser
 from dkplm.tasks.features.collator import Collator
-from dkplm.tasks.features.examples import Example, Examples, Featuriser
 from dkplm.tasks.features.windows import Shape
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.task import Prediction

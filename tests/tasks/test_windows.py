@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dkplm.tasks.features.examples import Featuriser
+from dkplm.tasks.examples import Featuriser
 from dkplm.tasks.features.windows import Shape
 from dkplm.tasks.readers.records import Place, Record
 from dkplm.tasks.registry import make_task
