@@ -1,14 +1,16 @@
 """Outputs appear whole or not at all: each is written under a temporary name, flushed and renamed."""
 
+import errno
 import json
 import os
-import shutil
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import DkplmError, StrPath, WriteError
+from dkplm.core.leftovers import is_temporary, remove, remove_leftovers, temporary_name
+
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS)]
 
 
 def refuse_existing(path: StrPath) -> None:
@@ -28,22 +30,52 @@ def flush(path: Path) -> None:
 
 
 @contextmanager
+def writing(path: StrPath) -> Iterator[None]:
+    """Turns a full disk, a quota or a size limit inside the block into a `WriteError` about `path`."""
+    try:
+        yield
+    except WriteError as error:
+        if is_temporary(Path(error.path)):
+            raise WriteError(path, error.cause) from None
+        raise
+    except DkplmError:
+        raise
+    except Exception as error:
+        # safetensors, tokenizers and Arrow raise types of their own, with the system's words in the message.
+        if cause := next((words for words in _NO_ROOM if words in str(error)), None):
+            raise WriteError(path, cause) from None
+        if isinstance(error, PermissionError) and is_temporary(Path(str(error.filename))):
+            raise WriteError(path, str(error.strerror)) from None
+        raise
+
+
+@contextmanager
+def scratch(beside: StrPath) -> Iterator[Path]:
+    """A temporary name beside a path, whose file or folder is removed when the block ends.
+
+    Temporary outputs that killed commands left in the same folder are removed first.
+    """
+    path = Path(beside).resolve()
+    with writing(beside):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        remove_leftovers(path.parent)
+        temporary = temporary_name(path)
+        try:
+            yield temporary
+        finally:
+            with suppress(OSError):
+                remove(temporary)
+
+
+@contextmanager
 def staged(path: StrPath) -> Iterator[Path]:
     """A temporary name beside `path`. What is written there replaces `path` if the block succeeds."""
-    path = Path(path).resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    stage = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
+    with scratch(path) as stage:
         yield stage
         for written in (*stage.rglob("*"), stage):
             flush(written)
-        stage.replace(path)
-        flush(path.parent)
-    finally:
-        if stage.is_dir():
-            shutil.rmtree(stage)
-        else:
-            stage.unlink(missing_ok=True)
+        stage.replace(Path(path).resolve())
+        flush(stage.parent)
 
 
 @contextmanager

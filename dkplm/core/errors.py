@@ -1,4 +1,4 @@
-"""Faults that the user can cure. The command line prints each as one line, with no traceback."""
+"""Errors that the user can fix. The command line prints each as a message, with no traceback."""
 
 from os import PathLike
 
@@ -18,6 +18,18 @@ class RecordError(DkplmError):
 
     def __str__(self) -> str:
         return f"{self.file}, {self.place}: {self.cause}"
+
+
+class WriteError(DkplmError, OSError):
+    """An output could not be written. It is an OSError too, for callers that can do without the output."""
+
+    def __init__(self, path: StrPath, cause: str) -> None:
+        super().__init__(str(path), cause)
+        self.path, self.cause = str(path), cause
+
+    def __str__(self) -> str:
+        remedy = "Check the disk's free space, your quota and your permissions, or write somewhere else."
+        return f"{self.path}: cannot be written ({self.cause}). {remedy}"
 
 
 def excerpt(value: object, width: int = 60) -> str:

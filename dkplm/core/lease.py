@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from dkplm.core.errors import DkplmError
+from dkplm.core.leftovers import this_machine
 
 logger = logging.getLogger(__name__)
 
@@ -22,21 +22,16 @@ EXPIRY_SECONDS = 75.0
 """Longer than the minute for which an NFS client may cache a file's attributes."""
 
 
-def _this_machine() -> str:
-    """Containers can share a host name and still number their processes apart."""
-    return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
-
-
 def _generations(folder: Path) -> list[int]:
     return sorted(int(lock.name.removeprefix(PREFIX)) for lock in folder.glob(f"{PREFIX}*"))
 
 
 def _is_held(lock: Path) -> bool:
-    """Asks the system about a holder on this machine, and listens for the beat of any other."""
+    """Checks whether a holder on this machine is alive, or whether one on another still refreshes the lock's time."""
     try:
         with suppress(json.JSONDecodeError):
             holder = json.loads(lock.read_text(encoding="utf-8"))
-            if holder["machine"] == _this_machine():
+            if holder["machine"] == this_machine():
                 process = psutil.Process(holder["pid"])
                 return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - holder["since"]) < 2
         logger.info(
@@ -64,7 +59,7 @@ def lease(folder: Path) -> Iterator[Callable[[], None]]:
         raise in_use
     generation = stale[-1] + 1 if stale else 0
     lock = folder / f"{PREFIX}{generation}"
-    holder = json.dumps({"machine": _this_machine(), "pid": os.getpid(), "since": psutil.Process().create_time()})
+    holder = json.dumps({"machine": this_machine(), "pid": os.getpid(), "since": psutil.Process().create_time()})
     try:
         with lock.open("x", encoding="utf-8") as stream:
             stream.write(holder)

@@ -9,6 +9,7 @@ from zlib import crc32
 import numpy as np
 
 from dkplm.core.errors import DkplmError, first_line
+from dkplm.core.files import save_array
 from dkplm.core.ragged import ranges
 
 CHUNK = 65_536
@@ -61,7 +62,7 @@ class IndexedStrings(Strings):
     def write_index(folder: Path, name: str) -> None:
         strings = Strings(folder, name)
         hashes = np.fromiter(map(crc32, strings.encoded()), np.uint64, len(strings))
-        np.save(folder / f"{name}.index.npy", np.sort(hashes << 32 | np.arange(len(strings), dtype=np.uint64)))
+        save_array(folder / f"{name}.index.npy", np.sort(hashes << 32 | np.arange(len(strings), dtype=np.uint64)))
 
     def find(self, texts: Sequence[str]) -> np.ndarray:
         """Each text's row, or -1."""

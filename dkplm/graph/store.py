@@ -2,18 +2,25 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 
 from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.fingerprint import StoredArray, fingerprint
 from dkplm.core.formats import Format
+from dkplm.core.integrity import is_intact, verify_checksums
 from dkplm.graph import signed
 from dkplm.graph.arrays import IndexedStrings, Strings, open_array
 
-FORMAT = Format(kind="graph", file="graph.json", version=1, made_by="dkplm graph build")
+FORMAT = Format(kind="graph", file="graph.json", version=2, made_by="dkplm graph build")
 
+_FINGERPRINTED = (
+    *("offsets", "neighbours", "relations"),
+    *("entity_ids.offsets", "entity_ids.bytes", "relation_ids.offsets", "relation_ids.bytes"),
+)
 _TITLE_MARKS = {ord("_"): " "} | dict.fromkeys([0x200E, 0x200F, *range(0x202A, 0x202F)])
 
 
@@ -23,6 +30,11 @@ def normalise_title(title: str) -> str:
     capital = title[:1].upper()
     # "ß" has a page of its own, apart from "SS".
     return capital + title[1:] if len(capital) == 1 else title
+
+
+def stored_fingerprint(folder: Path) -> str:
+    """The fingerprint of the edges and the ids that are in a graph's folder."""
+    return fingerprint(*(StoredArray(folder / f"{name}.npy") for name in _FINGERPRINTED))
 
 
 class Graph:
@@ -43,6 +55,7 @@ class Graph:
             self.fingerprint = str(fields["fingerprint"])
             self.skipped: dict[str, int] = dict(fields["skipped"])
             """How many input records did not become triples, by cause."""
+            self._checksums = {Path(name).name: value for name, value in dict(fields.get("checksums", {})).items()}
         except (KeyError, TypeError, ValueError) as error:
             raise DkplmError(f"{folder / FORMAT.file}: is damaged ({error!r}). Build the graph again.") from None
         edges = self.num_entities + 2 * self.num_triples
@@ -58,6 +71,18 @@ class Graph:
         self._titles = IndexedStrings(folder, "titles")
         self._title_entities = np.asarray(open_array(folder / "titles.entities.npy", len(self._titles)))
         self.num_aliases, self.num_titles = len(self._aliases), len(self._titles)
+        self.verify(recheck=False)
+
+    def verify(self, *, recheck: bool = True) -> None:
+        """Raises if a file is damaged. Opening a graph does this too, but skips large files that passed before."""
+        remedy = "Copy the graph again, or build it again from its source files."
+        if self._checksums:
+            verify_checksums(self.path, self._checksums, remedy, recheck=recheck)
+            return
+        # Version 1 stored no checksums.
+        files = [self.path / f"{name}.npy" for name in _FINGERPRINTED]
+        if not is_intact(files, self.fingerprint, lambda: stored_fingerprint(self.path), recheck=recheck):
+            raise DkplmError(f"{self.path}: is damaged, as its edges and ids no longer match its fingerprint. {remedy}")
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Graph, (self.path,)
@@ -67,7 +92,11 @@ class Graph:
 
     @property
     def num_labels(self) -> int:
-        return int(np.count_nonzero(np.diff(self._labels.offsets)))
+        return int(np.count_nonzero(self.has_label()))
+
+    def has_label(self) -> np.ndarray:
+        """Whether each entity has a label of its own."""
+        return np.diff(self._labels.offsets) > 0
 
     def find(self, ids: Sequence[str]) -> np.ndarray:
         """Each entity id's row, or -1."""
@@ -94,6 +123,21 @@ class Graph:
 
     def relation_label(self, relation: int) -> str:
         return self._relation_labels[int(relation)] or self.relation_id(relation)
+
+    def relation_names(self, relation: int) -> list[str]:
+        """The relation's label, or else its id, and then its aliases."""
+        return [self.relation_label(relation), *self._relation_aliases.get(int(relation), ())]
+
+    @cached_property
+    def _relation_aliases(self) -> dict[int, list[str]]:
+        found: dict[int, list[str]] = {}
+        # Version 1 stored none.
+        if "relation_aliases.relations.npy" in self._checksums:
+            aliases = Strings(self.path, "relation_aliases")
+            owners = open_array(self.path / "relation_aliases.relations.npy", len(aliases))
+            for relation, alias in zip(owners.tolist(), aliases, strict=True):
+                found.setdefault(relation, []).append(alias)
+        return found
 
     def names(self) -> Iterator[tuple[str, int, str]]:
         """Every name, its entity's row, and whether it is a "label", an "alias" or a "title"."""

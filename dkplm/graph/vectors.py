@@ -1,16 +1,18 @@
 """A graph's frozen entity and relation vectors."""
 
-import shutil
-import uuid
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError
-from dkplm.core.fingerprint import fingerprint
+from dkplm.core.files import save_array
+from dkplm.core.fingerprint import StoredArray, fingerprint
 from dkplm.core.formats import Format
+from dkplm.core.integrity import is_intact
+from dkplm.core.leftovers import remove
 from dkplm.graph import signed
 from dkplm.graph.arrays import open_array
 from dkplm.graph.store import Graph
@@ -35,34 +37,47 @@ class Vectors:
         return signed.table(self.relation, -self.relation)
 
 
+def _set_aside(graph: Graph) -> list[Path]:
+    return sorted(graph.path.glob(f".{FOLDER}.*.replaced"))
+
+
+def vectors_folder(graph: Graph) -> Path:
+    """Where the graph's vectors are. Those that are being replaced count until the new ones are in place."""
+    folder = graph.path / FOLDER
+    return folder if folder.exists() else next(iter(_set_aside(graph)), folder)
+
+
 def has_vectors(graph: Graph) -> bool:
-    return (graph.path / FOLDER).exists()
+    return vectors_folder(graph).exists()
 
 
-def load_vectors(graph: Graph) -> Vectors:
+def load_vectors(graph: Graph, *, recheck: bool = False) -> Vectors:
+    """The graph's vectors, checked for damage. Large ones that passed before are read again only with `recheck`."""
     if not has_vectors(graph):
         raise DkplmError(f"{graph.path}: this graph has no vectors yet. Run `dkplm graph embed {graph.path}`.")
-    folder = graph.path / FOLDER
+    folder = vectors_folder(graph)
     fields = FORMAT.read(folder)
     if fields.get("graph") != graph.fingerprint or not {"space", "fingerprint"} <= fields.keys():
         raise DkplmError(
             f"{folder}: these vectors were made for graph {fields.get('graph')}, and this is {graph.fingerprint}. "
             f"Run `dkplm graph embed {graph.path} --replace`."
         )
+    files = [folder / "entity.npy", folder / "relation.npy"]
     # Copy-on-write, since torch.from_numpy wants a writable array. The file never changes.
-    return Vectors(
-        entity=open_array(folder / "entity.npy", graph.num_entities, mode="c"),
-        relation=np.array(open_array(folder / "relation.npy", graph.num_relations)),
-        space=fields["space"],
-        fingerprint=fields["fingerprint"],
-    )
+    entity, relation = open_array(files[0], graph.num_entities, mode="c"), open_array(files[1], graph.num_relations)
+    if not is_intact(files, fields["fingerprint"], lambda: fingerprint(*map(StoredArray, files)), recheck=recheck):
+        raise DkplmError(
+            f"{folder}: is damaged, as the vectors no longer match their fingerprint. Copy the folder again, "
+            f"or fit new vectors with `dkplm graph embed {graph.path} --replace`."
+        )
+    return Vectors(entity=entity, relation=np.array(relation), space=fields["space"], fingerprint=fields["fingerprint"])
 
 
 def check_replaceable(graph: Graph, replace: bool) -> None:
     if has_vectors(graph) and not replace:
         raise DkplmError(
-            f"{graph.path}: already has vectors, and models trained with them need them. "
-            "Build a second graph for other vectors, or pass --replace to discard these."
+            f"{graph.path}: already has vectors. Pass --replace to discard them, or build a second graph. Saved models "
+            "hold their own copy and keep working, but a run's checkpoints do not: `dkplm export` those runs first."
         )
 
 
@@ -80,18 +95,20 @@ def save_vectors(
     entity, relation = (np.ascontiguousarray(table, np.float32) for table in (entity, relation))
     values = fingerprint(entity, relation)
     folder = graph.path / FOLDER
-    aside = graph.path / f".{FOLDER}.{uuid.uuid4().hex[:8]}.replaced"
-    try:
-        with staged(folder) as stage:
-            stage.mkdir()
-            np.save(stage / "entity.npy", entity)
-            np.save(stage / "relation.npy", relation)
-            fields = {"graph": graph.fingerprint, "space": space or values, "fingerprint": values}
-            FORMAT.write(stage, fields | {"dim": entity.shape[1], "origin": origin or {}})
-            if replace and folder.exists():
-                folder.rename(aside)
-    finally:
-        if aside.exists() and not folder.exists():
-            aside.rename(folder)
-    shutil.rmtree(aside, ignore_errors=True)
+    with staged(folder) as stage:
+        stage.mkdir()
+        save_array(stage / "entity.npy", entity)
+        save_array(stage / "relation.npy", relation)
+        fields = {"graph": graph.fingerprint, "space": space or values, "fingerprint": values}
+        FORMAT.write(stage, fields | {"dim": entity.shape[1], "origin": origin or {}})
+        if replace and folder.exists():
+            # One rename cannot replace a folder. If the process dies between the two, `vectors_folder` finds these.
+            _discard_set_aside(graph)
+            folder.rename(graph.path / f".{FOLDER}.old.replaced")
+    _discard_set_aside(graph)
     return load_vectors(graph)
+
+
+def _discard_set_aside(graph: Graph) -> None:
+    for folder in _set_aside(graph):
+        remove(folder)

@@ -44,7 +44,7 @@ class Names:
 
     def __init__(self) -> None:
         self.labels, self.aliases, self.titles = NamePairs(), NamePairs(), NamePairs()
-        self.relation_labels = NamePairs()
+        self.relation_labels, self.relation_aliases = NamePairs(), NamePairs()
 
 
 class Facts:

@@ -76,7 +76,7 @@ def _statements(path: StrPath) -> Iterator[Statement]:
 def _add_name(facts: Facts, identifier: str, name: str, is_label: bool, in_language: bool) -> None:
     names = facts.names if in_language else facts.neutral_names
     # Nothing in RDF says whether an IRI will turn out to be an entity or a relation.
-    for pairs in (names.labels, names.relation_labels) if is_label else (names.aliases,):
+    for pairs in (names.labels, names.relation_labels) if is_label else (names.aliases, names.relation_aliases):
         pairs.add(identifier, name)
 
 

@@ -72,6 +72,6 @@ def _add_names(entity: dict[str, Any], facts: Facts, language: str) -> None:
     if label := labels.get(language) or labels.get(EVERY_LANGUAGE):
         (names.relation_labels if entity["type"] == "property" else names.labels).add(identifier, label["value"])
     for alias in dict.fromkeys(name["value"] for code in (language, EVERY_LANGUAGE) for name in aliases.get(code, ())):
-        names.aliases.add(identifier, alias)
+        (names.relation_aliases if entity["type"] == "property" else names.aliases).add(identifier, alias)
     if link := links.get(f"{language.replace('-', '_')}wiki"):
         names.titles.add(identifier, normalise_title(link["title"]))

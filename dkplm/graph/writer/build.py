@@ -9,13 +9,12 @@ import pyarrow.compute as pc
 
 from dkplm.core.atomic import new_folder, refuse_existing
 from dkplm.core.errors import StrPath
-from dkplm.core.files import open_bytes
-from dkplm.core.fingerprint import fingerprint
-from dkplm.graph.arrays import Strings
+from dkplm.core.files import open_bytes, save_array
+from dkplm.core.integrity import checksums_of
 from dkplm.graph.readers import read_facts
 from dkplm.graph.readers.facts import Facts, Names
 from dkplm.graph.readers.labels import read_labels, read_titles
-from dkplm.graph.store import FORMAT, Graph
+from dkplm.graph.store import FORMAT, Graph, stored_fingerprint
 from dkplm.graph.writer.edges import distinct_triples, edge_lists
 from dkplm.graph.writer.names import write_names, write_strings
 
@@ -55,7 +54,7 @@ def build_graph(
     for path in labels:
         read_labels(path, facts.entities, given.labels, given.aliases)
     for path in relation_labels:
-        read_labels(path, facts.relations, given.relation_labels)
+        read_labels(path, facts.relations, given.relation_labels, given.relation_aliases)
     for path in titles:
         read_titles(path, facts.entities, given.titles)
 
@@ -78,14 +77,13 @@ def build_graph(
 
     with new_folder(out) as folder:
         for name, array in zip(["offsets", "neighbours", "relations"], edges, strict=True):
-            np.save(folder / f"{name}.npy", array)
-        parts = list(edges)
+            save_array(folder / f"{name}.npy", array)
         for name, ids in {"entity_ids": entity_ids, "relation_ids": relation_ids}.items():
             write_strings(folder, name, ids, indexed=True)
-            stored = Strings(folder, name)
-            parts += [stored.offsets, np.asarray(stored.bytes)]
         write_names(folder, names, entity_ids, relation_ids)
-        FORMAT.write(folder, counts | {"fingerprint": fingerprint(*parts), "skipped": dict(+skipped)})
+        checksums = checksums_of(folder, (file.name for file in folder.iterdir()))
+        fields = {"fingerprint": stored_fingerprint(folder), "skipped": dict(+skipped), "checksums": checksums}
+        FORMAT.write(folder, counts | fields)
     return Graph(out)
 
 

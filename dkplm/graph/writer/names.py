@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dkplm.core.files import save_array
 from dkplm.core.ragged import starts_of
 from dkplm.graph.arrays import IndexedStrings
 from dkplm.graph.readers.facts import NamePairs, Names
@@ -20,33 +21,46 @@ def write_strings(folder: Path, name: str, strings: pa.Array, *, indexed: bool =
     offsets = starts_of(pc.binary_length(strings).to_numpy())
     whole = pa.LargeListArray.from_arrays([0, len(strings)], strings.cast(pa.large_binary()))
     joined = pc.binary_join(whole, pa.scalar(b"", pa.large_binary()))[0]
-    np.save(folder / f"{name}.offsets.npy", offsets)
-    np.save(folder / f"{name}.bytes.npy", np.frombuffer(joined.as_buffer(), np.uint8))
+    save_array(folder / f"{name}.offsets.npy", offsets)
+    save_array(folder / f"{name}.bytes.npy", np.frombuffer(joined.as_buffer(), np.uint8))
     if indexed:
         IndexedStrings.write_index(folder, name)
 
 
 def write_names(folder: Path, sources: Sequence[Names], entity_ids: pa.Array, relation_ids: pa.Array) -> None:
     """Stores the names of the graph's ids. An id's first label is its label, and its other labels are aliases."""
-    rows, names = _resolve([source.relation_labels for source in sources], relation_ids)
-    write_strings(folder, "relation_labels", _first_of_each(rows, names, len(relation_ids)))
-
-    rows, names = _resolve([source.labels for source in sources], entity_ids)
-    labels = _first_of_each(rows, names, len(entity_ids))
+    entity_names = [source.labels for source in sources], [source.aliases for source in sources]
+    labels, rows, aliases = _labels_and_aliases(*entity_names, entity_ids)
     write_strings(folder, "entity_labels", labels)
+    _write_by_row(folder, "aliases", "entities", rows, aliases)
 
-    alias_rows, aliases = _resolve([source.aliases for source in sources], entity_ids)
-    rows, names = np.concatenate([rows, alias_rows]), pa.concat_arrays([names, aliases])
-    differs = pc.not_equal(names, labels.take(rows)).to_numpy(zero_copy_only=False)
-    _write_by_entity(folder, "aliases", rows, names, np.flatnonzero(differs))
+    relation_names = [source.relation_labels for source in sources], [source.relation_aliases for source in sources]
+    labels, rows, aliases = _labels_and_aliases(*relation_names, relation_ids)
+    write_strings(folder, "relation_labels", labels)
+    _write_by_row(folder, "relation_aliases", "relations", rows, aliases)
 
     rows, names = _resolve([source.titles for source in sources], entity_ids)
     title = names.dictionary_encode().indices.to_numpy()
     first = np.unique(title, return_index=True)[1]
     if clashes := np.count_nonzero(rows != rows[first][title]):
         log.warning("%s titles name a second entity. Each keeps its first.", f"{clashes:,}")
-    _write_by_entity(folder, "titles", rows, names, first)
+    _write_by_row(folder, "titles", "entities", rows[first], names.take(first))
     IndexedStrings.write_index(folder, "titles")
+
+
+def _labels_and_aliases(
+    labels: list[NamePairs], aliases: list[NamePairs], ids: pa.Array
+) -> tuple[pa.Array, np.ndarray, pa.Array]:
+    """The label of each id, and then the row and the text of each other name, without repeats."""
+    rows, names = _resolve(labels, ids)
+    chosen = _first_of_each(rows, names, len(ids))
+    alias_rows, alias_names = _resolve(aliases, ids)
+    rows, names = np.concatenate([rows, alias_rows]), pa.concat_arrays([names, alias_names])
+    differs = pc.not_equal(names, chosen.take(rows))
+    rows, names = rows[differs.to_numpy(zero_copy_only=False)], names.filter(differs)
+    pairs = rows.astype(np.int64) << 32 | names.dictionary_encode().indices.to_numpy()
+    first = np.sort(np.unique(pairs, return_index=True)[1])
+    return chosen, rows[first], names.take(first)
 
 
 def _resolve(sources: list[NamePairs], ids: pa.Array) -> tuple[np.ndarray, pa.Array]:
@@ -65,7 +79,7 @@ def _first_of_each(rows: np.ndarray, names: pa.Array, size: int) -> pa.Array:
     return names.take(pa.array(places, mask=places < 0)).fill_null("")
 
 
-def _write_by_entity(folder: Path, name: str, rows: np.ndarray, names: pa.Array, kept: np.ndarray) -> None:
-    kept = kept[np.argsort(rows[kept], kind="stable")]
-    write_strings(folder, name, names.take(kept))
-    np.save(folder / f"{name}.entities.npy", rows[kept].astype(np.int32))
+def _write_by_row(folder: Path, name: str, owners: str, rows: np.ndarray, names: pa.Array) -> None:
+    order = np.argsort(rows, kind="stable")
+    write_strings(folder, name, names.take(order))
+    save_array(folder / f"{name}.{owners}.npy", rows[order].astype(np.int32))
