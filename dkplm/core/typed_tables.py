@@ -64,31 +64,32 @@ def parquet_rows(path: StrPath, names: Sequence[str]) -> Iterator[TypedRow]:
     with open_parquet(path) as file:
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features", {})
-        classes = [_class_names(features.get(name)) for name in names]
+        classes = [class_names(features.get(name)) for name in names]
         number = 0
         for batch in file.iter_batches(_BATCH_ROWS, columns=list(names), use_threads=False):
             columns = [batch[name].to_pylist() for name in names]
-            columns = [_named(cells, known) if known else cells for cells, known in zip(columns, classes, strict=True)]
+            columns = list(map(with_class_names, columns, classes))
             for values in zip(*columns, strict=True):
                 number += 1
                 yield number, list(values)
 
 
-def _class_names(feature: Any) -> list[str]:
+def class_names(feature: Any) -> list[str]:
+    """The names of a `datasets` ClassLabel, or of a list of them, from the feature's JSON form."""
     if isinstance(feature, list) and feature:
-        return _class_names(feature[0])
+        return class_names(feature[0])
     if not isinstance(feature, dict):
         return []
-    return feature.get("names", []) if feature.get("_type") == "ClassLabel" else _class_names(feature.get("feature"))
+    return feature.get("names", []) if feature.get("_type") == "ClassLabel" else class_names(feature.get("feature"))
 
 
-def _named(value: Any, names: list[str]) -> Any:
-    if isinstance(value, list):
-        return [_named(item, names) for item in value]
-    if not isinstance(value, int) or value >= len(names):
+def with_class_names(value: Any, names: list[str]) -> Any:
+    if names and isinstance(value, list):
+        return [with_class_names(item, names) for item in value]
+    if not names or not isinstance(value, int) or value >= len(names):
         return value
-    # `datasets` gives an unlabelled row the class -1.
-    return names[value] if value >= 0 else None
+    # `datasets` gives an unlabelled row the class -1, which SNLI's own files spell as a dash.
+    return names[value] if value >= 0 else "-"
 
 
 @contextmanager

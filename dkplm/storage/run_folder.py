@@ -16,6 +16,8 @@ from dkplm.text.tokenizer import Tokenizer
 logger = logging.getLogger(__name__)
 
 FORMAT = Format(kind="run", file="run.json", version=1, made_by="dkplm pretrain")
+ROWS_FOLDER = ".rows"
+"""Fine-tuning's prepared rows, which are written before the run starts and removed when it ends."""
 
 
 class RunFolder:
@@ -35,7 +37,7 @@ class RunFolder:
     def refuse_foreign(self) -> None:
         """Raises if the path holds anything but a run."""
         if self.path.exists() and not self.exists():
-            ours = (PREFIX, f".{FORMAT.file}.")
+            ours = (PREFIX, ROWS_FOLDER, f".{FORMAT.file}.")
             if not self.path.is_dir() or any(not file.name.startswith(ours) for file in self.path.iterdir()):
                 raise DkplmError(f"{self.path}: already exists and is not a run. Name another --out.")
 
