@@ -14,6 +14,9 @@ set -euo pipefail
 export TRITON_CACHE_DIR="${TMPDIR:-/tmp}/triton-$SLURM_JOB_ID"
 export TORCHINDUCTOR_CACHE_DIR="${TMPDIR:-/tmp}/inductor-$SLURM_JOB_ID"
 
+# From Slurm 22.05 to early 23.11, srun does not inherit --cpus-per-task, and would give a node's ranks one CPU in all.
+export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"
+
 MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 export MASTER_ADDR MASTER_PORT="${MASTER_PORT:-29500}"
 

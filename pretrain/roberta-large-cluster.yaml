@@ -8,7 +8,6 @@ lr: 2.0e-4
 new_lr: 1.0e-3
 warmup: 0.06
 epochs: 1
-save_every: 200
 validate_every: 200
 valid_samples: 8192
 keep: 3

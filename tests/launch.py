@@ -43,22 +43,27 @@ def flags(**options):
     return words
 
 
+def rank_environments(ranks):
+    """The variables that a launcher sets for each rank."""
+    # These are tests of CPU ranks, also on a machine that has a GPU.
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    shared = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    if ranks == 1:
+        return [shared]
+    shared |= {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    return [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)]
+
+
 class Launch:
     """`prepare` runs in each rank first, and may plant a fault there."""
 
     def __init__(self, command, ranks=1, prepare=None, environment=None, **options):
-        # These are tests of CPU ranks, also on a machine that has a GPU.
-        os.environ["DS_ACCELERATOR"] = "cpu"
         # Results then do not depend on whether this machine's CPU has bf16 instructions.
         options.setdefault("precision", "fp32")
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        shared = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **(environment or {})}
-        if ranks > 1:
-            shared |= {"WORLD_SIZE": str(ranks), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         self.processes = []
-        for rank in range(ranks):
-            own = shared | ({"RANK": str(rank), "LOCAL_RANK": str(rank)} if ranks > 1 else {})
-            arguments = (command, flags(**options), own, self.log.name, prepare)
+        for own in rank_environments(ranks):
+            arguments = (command, flags(**options), own | (environment or {}), self.log.name, prepare)
             self.processes.append(CONTEXT.Process(target=_rank, args=arguments))
             self.processes[-1].start()
 

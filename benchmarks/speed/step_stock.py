@@ -67,6 +67,6 @@ def train(options: PretrainOptions | FinetuneOptions, compiled: bool) -> list[di
         rows = []
         for step, micro in enumerate(batches, 1):
             start = time.perf_counter()
-            tokens = engine.step(step, [micro], rate=1.0).counts["tokens"]
+            tokens = engine.step(step, [micro], rate=1.0)().counts["tokens"]
             rows.append({"tokens_per_second": tokens / (time.perf_counter() - start)})
         return rows

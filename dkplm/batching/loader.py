@@ -1,7 +1,8 @@
-"""Deals a global batch out to ranks and micro-batches, and prepares steps ahead of the model in worker processes."""
+"""Splits a global batch among ranks and micro-batches, and prepares steps ahead of the model in worker processes."""
 
+import gc
 import signal
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -26,7 +27,7 @@ class MicroBatch(Tensors):
 
     @classmethod
     def of(cls, batch: Batch, *, real: bool, **inputs: Any) -> Self:
-        """A batch that is not `real` only keeps a rank in step with the others."""
+        """A batch that is not `real` counts for nothing. It lets an idle rank join the others' collectives."""
         lengths = np.diff(batch.token_layout.offsets.numpy()).astype(np.int64) * real
         counts = {"tokens": float(lengths.sum()), "token_pairs": float(lengths @ lengths)}
         return cls(inputs={"batch": batch, **inputs}, counts=counts)
@@ -81,6 +82,19 @@ def _ignore_stop_signals(_worker: int) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
+def _start_workers(loader: DataLoader) -> Iterator[Any]:
+    """A forked worker crashes if it frees a CUDA object, such as the engine of an earlier run in this process.
+
+    So garbage is collected before the fork, and the workers' collectors ignore every object that they inherit.
+    """
+    gc.collect()
+    gc.freeze()
+    try:
+        return iter(loader)
+    finally:
+        gc.unfreeze()
+
+
 def prefetch(
     make: Callable[[int], list[MicroBatch]], steps: range, workers: int, pin_memory: bool
 ) -> Generator[list[MicroBatch], None, None]:
@@ -96,7 +110,7 @@ def prefetch(
         # Forked workers share the corpus's counts, or the task's rows, with the rank.
         multiprocessing_context="fork" if workers else None,
     )
-    for step in loader:
+    for step in _start_workers(loader) if workers else loader:
         if isinstance(step, DkplmError):
             raise step
         yield step

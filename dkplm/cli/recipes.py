@@ -14,8 +14,8 @@ from dkplm.training.options import TrainingOptions
 
 Options = TypeVar("Options", bound=TrainingOptions)
 
-RIVALS = {"steps": "epochs", "epochs": "steps", "backbone": "init", "init": "backbone"}
-"""A flag also displaces its rival from the recipe."""
+ALTERNATIVES = {"steps": "epochs", "epochs": "steps", "backbone": "init", "init": "backbone"}
+"""Pairs of options that exclude each other. A flag for one also overrides the recipe's value for the other."""
 
 
 def _key(name: object) -> str:
@@ -29,9 +29,9 @@ def _read_recipe(name: str, command: str, known: set[str]) -> dict[str, Any]:
             recipe = yaml.safe_load(stream) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise RecordError(file, f"line {line}", f"not valid YAML ({error.problem}). Mend it.") from None
+        raise RecordError(file, f"line {line}", f"not valid YAML ({error.problem}). Correct that line.") from None
     except (yaml.YAMLError, RecursionError) as error:
-        raise DkplmError(f"{file}: not valid YAML ({first_line(error)}). Mend it.") from None
+        raise DkplmError(f"{file}: not valid YAML ({first_line(error)}). Write one `option: value` a line.") from None
     if not isinstance(recipe, dict):
         raise DkplmError(f"{file}: is not a list of settings. Write one `option: value` a line.")
     for key in recipe:
@@ -55,7 +55,7 @@ def parse(kind: type[Options], command: str, arguments: list[str]) -> Options:
     own, arguments = early.parse_known_args(arguments)
     recipe = _read_recipe(own.config, command, {field.name for field in fields(kind)}) if own.config else {}
     given = {_key(word[2:].partition("=")[0]).removeprefix("no_") for word in arguments if word.startswith("--")}
-    given |= {RIVALS[name] for name in given & RIVALS.keys()}
+    given |= {ALTERNATIVES[name] for name in given & ALTERNATIVES.keys()}
     flags = [flag for key, value in recipe.items() if key not in given for flag in _flags(key, value)]
     description = f"{kind.__doc__} --config RECIPE reads options from a YAML file, and a flag overrides it."
     return tyro.cli(kind, args=flags + arguments, prog=f"dkplm {command}", description=description)

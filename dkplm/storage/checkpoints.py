@@ -41,7 +41,11 @@ class Checkpoints:
             flush(file)
         write_json(self.stage(step) / f"rank-{rank}.json", {file.name: file_checksum(file) for file in files})
 
+    def is_sealed(self, step: int, ranks: int) -> bool:
+        return len(list(self.stage(step).glob("rank-*.json"))) == ranks
+
     def commit(self, step: int, ranks: int) -> None:
+        """Gives a checkpoint its final name. Raises unless every rank has sealed its files."""
         stage = self.stage(step)
         checksums: dict[str, int] = {}
         for rank in range(ranks):
@@ -64,7 +68,7 @@ class Checkpoints:
             shutil.rmtree(path)
 
     def damage(self, step: int, rank: int = 0, ranks: int = 1) -> str | None:
-        """What is wrong with this rank's share of a checkpoint's files, if anything."""
+        """What is wrong with this rank's part of a checkpoint's files, if anything."""
         try:
             checksums = FORMAT.read(self.path(step))["checksums"]
         except (DkplmError, KeyError):
@@ -79,9 +83,9 @@ class Checkpoints:
         """None where nothing has been saved."""
         steps = self.steps()
         for step in reversed(steps):
-            if (sign := (damage or self.damage)(step)) is None:
+            if (problem := (damage or self.damage)(step)) is None:
                 return step
-            logger.warning("%s is damaged: %s. Falling back to the checkpoint before it.", self.path(step), sign)
+            logger.warning("%s is damaged: %s. Falling back to the checkpoint before it.", self.path(step), problem)
         if steps:
             raise DkplmError(f"{self.folder}: every checkpoint is damaged. Restore one from a copy.")
         return None

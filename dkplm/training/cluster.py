@@ -1,4 +1,4 @@
-"""The ranks of a run. All that they say to each other, beyond what DeepSpeed does, is a sum."""
+"""The ranks of a run. Apart from DeepSpeed's collectives, they communicate only by summing tensors."""
 
 import ctypes
 import logging
@@ -6,7 +6,7 @@ import os
 import signal
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -15,7 +15,9 @@ import deepspeed
 import torch
 import torch.distributed as dist
 from deepspeed.accelerator import get_accelerator
+from deepspeed.utils import groups
 from torch import Tensor
+from torch.distributed import distributed_c10d
 
 from dkplm.batching.loader import STOP_SIGNALS
 from dkplm.core.errors import DkplmError, first_line
@@ -48,8 +50,8 @@ def _connect(timeout: timedelta) -> None:
     else:
         _keep_freed_memory()
         if "OMP_NUM_THREADS" not in os.environ:
-            neighbours = int(os.environ.get("LOCAL_SIZE", os.environ.get("LOCAL_WORLD_SIZE", "1")))
-            torch.set_num_threads(max(1, torch.get_num_threads() // neighbours))
+            local_ranks = int(os.environ.get("LOCAL_SIZE", os.environ.get("LOCAL_WORLD_SIZE", "1")))
+            torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks))
     if not launched and not dist.is_initialized():
         # One process needs no port, so several can run side by side.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -59,12 +61,27 @@ def _connect(timeout: timedelta) -> None:
 
 
 class Cluster:
-    def __init__(self, max_minutes: float | None) -> None:
+    def __init__(self, timeout: timedelta, max_minutes: float | None) -> None:
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
         self.device = torch.device(get_accelerator().current_device_name())
         self.is_main = self.rank == 0
+        self.runs_ahead = self.device.type == "cuda"
+        """Whether the host only queues work, so that reading a result makes it wait for the device."""
+        self._timeout = timeout
         self._deadline = None if max_minutes is None else time.monotonic() + 60 * max_minutes
         self._signalled = False
+
+    def apply_timeout(self) -> None:
+        """DeepSpeed makes its process groups, which carry the gradients, with torch's default timeout."""
+        groups._clone_world_group()
+        for group in distributed_c10d._world.pg_map:
+            distributed_c10d._set_pg_timeout(self._timeout, group)
+
+    def seed(self, seed: int) -> None:
+        """As `torch.manual_seed`, without its costly calls for every kind of device that is absent."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
 
     def tensor(self, values: Any) -> Tensor:
         """Host numbers on the device, in fp64. The host does not wait for the copy."""
@@ -77,20 +94,29 @@ class Cluster:
             dist.all_reduce(values)
         return values
 
-    def wait(self) -> None:
-        """Returns once every rank has called it."""
-        self.sum(self.tensor([0])).item()
+    def read_later(self, values: Tensor) -> Callable[[], list[float]]:
+        """Starts a copy to the host. The returned function waits for that copy, and not for work queued after it."""
+        if self.device.type != "cuda":
+            return values.tolist
+        host, copied = values.to("cpu", non_blocking=True), torch.cuda.Event()
+        copied.record()
 
-    def wishes_to_stop(self) -> list[bool]:
-        """This rank's two reasons. Their sum over the ranks goes to `agreed_stop`."""
+        def read() -> list[float]:
+            copied.synchronize()
+            return host.tolist()
+
+        return read
+
+    def stop_requests(self) -> list[bool]:
+        """Whether this rank got a signal, and whether time is up. `agreed_stop` takes their sum over the ranks."""
         return [self._signalled, self._deadline is not None and time.monotonic() > self._deadline]
 
     @staticmethod
-    def agreed_stop(votes: list[float]) -> Stopped | None:
-        return Stopped(by_signal=votes[0] > 0) if any(votes) else None
+    def agreed_stop(requests: Sequence[float]) -> Stopped | None:
+        return Stopped(by_signal=requests[0] > 0) if any(requests) else None
 
     def stop_if_asked(self) -> None:
-        if stop := self.agreed_stop(self.sum(self.tensor(self.wishes_to_stop())).tolist()):
+        if stop := self.agreed_stop(self.sum(self.tensor(self.stop_requests())).tolist()):
             raise stop
 
     @contextmanager
@@ -111,9 +137,9 @@ class Cluster:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """Every rank leaves the block at once. If any fails in it, all exit, and only the first says why.
+        """Every rank leaves the block at once. If any fails in it, all exit, and only the first reports its error.
 
-        Nothing inside may talk to other ranks.
+        The block must not use a collective.
         """
         failure: Exception | None = None
         try:
@@ -125,18 +151,24 @@ class Cluster:
             raise failure if failure is not None and failed.argmax() == self.rank else SystemExit(1)
 
 
+def is_lost_connection(error: Exception) -> bool:
+    # Gloo's failures have no class of their own.
+    return isinstance(error, dist.DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error).lower())
+
+
 @contextmanager
 def join(timeout_minutes: float, max_minutes: float | None) -> Iterator[Cluster]:
     """Joins the ranks that `deepspeed` or `torchrun` started. Under plain `python` there is one."""
     try:
-        _connect(timedelta(minutes=timeout_minutes))
-        cluster = Cluster(max_minutes)
+        timeout = timedelta(minutes=timeout_minutes)
+        _connect(timeout)
+        cluster = Cluster(timeout, max_minutes)
+        cluster.apply_timeout()
         if not cluster.is_main:
             logging.getLogger("dkplm").setLevel(logging.ERROR)
         yield cluster
     except RuntimeError as error:
-        # Gloo's failures have no class of their own.
-        if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
+        if not is_lost_connection(error):
             raise
         raise DkplmError(
             f"Rank {os.environ.get('RANK', 0)} lost touch with another ({first_line(error)}). "

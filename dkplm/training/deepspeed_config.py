@@ -1,5 +1,6 @@
 """Reads the user's DeepSpeed JSON, and fills in what the run's flags decide."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -38,14 +39,14 @@ def read_settings(options: TrainingOptions, device: torch.device, resumed: Preci
     settings = _without_auto(settings)
     for key, flag in SET_BY_FLAGS.items():
         if key in settings:
-            raise DkplmError(f'{file}: sets "{key}", which is the run\'s to decide. Remove it, and use {flag}.')
+            raise DkplmError(f'{file}: sets "{key}", which the run\'s options decide. Remove it, and use {flag}.')
     if settings.get("fp16", {}).get("enabled"):
         raise DkplmError(f'{file}: turns on fp16, whose skipped steps would lose samples. Remove "fp16" to use bf16.')
     try:
         zero = DeepSpeedZeroConfig(**settings.get("zero_optimization", {}))
     except (ValueError, TypeError, AssertionError) as error:
         cause = " ".join(str(error).split("[type=")[0].split())
-        raise DkplmError(f'{file}: DeepSpeed refuses its "zero_optimization" ({cause}). Mend it.') from None
+        raise DkplmError(f'{file}: DeepSpeed refuses its "zero_optimization" ({cause}). Correct it.') from None
     if zero.stage == 0:
         raise DkplmError(f'{file}: has no ZeRO stage. Set "zero_optimization": {{"stage": 1}}, or 2 or 3.')
     if any(offload and offload.device == "nvme" for offload in (zero.offload_optimizer, zero.offload_param)):
@@ -59,15 +60,43 @@ def read_settings(options: TrainingOptions, device: torch.device, resumed: Preci
     bf16.setdefault("enabled", choose_dtype(resumed, device) == torch.bfloat16)
     # The loop stops at a gradient that is not finite. DeepSpeed's own check would stall the host and skip the step.
     bf16["check_grad_overflow"] = False
-    return {"gradient_clipping": 1.0} | settings
+    # DeepSpeed's throughput timer waits for the device twice in every micro-batch.
+    return {"gradient_clipping": 1.0, "timers": {"throughput": {"enabled": False}}} | settings
 
 
-def complete(settings: dict[str, Any], plan: BatchPlan, parameters: int) -> dict[str, Any]:
+@dataclass(frozen=True, kw_only=True)
+class EngineSetup:
+    config: dict[str, Any]
+    """For `deepspeed.initialize`."""
+    we_clip: bool
+    we_accumulate: bool
+    """These say which work the config leaves to `gradients.py`."""
+
+
+def complete(settings: dict[str, Any], plan: BatchPlan, parameters: int) -> EngineSetup:
+    """Fits the settings to the batch plan, and to a model with that many parameters."""
     zero = DeepSpeedZeroConfig(**settings["zero_optimization"])
-    # The bucket is allocated afresh in every step, so one larger than the model only costs time.
-    bucket = {"reduce_bucket_size": min(zero.reduce_bucket_size, parameters)}
-    return settings | {
-        "zero_optimization": settings["zero_optimization"] | bucket,
+    offloads = zero.offload_optimizer is not None and zero.offload_optimizer.device != "none"
+    we_clip = zero.stage < 3 and not offloads
+    config = settings | {
         "train_micro_batch_size_per_gpu": plan.micro_batch_size,
         "gradient_accumulation_steps": plan.accumulation,
     }
+    # The bucket is allocated afresh in every step, so one larger than the model only costs time.
+    changes: dict[str, Any] = {"reduce_bucket_size": min(zero.reduce_bucket_size, parameters)}
+    if we_clip:
+        config["gradient_clipping"], changes["compute_grad_norm"] = 0.0, False
+    if plan.ranks == 1 and zero.stage < 3:
+        # There is no communication to overlap, and the overlap ends by waiting for the device.
+        changes["overlap_comm"] = False
+
+    data_types = dict(settings.get("data_types", {}))
+    asked = data_types.pop("grad_accum_dtype", "fp32")
+    needs_fp32_sums = settings["bf16"]["enabled"] and plan.accumulation > 1 and asked in ("fp32", "float32", "float")
+    we_accumulate = we_clip and zero.stage == 1 and (needs_fp32_sums or plan.ranks == 1)
+    if we_accumulate and plan.ranks == 1:
+        changes["contiguous_gradients"] = False
+    if needs_fp32_sums and not we_accumulate:
+        data_types["grad_accum_dtype"] = "fp32"
+    config |= {"data_types": data_types, "zero_optimization": settings["zero_optimization"] | changes}
+    return EngineSetup(config=config, we_clip=we_clip, we_accumulate=we_accumulate)

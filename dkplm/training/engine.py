@@ -1,6 +1,6 @@
-"""The DeepSpeed engine: its config, one optimizer step, and its state into and out of checkpoints."""
+"""The DeepSpeed engine: one optimizer step, and its state into and out of checkpoints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,17 @@ import deepspeed
 import torch
 import torch.nn.functional as F
 from deepspeed import utils as zero
+from deepspeed.runtime.checkpoint_engine.torch_checkpoint_engine import TorchCheckpointEngine
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.batching.order import seed_of
 from dkplm.model.backbone import is_backbone_parameter
 from dkplm.storage.zero_files import MOMENTS, ZeroState
-from dkplm.training.cluster import Cluster, Stopped
+from dkplm.training.cluster import Cluster
 from dkplm.training.deepspeed_config import complete
+from dkplm.training.gradients import Fp32Accumulator, clip_in_update, squared_norm
 from dkplm.training.options import TrainingOptions
 
 Sums = Callable[[Any, MicroBatch], dict[str, Tensor]]
@@ -25,12 +28,13 @@ Sums = Callable[[Any, MicroBatch], dict[str, Tensor]]
 
 @dataclass(frozen=True, kw_only=True)
 class StepResult:
-    """Over the global batch."""
+    """A step's figures over the global batch."""
 
     metrics: dict[str, float]
     counts: dict[str, float]
     gradient_norm: float
-    stop: Stopped | None
+    flags: list[bool]
+    """For each flag that was given to the step, whether any rank set it."""
 
 
 def _optimizer(model: nn.Module, options: TrainingOptions) -> torch.optim.AdamW:
@@ -48,6 +52,23 @@ def _optimizer(model: nn.Module, options: TrainingOptions) -> torch.optim.AdamW:
     return torch.optim.AdamW(settings, lr=options.lr, betas=(0.9, 0.999), eps=1e-6, fused=True)
 
 
+class _Snapshot(TorchCheckpointEngine):
+    """Keeps in host memory what DeepSpeed would write to each file."""
+
+    def __init__(self, copy: bool) -> None:
+        super().__init__()
+        self.copy = copy
+        self.files: dict[Path, Any] = {}
+
+    def save(self, state_dict: Any, path: str) -> None:
+        self.files[Path(path)] = tree_map_only(
+            Tensor,
+            lambda tensor: tensor.detach().to("cpu", copy=self.copy),
+            state_dict,
+            is_leaf=lambda value: isinstance(value, torch.Size),
+        )
+
+
 class Engine:
     def __init__(
         self,
@@ -59,41 +80,79 @@ class Engine:
         plan: BatchPlan,
     ) -> None:
         self.cluster, self.plan, self.seed, self._sums = cluster, plan, options.seed, sums
-        self._batch_size = options.batch_size
+        self._batch_size, self._max_norm = options.batch_size, settings["gradient_clipping"]
         self.optimizer = _optimizer(model, options)
-        config = complete(settings, plan, sum(parameter.numel() for parameter in model.parameters()))
-        self.deepspeed = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)[0]
+        setup = complete(settings, plan, sum(parameter.numel() for parameter in model.parameters()))
+        self.deepspeed = deepspeed.initialize(model=model, optimizer=self.optimizer, config=setup.config)[0]
+        cluster.apply_timeout()
+        self._we_clip = setup.we_clip
+        self._accumulator = Fp32Accumulator(self.deepspeed.optimizer) if setup.we_accumulate else None
+        self.deepspeed.enable_backward_allreduce = plan.ranks > 1 or not setup.we_accumulate
 
-    def step(self, step: int, micro_batches: list[MicroBatch], rate: float) -> StepResult:
-        """Trains on this rank's part of a global batch, at that share of the peak rates.
+    def step(
+        self, step: int, micro_batches: list[MicroBatch], rate: float, flags: Sequence[bool] = ()
+    ) -> Callable[[], StepResult]:
+        """Queues the training on this rank's part of a global batch, at that fraction of the peak learning rates.
 
-        The host reads from the device once, after the update.
+        The host does not wait for the device until the function that this returns is called.
         """
         cluster, plan = self.cluster, self.plan
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["peak_lr"]
         names = list(micro_batches[0].counts)
         counts = cluster.sum(cluster.tensor([sum(micro.counts[name] for micro in micro_batches) for name in names]))
-        # DeepSpeed takes the mean over ranks and micro-batches, where we need the sum.
-        weights = (plan.ranks * plan.accumulation / counts.clamp(min=1)).float()
+        # DeepSpeed takes the mean over the ranks, where we need the sum.
+        weights = dict(zip(names, (plan.ranks / counts.clamp(min=1)).float(), strict=True))
         self.deepspeed.train()
-        totals: dict[str, Tensor] = {}
-        for place, micro in enumerate(micro_batches, plan.rank * plan.accumulation):
-            torch.manual_seed(seed_of(self.seed, step, place, 0))
+        rows = []
+        for number, micro in enumerate(micro_batches):
+            if number:
+                # This only tells DeepSpeed that the previous micro-batch is over.
+                self.deepspeed.step()
+            cluster.seed(seed_of(self.seed, step, plan.rank * plan.accumulation + number, 0))
             sums = self._sums(self.deepspeed(**micro.to(cluster.device).inputs), micro)
-            losses = [value * weights[names.index(name)] for name, value in sums.items() if name.endswith("loss")]
-            self.deepspeed.backward(torch.stack(losses).sum())
+            losses = [value * weights[name] for name, value in sums.items() if name.endswith("loss")]
+            self._backward(torch.stack(losses).sum(), number)
+            reported = [name for name in names if name in sums]
+            rows.append(torch.stack([sums[name].detach() for name in reported]))
+        totals, norm = self._update(torch.cat([torch.stack(rows).double().sum(0), cluster.tensor(flags)]))
+        read = cluster.read_later(torch.cat([norm.reshape(1), counts, totals]))
+
+        def result() -> StepResult:
+            values = iter(read())
+            gradient_norm = next(values)
+            count_of = {name: next(values) for name in names}
+            metrics = means({name: next(values) for name in reported}, count_of)
+            return StepResult(metrics=metrics, counts=count_of, gradient_norm=gradient_norm, flags=[*map(bool, values)])
+
+        return result
+
+    def _backward(self, loss: Tensor, number: int) -> None:
+        """The backward pass of this rank's micro-batch `number`, counting from 0."""
+        accumulator, last = self._accumulator, number == self.plan.accumulation - 1
+        reduces = last and self.plan.ranks > 1
+        if accumulator and reduces:
+            accumulator.give_to_backward()
+        self.deepspeed.backward(loss, scale_wrt_gas=False)
+        # With a monitor, DeepSpeed would wait for this loss to log it. The loop logs the losses itself.
+        self.deepspeed.losses = None
+        if accumulator and not reduces:
+            accumulator.collect(first=number == 0)
+            if last:
+                accumulator.give_to_optimizer()
+
+    def _update(self, totals: Tensor) -> tuple[Tensor, Tensor]:
+        """Clips the gradients and updates the weights. Gives `totals` summed over the ranks, and the gradient norm."""
+        if not self._we_clip:
             self.deepspeed.step()
-            totals |= {name: totals.get(name, 0) + sums[name].detach().double() for name in names if name in sums}
-        summed = cluster.sum(torch.cat([torch.stack(list(totals.values())), cluster.tensor(cluster.wishes_to_stop())]))
-        values = torch.cat([counts, summed]).tolist()
-        count_of = dict(zip(names, values, strict=False))
-        return StepResult(
-            metrics=means(dict(zip(totals, values[len(names) :], strict=False)), count_of),
-            counts=count_of,
-            gradient_norm=float(self.deepspeed.get_global_grad_norm() or 0),
-            stop=cluster.agreed_stop(values[-2:]),
-        )
+            norm = self.deepspeed.get_global_grad_norm()
+            norm = norm.to(totals) if isinstance(norm, Tensor) else self.cluster.tensor(norm or 0)
+            return self.cluster.sum(totals), norm
+        summed = self.cluster.sum(torch.cat([totals, squared_norm(self.deepspeed.optimizer).reshape(1)]))
+        norm = summed[-1].sqrt()
+        clip_in_update(self.optimizer, norm, self._max_norm)
+        self.deepspeed.step()
+        return summed[:-1], norm
 
     @torch.no_grad()
     def infer(self, micro: MicroBatch) -> Any:
@@ -102,11 +161,18 @@ class Engine:
         self.deepspeed.eval()
         return self.deepspeed(**micro.to(self.cluster.device).inputs)
 
-    def write(self, stage: Path) -> None:
-        self.deepspeed.save_checkpoint(stage.parent, tag=stage.name, save_latest=False)
+    def snapshot(self, folder: Path, *, copy: bool) -> dict[Path, Any]:
+        """This rank's checkpoint files, for `torch.save`. Without `copy`, the next step may change their tensors."""
+        writer, snapshot = self.deepspeed.checkpoint_engine, _Snapshot(copy)
+        self.deepspeed.checkpoint_engine = snapshot
+        try:
+            self.deepspeed.save_checkpoint(folder.parent, tag=folder.name, save_latest=False)
+        finally:
+            self.deepspeed.checkpoint_engine = writer
+        return snapshot.files
 
     def restore(self, state: ZeroState, step: int, any_batch: list[MicroBatch]) -> None:
-        """Takes up a checkpoint, whatever its ranks and stage were."""
+        """Loads a checkpoint, whatever its number of ranks and its stage were."""
         # DeepSpeed can address AdamW's state only after a first step, which changes no weight at a rate of zero.
         # Stages 1 and 2 look for that state once the first group has stepped, so the others' must be there already.
         for flat in (flat for group in self.optimizer.param_groups for flat in group["params"]):
@@ -128,7 +194,7 @@ class Engine:
     def set_weights(self, state: ZeroState) -> None:
         """Sets both the fp32 weights that AdamW updates and the ones that the model computes with."""
         if self.deepspeed.zero_optimization_partition_weights():
-            # Drops the whole copies that stage 3 keeps of small parameters.
+            # Drops the gathered copies that stage 3 keeps of small parameters.
             self.deepspeed.empty_partition_cache()
         for name, parameter in self.deepspeed.module.named_parameters():
             values = state.tensor(name)
@@ -145,7 +211,7 @@ class Engine:
         return padded.view(self.plan.ranks, -1)[self.plan.rank]
 
     def monitor(self, prefix: str, step: int, metrics: dict[str, Any]) -> None:
-        """Sends figures to TensorBoard or Weights & Biases, against samples seen, as DeepSpeed sends its own."""
+        """Sends metrics to TensorBoard or Weights & Biases, against samples seen, as DeepSpeed sends its own."""
         if self.deepspeed.monitor.enabled and self.cluster.is_main:
             events = [(f"{prefix}/{name}", value, step * self._batch_size) for name, value in metrics.items()]
             self.deepspeed.monitor.write_events(events)

@@ -2,16 +2,16 @@
 
 import logging
 import math
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 
-from dkplm.batching.loader import BatchPlan, prefetch
-from dkplm.core.errors import DkplmError, first_line
+from dkplm.batching.loader import BatchPlan, MicroBatch, prefetch
+from dkplm.core.errors import DkplmError
 from dkplm.core.lease import lease
 from dkplm.core.progress import progress
 from dkplm.storage.metrics_log import MetricsLog
@@ -21,16 +21,27 @@ from dkplm.training.deepspeed_config import read_settings
 from dkplm.training.engine import Engine, StepResult
 from dkplm.training.job import Job
 from dkplm.training.options import TrainingOptions
+from dkplm.training.saver import Saver
 from dkplm.training.self_check import check_device
-from dkplm.training.speed import Meter, peak_tflops
+from dkplm.training.speed import Meter, StepTimer, peak_tflops
 
 logger = logging.getLogger(__name__)
 
 
 def rate_at(step: int, steps: int, warmup: float) -> float:
-    """The share of the peak learning rate. Steps count from 1, and neither the first nor the last is wasted."""
+    """The fraction of the peak learning rate. Steps count from 1, and neither the first nor the last has rate zero."""
     rising = max(1, round(warmup * steps))
     return min(step / rising, (steps - step + 1) / (steps - rising + 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _QueuedStep:
+    """A step that the device may still be computing."""
+
+    step: int
+    rate: float
+    timer: StepTimer
+    result: Callable[[], StepResult]
 
 
 class Loop:
@@ -42,7 +53,8 @@ class Loop:
         self.metrics = MetricsLog(options.out / "metrics.jsonl")
         self.validation = MetricsLog(options.out / "validation.jsonl")
         self.validations: list[dict[str, Any]] = []
-        self.step = self.saved = 0
+        self.step = 0
+        """The last step whose result has been read and found finite."""
         self.confirm_lease: Callable[[], None] = lambda: None
 
     def prepare(self, stack: ExitStack) -> None:
@@ -57,7 +69,7 @@ class Loop:
             if cluster.is_main:
                 run.path.mkdir(parents=True, exist_ok=True)
                 self.confirm_lease = stack.enter_context(lease(run.path))
-        self.step = self.saved = run.checkpoints.newest_good(self.damage) or 0
+        self.step = run.checkpoints.newest_good(self.damage) or 0
         with cluster.together():
             if self.step > job.steps:
                 raise DkplmError(f"{run.path}: is at step {self.step}, past the {job.steps} asked for. Ask for more.")
@@ -75,6 +87,10 @@ class Loop:
         if options.activation_checkpointing:
             job.model.encoder.gradient_checkpointing = True
         self.engine = Engine(job.model, job.sums, settings, options, cluster, plan)
+        # Without this, DeepSpeed's hooks would keep the engine's device memory alive after the run.
+        stack.callback(self.engine.deepspeed.destroy)
+        self.saver = Saver(run.checkpoints, options, cluster, self.confirm_lease, self.step)
+        stack.enter_context(closing(self.saver))
         logger.info(
             "%d steps of %d samples on %d %s rank(s), in %d micro-batch(es) each. ZeRO-%d, %s, knowledge %s%s.",
             *(job.steps, options.batch_size, cluster.ranks, cluster.device.type.upper(), plan.accumulation),
@@ -87,9 +103,9 @@ class Loop:
 
     def damage(self, step: int) -> str | None:
         """What is wrong with a checkpoint. Each rank checks some of the files."""
-        sign = self.run.checkpoints.damage(step, self.cluster.rank, self.cluster.ranks)
-        damaged = self.cluster.sum(self.cluster.tensor([sign is not None])).item()
-        return (sign or "a file is missing or altered") if damaged else None
+        problem = self.run.checkpoints.damage(step, self.cluster.rank, self.cluster.ranks)
+        damaged = self.cluster.sum(self.cluster.tensor([problem is not None])).item()
+        return (problem or "a file is missing or altered") if damaged else None
 
     def _record(self) -> None:
         job = self.job
@@ -108,31 +124,54 @@ class Loop:
         peak = options.peak_tflops or peak_tflops(cluster.device)
         meter = Meter(job.model.config, peak and peak * 1e12 * cluster.ranks)
         feed = prefetch(partial(job.micro_batches, self.engine.plan), steps, workers, pin_memory=on_gpu)
+        queued: list[_QueuedStep] = []
         self._validate()
         with closing(feed), progress("Training", job.steps, "step", initial=self.step, show=cluster.is_main) as bar:
             for step in steps:
-                meter.start_step()
-                micro_batches = next(feed)
-                meter.data_arrived()
-                rate = rate_at(step, job.steps, options.warmup)
-                result = self.engine.step(step, micro_batches, rate)
-                meter.end_step(result.counts)
-                self._refuse_divergence(step, result)
-                self.step = step
-                if step % options.log_every == 0 or step in (1, job.steps):
-                    bar.set_postfix_str(self._log(result, rate, meter.take()), refresh=False)
-                bar.update()
-                if result.stop or step % options.save_every == 0 or step == job.steps or job.saves_at(step):
-                    self._save()
-                if result.stop:
-                    raise result.stop
-                self._validate()
+                queued.append(self._queue(step, feed))
+                every = options.save_every
+                save = step == job.steps or job.saves_at(step) or (every is not None and step % every == 0)
+                stop = None
+                # A step's result is read once the next step is queued, so that the device always has work. But every
+                # result is read and checked before the weights are saved or validated.
+                while queued and (len(queued) > cluster.runs_ahead or save or stop or job.validates_at(step)):
+                    save_due, *stop_requests = self._read(queued.pop(0), meter, bar).flags
+                    save, stop = save or save_due, stop or cluster.agreed_stop(stop_requests)
+                if stop:
+                    self._save(last=True)
+                    raise stop
+                if save:
+                    self._save(last=step == job.steps)
+                if not queued:
+                    self._validate()
+
+    def _queue(self, step: int, feed: Iterator[list[MicroBatch]]) -> _QueuedStep:
+        timer = StepTimer(self.cluster.device)
+        micro_batches = next(feed)
+        timer.data_arrived()
+        rate = rate_at(step, self.job.steps, self.options.warmup)
+        flags = [self.saver.needs_attention(), *self.cluster.stop_requests()]
+        result = self.engine.step(step, micro_batches, rate, flags)
+        timer.stop()
+        return _QueuedStep(step=step, rate=rate, timer=timer, result=result)
+
+    def _read(self, queued: _QueuedStep, meter: Meter, bar: Any) -> StepResult:
+        """Waits for a step's result, checks it and logs it."""
+        result = queued.result()
+        self._refuse_divergence(queued.step, result)
+        self.step = queued.step
+        meter.add(queued.timer, result.counts)
+        if self.step % self.options.log_every == 0 or self.step in (1, self.job.steps):
+            bar.set_postfix_str(self._log(result, queued.rate, meter.take()), refresh=False)
+        bar.update()
+        return result
 
     def _refuse_divergence(self, step: int, result: StepResult) -> None:
         # DeepSpeed reports a norm that is not finite as -1 or infinity.
         loss_is_finite = math.isfinite(result.metrics["loss"])
         if not (loss_is_finite and 0 <= result.gradient_norm < math.inf):
-            kept = f"The last checkpoint is step {self.saved}." if self.saved else "Nothing was saved."
+            self.saver.finish()
+            kept = f"The last checkpoint is step {self.saver.step}." if self.saver.step else "Nothing was saved."
             with self.cluster.together():
                 raise DkplmError(
                     f"The {'gradient' if loss_is_finite else 'loss'} is not finite at step {step}. {kept} "
@@ -140,7 +179,7 @@ class Loop:
                 )
 
     def _log(self, result: StepResult, rate: float, speed: dict[str, float]) -> str:
-        """Writes the step's line, and gives its gist."""
+        """Writes the step's line, and gives a summary for the progress bar."""
         row = {**result.metrics, "lr": rate * self.options.lr, "gradient_norm": result.gradient_norm, **speed}
         if self.cluster.is_main:
             self.metrics.append({"step": self.step, **row})
@@ -149,13 +188,13 @@ class Loop:
         return f"loss {row['loss']:.3f}, {speed['tokens_per_second']:,.0f} tokens/s{mfu}"
 
     def _validate(self) -> None:
-        """It follows the step's checkpoint, so a run that stops in it does it again on resuming."""
+        """Validation follows the step's checkpoint, so a run that stops during it repeats it on resuming."""
         if not self.job.validates_at(self.step) or any(row["step"] == self.step for row in self.validations):
             return
         try:
             scores = self.job.validate(self.engine)
         except Stopped:
-            self._save()
+            self._save(last=True)
             raise
         self.validations.append({"step": self.step, **scores})
         if self.cluster.is_main:
@@ -163,34 +202,13 @@ class Loop:
         self.engine.monitor("validation", self.step, scores)
         logger.info("Validation at step %d: %s.", self.step, self.job.summarise(scores))
 
-    def _save(self) -> None:
-        if self.step == self.saved:
-            return
-        cluster, checkpoints = self.cluster, self.run.checkpoints
-        with cluster.together():
-            self.confirm_lease()
-        try:
-            self.engine.write(checkpoints.stage(self.step))
-            checkpoints.seal(self.step, cluster.rank)
-        except (OSError, RuntimeError) as error:
-            # The other ranks may be inside DeepSpeed's barrier, so this one leaves alone and they follow.
-            free = shutil.disk_usage(self.run.path).free
-            shutil.rmtree(checkpoints.stage(self.step), ignore_errors=True)
-            raise DkplmError(
-                f"{checkpoints.folder}: could not save step {self.step} ({first_line(error)}), with "
-                f"{free / 1e9:.1f} GB free on the disk. Earlier checkpoints are whole. Make room, and run again."
-            ) from None
-        cluster.wait()
-        with cluster.together():
-            if cluster.is_main:
-                checkpoints.commit(self.step, cluster.ranks)
-                checkpoints.prune(self.options.keep, also=self.job.protected_steps(self.validations))
-        self.saved = self.step
+    def _save(self, *, last: bool) -> None:
+        self.saver.start(self.engine, self.step, self.job.protected_steps(self.validations), last=last)
 
 
 @contextmanager
 def open_loop(job: Job, options: TrainingOptions, cluster: Cluster) -> Iterator[Loop]:
-    """Takes the run's folder, and puts the engine where the run last saved."""
+    """Locks the run's folder, and restores the engine from the run's last checkpoint."""
     loop = Loop(job, options, cluster)
     with ExitStack() as stack:
         loop.prepare(stack)
@@ -198,5 +216,5 @@ def open_loop(job: Job, options: TrainingOptions, cluster: Cluster) -> Iterator[
             with cluster.deferring_signals():
                 yield loop
         except Stopped:
-            logger.info("Stopped at step %d of %d. Run the same command again to go on.", loop.saved, job.steps)
+            logger.info("Stopped at step %d of %d. Run the same command again to continue.", loop.step, job.steps)
             raise

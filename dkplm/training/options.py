@@ -34,7 +34,7 @@ class TrainingOptions:
     epochs: int | None = None
     """Passes over the data: by default 1 in pre-training, and 5 in fine-tuning."""
     batch_size: int = 32
-    """Samples a step, over all ranks."""
+    """Samples per step, over all ranks."""
     micro_batch_size: int | None = None
     """The most samples that a rank takes at once. By default, about 8,192 tokens on a GPU and 4,096 on a CPU."""
     lr: float = 5e-5
@@ -42,7 +42,7 @@ class TrainingOptions:
     new_lr: float | None = None
     """The peak learning rate of the S-GNN, the entity stream and new heads. By default, 10 times --lr, up to 1e-3."""
     warmup: float = 0.1
-    """The share of the steps in which the rate rises. It then falls to zero in a straight line."""
+    """The fraction of the steps in which the learning rate rises. It then falls linearly to zero."""
     weight_decay: float = 0.01
     """AdamW's, for matrices and embeddings."""
     seed: int = 0
@@ -55,10 +55,12 @@ class TrainingOptions:
     activation_checkpointing: bool = False
     """Compute each layer again in the backward pass, to save memory."""
     workers: int | None = None
-    """Loader processes a rank. By default, 2 with a GPU and none without."""
+    """Loader processes for each rank. By default, 2 with a GPU and none without."""
 
-    save_every: int = 1000
-    """Steps between checkpoints. The last step is always saved."""
+    save_minutes: float | None = None
+    """Minutes between checkpoints. By default 15, unless --save-every is given. The last step is always saved."""
+    save_every: int | None = None
+    """Steps between checkpoints."""
     keep: int = 2
     """How many checkpoints are kept."""
     log_every: int = 10
@@ -73,7 +75,7 @@ class TrainingOptions:
     def __post_init__(self) -> None:
         self.require(("hops", "text_layers", "steps", "epochs", "batch_size", "micro_batch_size"), 1)
         self.require(("save_every", "keep", "log_every"), 1)
-        self.require(("lr", "new_lr", "weight_decay", "seed", "workers", "max_minutes"), 0)
+        self.require(("lr", "new_lr", "weight_decay", "seed", "workers", "max_minutes", "save_minutes"), 0)
         self.require(("timeout_minutes", "peak_tflops"), 0.01)
         self.require(("dropout", "warmup"), 0, 1)
         if self.steps is not None and self.epochs is not None:
@@ -88,6 +90,10 @@ class TrainingOptions:
     @property
     def lr_of_new_weights(self) -> float:
         return self.new_lr if self.new_lr is not None else max(self.lr, min(10 * self.lr, 1e-3))
+
+    @property
+    def minutes_between_saves(self) -> float | None:
+        return 15 if self.save_minutes is None and self.save_every is None else self.save_minutes
 
     def schedule(self, steps: int) -> dict[str, float]:
         return {

@@ -1,7 +1,7 @@
 """Tokens a second, time spent waiting for data, and model FLOPs utilisation (MFU)."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 
@@ -23,6 +23,31 @@ def model_flops(config: DkplmConfig, counts: dict[str, float]) -> float:
     return dense + attention + 6 * counts.get("mlm_loss", 0) * hidden * (hidden + config.vocab_size)
 
 
+class StepTimer:
+    """Times one step from its creation. On a GPU it reads the device's clock, since the host runs ahead."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)] if device.type == "cuda" else None
+        self._start = self._end = time.perf_counter()
+        self.data_wait = 0.0
+        if self._events:
+            self._events[0].record()
+
+    def data_arrived(self) -> None:
+        self.data_wait = time.perf_counter() - self._start
+
+    def stop(self) -> None:
+        self._end = time.perf_counter()
+        if self._events:
+            self._events[1].record()
+
+    def seconds(self) -> float:
+        if not self._events:
+            return self._end - self._start
+        self._events[1].synchronize()
+        return self._events[0].elapsed_time(self._events[1]) / 1e3
+
+
 @dataclass
 class Meter:
     """Totals over the steps since the last line of the log. Saving and validation are left out."""
@@ -34,16 +59,11 @@ class Meter:
     waited: float = 0.0
     tokens: float = 0.0
     flops: float = 0.0
-    _started: float = field(default=0.0, init=False)
 
-    def start_step(self) -> None:
-        self._started = time.perf_counter()
-
-    def data_arrived(self) -> None:
-        self.waited += time.perf_counter() - self._started
-
-    def end_step(self, counts: dict[str, float]) -> None:
-        self.seconds += time.perf_counter() - self._started
+    def add(self, timer: StepTimer, counts: dict[str, float]) -> None:
+        seconds = timer.seconds()
+        self.seconds += seconds
+        self.waited += min(timer.data_wait, seconds)
         self.tokens += counts["tokens"]
         self.flops += model_flops(self.config, counts)
 

@@ -30,6 +30,7 @@ def options(world):
         "steps": 3,
         "batch_size": 7,
         "dropout": 0,
+        "precision": "fp32",
         "log_every": 1,
     }
 
@@ -69,11 +70,12 @@ def test_two_launchers_as_two_nodes_match_one_process(options, alone, tmp_path):
 
 def test_the_slurm_example_starts_torchrun_on_each_node(options, alone, tmp_path):
     """Slurm's own two commands are stood in for."""
-    srun = 'shift; SLURM_NODEID=1 "$@" & SLURM_NODEID=0 "$@" && wait $!'
+    srun = '[ "$SRUN_CPUS_PER_TASK" = 32 ] || exit 1; shift; SLURM_NODEID=1 "$@" & SLURM_NODEID=0 "$@" && wait $!'
     for name, script in {"scontrol": "echo 127.0.0.1; echo 127.0.0.1", "srun": srun}.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
     slurm = {"SLURM_JOB_ID": "1", "SLURM_NNODES": "2", "SLURM_JOB_NODELIST": "any", "MASTER_PORT": str(free_port())}
+    slurm["SLURM_CPUS_PER_TASK"] = "32"
     words = flags(out=tmp_path / "run", lr=5e-5, new_lr=5e-4, warmup=0.1, **options)
     run_all([["bash", "pretrain/slurm.sh", *words]], tmp_path, TMPDIR=str(tmp_path), **slurm)
     assert losses(tmp_path / "run") == pytest.approx(losses(alone / "run"), abs=1e-5)

@@ -1,5 +1,4 @@
 import os
-import resource
 import shutil
 import signal
 from functools import partial
@@ -13,6 +12,7 @@ from dkplm.storage.checkpoints import Checkpoints
 from dkplm.storage.metrics_log import MetricsLog
 from dkplm.training.engine import Engine
 from tests.launch import Launch, die_in, last_state, refuse, succeed
+from tests.training.faults import fill_the_disk, run_ahead
 from tests.world import read_rows
 
 TIMINGS = ("tokens_per_second", "data_wait")
@@ -40,7 +40,13 @@ def test_a_run_logs_each_step_and_keeps_its_last_checkpoints(unbroken):
 
 
 def test_after_kills_in_a_step_a_save_and_a_validation_the_run_ends_bit_for_bit_the_same(settings, unbroken, tmp_path):
-    for fault in [(Engine, "step", 3), (Engine, "write", 2), (Checkpoints, "commit", 1), (Engine, "infer", 1)]:
+    for fault in [
+        (Engine, "step", 3),
+        (Engine, "snapshot", 2),
+        (Checkpoints, "seal", 1),
+        (Checkpoints, "commit", 1),
+        (Engine, "infer", 1),
+    ]:
         launch = Launch("pretrain", 2, partial(die_in, *fault), out=tmp_path, **settings)
         assert -signal.SIGKILL in launch.wait()
         assert "Traceback" not in launch.output
@@ -91,10 +97,6 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(settings, unbr
     assert (out / "checkpoints" / "step-9.damaged").is_dir()
 
 
-def fill_the_disk():
-    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
-
-
 def test_more_steps_extend_a_run_without_its_backbone_and_a_full_disk_loses_nothing(world, tmp_path):
     backbone = shutil.copytree(world.backbones["roberta"], tmp_path / "backbone")
     options = {
@@ -114,7 +116,8 @@ def test_more_steps_extend_a_run_without_its_backbone_and_a_full_disk_loses_noth
 
 
 def spoil(what):
-    """Rank 1's third step gives an infinite loss, or a finite one with such a gradient."""
+    """Rank 1's third step gives an infinite loss or gradient. It is read when the fourth, which saves, is queued."""
+    run_ahead()
     real, calls = DkplmForPreTraining.forward, []
 
     def forward(self, **inputs):
@@ -133,11 +136,11 @@ def spoil(what):
     [("loss", "fp32", "zero2"), ("gradient", "bf16", "zero1"), ("gradient", "fp32", "zero3")],
 )
 def test_a_step_that_is_not_finite_is_named_and_never_saved(settings, tmp_path, what, precision, config):
-    settings = settings | {"save_every": 1, "precision": precision, "deepspeed_config": config, "valid_samples": 0}
-    assert f"The {what} is not finite at step 3" in refuse(
+    settings = settings | {"save_every": 2, "precision": precision, "deepspeed_config": config, "valid_samples": 0}
+    assert f"The {what} is not finite at step 3. The last checkpoint is step 2." in refuse(
         "pretrain", 2, prepare=partial(spoil, what), out=tmp_path, **settings
     )
-    assert Checkpoints(tmp_path).steps() == [1, 2]
+    assert Checkpoints(tmp_path).steps() == [2]
     assert logged_steps(tmp_path) == 2
 
 
