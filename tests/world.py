@@ -15,6 +15,8 @@ from dkplm.graph.vectors import load_vectors
 from dkplm.graph.writer.build import build_graph
 from dkplm.model import DkplmForPreTraining
 from dkplm.pretraining.batches import PretrainingBatches
+from dkplm.pretraining.data import PretrainingData
+from dkplm.pretraining.objectives import choose_objectives
 from dkplm.shards.reader import ShardFolder
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.storage.graph_link import adopt_vectors, remember_graph, tables_of
@@ -50,7 +52,7 @@ def randomise_knowledge(model):
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if "entity_intermediate" in name or ".scorer." in name:
-                parameter.normal_(std=0.3)
+                parameter.normal_(std=0.05 if "sgnn.scorer" in name else 0.3)
 
 
 class World:
@@ -64,27 +66,29 @@ class World:
         write_roberta(folder / "roberta")
 
     def build_shards(self, out, family="bert", corpus=None, **settings):
-        config = ShardConfig(**{"backbone": self.backbones[family], "valid_share": 0.1, "workers": 1} | settings)
+        config = ShardConfig(
+            **{"backbone": self.backbones[family], "valid_share": 0.1, "workers": 1, "graph_sentences": 0} | settings
+        )
         build_shards([corpus or self.sample / "corpus.jsonl"], self.graph, out, config)
         return out
 
     def shards(self, family="bert"):
         out = self.folder / f"{family}-shards"
-        return out if out.exists() else self.build_shards(out, family, max_length=128)
+        return out if out.exists() else self.build_shards(out, family, max_length=128, graph_sentences=64)
 
-    def model(self, family="bert", *, randomised=True, **changes):
+    def model(self, family="bert", *, randomised=True, objectives=None, **changes):
         """A pre-training model in evaluation mode, and its batches."""
         source = ModelSource.load(self.backbones[family])
         source.config.update(changes)
+        choose_objectives(source.config, objectives)
         adopt_vectors(source.config, self.graph, source.name)
         torch.manual_seed(0)
         model = source.build(DkplmForPreTraining, source.config).eval()
-        model.set_vectors(tables_of(load_vectors(self.graph)))
+        model.set_vectors(tables_of(load_vectors(self.graph), self.graph, source.tokenizer))
         if randomised:
             randomise_knowledge(model)
-        return model, PretrainingBatches(
-            [ShardFolder(str(self.shards(family)))], source.tokenizer, source.config, seed=0
-        )
+        data = PretrainingData([ShardFolder(str(self.shards(family)))], self.graph, source.tokenizer, source.config)
+        return model, PretrainingBatches(data, seed=0)
 
     def tokenizer(self, family="bert"):
         return Tokenizer.load(self.backbones[family])

@@ -16,8 +16,11 @@ from benchmarks.commands import CONTEXT
 from benchmarks.speed.step_inputs import StepInputs
 from dkplm.batching.loader import BatchPlan, prefetch
 from dkplm.batching.order import Order
+from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.pretraining.batches import PretrainingBatches
+from dkplm.pretraining.data import PretrainingData
+from dkplm.pretraining.objectives import choose_objectives
 from dkplm.shards.manifest import read_manifest, write_manifest
 from dkplm.shards.reader import ShardFolder
 from dkplm.text.tokenizer import Tokenizer
@@ -49,7 +52,10 @@ def _measure(shards: Path, tokenizer: Tokenizer) -> dict[str, Any]:
     started = time.perf_counter()
     folder = ShardFolder(str(shards))
     folder.check_sizes()
-    batches = PretrainingBatches([folder], tokenizer, DkplmConfig(), seed=0)
+    config = DkplmConfig(vocab_size=tokenizer.vocab_size)
+    choose_objectives(config, None)
+    data = PretrainingData([folder], Graph(folder.manifest.graph_path), tokenizer, config)
+    batches = PretrainingBatches(data, seed=0)
     order = Order(samples=len(batches.train), batch_size=BATCH, seed=0)
     first = 19 * order.steps_per_epoch // 2
     make = partial(batches.training, order, BatchPlan.for_rank(0, 1, BATCH, BATCH))

@@ -13,12 +13,13 @@ from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.finetuning.job import Finetuning
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.model.backbone import quietly
-from dkplm.model.batch import IGNORED
 from dkplm.pretraining.job import Pretraining
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.training.cluster import join
 from dkplm.training.deepspeed_config import read_settings
 from dkplm.training.engine import Engine
+
+IGNORED = -100
 
 
 def _padded(micro: MicroBatch, vocabulary: int, pad: int) -> MicroBatch:
@@ -29,7 +30,7 @@ def _padded(micro: MicroBatch, vocabulary: int, pad: int) -> MicroBatch:
     if min(lengths) < max(lengths):
         inputs["attention_mask"] = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
     if not isinstance(labels, torch.Tensor):
-        targets = torch.full_like(batch.tokens, IGNORED).index_copy(0, labels.mlm_token, labels.mlm_label)
+        targets = torch.full_like(batch.tokens, IGNORED).index_copy(0, labels["mlm"].tokens, labels["mlm"].words)
         labels = pad_sequence(targets.split(lengths), True, IGNORED)
     return MicroBatch(inputs=inputs | {"labels": labels}, counts={"tokens": micro.counts["tokens"], "loss": 1})
 

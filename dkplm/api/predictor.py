@@ -16,6 +16,7 @@ from dkplm.core.progress import progress
 from dkplm.explain.explanation import Comparison, Explanation
 from dkplm.explain.trace import explain
 from dkplm.graph.store import Graph
+from dkplm.inference.fill import Answer, fill
 from dkplm.inference.loaded import LoadedModel
 from dkplm.storage.graph_link import remembered_graph
 from dkplm.storage.source import ModelSource
@@ -61,6 +62,15 @@ class Predictor(LoadedModel):
     def explain(self, text: str | None = None, **fields: Any) -> Explanation:
         """The facts that the model chose, and its prediction if it has a task. It takes what `predict` takes."""
         return explain(self, self._record(text, fields))
+
+    def fill(self, text: str, mentions: Sequence[Mapping[str, Any]] | None = None, top: int = 5) -> list[Answer]:
+        """The entities that may stand at the text's [MASK], each with its probability and the fact that leads to it."""
+        return self.fill_many([{"text": text, "mentions": None if mentions is None else list(mentions)}], top)[0]
+
+    def fill_many(self, records: Iterable[Mapping[str, Any]], top: int = 5) -> list[list[Answer]]:
+        """`fill` for each dict of `text` and perhaps `mentions`, in batches."""
+        rows = (Record(dict(row), Place("the input", f"row {number}")) for number, row in enumerate(records, 1))
+        return list(fill(self, rows, top))
 
     def compare(self, *texts: str) -> Comparison:
         """Several texts' explanations, side by side."""

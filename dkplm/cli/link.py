@@ -42,6 +42,8 @@ def link(
     from dkplm.text.linker.files import link_corpus, refuse_output
     from dkplm.text.linker.learn import learn as learn_from
 
+    if not textfiles:
+        raise DkplmError("the corpus is empty. Name at least one file or folder.")
     if out:
         refuse_output(out)
     elif not learn:

@@ -23,6 +23,7 @@ COMMANDS = {
     "export": ("use:export", "turn a run into a model folder"),
     "evaluate": ("use:evaluate", "score a model on a labelled file"),
     "predict": ("use:predict", "write a model's predictions"),
+    "fill": ("fill:fill", "answer a [MASK] in a text from the graph's facts"),
     "explain": ("explain:explain", "show the facts that a model chose for a text"),
     "relevance": ("explain:relevance", "score that choice against facts marked relevant"),
 }

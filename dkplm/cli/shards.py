@@ -34,7 +34,8 @@ def build(
 
     Args:
         corpus: Files or folders, plain or compressed: JSON Lines, Parquet, plain text, MediaWiki XML dumps,
-            WikiExtractor output, FewRel, or ERNIE's wiki_token. Text with no links is linked.
+            WikiExtractor output, FewRel, or ERNIE's wiki_token. Text with no links is linked. With no corpus, the
+            shards hold only sentences made from the graph.
         graph: The graph folder.
         out: The folder to write.
         part: This job's number among --parts, from 0.
@@ -59,6 +60,7 @@ def _describe(manifest: Manifest) -> None:
         ("", counts["empty_documents"], "more had no text"),
         ("", counts["bad_records"], "bad records were skipped: skipped.jsonl lists them"),
         ("samples", counts["samples"], f"{valid.samples:,} held out; up to {manifest.max_length} tokens each"),
+        ("", counts["graph_sentences"], "are sentences made from the graph, with two mentions each"),
         ("", counts["nsp_follows"], "are pairs that follow each other"),
         ("", counts["nsp_random"], "are random pairs"),
         ("tokens", counts["tokens"], f"from {manifest.backbone}"),

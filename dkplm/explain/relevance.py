@@ -26,7 +26,8 @@ def _importance(done: Pass, fact: Record) -> float:
             raise fact.place.error(f"neither end of the fact {excerpt(names)} is mentioned. Give the row's mentions.")
         edges = slice(graph.offsets[near], graph.offsets[near + 1])
         if (found := (graph.neighbours[edges] == far) & (graph.relations[edges] == row)).any():
-            return float(softmax(done.scores[-1][0].double().numpy()[graph.relations[edges]])[found][0])
+            table, rows = done.scores[-1]
+            return float(softmax(table[rows[mentioned.index(near)]].double().numpy()[graph.relations[edges]])[found][0])
     raise fact.place.error(f"the fact {excerpt(names)} is not in {graph.path}. Remove it, or name another --graph.")
 
 

@@ -3,6 +3,7 @@
 import io
 import shutil
 from collections.abc import Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -65,3 +66,14 @@ def render(explanations: Sequence[ExplainedText]) -> str:
         console.print(f"\n{name}: {shown:,} fact(s), and {mention.choice.left_out:,} left out by the cap")
         console.print(_table(mentions))
     return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
+
+
+def render_answers(answers: list[dict[str, Any]]) -> str:
+    """A line for each answer of `fill`."""
+    lines = [
+        "{probability:6.1%}  {label} ({entity}), from: {head_label} → {relation_label} → {tail_label}".format(
+            **answer, **answer["fact"]
+        )
+        for answer in answers
+    ]
+    return "\n".join(map(_plain, lines)) or "The graph has no fact about the entities in the text."

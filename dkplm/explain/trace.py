@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from dkplm.core.errors import DkplmError
 from dkplm.explain.explanation import Explanation
@@ -15,6 +14,7 @@ from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.loaded import LoadedModel
 from dkplm.model.batch import Batch
+from dkplm.model.sgnn import RelationScores
 from dkplm.tasks.examples import Example
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import frame
@@ -33,8 +33,8 @@ class Pass:
     graph: Graph
     example: Example
     batch: Batch
-    scores: tuple[Tensor, ...]
-    """[1, signed relations] for each S-GNN layer, lowest first."""
+    scores: tuple[RelationScores, ...]
+    """For each S-GNN layer, lowest first."""
     prediction: Prediction | None
     links: list[list[Mention]]
     """For each text, the links that the model read."""
@@ -86,7 +86,7 @@ def run(loaded: LoadedModel, record: Record) -> Pass:
         graph=loaded.graph,
         example=example,
         batch=inputs["batch"].to("cpu"),
-        scores=tuple(scores.cpu() for scores in outputs[0].relation_scores),
+        scores=tuple(RelationScores(table.cpu(), rows.cpu()) for table, rows in outputs[0].relation_scores),
         prediction=prediction if predicts else None,
         links=[sorted(set(of_text), key=lambda link: (link.start, link.end)) for of_text in links],
     )
@@ -98,7 +98,7 @@ class _Chooser:
     def __init__(self, done: Pass) -> None:
         self.graph, self.blocks = done.graph, done.batch.blocks[::-1][:SHOWN_HOPS]
         self.weights = [
-            sgnn_weights(block.offsets, block.sequence, block.relation, scores).tolist()
+            sgnn_weights(block.offsets, scores.rows, block.relation, scores.table).tolist()
             for block, scores in zip(self.blocks, done.scores[::-1], strict=False)
         ]
 

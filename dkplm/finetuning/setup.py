@@ -8,6 +8,7 @@ import torch
 
 from dkplm.core.errors import DkplmError
 from dkplm.finetuning.options import FinetuneOptions
+from dkplm.finetuning.pair_head import match_relations, start_classifier
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.storage.graph_link import remember_graph, remembered_graph
@@ -20,6 +21,7 @@ from dkplm.training.setup import configure
 logger = logging.getLogger(__name__)
 
 USUAL_LENGTH, SHORTEST_LENGTH = 256, 16
+MARKERS = "dkplm.embeddings.marker.weight"
 
 
 def new_task_model(source: ModelSource, options: FinetuneOptions) -> tuple[TaskModel, list[Row]]:
@@ -46,8 +48,18 @@ def new_task_model(source: ModelSource, options: FinetuneOptions) -> tuple[TaskM
     )
     graph = _choose_graph(source, config, options)
     weights = source.weights and {name: w for name, w in source.weights.items() if not name.startswith("classifier.")}
+    matches = {}
+    if weights is not None:
+        if MARKERS in weights:
+            weights[MARKERS] = weights[MARKERS][: config.markers]
+        if graph and task.marked_spans == 2 and "pair_head.query.weight" in weights:
+            matches = match_relations(task, graph)
+        config.pair_head = bool(matches)
     torch.manual_seed(options.seed)
-    return TaskModel(dataclasses.replace(source, weights=weights), config, graph), rows
+    task_model = TaskModel(dataclasses.replace(source, weights=weights), config, graph)
+    if matches:
+        start_classifier(task_model.model, task, matches)
+    return task_model, rows
 
 
 def _choose_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOptions) -> Graph | None:

@@ -33,6 +33,11 @@ def is_outgoing(signed: Any) -> Any:
     return (signed != SELF) & (signed % 2 == 0)
 
 
+def reverse(signed: Any) -> Any:
+    """The same fact's signed relation at its other end. Not for the self edge."""
+    return signed + 1 - 2 * is_outgoing(signed)
+
+
 def table(incoming_rows: np.ndarray, outgoing_rows: np.ndarray) -> np.ndarray:
     """A row for each signed relation, from a row for each relation in each direction. The self edge's is zero."""
     rows = np.zeros((count(len(incoming_rows)), *incoming_rows.shape[1:]), incoming_rows.dtype)

@@ -32,7 +32,7 @@ class LoadedModel:
             self._task_model.model if self._task_model else source.build(DkplmForPreTraining, self.config)
         )
         if graph and not self._task_model:
-            self.model.set_vectors(tables_of(adopt_vectors(self.config, graph, source.name)))
+            self.model.set_vectors(tables_of(adopt_vectors(self.config, graph, source.name), graph, source.tokenizer))
         if precision == "auto" and getattr(self.config, "precision", "fp32") == "fp32":
             # Weights that were trained and scored in fp32 keep giving those results.
             precision = "fp32"

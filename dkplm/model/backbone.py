@@ -91,4 +91,4 @@ def load_backbone(name: str) -> tuple[DkplmConfig, dict[str, Tensor]]:
 
 def is_backbone_parameter(name: str) -> bool:
     """False for the S-GNN, the entity stream, the markers and our own heads."""
-    return not re.search(r"sgnn\.|\.entity_|\.marker\.|^dea_head\.|^classifier\.", name)
+    return not re.search(r"sgnn\.|\.entity_|\.marker\.|^(?!mlm_|nsp_)[a-z_]+_head\.|^classifier\.", name)

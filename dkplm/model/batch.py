@@ -124,32 +124,3 @@ class Batch(Tensors):
     @property
     def first_tokens(self) -> Tensor:
         return self.token_layout.offsets[:-1]
-
-
-@dataclass(kw_only=True)
-class PretrainingLabels(Tensors):
-    mlm_token: Tensor
-    """[P]: the tokens to predict, among the T."""
-    mlm_label: Tensor
-    dea_token: Tensor
-    """[D]: the token of every mention, the dropped ones too."""
-    dea_sequence: Tensor
-    dea_label: Tensor
-    """[D]: the true entity's column in `own`."""
-    dea_groups: Tensor
-    """[D, len(DEA_GROUPS)], true where the mention counts towards that accuracy."""
-    own: Tensor
-    """[B, O]: each sequence's own entities."""
-    negatives: Tensor
-    """[N]: entities that every sequence shares."""
-    excluded: Tensor
-    """[B, O + N]: true at the padding of `own`, and at negatives that repeat one of `own`."""
-    nsp_label: Tensor
-    """[B], or IGNORED."""
-    stated_edge: Tensor
-    """For the selection loss: the top block's edges that lead from a sequence's entity to another of its entities."""
-
-
-IGNORED = -100
-DEA_GROUPS = ("dropped", "swapped", "kept", "unseen")
-"""`unseen` mentions are dropped ones whose entity is in no subgraph that the model is shown."""

@@ -49,12 +49,15 @@ class DkplmConfig(PreTrainedConfig):
     first_position: int = 0
     """RoBERTa counts positions from 2."""
     nsp: bool = False
-    selection_loss: bool = False
-    """Whether pre-training also rewards attention to the facts that join two of a text's entities."""
+    """Whether the backbone was trained with next-sentence prediction."""
+    objectives: list[str] | None = None
+    """What the weights were pre-trained with. None for a plain backbone."""
     text_layers: int = 5
     """The lower layers, which form the text encoder. The rest are aggregators."""
     knowledge: str = "attention"
     """attention, mean, static or none."""
+    scorer: str = "named"
+    """What gives attention its scores: named or paper."""
     hops: int = 2
     max_neighbours: int = 20
     entity_size: int = 100
@@ -62,10 +65,15 @@ class DkplmConfig(PreTrainedConfig):
     kernel: str = "auto"
     """The backend of `sgnn_aggregate`."""
 
+    precision: str = "fp32"
+    """What the weights were last trained in: fp32 or bf16."""
+
     vector_space: str | None = None
     """The fingerprint of the space that the weights were trained in."""
     graph: dict[str, Any] | None = None
     """Where the graph was, and its fingerprint."""
+    pretraining_graph: dict[str, Any] | None = None
+    """The graph whose facts pre-training saw, in the form of `graph`. Relation rows that it answers are not scored."""
 
     markers: int = 0
     """Tokens such as [ENT]. Their ids follow the vocabulary's, so no text can spell one."""
@@ -73,6 +81,10 @@ class DkplmConfig(PreTrainedConfig):
     """How many tokens' states are concatenated for one prediction."""
     numbers: int = 0
     """How many numeric columns are joined to them."""
+    pools_entities: bool = False
+    """Whether the classification head also reads the mean of the sequence's entity states."""
+    pair_head: bool = False
+    """Whether the classifier reads the pre-trained pair head's query in place of the tokens' states."""
     task: dict[str, Any] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -87,6 +99,10 @@ class DkplmConfig(PreTrainedConfig):
     def _upgrade_from_1(self, retired: dict[str, Any]) -> None:
         self.format_version = 2
         self.readout_tokens = retired.pop("anchors", 1)
+        self.scorer = "paper"
+        selection = retired.pop("selection_loss", False)
+        trained = {"mlm": True, "dea": self.knowledge != "none", "nsp": self.nsp, "selection": selection}
+        self.objectives = [name for name, was in trained.items() if was]
 
     @property
     def max_tokens(self) -> int:
@@ -97,3 +113,12 @@ class DkplmConfig(PreTrainedConfig):
     def subgraph_hops(self) -> int:
         """How many S-GNN layers there are, and so how many blocks a batch needs."""
         return self.hops if self.knowledge in ("attention", "mean") else 0
+
+    @property
+    def has_named_scorer(self) -> bool:
+        return self.knowledge == "attention" and self.scorer == "named"
+
+    @property
+    def key_size(self) -> int:
+        """The width of a signed relation's key: its name twice, its vector and its direction."""
+        return 2 * self.hidden_size + self.entity_size + 2

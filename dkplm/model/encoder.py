@@ -15,7 +15,8 @@ from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.saving import ModelWithGraph
-from dkplm.model.sgnn import Sgnn
+from dkplm.model.scorers import relation_keys
+from dkplm.model.sgnn import RelationScores, Sgnn
 from dkplm.model.text_encoder import InputEmbeddings, TextLayer
 from dkplm.model.vectors import Tables
 
@@ -47,8 +48,10 @@ class DkplmOutput(ModelOutput):
     """[T, hidden], the sequences end to end."""
     entity_hidden_state: Tensor | None = None
     """[M, entity], as the last aggregator fused them."""
-    relation_scores: tuple[Tensor, ...] | None = None
-    """[B, signed relations] for each S-GNN layer, lowest first. `sgnn_weights` turns them into importances."""
+    relation_scores: tuple[RelationScores, ...] | None = None
+    """For each S-GNN layer, lowest first."""
+    relation_keys: Tensor | None = None
+    """[signed relations, key], where the scorer has read them."""
 
 
 class DkplmModel(DkplmPreTrainedModel):
@@ -86,6 +89,9 @@ class DkplmModel(DkplmPreTrainedModel):
             placed = self.placed_vectors = self.require_vectors().like(hidden)
         return placed
 
+    def relation_keys(self, hidden: Tensor) -> Tensor:
+        return relation_keys(self.embeddings.word.weight, self.tables_like(hidden))
+
     def _run(self, layer: nn.Module, *inputs: Any) -> Any:
         if self.gradient_checkpointing and self.training:
             # The reentrant form is the one that lets ZeRO-3 gather a layer's weights again.
@@ -100,7 +106,10 @@ class DkplmModel(DkplmPreTrainedModel):
             tokens = self._run(layer, tokens, batch)
         if self.sgnn is None:
             return DkplmOutput(last_hidden_state=tokens)
-        entities, scores = self.sgnn(tokens.index_select(0, batch.first_tokens), batch, self.tables_like(tokens))
+        keys = self.relation_keys(tokens) if self.config.has_named_scorer else None
+        entities, scores = self.sgnn(tokens, batch, self.tables_like(tokens), keys)
         for layer in layers[self.text_layers :]:
             tokens, entities = self._run(layer, tokens, entities, batch)
-        return DkplmOutput(last_hidden_state=tokens, entity_hidden_state=entities, relation_scores=scores)
+        return DkplmOutput(
+            last_hidden_state=tokens, entity_hidden_state=entities, relation_scores=scores, relation_keys=keys
+        )

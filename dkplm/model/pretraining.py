@@ -1,71 +1,70 @@
-"""The pre-training heads and their losses (Eq. 11-12)."""
+"""The encoder under the heads of its pre-training objectives (Eq. 12)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import initialization as init
-from transformers.activations import ACT2FN
 from transformers.utils import ModelOutput
 
-from dkplm.model.batch import DEA_GROUPS, IGNORED, Batch, PretrainingLabels
+from dkplm.core.errors import DkplmError
+from dkplm.model.batch import Batch, Tensors
 from dkplm.model.config import DkplmConfig
-from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
-from dkplm.model.vocabulary_loss import vocabulary_loss
-from dkplm_kernels import sgnn_weights
+from dkplm.model.encoder import DkplmModel, DkplmOutput, DkplmPreTrainedModel
+from dkplm.model.sgnn import RelationScores
+from dkplm.model.vectors import Tables
+
+OBJECTIVES = "dkplm.pretraining.objectives:OBJECTIVES"
+"""The objectives are plug-ins, found by name when a model is made. Each brings its own head."""
 
 
-class Transform(nn.Module):
-    """LayerNorm(gelu(W x + b)). [rows, hidden] -> [rows, hidden]."""
+@dataclass(kw_only=True)
+class Labels(Tensors):
+    """One objective's targets for one batch."""
 
-    def __init__(self, config: DkplmConfig) -> None:
-        super().__init__()
-        self.dense = nn.Linear(config.hidden_size, config.hidden_size)
-        self.activation = ACT2FN[config.hidden_act]
-        self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        return self.norm(self.activation(self.dense(hidden)))
-
-
-class MlmHead(nn.Module):
-    """The masked tokens' states [P, hidden] -> their summed loss. It decodes with the word embeddings."""
-
-    def __init__(self, config: DkplmConfig) -> None:
-        super().__init__()
-        self.transform = Transform(config)
-        self.bias = nn.Parameter(torch.zeros(config.vocab_size))
-
-    def forward(self, hidden: Tensor, words: Tensor, labels: Tensor) -> Tensor:
-        return vocabulary_loss(self.transform(hidden), words, self.bias, labels)
+    tokens: Tensor
+    """The tokens, among the batch's, whose last states the head reads."""
+    counts: dict[str, float]
+    """The denominator of each sum that the head gives."""
+    baselines: dict[str, float] = field(default_factory=dict)
+    """Further sums, which need no model. Each with a denominator in `counts` is reported as a mean."""
 
 
-class DeaHead(nn.Module):
-    """The mentions' token states [D, hidden] -> logits [D, O + N]: dot products with the candidates' vectors."""
+@dataclass
+class Encoding:
+    """What a head may read of the encoder, besides its tokens' states."""
 
-    def __init__(self, config: DkplmConfig) -> None:
-        super().__init__()
-        self.transform = Transform(config)
-        self.projection = nn.Linear(config.hidden_size, config.entity_size)
+    encoder: DkplmModel
+    output: DkplmOutput
 
-    def forward(self, hidden: Tensor, entity_table: Tensor, labels: PretrainingLabels) -> Tensor:
-        guess = self.projection(self.transform(hidden)).float()
-        own = entity_table[labels.own[labels.dea_sequence]].float()
-        logits = torch.cat([(own * guess[:, None]).sum(2), guess @ entity_table[labels.negatives].float().T], dim=1)
-        return logits.masked_fill(labels.excluded[labels.dea_sequence], -torch.inf)
+    @classmethod
+    def of(cls, encoder: DkplmModel, batch: Batch, tokens: Tensor) -> Self:
+        """Its `hidden` holds the last states of these tokens."""
+        output = encoder(batch)
+        output.last_hidden_state = output.last_hidden_state.index_select(0, tokens)
+        return cls(encoder, output)
 
+    @property
+    def hidden(self) -> Tensor:
+        assert self.output.last_hidden_state is not None
+        return self.output.last_hidden_state
 
-class NspHead(nn.Module):
-    """The first tokens' states [B, hidden] -> logits [B, 2]."""
+    @property
+    def tables(self) -> Tables:
+        return self.encoder.tables_like(self.hidden)
 
-    def __init__(self, config: DkplmConfig) -> None:
-        super().__init__()
-        self.pooler = nn.Linear(config.hidden_size, config.hidden_size)
-        self.classifier = nn.Linear(config.hidden_size, 2)
+    @property
+    def root_scores(self) -> RelationScores:
+        """The top S-GNN layer's, whose segments are the batch's roots."""
+        assert self.output.relation_scores
+        return self.output.relation_scores[-1]
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        return self.classifier(torch.tanh(self.pooler(hidden))).float()
+    @cached_property
+    def keys(self) -> Tensor:
+        made = self.output.relation_keys
+        return self.encoder.relation_keys(self.hidden) if made is None else made
 
 
 @dataclass
@@ -77,40 +76,31 @@ class PretrainingOutput(ModelOutput):
 
 
 class DkplmForPreTraining(DkplmPreTrainedModel):
+    """The head of the objective `name` is the module `name_head`."""
+
     def __init__(self, config: DkplmConfig) -> None:
         super().__init__(config)
         self.dkplm = DkplmModel(config)
-        self.mlm_head = MlmHead(config)
-        self.dea_head = None if config.knowledge == "none" else DeaHead(config)
-        self.nsp_head = NspHead(config) if config.nsp else None
+        known = resolve_name(OBJECTIVES)
+        for name in config.objectives or ():
+            if name not in known:
+                raise DkplmError(f"The model was pre-trained with an unknown objective, {name!r}. Upgrade dkplm.")
+            self.add_module(f"{name}_head", known[name].head(config))
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
-        if isinstance(module, MlmHead):
-            init.zeros_(module.bias)
+        if hasattr(module, "init_own_weights"):
+            module.init_own_weights()  # type: ignore[operator]
 
-    def forward(self, batch: Batch, labels: PretrainingLabels) -> PretrainingOutput:
-        batch, labels = batch.to(self.device), labels.to(self.device)
-        output = self.dkplm(batch)
-        hidden = output.last_hidden_state
-        masked = hidden.index_select(0, labels.mlm_token)
-        sums = {"mlm_loss": self.mlm_head(masked, self.dkplm.embeddings.word.weight, labels.mlm_label)}
-        loss = sums["mlm_loss"] / max(len(masked), 1)
-        if self.dea_head is not None:
-            table = self.dkplm.tables_like(hidden).entity
-            logits = self.dea_head(hidden.index_select(0, labels.dea_token), table, labels)
-            sums["dea_loss"] = F.cross_entropy(logits, labels.dea_label, reduction="sum")
-            loss = loss + sums["dea_loss"] / max(len(logits), 1)
-            right = (labels.dea_groups & (logits.argmax(1) == labels.dea_label)[:, None]).sum(0)
-            sums |= {f"dea_accuracy_{group}": count for group, count in zip(DEA_GROUPS, right, strict=True)}
-        if self.nsp_head is not None:
-            logits = self.nsp_head(hidden.index_select(0, batch.first_tokens))
-            sums["nsp_loss"] = F.cross_entropy(logits, labels.nsp_label, ignore_index=IGNORED, reduction="sum")
-            loss = loss + sums["nsp_loss"] / (labels.nsp_label != IGNORED).sum().clamp(min=1)
-        if self.config.selection_loss:
-            top = batch.blocks[-1]
-            weights = sgnn_weights(top.offsets, top.sequence, top.relation, output.relation_scores[-1])
-            sums["selection_loss"] = -weights[labels.stated_edge].clamp(min=1e-30).log().sum()
-            loss = loss + sums["selection_loss"] / max(len(labels.stated_edge), 1)
-        return PretrainingOutput(loss=loss, sums=sums)
+    def forward(self, batch: Batch, labels: dict[str, Labels]) -> PretrainingOutput:
+        """`labels` are by the objective's name."""
+        labels = {name: one.to(self.device) for name, one in labels.items()}
+        encoding = Encoding.of(self.dkplm, batch, torch.cat([one.tokens for one in labels.values()]))
+        states = encoding.hidden.split([len(one.tokens) for one in labels.values()])
+        sums: dict[str, Tensor] = {}
+        means = []
+        for (name, one), hidden in zip(labels.items(), states, strict=True):
+            sums |= self.get_submodule(f"{name}_head")(hidden, one, encoding)
+            means.append(sums[f"{name}_loss"] / max(one.counts[f"{name}_loss"], 1))
+        return PretrainingOutput(loss=torch.stack(means).sum(), sums=sums)

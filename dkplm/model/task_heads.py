@@ -10,6 +10,7 @@ from transformers.utils import ModelOutput
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
+from dkplm.model.scorers import RelationQuery
 
 
 @dataclass
@@ -26,9 +27,9 @@ class DkplmForClassification(DkplmPreTrainedModel):
         super().__init__(config)
         self.dkplm = DkplmModel(config)
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
-        self.classifier = nn.Linear(
-            config.readout_tokens * config.hidden_size + config.numbers, len(config.id2label or ())
-        )
+        self.pair_head = RelationQuery(config) if config.pair_head else None
+        width = config.key_size if config.pair_head else config.readout_tokens * config.hidden_size + config.numbers
+        self.classifier = nn.Linear(width, len(config.id2label or ()))
         self.post_init()
 
     def forward(
@@ -37,6 +38,8 @@ class DkplmForClassification(DkplmPreTrainedModel):
         """`readouts` [N, config.readout_tokens] and `numbers` [N, config.numbers] -> logits [N, labels]."""
         hidden = self.dkplm(batch).last_hidden_state
         features = self.dropout(F.embedding(readouts, hidden).flatten(1))
+        if self.pair_head is not None:
+            features = self.pair_head.make_query(features)
         if numbers is not None:
             features = torch.cat([features, numbers.to(features)], dim=1)
         logits = self.classifier(features).float()

@@ -1,7 +1,9 @@
-"""The frozen TransE vectors, which the model holds outside its parameters."""
+"""What the model holds of its graph, outside its parameters: the frozen TransE vectors and the relations' names."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +11,9 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+
+from dkplm.core.ragged import starts_of
+from dkplm.graph import signed
 
 VECTORS_FILE = "vectors.safetensors"
 
@@ -19,20 +24,42 @@ class Tables:
     """[entities, entity]."""
     relation: Tensor
     """[signed relations, entity]."""
+    name_tokens: Tensor
+    """The token ids of each relation's names, end to end."""
+    name_starts: Tensor
+    """[relations]: where each relation's token ids start."""
 
     @classmethod
-    def from_numpy(cls, entity: np.ndarray, relation: np.ndarray) -> Self:
+    def from_numpy(cls, entity: np.ndarray, relation: np.ndarray, names: Sequence[np.ndarray]) -> Self:
         """Shares the arrays' memory, so ranks on a node share the pages of a memory-mapped table."""
+        starts = starts_of(np.array([len(ids) for ids in names]))[:-1]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return cls(torch.from_numpy(entity), torch.from_numpy(relation))
+            return cls(*map(torch.from_numpy, (entity, relation, np.concatenate(names, dtype=np.int64), starts)))
 
     @classmethod
     def load(cls, file: str) -> Self:
-        return cls(**load_file(file))
+        """A model of format version 1 stores no names, and its scorer reads none."""
+        tensors = load_file(file)
+        relations = signed.relation_of(len(tensors["relation"]) - 1) + 1
+        nameless = {"name_tokens": torch.zeros(0).long(), "name_starts": torch.zeros(relations).long()}
+        return cls(**nameless | tensors)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def save(self, folder: Path) -> None:
-        save_file({"entity": self.entity, "relation": self.relation}, folder / VECTORS_FILE)
+        save_file(self.tensors(), folder / VECTORS_FILE)
 
     def like(self, tensor: Tensor) -> Self:
-        return type(self)(self.entity.to(tensor), self.relation.to(tensor))
+        """On that tensor's device, and with the vectors in its precision."""
+        moved = (one.to(tensor if one.is_floating_point() else tensor.device) for one in self.tensors().values())
+        return type(self)(*moved)
+
+    @cached_property
+    def directions(self) -> tuple[Tensor, Tensor]:
+        """Each signed relation's relation, and [signed relations, 2], which is one if it is incoming or outgoing."""
+        rows = torch.arange(len(self.relation), device=self.relation.device)
+        outgoing = signed.is_outgoing(rows)
+        sides = torch.stack([(rows != signed.SELF) & ~outgoing, outgoing], dim=1)
+        return signed.relation_of(rows).clamp(min=0), sides.to(self.relation.dtype)

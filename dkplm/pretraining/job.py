@@ -1,20 +1,22 @@
-"""Pre-training: MLM and dEA, and NSP for BERT, on shards."""
+"""The pre-training job: its checks on the shards, its model, and its validation."""
 
 import logging
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
-from dkplm.batching.order import BLOCK, Order, permute
+from dkplm.batching.order import Order
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.model.pretraining import DkplmForPreTraining
 from dkplm.pretraining.batches import PretrainingBatches
+from dkplm.pretraining.data import PretrainingData, spread_over
+from dkplm.pretraining.objectives import choose_objectives
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.shards.reader import ShardFolder
 from dkplm.storage.graph_link import adopt_vectors, remember_graph, tables_of
@@ -28,7 +30,7 @@ from dkplm.training.setup import configure, run_identity
 
 logger = logging.getLogger(__name__)
 
-NO_TASK = {"task": None, "markers": 0, "readout_tokens": 1, "numbers": 0, "problem_type": None}
+NO_TASK = {"task": None, "pair_head": False, "readout_tokens": 1, "numbers": 0, "problem_type": None}
 
 
 class Pretraining(Job):
@@ -48,16 +50,22 @@ class Pretraining(Job):
         self.tokenizer = source.tokenizer
         inherited = {} if source.config.vector_space else {"hops": min(manifest.hops for manifest in manifests)}
         config = configure(source, options, **NO_TASK, **inherited, max_neighbours=manifests[0].max_neighbours)
-        config.selection_loss = options.selection_loss
-        if config.selection_loss and config.knowledge != "attention":
-            raise DkplmError(f"--selection-loss needs --knowledge attention, not {config.knowledge}. Drop one.")
+        choose_objectives(
+            config, source.config.objectives if resuming and not options.objectives else options.objectives
+        )
+        if resuming and config.objectives != source.config.objectives:
+            raise DkplmError(
+                f"{run.path}: this run was started with --objectives {' '.join(source.config.objectives or ())}. "
+                "Give the same to resume it, or start a new run from its weights with --init and another --out."
+            )
         self._check_model(name, config.subgraph_hops)
         vectors = None if config.knowledge == "none" else adopt_vectors(config, graph, source.name)
         remember_graph(config, graph, options.out)
+        if config.knowledge != "none":
+            config.pretraining_graph = config.graph
         self.identity = {
             "job": "pre-training",
             **self._inputs(graph),
-            "--selection-loss": options.selection_loss or None,
             **run_identity(name, config, vectors, options),
         }
         if resuming:
@@ -66,12 +74,14 @@ class Pretraining(Job):
         torch.manual_seed(options.seed)
         self.model = source.build(DkplmForPreTraining, config)
         if vectors is not None:
-            self.model.set_vectors(tables_of(vectors))
-        self.batches = PretrainingBatches(self.folders, self.tokenizer, config, options.seed)
+            self.model.set_vectors(tables_of(vectors, graph, self.tokenizer))
+        self.batches = PretrainingBatches(PretrainingData(self.folders, graph, self.tokenizer, config), options.seed)
         self.order = Order(samples=len(self.batches.train), batch_size=options.batch_size, seed=options.seed)
         self.steps = options.total_steps(self.order.steps_per_epoch, default_epochs=1)
         self.sample_tokens = max(manifest.max_length for manifest in manifests)
-        self.valid_numbers = self._choose_validation_samples()
+        self.valid_numbers = spread_over(len(self.batches.valid), options.valid_samples)
+        if options.valid_samples and not len(self.valid_numbers):
+            logger.info("The shards hold no held-out samples, so there is no validation.")
 
     def _inputs(self, graph: Graph) -> dict[str, Any]:
         return {
@@ -98,31 +108,22 @@ class Pretraining(Job):
 
     def _check_model(self, name: str, hops: int) -> None:
         for folder in self.folders:
-            manifest, cure = folder.manifest, f"Run `dkplm shards build` again with --backbone {name}"
+            manifest, remedy = folder.manifest, f"Run `dkplm shards build` again with --backbone {name}"
             if manifest.tokenizer != self.tokenizer.fingerprint:
                 raise DkplmError(
-                    f"{folder.location}: was built with another tokenizer ({manifest.backbone}) than {name}'s. {cure}."
+                    f"{folder.location}: was built with another tokenizer ({manifest.backbone}) than {name}'s. "
+                    f"{remedy}."
                 )
             if manifest.max_length > self.tokenizer.max_length:
                 raise DkplmError(
                     f"{folder.location}: has samples of up to {manifest.max_length} tokens, and {name} reads "
-                    f"{self.tokenizer.max_length}. {cure} and a lower --max-length."
+                    f"{self.tokenizer.max_length}. {remedy} and a lower --max-length."
                 )
             if manifest.hops < hops:
                 raise DkplmError(
                     f"{folder.location}: has subgraphs of {manifest.hops} hop(s), and the model needs {hops}. "
                     f"Pass --hops {manifest.hops}, or build the shards again with --hops {hops}."
                 )
-
-    def _choose_validation_samples(self) -> np.ndarray:
-        """Whole blocks from all over the held-out split, as those are what is read."""
-        size, most = len(self.batches.valid), self.options.valid_samples
-        if most and not size:
-            logger.info("The shards hold no held-out samples, so there is no validation.")
-        blocks = -(-size // BLOCK)
-        chosen = permute(np.arange(min(blocks, most // BLOCK + 2)), blocks, seed=0)
-        numbers = (chosen[:, None] * BLOCK + np.arange(BLOCK)).ravel()
-        return np.sort(numbers[numbers < size][:most])
 
     def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:
         return self.batches.training(self.order, plan, step)
@@ -134,26 +135,25 @@ class Pretraining(Job):
         return len(self.valid_numbers) > 0 and (step % self.options.validate_every == 0 or step == self.steps)
 
     def validate(self, engine: Engine) -> dict[str, float]:
+        """An objective that rewrites texts is scored in a pass of its own, and the others on the stored texts."""
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, float] = defaultdict(float)
-        for numbers in engine.plan.passes(self.valid_numbers):
-            micro = self.batches.validation(numbers)
-            for name, value in (engine.infer(micro).sums | micro.sums).items():
-                sums[name] += float(value)
-                counts[name] += micro.counts[name]
+        plain = [name for name, objective in self.batches.objectives.items() if not objective.rewrite_share]
+        passes = [(None, plain), *((rewriter, [rewriter.name]) for rewriter in self.batches.rewriters)]
+        for (rewriter, names), numbers in product(passes, engine.plan.passes(self.valid_numbers)):
+            micro = self.batches.validation(numbers, rewriter)
+            found = engine.infer(micro).sums
+            for labels in (micro.inputs["labels"][name] for name in names):
+                for name, value in ({name: found.get(name) for name in labels.counts} | labels.baselines).items():
+                    sums[name] += float(value)
+                    counts[name] += labels.counts.get(name, 0)
         totals = engine.cluster.sum(engine.cluster.tensor([list(sums.values()), list(counts.values())])).tolist()
         sums, counts = (dict(zip(sums, row, strict=True)) for row in totals)
-        sizes = {f"{group}_mentions": counts.get(f"dea_accuracy_{group}") for group in ("dropped", "unseen")}
-        return means(sums, counts) | {name: int(size) for name, size in sizes.items() if size is not None}
+        return means(sums, counts) | {name: int(sums[name]) for name in sums if name.endswith("_mentions")}
 
     def summarise(self, scores: dict[str, float]) -> str:
-        summary = f"MLM loss {scores['mlm_loss']:.3f}"
-        if "dea_accuracy_dropped" in scores:
-            summary += (
-                f", dEA accuracy on dropped mentions {scores['dea_accuracy_dropped']:.1%} (chance "
-                f"{scores['dea_chance_dropped']:.1%}, most frequent {scores['dea_most_frequent_dropped']:.1%})"
-            )
-        return summary
+        summaries = (objective.summarise(scores) for objective in self.batches.objectives.values())
+        return ", ".join(filter(None, summaries)) or f"loss {scores['loss']:.3f}"
 
 
 def pretrain(options: PretrainOptions) -> Path:

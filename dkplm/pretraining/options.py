@@ -13,11 +13,11 @@ class PretrainOptions(TrainingOptions):
     shards: tuple[str, ...]
     """Folders or fsspec URLs that `dkplm shards build` wrote."""
     backbone: str | None = None
-    """A BERT or RoBERTa checkpoint. By default, the one that the shards were built for."""
+    """An encoder's checkpoint. By default, the one that the shards were built for."""
     init: str | None = None
     """A run or model whose weights start this one, in place of --backbone."""
-    selection_loss: bool = False
-    """Also reward attention to the facts that join two of a text's entities. The paper has no such loss."""
+    objectives: tuple[str, ...] | None = None
+    """Any of mlm, dea, nsp, selection, blank and pair, or paper for the first three. By default, all that apply."""
     validate_every: int = 1000
     """Steps between validations. There is also one before the first step and one after the last."""
     valid_samples: int = 2048

@@ -14,7 +14,17 @@ INDEX_DTYPE = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u4"), ("
 """A sample's shard, by its place in the split's list, and the offset, size and checksum of its member's data."""
 COUNTS = (
     *("documents", "valid_documents", "linked_documents", "empty_documents", "bad_records"),
-    *("samples", "nsp_follows", "nsp_random", "tokens", "mentions", "later_mentions", "entities", "edges"),
+    *(
+        "graph_sentences",
+        "samples",
+        "nsp_follows",
+        "nsp_random",
+        "tokens",
+        "mentions",
+        "later_mentions",
+        "entities",
+        "edges",
+    ),
     *("dropped_unknown_title", "dropped_unknown_entity", "dropped_low_score"),
     *("dropped_overlap", "dropped_no_token", "dropped_too_long"),
 )

@@ -1,4 +1,4 @@
-"""One training sample, and its stored form: a safetensors file of five integer tensors."""
+"""One training sample, and its stored form: a safetensors file of integer tensors."""
 
 from dataclasses import dataclass
 
@@ -24,6 +24,8 @@ class Sample:
     mentions: np.ndarray
     """[M, 3] in text order: the first token, the exclusive last, and the root's place in the subgraph."""
     subgraph: Subgraph
+    fact: int | None = None
+    """For a sentence made from the graph, the signed relation that it states, from the first root to the second."""
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
@@ -46,6 +48,8 @@ def encode_sample(sample: Sample) -> bytes:
         "relation": graph.relation,
         "row": graph.row,
     }
+    if sample.fact is not None:
+        tensors["fact"] = np.array([sample.fact])
     return safetensors.numpy.save({name: _narrowed(values) for name, values in tensors.items()})
 
 
@@ -67,4 +71,5 @@ def decode_sample(data: bytes | memoryview) -> Sample:
         relation=arrays["relation"],
         row=arrays["row"],
     )
-    return Sample(arrays["tokens"], second, nsp - 1, layout[mentions:offsets].reshape(count, 3), subgraph)
+    fact = int(arrays["fact"][0]) if "fact" in arrays else None
+    return Sample(arrays["tokens"], second, nsp - 1, layout[mentions:offsets].reshape(count, 3), subgraph, fact)

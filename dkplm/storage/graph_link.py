@@ -8,6 +8,11 @@ from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, load_vectors
 from dkplm.model.config import DkplmConfig
 from dkplm.model.vectors import Tables
+from dkplm.text.graph_sentences import relation_phrases
+from dkplm.text.tokenizer import Tokenizer
+
+NAME_TOKENS = 64
+"""The most tokens of a relation's label and aliases that its key holds."""
 
 
 def remembered_graph(config: DkplmConfig, owner: Path) -> Graph | None:
@@ -46,5 +51,7 @@ def adopt_vectors(config: DkplmConfig, graph: Graph, owner: str) -> Vectors:
     return vectors
 
 
-def tables_of(vectors: Vectors) -> Tables:
-    return Tables.from_numpy(vectors.entity, vectors.signed_relations())
+def tables_of(vectors: Vectors, graph: Graph, tokenizer: Tokenizer) -> Tables:
+    texts = [" ".join(relation_phrases(graph, relation)) for relation in range(graph.num_relations)]
+    names = [tokens.ids[:NAME_TOKENS] for tokens in tokenizer.encode([f" {text}" for text in texts])]
+    return Tables.from_numpy(vectors.entity, vectors.signed_relations(), names)

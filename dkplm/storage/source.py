@@ -25,7 +25,7 @@ Model = TypeVar("Model", bound=DkplmPreTrainedModel)
 COMPONENTS = {
     "the MLM head": "mlm_head.",
     "the NSP head": "nsp_head.",
-    "the dEA head": "dea_head.",
+    "the heads of the knowledge objectives": "_head.",
     "the S-GNN": ".sgnn.",
     "the entity stream": ".entity_",
     "the markers": ".marker.",

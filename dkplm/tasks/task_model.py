@@ -31,8 +31,8 @@ class TaskModel:
         self.task, self.tokenizer, self.graph = make_task(**config.task), source.tokenizer, graph
         self.vectors = adopt_vectors(config, graph, source.name) if graph else None
         self.model = source.build(head_for(config), config)
-        if self.vectors:
-            self.model.set_vectors(tables_of(self.vectors))
+        if graph and self.vectors:
+            self.model.set_vectors(tables_of(self.vectors, graph, source.tokenizer))
         max_length = config.task["options"]["max_length"]
         shape = Shape(tokenizer=source.tokenizer, first_marker=config.vocab_size, max_length=max_length)
         self.featuriser, self.collator = Featuriser(self.task, shape, graph), Collator(config, graph)

@@ -38,8 +38,6 @@ class Corpus:
     """Opening one checks every file's format. Call `find_redirects` before `document`."""
 
     def __init__(self, paths: Sequence[StrPath], graph: Graph, plain_text: DocumentUnit = "auto") -> None:
-        if not paths:
-            raise DkplmError("the corpus is empty. Name at least one file or folder.")
         self.graph = graph
         self.readers = open_readers(paths, plain_text)
         self.size = sum(reader.size for reader in self.readers)

@@ -22,6 +22,8 @@ class TrainingOptions:
 
     knowledge: Knowledge | None = None
     """attention is DKPLM, mean weighs facts equally, static is ERNIE, none is the backbone. By default, --init's."""
+    scorer: Literal["named", "paper"] | None = None
+    """named has a query for each mention, and keys that hold the relations' names. By default, --init's, or named."""
     hops: int | None = None
     """The depth of the subgraphs. By default, as in --init or the shards, or else 2."""
     text_layers: int | None = None

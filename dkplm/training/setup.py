@@ -13,7 +13,7 @@ from dkplm.training.options import TrainingOptions
 def configure(source: ModelSource, options: TrainingOptions, **changes: Any) -> DkplmConfig:
     """The source's config, changed by `changes` and then by whatever the user set."""
     config = copy.deepcopy(source.config)
-    asked = {name: getattr(options, name) for name in ("knowledge", "hops", "text_layers", "kernel")}
+    asked = {name: getattr(options, name) for name in ("knowledge", "scorer", "hops", "text_layers", "kernel")}
     asked |= dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), options.dropout)
     config.update(changes | {name: value for name, value in asked.items() if value is not None})
     if config.knowledge != "none" and config.text_layers >= config.num_hidden_layers:
@@ -29,6 +29,8 @@ def run_identity(name: str, config: DkplmConfig, vectors: Vectors | None, option
     return {
         "--backbone or --init": name,
         "model shape": f"knowledge {config.knowledge}, {config.hops} hops, {config.text_layers} text layers",
+        # Runs of format version 1 have the paper's scorer, and do not name it.
+        "--scorer": "named" if config.has_named_scorer else None,
         "set of vectors": vectors and vectors.fingerprint,
         "--batch-size": options.batch_size,
         "--seed": options.seed,

@@ -9,6 +9,7 @@ from transformers import AutoModelForPreTraining, BertConfig, BertModel, GPT2Con
 from dkplm.core.errors import DkplmError
 from dkplm.model import DkplmForPreTraining
 from dkplm.model.backbone import config_for, is_backbone_parameter, load_backbone
+from dkplm.pretraining.objectives import choose_objectives
 from dkplm.storage.source import ModelSource
 from tests.world import inputs_of
 
@@ -36,11 +37,12 @@ def test_a_new_model_equals_its_backbone_and_so_do_its_losses(world, family, kno
 
     sums, loss = model(**inputs).sums, torch.nn.CrossEntropyLoss(reduction="sum")
     logits = torch.cat([output[0][0] for output in outputs])
-    torch.testing.assert_close(sums["mlm_loss"], loss(logits[labels.mlm_token], labels.mlm_label))
+    torch.testing.assert_close(sums["mlm_loss"], loss(logits[labels["mlm"].tokens], labels["mlm"].words))
     if family == "bert":
         assert batch.token_types.any()
         nsp = torch.cat([output.seq_relationship_logits for output in outputs])
-        torch.testing.assert_close(sums["nsp_loss"], loss(nsp, labels.nsp_label))
+        pairs = torch.isin(batch.first_tokens, labels["nsp"].tokens)
+        torch.testing.assert_close(sums["nsp_loss"], loss(nsp[pairs], labels["nsp"].is_random))
     else:
         assert "nsp_loss" not in sums
 
@@ -51,6 +53,7 @@ def test_released_checkpoints_keep_their_hidden_states(world, name):
     tiny, batches = world.model()
     source = ModelSource.load(name)
     source.config.entity_size = tiny.config.entity_size
+    choose_objectives(source.config, ["paper"])
     model = source.build(DkplmForPreTraining, source.config).eval()
     model.set_vectors(tiny.dkplm.vectors)
     assert {key for key, _ in model.named_parameters() if is_backbone_parameter(key)} == source.weights.keys()
@@ -71,6 +74,7 @@ def test_missing_heads_are_new_and_named(world, tmp_path, caplog, monkeypatch):
     BertModel(BertConfig.from_pretrained(world.backbones["bert"])).save_pretrained(tmp_path)
     ModelSource.load(world.backbones["bert"]).tokenizer.save(tmp_path)
     source = ModelSource.load(str(tmp_path))
+    choose_objectives(source.config, None)
     with caplog.at_level(logging.INFO, "dkplm"):
         source.build(DkplmForPreTraining, source.config)
     assert "the MLM head, the NSP head" in caplog.text

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModel, AutoModelForPreTraining
 
+from dkplm.batching.order import Order
 from dkplm.core.errors import DkplmError
 from dkplm.model import DkplmModel, vocabulary_loss
 from dkplm.model.attention import flash_attention, grouped_attention
 from dkplm.model.batch import SequenceLayout
-from tests.world import inputs_of
+from tests.world import ALONE, inputs_of
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])
@@ -44,14 +46,16 @@ def test_the_model_feels_entities_as_far_away_as_its_hops_and_no_further(world, 
     for distance, ring in enumerate(rings):
         entity = tables.entity.clone()
         entity[sorted(ring)] *= -1
-        model.set_vectors(type(tables)(entity, tables.relation))
+        model.set_vectors(replace(tables, entity=entity))
         assert torch.equal(model.dkplm(batch).last_hidden_state, before) == (distance > felt)
 
 
 @pytest.mark.parametrize("numbers", [(0, 1, 2), ()])
 def test_every_parameter_gets_a_gradient_even_from_an_empty_batch(world, numbers):
     model, batches = world.model("bert")
-    model.train()(**inputs_of(batches, *numbers)).loss.backward()
+    order = Order(samples=len(batches.train), batch_size=64, seed=0)
+    inputs = batches.training(order, ALONE, 1)[0].inputs if numbers else inputs_of(batches)
+    model.train()(**inputs).loss.backward()
     for name, parameter in model.named_parameters():
         assert parameter.grad.isfinite().all(), name
         assert bool(parameter.grad.any()) == bool(numbers), name

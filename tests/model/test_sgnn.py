@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 
@@ -11,12 +10,13 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 def test_the_sgnn_is_the_papers_equations_on_the_graphs_own_edges(world):
     """The oracle walks the whole graph, so this also checks the stored subgraphs and their collation."""
-    model, batches = world.model()
+    model, batches = world.model(scorer="paper")
     sgnn, tables, graph = model.dkplm.sgnn, model.dkplm.vectors, world.graph
     for parameter in sgnn.layers.parameters():
         parameter.data.normal_(std=0.3)
     batch = inputs_of(batches, 0, 9)["batch"]
-    text = torch.randn(2, model.config.hidden_size, requires_grad=True)
+    tokens = torch.randn(len(batch.tokens), model.config.hidden_size, requires_grad=True)
+    text = tokens[batch.first_tokens]
     edges = [torch.tensor(array.tolist()) for array in (graph.offsets, graph.neighbours, graph.relations)]
     assert edges[0].diff().max() <= 20
 
@@ -35,15 +35,15 @@ def test_the_sgnn_is_the_papers_equations_on_the_graphs_own_edges(world):
                 key_bias=torch.randn(model.config.entity_size),
             )
         expected.append(sgnn.norm(state[roots].float()))
-    ours, expected = sgnn(text, batch, tables)[0], torch.cat(expected)
+    ours, expected = sgnn(tokens, batch, tables, None)[0], torch.cat(expected)
     torch.testing.assert_close(ours, expected, atol=1e-5, rtol=1e-5)
-    direction, leaves = torch.randn_like(ours), [text, *sgnn.parameters()]
+    direction, leaves = torch.randn_like(ours), [tokens, *sgnn.parameters()]
     for got, want in zip(*(torch.autograd.grad(output, leaves, direction) for output in (ours, expected)), strict=True):
         assert (got - want).norm() < 1e-5 * want.norm()
 
 
-def gradients_that_differ(world):
-    model, batches = world.model("bert")
+def gradients_that_differ(world, scorer):
+    model, batches = world.model("bert", scorer=scorer, objectives=["paper"])
     inputs, gradients = inputs_of(batches, 0, 9), []
     for kernel in ("reference", "triton"):
         model.config.kernel = kernel
@@ -56,8 +56,9 @@ def gradients_that_differ(world):
     ]
 
 
-def test_the_whole_model_has_the_same_gradients_through_the_triton_kernels(world):
-    assert gradients_that_differ(world) == []
+@pytest.mark.parametrize("scorer", ["named", "paper"])
+def test_the_whole_model_has_the_same_gradients_through_the_triton_kernels(world, scorer):
+    assert gradients_that_differ(world, scorer) == []
 
 
 def test_that_comparison_catches_a_sign_flipped_score_gradient(world, monkeypatch):
@@ -68,28 +69,10 @@ def test_that_comparison_catches_a_sign_flipped_score_gradient(world, monkeypatc
         return -scores, previous
 
     monkeypatch.setattr(ops, "sgnn_backward", flipped)
-    differing = gradients_that_differ(world)
+    differing = gradients_that_differ(world, "paper")
     assert {f"dkplm.sgnn.layers.{hop}.scorer.key.weight" for hop in (0, 1)} <= set(differing)
 
 
 def test_a_batch_with_other_hops_is_refused(world):
     with pytest.raises(ValueError, match="subgraphs of 1 hops"):
         world.model()[0](**inputs_of(world.model(hops=1)[1], 0))
-
-
-def test_the_selection_loss_is_the_surprise_at_the_facts_that_join_a_texts_entities(world):
-    model, batches = world.model(selection_loss=True)
-    graph, numbers = world.graph, list(range(12))
-    inputs, expected = inputs_of(batches, *numbers), []
-    scores = model.dkplm(inputs["batch"]).relation_scores[-1]
-    for of_text, sample in zip(scores, batches.valid.take(np.array(numbers)), strict=True):
-        mentioned = sample.subgraph.roots.tolist()
-        for head, relation, tail in graph.triples().tolist():
-            if head in mentioned and tail in mentioned:
-                rivals = graph.relations[graph.offsets[head] : graph.offsets[head + 1]].tolist()
-                expected.append(of_text[rivals].logsumexp(0) - of_text[2 + 2 * relation])
-    assert len(expected) == len(inputs["labels"].stated_edge) > 3
-    ours, key = model(**inputs).sums["selection_loss"], model.dkplm.sgnn.layers[-1].scorer.key.weight
-    torch.testing.assert_close(ours, sum(expected))
-    torch.testing.assert_close(torch.autograd.grad(ours, key), torch.autograd.grad(sum(expected), key))
-    assert model(**inputs_of(batches)).sums["selection_loss"] == 0

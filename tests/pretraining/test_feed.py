@@ -3,14 +3,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from fsspec.implementations.local import LocalFileSystem
 
 from dkplm.batching.loader import BatchPlan, prefetch
 from dkplm.batching.order import Order
 from dkplm.core.errors import DkplmError
-from dkplm.model.batch import DEA_GROUPS
-from dkplm.pretraining.masking import visible_entities
 from dkplm.shards import reader
 from dkplm.shards.reader import Samples, ShardFolder
 from tests.world import ALONE
@@ -45,72 +42,16 @@ def test_order_and_masks_are_the_same_at_any_number_of_ranks_and_workers(batches
         assert [sample for micros in of_ranks for micro in micros for sample in per_sample(micro)] == per_sample(
             expected
         )
-        assert np.array_equal(of_ranks[-1][0].inputs["labels"].negatives, expected.inputs["labels"].negatives)
+        assert np.array_equal(
+            of_ranks[-1][0].inputs["labels"]["dea"].negatives, expected.inputs["labels"]["dea"].negatives
+        )
 
 
-def test_masks_are_new_each_epoch(batches):
+def test_masks_are_new_each_epoch(world):
+    batches = world.model(objectives=["paper"])[1]
     order = Order(samples=len(batches.train), batch_size=len(batches.train), seed=0)
     first, second = (batches.training(order, ALONE, step)[0].inputs["batch"].tokens for step in (1, 2))
     assert 0.15 < (first != second).float().mean() < 0.3
-
-
-def test_masking_has_the_stated_rates(batches):
-    random = np.random.default_rng(0)
-    masked = [batches.masker(sample, random) for sample in everything(batches.train) * 20]
-    true = np.concatenate([one.sample.tokens[one.predicted] for one in masked])
-    shown = np.concatenate([one.item.tokens[one.predicted] for one in masked])
-    assert batches.masker.is_text[true].all()
-    assert len(true) / sum(batches.masker.is_text[one.sample.tokens].sum() for one in masked) == pytest.approx(
-        0.15, abs=0.005
-    )
-    assert np.mean(shown == batches.masker.mask_id) == pytest.approx(0.8, abs=0.01)
-    assert np.mean(shown == true) == pytest.approx(0.1, abs=0.01)
-    for one in masked:
-        assert np.array_equal(np.delete(one.item.tokens, one.predicted), np.delete(one.sample.tokens, one.predicted))
-        assert all(one.shown[root] >= 0 for root in one.shown if root >= 0), "a dropped entity was swapped in"
-    fates = np.concatenate([np.where(one.shown < 0, 0, 1 + (one.shown == np.arange(len(one.shown)))) for one in masked])
-    assert np.bincount(fates) / len(fates) == pytest.approx([0.15, 0.05, 0.8], abs=0.01)
-
-
-def test_dea_labels_name_the_true_entity_once_among_the_candidates(batches):
-    numbers = np.arange(len(batches.valid))
-    micro, samples = batches.validation(numbers), batches.valid.take(numbers)
-    batch, labels = micro.inputs["batch"], micro.inputs["labels"]
-    true = np.concatenate([sample.subgraph.roots[sample.mentions[:, 2]] for sample in samples])
-    assert labels.own[labels.dea_sequence, labels.dea_label].tolist() == true.tolist()
-    for sample, own, excluded in zip(samples, labels.own, labels.excluded, strict=True):
-        candidates = torch.cat([own, labels.negatives])[~excluded].tolist()
-        assert sorted(candidates) == sorted({*sample.subgraph.roots.tolist(), *labels.negatives.tolist()})
-
-    shown = dict(zip(batch.mention_token.tolist(), batch.roots[batch.mention_root].tolist(), strict=True))
-    fates = {}
-    for token, sequence, entity, groups in zip(
-        labels.dea_token.tolist(), labels.dea_sequence.tolist(), true, labels.dea_groups, strict=True
-    ):
-        fate = "dropped" if token not in shown else "kept" if shown[token] == entity else "swapped"
-        assert [name for name, member in zip(DEA_GROUPS[:3], groups, strict=False) if member] == [fate]
-        assert fates.setdefault((sequence, entity), shown.get(token)) == shown.get(token), "twins must go together"
-    assert 0 < micro.sums["dea_chance_dropped"] < micro.counts["dea_chance_dropped"] / 20
-
-
-@pytest.mark.parametrize("hops", [0, 1, 2])
-def test_visible_entities_are_those_within_the_hops(world, batches, hops):
-    graph = world.graph
-    for sample in everything(batches.valid):
-        reached = {int(sample.subgraph.roots[0])}
-        for _ in range(hops):
-            reached = {
-                n for e in reached for n in graph.neighbours[graph.offsets[e] : graph.offsets[e + 1]][:20].tolist()
-            }
-        assert set(visible_entities(sample.subgraph, np.array([0]), hops).tolist()) == reached
-
-
-def test_negatives_follow_the_entity_counts(batches):
-    counts = batches.entity_counts
-    assert counts.counts.sum() == sum(len(sample.mentions) for sample in everything(batches.train))
-    drawn = np.bincount(np.concatenate([counts.draw(seed) for seed in range(200)]), minlength=len(counts.counts))
-    assert drawn / 200 == pytest.approx(1 - (1 - counts.counts / counts.counts.sum()) ** 1024, abs=0.12)
-    assert not drawn[counts.counts == 0].any()
 
 
 def test_several_folders_are_one_run_of_samples(world):

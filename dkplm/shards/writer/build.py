@@ -1,6 +1,7 @@
 """Building shards from a corpus."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
@@ -65,7 +66,7 @@ def build_part(
         raise DkplmError(f"--part is {part} and --parts is {parts}. Count parts from 0 to one less than --parts.")
     workspace = Workspace(out)
     packer = _open_packer(corpus, graph, config)
-    count = config.workers or workers_for(packer.corpus.size)
+    count = config.workers or (workers_for(packer.corpus.size) if corpus else workers_for(graph.num_triples * 100))
     with ExitStack() as stack:
         stack.enter_context(lease(workspace.open(part, parts)))
         if parts == 1:
@@ -91,8 +92,8 @@ def build_part(
 def _warn_of_gaps(manifest: Manifest, graph: Graph, config: ShardConfig) -> None:
     if manifest.counts["dropped_unknown_title"] and not graph.num_titles:
         log.warning("%s has no page titles, so no link became a mention. Build it with --titles.", graph.path)
-    elif not manifest.counts["mentions"]:
-        log.warning("No mention was kept, so these shards teach nothing of the graph. Check that it fits the corpus.")
+    elif manifest.counts["documents"] and manifest.counts["mentions"] == 2 * manifest.counts["graph_sentences"]:
+        log.warning("No mention was kept from the corpus, so it teaches nothing of the graph. Check that they fit.")
     if config.valid_share and not manifest.splits["valid"].samples:
         log.warning("No document was held out. Raise --valid-share to get validation figures.")
 
@@ -104,8 +105,14 @@ def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequ
     bad = [bad for receipt in receipts.values() for bad in receipt.bad]
     if len(bad) > (allowed := packer.config.max_bad_records):
         raise too_many_bad(RecordError(*bad[allowed]), allowed)
-    if not any(receipt.sizes for receipt in receipts.values()):
+    counts = sum((Counter(split) for receipt in receipts.values() for split in receipt.counts.values()), Counter())
+    if not counts["documents" if corpus else "graph_sentences"]:
         workspace.close()
+        if not corpus:
+            raise DkplmError(
+                "there is no corpus and no graph sentence. Name a corpus, or leave out --graph-sentences 0 and use a "
+                "graph that has a fact between two named entities."
+            )
         files = ", ".join(map(str, corpus[:3])) + (", ..." if corpus[3:] else "")
         raise DkplmError(f"{files}: the corpus is empty, as no record has any text. Name files that hold documents.")
     try:

@@ -29,10 +29,13 @@ class ShardConfig:
     link_threshold: float | None = None
     """Drop mentions that score below this. By default the corpus's own are all kept, and the linker uses its own
     threshold."""
+    graph_sentences: int | None = None
+    """How many sentences to make from the graph's own facts and names. By default, one a document, or one for each
+    1,000 characters if that is more. With no corpus, four a triple, and from 2,000 to 250,000."""
     shard_size: float = 8.0
     """Millions of characters of the corpus that go into one shard."""
     seed: int = 0
-    """Decides BERT's next-sentence pairs."""
+    """Decides BERT's next-sentence pairs and the graph sentences."""
     workers: int | None = None
     """Worker processes. The default is one a core."""
     max_bad_records: int = 0
@@ -45,6 +48,7 @@ class ShardConfig:
             ("valid_share", 0 <= self.valid_share < 1, "a fraction from 0 to below 1, such as 0.02"),
             ("link_threshold", 0 <= (self.link_threshold or 0) <= 1, "a score from 0 to 1"),
             ("shard_size", 0 < self.shard_size <= 10_000, "millions of characters, above 0 and up to 10000"),
+            ("graph_sentences", (self.graph_sentences or 0) >= 0, "0 or more"),
             ("seed", self.seed >= 0, "0 or more"),
             ("workers", self.workers is None or self.workers >= 1, "1 or more"),
             ("max_bad_records", self.max_bad_records >= 0, "0 or more"),
@@ -52,3 +56,11 @@ class ShardConfig:
         for name, holds, wanted in rules:
             if not holds:
                 raise DkplmError(f"--{name.replace('_', '-')} is {getattr(self, name)}. Give {wanted}.")
+
+    def sentences_for(self, documents: int, characters: int, triples: int) -> int:
+        """How many graph sentences go with a corpus of that size."""
+        if self.graph_sentences is not None:
+            return self.graph_sentences
+        if not documents:
+            return min(max(4 * triples, 2_000), 250_000)
+        return min(max(documents, characters // 1_000), max(4 * triples, 2_000))

@@ -15,6 +15,7 @@ import numpy as np
 from webdataset import TarWriter
 
 from dkplm.core.errors import RecordError
+from dkplm.graph import signed
 from dkplm.graph.subgraph import subgraphs
 from dkplm.shards.manifest import INDEX_DTYPE
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, encode_sample
@@ -24,6 +25,7 @@ from dkplm.shards.writer.passages import Passage, cut, pair
 from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.document import Document
 from dkplm.text.encoding import Tokens
+from dkplm.text.graph_sentences import SentenceMaker
 from dkplm.text.linker import Linker
 from dkplm.text.sentences import sentence_starts
 from dkplm.text.tokenizer import Tokenizer
@@ -44,6 +46,7 @@ class Packed:
     counts: Counter[str]
     held_out: list[Document] = field(default_factory=list)
     """Validation documents. One batch has too few of them to make random NSP pairs, so they are packed later."""
+    held_out_facts: np.ndarray | None = None
     bad: list[RecordError] = field(default_factory=list)
 
 
@@ -90,12 +93,41 @@ class Packer:
             labelled = pair(passages, self.room, np.random.default_rng([self.config.seed, *key]))
         else:
             labelled = [([passage], NO_LABEL) for passage in passages]
+        return self._pack(key, labelled, counts)
 
+    @cached_property
+    def sentence_maker(self) -> SentenceMaker:
+        return SentenceMaker(self.graph)
+
+    def pack_facts(self, key: tuple[int, ...], facts: np.ndarray, valid_share: float) -> Packed:
+        """A graph sentence for each triple that is not held out. One that is too long for a sample is left out."""
+        random = np.random.default_rng([self.config.seed, *key])
+        held_out = np.array([is_held_out(str(fact), valid_share) for fact in facts.tolist()], bool)
+        triples = facts[~held_out].tolist()
+        passages = self._passages([self.sentence_maker(fact, random) for fact in triples], Counter())
+        whole = [passage for passage in passages if len(passage) == len(passage.ids) and len(passage.spans) == 2]
+        stated = []
+        for passage in whole:
+            head, relation, _ = triples[passage.document]
+            stated.append(signed.outgoing(relation) if passage.spans[0][2] == head else signed.incoming(relation))
+        packed = self._pack(key, [([one], NO_LABEL) for one in whole], Counter(graph_sentences=len(whole)), stated)
+        packed.held_out_facts = facts[held_out]
+        return packed
+
+    def _pack(
+        self,
+        key: tuple[int, ...],
+        labelled: list[tuple[list[Passage], int]],
+        counts: Counter[str],
+        facts: Sequence[int] = (),
+    ) -> Packed:
         stream, prefix = io.BytesIO(), "{:06d}-{}-{:05d}".format(*key)
         tar = TarWriter(stream, encoder=False, mtime=0)
         index: list[tuple[int, int, int, int]] = []
         for samples in self._samples(labelled):
-            for data in map(encode_sample, samples):
+            for sample in samples:
+                sample.fact = facts[len(index)] if facts else None
+                data = encode_sample(sample)
                 tar.write({"__key__": f"{prefix}-{len(index):06d}", "safetensors": data})
                 padded = len(data) + -len(data) % tarfile.BLOCKSIZE
                 index.append((0, tar.tarstream.offset - padded, len(data), zlib.crc32(data)))
@@ -106,7 +138,7 @@ class Packer:
         end = tar.tarstream.offset
         tar.close()
         members = stream.getvalue()[:end]
-        entities = np.array([row for passage in passages for _, _, row in passage.spans], np.int64)
+        entities = np.array([row for segments, _ in labelled for one in segments for _, _, row in one.spans], np.int64)
         counts.update(samples=len(index), mentions=len(entities))
         return Packed(members=members, index=np.array(index, INDEX_DTYPE), entities=entities, counts=counts)
 

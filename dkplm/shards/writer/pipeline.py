@@ -13,6 +13,7 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
 from dkplm.core.errors import RecordError
@@ -23,10 +24,14 @@ from dkplm.shards.writer.packer import Packed, Packer
 from dkplm.shards.writer.workspace import ShardWriter, Workspace
 from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.document import Document
+from dkplm.text.graph_sentences import draw_facts
 
 log = logging.getLogger(__name__)
 
 BATCH_CHARACTERS = 2**18
+SENTENCES_A_BATCH = 2048
+SENTENCE_CHARACTERS = 400
+"""With its subgraphs, a graph sentence takes about as much disk as this much of a corpus."""
 _TRAIN, _VALID = 0, 1
 
 
@@ -70,6 +75,9 @@ class _Shard:
     def submit(self, records: list[RawDocument]) -> None:
         self._submit(_TRAIN, "pack_records", records, self.build.config.valid_share)
 
+    def submit_facts(self, facts: np.ndarray, valid_share: float) -> None:
+        self._submit(_TRAIN, "pack_facts", facts, valid_share)
+
     def _submit_held_out(self) -> None:
         self._submit(_VALID, "pack_documents", self.held_out)
         self.held_out = []
@@ -84,6 +92,8 @@ class _Shard:
         self.build.skip(packed.bad)
         self.writer.add(SPLITS[split], packed)
         self.held_out += packed.held_out
+        if packed.held_out_facts is not None and len(packed.held_out_facts):
+            self._submit(_VALID, "pack_facts", packed.held_out_facts, 0.0)
         if _is_full(sum(len(document.text) for document in self.held_out), len(self.held_out)):
             self._submit_held_out()
         self.advance()
@@ -105,7 +115,7 @@ class Pipeline:
         self.corpus, self.config, self.settings = packer.corpus, packer.config, _settings_digest(packer, linking)
         self.workspace, self.workers, self.bar = workspace, workers, bar
         self.writers: set[ShardWriter] = set()
-        self.bad = 0
+        self.bad = self.documents = self.characters = 0
 
     def close(self) -> None:
         for writer in self.writers:
@@ -130,14 +140,40 @@ class Pipeline:
                 else:
                     self._write(number, held, digest)
             names.append(_name(number, digest))
+        names += self._write_graph_sentences(len(names), part, parts)
         self.workers.wait(for_all=True)
         return names
+
+    def _write_graph_sentences(self, first_number: int, part: int, parts: int) -> Iterator[str]:
+        """They follow the corpus's shards, and the loader's shuffle mixes them in. Gives their shards' names."""
+        graph, config = self.corpus.graph, self.config
+        if self.corpus.readers and not self.documents:
+            return
+        facts = draw_facts(graph, config.sentences_for(self.documents, self.characters, graph.num_triples), config.seed)
+        size = max(int(config.shard_size * 1e6) // SENTENCE_CHARACTERS, SENTENCES_A_BATCH)
+        relation_names = [graph.relation_names(relation) for relation in range(graph.num_relations)]
+        # Where there is a corpus, validation is on its text alone.
+        valid_share = 0.0 if self.documents else config.valid_share
+        for number, start in enumerate(range(0, len(facts), size), first_number):
+            own = facts[start : start + size]
+            name = _name(number, hashlib.sha256(fingerprint(self.settings, own, relation_names, valid_share).encode()))
+            if number % parts == part and not self.workspace.receipt(name):
+                self.workspace.discard(number)
+                shard = _Shard(self, number)
+                for first in range(0, len(own), SENTENCES_A_BATCH):
+                    shard.submit_facts(own[first : first + SENTENCES_A_BATCH], valid_share)
+                    self.workers.wait()
+                shard.name = name
+                shard.advance()
+            yield name
 
     def _hashing(self, batches: Iterable[_Chunk], digest: "hashlib._Hash") -> Iterator[_Chunk]:
         for batch in batches:
             for file, place, raw in batch.records:
                 kind = type(self.corpus.readers[file]).__name__
                 digest.update(f"{kind}\0{place}\0{len(raw)}\0{raw}".encode(errors="surrogatepass"))
+            self.documents += len(batch.records)
+            self.characters += sum(len(record.raw) for record in batch.records)
             self.bar.update(batch.position - self.bar.n)
             yield batch
 

@@ -1,0 +1,47 @@
+"""`dkplm fill`."""
+
+from json import dumps
+from pathlib import Path
+
+from dkplm.core.errors import DkplmError, excerpt
+from dkplm.core.precision import Precision
+
+
+def _mention(text: str, given: str) -> dict[str, object]:
+    """An id may hold "=" too, so the name is the longest start of `given` that the text has."""
+    for cut in reversed([at for at, character in enumerate(given) if character == "=" and at]):
+        if (start := text.find(given[:cut])) >= 0:
+            return {"start": start, "end": start + cut, "entity": given[cut + 1 :]}
+    raise DkplmError(f"--mention is {excerpt(given)}. Give NAME=ID, with the name spelt as in the text.")
+
+
+def fill(
+    model: str,
+    text: str,
+    /,
+    *,
+    mention: tuple[str, ...] = (),
+    top: int = 5,
+    json: bool = False,
+    graph: Path | None = None,
+    device: str | None = None,
+    precision: Precision = "auto",
+) -> None:
+    """Answer the [MASK] in a text with entities of the graph, each with its probability and the fact behind it.
+
+    Args:
+        model: A pre-trained model or run.
+        text: A text with one [MASK], which stands for a whole entity.
+        mention: Entities of the text as NAME=ID, such as "Ada Lovelace=Q7259". By default, the linker finds them.
+        top: How many answers to give.
+        json: Print JSON in place of a table.
+        graph: A graph in the same vector space, in place of the one that the model remembers.
+        device: Such as cpu or cuda:1. By default, a GPU if there is one.
+        precision: auto is bf16 if the model was trained in it and the device has it.
+    """
+    mentions = [_mention(text, given) for given in mention] or None
+    from dkplm.api.predictor import load
+    from dkplm.explain.table import render_answers
+
+    answers = load(model, graph=graph, device=device, precision=precision).fill(text, mentions, top)
+    print(dumps(answers, indent=2, ensure_ascii=False) if json else render_answers(answers))

@@ -1,0 +1,146 @@
+"""Fills a blank in a text with entities of the graph, by pointing at the facts of the entities that it mentions."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from dkplm.core.errors import DkplmError
+from dkplm.core.ragged import ranges
+from dkplm.graph import signed
+from dkplm.graph.store import Graph
+from dkplm.inference.loaded import LoadedModel
+from dkplm.model.pretraining import Encoding
+from dkplm.pretraining.objectives.blank import Candidates, attention_logits, blank_labels
+from dkplm.tasks.features.windows import Piece, Window, frame
+from dkplm.tasks.readers.records import Record
+
+BATCH_TOKENS, BATCH_EDGES = 4096, 2**17
+_MASK = re.compile(r"\[mask\]|<mask>", re.IGNORECASE)
+_STAND_IN = "x" * len("[MASK]")
+"""A word as long as the mask, so that offsets hold and every tokenizer cuts around it."""
+
+Answer = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Question:
+    window: Window
+    blank: int
+    entities: np.ndarray
+    """The mentioned entities, in the order of the batch's roots."""
+    entity_tokens: np.ndarray
+    edges: np.ndarray
+    """[edges, 3]: every fact of theirs, as the place in `entities`, the signed relation and the far entity."""
+
+
+def _read(loaded: LoadedModel, graph: Graph, record: Record) -> _Question:
+    text = record.text("text")
+    if len(masks := list(_MASK.finditer(text))) != 1:
+        raise record.place.error(f"has {len(masks)} blanks. Write [MASK] once, where the entity belongs.")
+    span = masks[0].span()
+    [encoded] = loaded.read(Record(record.raw | {"text": _MASK.sub(_STAND_IN, text)}, record.place)).texts
+    [[first, last]] = encoded.tokens.spans([span[0]], [span[1]]).tolist()
+    piece = encoded.piece(without=[span])
+    piece = Piece(
+        np.r_[piece.ids[:first], loaded.tokenizer.mask_id, piece.ids[last:]],
+        np.r_[piece.entities[:first], -1, piece.entities[last:]],
+    )
+    if len(piece) > loaded.config.max_tokens - 2:
+        raise record.place.error("is longer than the model reads at once. Give the part around the blank.")
+    window = frame(loaded.tokenizer, piece)
+    entities, places = np.unique(window.mention_entity, return_index=True)
+    if not len(entities):
+        raise record.place.error(
+            "mentions no entity that was found in the graph, so no fact can fill its blank. "
+            "Use a name that the graph has, or give the mention and its id."
+        )
+    sizes = graph.offsets[entities + 1] - graph.offsets[entities] - 1
+    edges = ranges(graph.offsets[entities] + 1, sizes)
+    table = np.stack([np.repeat(np.arange(len(entities)), sizes), graph.relations[edges], graph.neighbours[edges]], 1)
+    return _Question(window, 1 + first, entities, window.mention_token[places], table)
+
+
+def _batches(questions: Iterable[_Question]) -> Iterator[list[_Question]]:
+    """Each question's edges are padded to the batch's most, so a hub goes in a small batch."""
+    batch: list[_Question] = []
+    tokens = most = 0
+    for question in questions:
+        tokens, most = tokens + len(question.window.tokens), max(most, len(question.edges))
+        if batch and (tokens > BATCH_TOKENS or most * (len(batch) + 1) > BATCH_EDGES):
+            yield batch
+            batch, tokens, most = [], len(question.window.tokens), len(question.edges)
+        batch.append(question)
+    if batch:
+        yield batch
+
+
+@torch.no_grad()
+def _logits(loaded: LoadedModel, graph: Graph, questions: Sequence[_Question]) -> np.ndarray:
+    """[questions, edges]. A model with no head for blanks, such as a fine-tuned one, points by its attention alone."""
+    batch, blanks, first_root = loaded.collator.batch([question.window for question in questions]), [], 0
+    for one, start in zip(questions, batch.first_tokens.tolist(), strict=True):
+        roots = first_root + np.arange(len(one.entities))
+        blanks.append(Candidates(start + one.blank, roots, start + one.entity_tokens, one.edges))
+        first_root += len(roots)
+    labels = blank_labels(graph, blanks, [-1] * len(blanks)).to(loaded.model.device)
+    encoding = Encoding.of(loaded.encoder, batch, labels.tokens)
+    head = getattr(loaded.model, "blank_head", None)
+    logits = attention_logits(labels, encoding) if head is None else head.logits(encoding.hidden, labels, encoding)
+    return logits.double().cpu().numpy()
+
+
+def _fact(graph: Graph, near: int, row: int, far: int) -> dict[str, str]:
+    relation = signed.relation_of(row)
+    head, tail = (near, far) if signed.is_outgoing(row) else (far, near)
+    return {
+        "head": graph.entity_id(head),
+        "relation": graph.relation_id(relation),
+        "tail": graph.entity_id(tail),
+        "head_label": graph.entity_label(head),
+        "relation_label": graph.relation_label(relation),
+        "tail_label": graph.entity_label(tail),
+    }
+
+
+def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, top: int) -> list[Answer]:
+    """An entity's probability is that of all the facts that lead to it, and its fact is the likeliest of them."""
+    if not len(question.edges):
+        return []
+    near, relation, far = question.edges.T
+    mass = np.exp(logits - logits.max())
+    if cap:
+        # Training never showed a relation with more edges than the cap, so thousands weigh no more than that many.
+        _, group, sizes = np.unique(near << 32 | relation, return_inverse=True, return_counts=True)
+        mass /= np.maximum(sizes / cap, 1)[group]
+    by_mass = np.argsort(-mass, kind="stable")
+    entities, best, entity_of = np.unique(far[by_mass], return_index=True, return_inverse=True)
+    probabilities = np.bincount(entity_of, mass[by_mass]) / mass.sum()
+    return [
+        {
+            "entity": graph.entity_id(entities[at]),
+            "label": graph.entity_label(entities[at]),
+            "probability": min(float(probabilities[at]), 1.0),
+            "fact": _fact(graph, question.entities[near[edge]], relation[edge], far[edge]),
+        }
+        for at in np.lexsort((best, -probabilities))[:top]
+        for edge in [by_mass[best[at]]]
+    ]
+
+
+def fill(loaded: LoadedModel, records: Iterable[Record], top: int) -> Iterator[list[Answer]]:
+    """The `top` answers for each record's `text`, likeliest first. A record with no `mentions` is linked."""
+    graph = loaded.graph
+    if graph is None or not loaded.config.subgraph_hops:
+        raise DkplmError(
+            f"{loaded.name}: has --knowledge {loaded.config.knowledge}, so it reads no facts. "
+            "Use a model with --knowledge attention."
+        )
+    if top < 1:
+        raise DkplmError(f"--top is {top}. Give 1 or more.")
+    for questions in _batches(_read(loaded, graph, record) for record in records):
+        for question, logits in zip(questions, _logits(loaded, graph, questions), strict=True):
+            yield _answers(graph, question, logits[: len(question.edges)], loaded.config.max_neighbours, top)

@@ -1,0 +1,79 @@
+"""The scorers, which give the S-GNN a score for every signed relation from the text."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dkplm.model.batch import Batch
+from dkplm.model.config import DkplmConfig
+from dkplm.model.preset import PresetLinear
+from dkplm.model.vectors import Tables
+
+NAME_MATCH = 20.0
+"""The weight of the cosine between a text and a relation's name. It is what an untrained named scorer goes by."""
+
+
+class PaperScorer(nn.Module):
+    """Eq. 7-8. The first tokens' states [B, hidden] -> [B, signed relations], in fp32.
+
+    A key depends on the signed relation alone, so q·(W r + b) is (q W)·r plus a term that the softmax cancels.
+    `key.weight` is the transpose of the paper's key matrix.
+    """
+
+    def __init__(self, config: DkplmConfig) -> None:
+        super().__init__()
+        self.query = nn.Linear(config.hidden_size, config.entity_size)
+        self.key = PresetLinear(config.entity_size, config.entity_size, gain=1)
+
+    def forward(self, text: Tensor, relation_table: Tensor) -> Tensor:
+        query = self.key(torch.tanh(self.query(text)))
+        with torch.autocast(text.device.type, enabled=False):
+            return query.float() @ relation_table.float().T
+
+
+@torch.no_grad()
+def relation_keys(words: Tensor, tables: Tables) -> Tensor:
+    """The word embeddings [vocabulary, hidden] -> [signed relations, key], each [name, ±name, vector, direction].
+
+    A name is the mean word embedding of the relation's label and aliases, at unit length. No parameter belongs to one
+    relation, so a relation that a later graph adds has a key too. The self edge's key is zero.
+    """
+    relation, sides = tables.directions
+    sides = sides.to(words.dtype)
+    names = F.normalize(F.embedding_bag(tables.name_tokens, words, tables.name_starts), dim=1).index_select(0, relation)
+    incoming, outgoing = sides.split(1, dim=1)
+    signed_names = [names * (outgoing + incoming), names * (outgoing - incoming)]
+    return torch.cat([*signed_names, tables.relation.to(words.dtype), sides], dim=1)
+
+
+class RelationQuery(nn.Module):
+    """Two tokens' states side by side [rows, 2 hidden] -> queries for the relation keys [rows, key]."""
+
+    def __init__(self, config: DkplmConfig) -> None:
+        super().__init__()
+        self.dense = nn.Linear(2 * config.hidden_size, config.hidden_size)
+        self.query = nn.Linear(config.hidden_size, config.key_size)
+
+    def make_query(self, states: Tensor) -> Tensor:
+        return self.query(F.gelu(self.dense(states)))
+
+
+class NamedScorer(RelationQuery):
+    """The text encoder's states [T, hidden] -> [B + roots, signed relations], in fp32.
+
+    Each sequence has a row, from the mean of its tokens. Each root then has one, from that mean and its own mentions.
+    """
+
+    def forward(self, tokens: Tensor, batch: Batch, keys: Tensor) -> Tensor:
+        offsets, width = batch.token_layout.offsets, tokens.shape[1]
+        sequences = len(offsets) - 1
+        # A product with the sequences' masks sums in fp32 on every device, which index_add does not.
+        places = torch.arange(len(tokens), device=tokens.device)
+        masks = (places >= offsets[:-1, None]) & (places < offsets[1:, None])
+        text = F.layer_norm(masks.to(tokens.dtype) @ tokens, (width,))
+        text = torch.cat([text, text.index_select(0, batch.blocks[-1].sequence)])
+        mentions = tokens.index_select(0, batch.mention_token)
+        own = mentions.new_zeros(text.shape).index_add(0, batch.mention_root + sequences, mentions)
+        query = self.make_query(torch.cat([F.layer_norm(own, (width,)), text], dim=1))
+        query = query.add(F.pad(text, (0, keys.shape[1] - width)), alpha=NAME_MATCH / width**0.5)
+        return F.linear(query, keys).float()

@@ -1,0 +1,67 @@
+"""Masked language modelling, as in BERT."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import initialization as init
+
+from dkplm.batching.collate import join
+from dkplm.model.config import DkplmConfig
+from dkplm.model.pretraining import Encoding, Labels
+from dkplm.model.vocabulary_loss import vocabulary_loss
+from dkplm.pretraining.data import PretrainingData
+from dkplm.pretraining.example import Example, Examples
+from dkplm.pretraining.objectives.base import Objective, Transform
+
+PREDICTED, MASKED, REPLACED = 0.15, 0.8, 0.1
+
+
+@dataclass(kw_only=True)
+class MlmLabels(Labels):
+    words: Tensor
+    """The true id at each of `tokens`."""
+
+
+class MlmHead(nn.Module):
+    """The masked tokens' states [P, hidden] -> their summed loss. It decodes with the word embeddings."""
+
+    def __init__(self, config: DkplmConfig) -> None:
+        super().__init__()
+        self.transform = Transform(config)
+        self.bias = nn.Parameter(torch.zeros(config.vocab_size))
+
+    def init_own_weights(self) -> None:
+        init.zeros_(self.bias)
+
+    def forward(self, hidden: Tensor, labels: MlmLabels, encoding: Encoding) -> dict[str, Tensor]:
+        words = encoding.encoder.embeddings.word.weight
+        return {"mlm_loss": vocabulary_loss(self.transform(hidden), words, self.bias, labels.words)}
+
+
+class Mlm(Objective):
+    name, head = "mlm", MlmHead
+
+    def __init__(self, data: PretrainingData) -> None:
+        super().__init__(data)
+        self.is_text = np.arange(data.config.vocab_size + data.config.markers) < data.tokenizer.vocab_size
+        self.is_text[data.tokenizer.special_ids] = False
+        self.text_ids = np.flatnonzero(self.is_text)
+
+    def corrupt(self, example: Example, random: np.random.Generator) -> None:
+        tokens = example.tokens
+        predicted = np.flatnonzero((random.random(len(tokens)) < PREDICTED) & self.is_text[tokens])
+        example.notes[self.name] = predicted, tokens[predicted]
+        draw = random.random(len(predicted))
+        tokens[predicted[draw < MASKED]] = self.data.tokenizer.mask_id
+        replaced = predicted[draw >= 1 - REPLACED]
+        tokens[replaced] = self.text_ids[random.integers(len(self.text_ids), size=len(replaced))]
+
+    def labels(self, examples: Examples) -> MlmLabels:
+        places, words = zip(*(example.notes[self.name] for example in examples.items), strict=True)
+        tokens = join(places, examples.token_starts)
+        return MlmLabels(tokens=tokens, words=join(words), counts={"mlm_loss": len(tokens)})
+
+    def summarise(self, scores: dict[str, float]) -> str:
+        return f"MLM loss {scores['mlm_loss']:.3f}"

@@ -1,0 +1,50 @@
+"""Next-sentence prediction, on the pairs that the shards hold for BERT."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dkplm.model.config import DkplmConfig
+from dkplm.model.pretraining import Encoding, Labels
+from dkplm.pretraining.example import Examples, indices
+from dkplm.pretraining.objectives.base import Objective
+from dkplm.shards.sample import NO_LABEL
+
+
+@dataclass(kw_only=True)
+class NspLabels(Labels):
+    is_random: Tensor
+    """For each labelled sequence, 1 if its second segment is from another document."""
+
+
+class NspHead(nn.Module):
+    """The first tokens' states [pairs, hidden] -> their summed loss."""
+
+    def __init__(self, config: DkplmConfig) -> None:
+        super().__init__()
+        self.pooler = nn.Linear(config.hidden_size, config.hidden_size)
+        self.classifier = nn.Linear(config.hidden_size, 2)
+
+    def forward(self, hidden: Tensor, labels: NspLabels, encoding: Encoding) -> dict[str, Tensor]:
+        logits = self.classifier(torch.tanh(self.pooler(hidden))).float()
+        return {"nsp_loss": F.cross_entropy(logits, labels.is_random, reduction="sum")}
+
+
+class Nsp(Objective):
+    name, head = "nsp", NspHead
+
+    @classmethod
+    def unmet_need(cls, config: DkplmConfig) -> str | None:
+        return None if config.nsp else "a BERT backbone"
+
+    def labels(self, examples: Examples) -> NspLabels:
+        stored = np.array([example.sample.nsp for example in examples.items])
+        pairs = np.flatnonzero(stored != NO_LABEL)
+        tokens = indices(examples.token_starts[pairs])
+        return NspLabels(tokens=tokens, is_random=indices(stored[pairs]), counts={"nsp_loss": len(pairs)})
+
+    def summarise(self, scores: dict[str, float]) -> None:
+        return None
