@@ -1,16 +1,20 @@
 """The knowledge fusion encoder (Eq. 10): the backbone's upper layers, each with an entity stream beside it."""
 
+import torch
 from torch import Tensor
 
-from dkplm.model.attention import Residual, SelfAttention
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
+from dkplm.model.sublayers import Residual, SelfAttention, select
 from dkplm.model.text_encoder import TextLayer
+from dkplm_kernels import MentionIndex, project
+
+ENTITY_EPS = 1e-5
 
 
 class Aggregator(TextLayer):
-    """Tokens [T, hidden] and mentions [M, entity] -> the same.
+    """Tokens [T, hidden] and mentions [M, entity] -> the same. The last aggregator can keep only some `rows` of tokens.
 
     Each stream attends to itself, then both share one hidden layer, h = gelu(W_text w + W_entity e + b).
     A token with no mention takes the backbone's own path.
@@ -18,20 +22,31 @@ class Aggregator(TextLayer):
 
     def __init__(self, config: DkplmConfig, *, last: bool) -> None:
         super().__init__(config)
-        size, dropout, eps = config.entity_size, config.hidden_dropout_prob, 1e-5
-        self.entity_attention = SelfAttention(
-            size, config.entity_heads, dropout, config.attention_probs_dropout_prob, eps
-        )
+        size = config.entity_size
+        self.entity_attention = SelfAttention(config, size, config.entity_heads, ENTITY_EPS)
         # W_entity starts at zero, so a new model equals its backbone.
         self.entity_intermediate = PresetLinear(size, config.intermediate_size, gain=0)
         # No loss reads the mentions after the last aggregator, so a projection there would never be trained.
-        self.entity_output = None if last else Residual(config.intermediate_size, size, dropout, eps)
+        self.entity_output = None if last else Residual(config, config.intermediate_size, size, ENTITY_EPS)
 
-    def forward(self, tokens: Tensor, entities: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        tokens = self.attention(tokens, batch.token_layout)
+    def forward(  # type: ignore[override]
+        self, tokens: Tensor, entities: Tensor, batch: Batch, rows: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        tokens = self.attend(tokens, batch, rows)
         entities = self.entity_attention(entities, batch.mention_layout)
-        hidden = self.intermediate(tokens)
-        hidden = self.activation(hidden.index_add(0, batch.mention_token, self.entity_intermediate(entities)))
-        if self.entity_output is not None:
-            entities = self.entity_output(hidden.index_select(0, batch.mention_token), entities)
-        return self.output(hidden, tokens), entities
+        if self.entity_output is None:
+            inputs, mentions = (
+                (entities, MentionIndex(batch.mention_token, len(tokens)))
+                if rows is None
+                else _on_rows(entities, batch, rows)
+            )
+            return self.feed_forward(tokens, self.entity_intermediate(inputs), mentions)[0], entities
+        skip, term = project(entities, self.entity_intermediate.weight, None, backend=self.config.kernel)
+        tokens, hidden = self.feed_forward(tokens, term, MentionIndex(batch.mention_token, len(tokens)), pick=True)
+        return tokens, self.entity_output(hidden, skip)
+
+
+def _on_rows(entities: Tensor, batch: Batch, rows: Tensor) -> tuple[Tensor, MentionIndex]:
+    """One vector for each of `rows`: the sum of the mentions on that token, which is zero if it has none."""
+    on_tokens = entities.new_zeros(len(batch.tokens), entities.shape[1]).index_add_(0, batch.mention_token, entities)
+    return select(on_tokens, rows), MentionIndex(torch.arange(len(rows), device=rows.device), len(rows))

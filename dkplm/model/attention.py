@@ -1,83 +1,124 @@
-"""Self-attention within each sequence of a packed batch."""
+"""Attention within each sequence of a packed batch.
+
+`qkv` is [rows, 3, heads, width], and the result is [rows, heads, width]. With a `window`, a row attends only to the
+rows at most that far from it.
+"""
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from dkplm.model.batch import SequenceLayout
+from dkplm_kernels import keep_mask
+
+FLASH_ALIGNMENT = 8
+"""Flash attention needs a head width that is a multiple of this."""
+
+LONGEST_EXPLICIT = 512
+"""Without dropout, the weights of a longer sequence are not worth their memory on a CPU."""
+
+LOCAL_BLOCK = 256
+"""How many queries local attention takes at a time, where there is no flash attention."""
 
 
-def can_flash(qkv: Tensor) -> bool:
+def can_flash(device: torch.device, dtype: torch.dtype, width: int) -> bool:
     return (
-        qkv.is_cuda
-        and qkv.dtype in (torch.bfloat16, torch.float16)
-        and qkv.shape[-1] in (32, 64, 128)
+        device.type == "cuda"
+        and dtype in (torch.bfloat16, torch.float16)
+        and width <= 128
         and torch.backends.cuda.is_flash_attention_available()
-        and torch.cuda.get_device_capability(qkv.device) >= (8, 0)
+        and torch.cuda.get_device_capability(device) >= (8, 0)
     )
 
 
-def flash_attention(qkv: Tensor, layout: SequenceLayout, dropout: float) -> Tensor:
-    """[rows, 3, heads, width] -> [rows, heads, width], with no padding at all.
-
-    This is the operator under `torch.nn.attention.varlen`, whose wrapper offers no dropout.
-    """
+def flash_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    layout: SequenceLayout,
+    dropout: float,
+    window: int | None = None,
+    scale: float | None = None,
+) -> Tensor:
+    """The operator under `torch.nn.attention.varlen`, whose wrapper offers no dropout. No sequence is padded."""
     offsets, longest = layout.offsets, layout.longest
     return torch.ops.aten._flash_attention_forward(
-        *qkv.unbind(1), offsets, offsets, longest, longest, dropout, False, False
+        *(query, key, value, offsets, offsets, longest, longest, dropout, False, False),
+        scale=scale,
+        window_size_left=window,
+        window_size_right=window,
     )[0]
 
 
-def _dense_attention(qkv: Tensor, length: int, mask: Tensor | None, dropout: float) -> Tensor:
+def _explicit_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    """For training on a CPU, where PyTorch's own kernel has no dropout and a slow bf16 backward pass."""
+    scores = (query * query.shape[-1] ** -0.5) @ key.contiguous().mT
+    if mask is not None:
+        # Finite, so that a padding row with no key in its window does not become NaN.
+        scores += torch.where(mask, 0.0, torch.finfo(scores.dtype).min / 2).to(scores.dtype)
+    weights = scores.softmax(-1)
+    if not dropout:
+        return weights @ value
+    kept, scale = keep_mask(weights, dropout)
+    return ((weights * kept) @ value).mul_(scale)
+
+
+def _dense_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    """[sequences, heads, length, width] each."""
+    trains_in_bf16 = query.requires_grad and query.dtype == torch.bfloat16 and key.shape[2] <= LONGEST_EXPLICIT
+    if query.is_cpu and (dropout or trains_in_bf16):
+        return _explicit_attention(query, key, value, mask, dropout)
+    return F.scaled_dot_product_attention(query, key, value, mask, dropout)
+
+
+def _local_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float, window: int
+) -> Tensor:
+    """Each block of queries sees only the keys near it, so time and memory are linear in the length."""
+    position, blocks = torch.arange(query.shape[2], device=query.device), []
+    for start in range(0, len(position), LOCAL_BLOCK):
+        own, near = slice(start, start + LOCAL_BLOCK), slice(max(start - window, 0), start + LOCAL_BLOCK + window)
+        band = (position[own, None] - position[near]).abs() <= window
+        visible = band if mask is None else band & mask[..., near]
+        blocks.append(_dense_attention(query[:, :, own], key[:, :, near], value[:, :, near], visible, dropout))
+    return torch.cat(blocks, dim=2)
+
+
+def _group_attention(qkv: Tensor, length: int, mask: Tensor | None, dropout: float, window: int | None) -> Tensor:
+    """For sequences that are padded to one length."""
     query, key, value = (part.transpose(1, 2) for part in qkv.unflatten(0, (-1, length)).unbind(2))
-    return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2).flatten(0, 1)
+    if window is None or window >= length - 1:
+        attended = _dense_attention(query, key, value, mask, dropout)
+    else:
+        attended = _local_attention(query, key, value, mask, dropout, window)
+    return attended.transpose(1, 2).flatten(0, 1)
 
 
-def grouped_attention(qkv: Tensor, layout: SequenceLayout, dropout: float) -> Tensor:
+def grouped_attention(qkv: Tensor, layout: SequenceLayout, dropout: float, window: int | None = None) -> Tensor:
     """The same as `flash_attention`, on any device and in any precision."""
     if layout.gather is None or layout.scatter is None:
-        return _dense_attention(qkv, layout.longest, None, dropout)
+        return _group_attention(qkv, layout.longest, None, dropout, window)
     groups = qkv.index_select(0, layout.gather).split([mask.numel() for mask in layout.masks])
     padded = [
-        _dense_attention(group, mask.shape[1], mask[:, None, None], dropout)
+        _group_attention(group, mask.shape[1], mask[:, None, None], dropout, window)
         for group, mask in zip(groups, layout.masks, strict=True)
     ]
     return torch.cat(padded).index_select(0, layout.scatter)
 
 
-def attention(qkv: Tensor, layout: SequenceLayout, dropout: float) -> Tensor:
+def attention(
+    qkv: Tensor, layout: SequenceLayout, dropout: float, window: int | None = None, backend: str = "auto"
+) -> Tensor:
+    """Flash attention where it can run, unless `backend` is "reference"."""
+    width = qkv.shape[-1]
     if layout.longest == 0:
         # No rows, but the projection must still get a gradient: ZeRO waits for one on every rank.
         return qkv[:, 2]
-    return (flash_attention if can_flash(qkv) else grouped_attention)(qkv, layout, dropout)
-
-
-class Residual(nn.Module):
-    """LayerNorm(skip + dropout(W x + b)), which ends every sublayer."""
-
-    def __init__(self, inputs: int, size: int, dropout: float, eps: float) -> None:
-        super().__init__()
-        self.dense = nn.Linear(inputs, size)
-        self.dropout = nn.Dropout(dropout)
-        self.norm = nn.LayerNorm(size, eps)
-
-    def forward(self, hidden: Tensor, skip: Tensor) -> Tensor:
-        return self.norm(skip + self.dropout(self.dense(hidden)))
-
-
-class SelfAttention(nn.Module):
-    """BERT's attention sublayer, with one projection for query, key and value. [rows, size] -> [rows, size]."""
-
-    def __init__(self, size: int, heads: int, dropout: float, attention_dropout: float, eps: float) -> None:
-        super().__init__()
-        # Rounded up, because an entity vector's width need not be a multiple of the heads.
-        width = -(-size // heads)
-        self.shape = (3, heads, width)
-        self.attention_dropout = attention_dropout
-        self.qkv = nn.Linear(size, 3 * heads * width)
-        self.output = Residual(heads * width, size, dropout, eps)
-
-    def forward(self, hidden: Tensor, layout: SequenceLayout) -> Tensor:
-        qkv = self.qkv(hidden).unflatten(1, self.shape)
-        attended = attention(qkv, layout, self.attention_dropout if self.training else 0.0)
-        return self.output(attended.flatten(1), hidden)
+    if backend == "reference" or not can_flash(qkv.device, qkv.dtype, width):
+        return grouped_attention(qkv, layout, dropout, window)
+    if extra := -width % FLASH_ALIGNMENT:
+        # Columns of zeros change no score, given the scale of the true width.
+        qkv = F.pad(qkv, (0, extra))
+    query, key, value = qkv.unbind(1)
+    attended = flash_attention(query, key, value, layout, dropout, window, width**-0.5)
+    return attended[..., :width] if extra else attended

@@ -1,6 +1,38 @@
-"""The S-GNN aggregation: Triton kernels and their PyTorch reference."""
+"""DKPLM's fused operations. Each has a folder, with its Triton kernels, its autograd wrapper and a PyTorch reference."""
 
-from dkplm_kernels.api import resolve_backend, sgnn_aggregate, sgnn_weights
-from dkplm_kernels.check import KernelMismatchError, check_kernels
+from dkplm_kernels.activation.api import ACTIVATIONS, MentionIndex, feed_forward
+from dkplm_kernels.activation.check import check_feed_forward
+from dkplm_kernels.backend import resolve_backend
+from dkplm_kernels.comparison import KernelMismatchError
+from dkplm_kernels.norm.api import add_norm
+from dkplm_kernels.norm.check import check_add_norm
+from dkplm_kernels.projection.api import project, project_qkv
+from dkplm_kernels.projection.check import check_projection
+from dkplm_kernels.projection.reference import linear
+from dkplm_kernels.random_masks import add_dropped, keep_mask
+from dkplm_kernels.sgnn.api import sgnn_aggregate, sgnn_weights
+from dkplm_kernels.sgnn.check import check_kernels
+from dkplm_kernels.vocabulary.api import vocabulary_loss
+from dkplm_kernels.vocabulary.check import check_vocabulary_loss
 
-__all__ = ["KernelMismatchError", "check_kernels", "resolve_backend", "sgnn_aggregate", "sgnn_weights"]
+__all__ = [
+    "ACTIVATIONS",
+    "KernelMismatchError",
+    "MentionIndex",
+    "add_dropped",
+    "add_norm",
+    "check_add_norm",
+    "check_feed_forward",
+    "check_kernels",
+    "check_projection",
+    "check_vocabulary_loss",
+    "feed_forward",
+    "keep_mask",
+    "linear",
+    "project",
+    "project_qkv",
+    "resolve_backend",
+    "sgnn_aggregate",
+    "sgnn_weights",
+    "vocabulary_loss",
+]

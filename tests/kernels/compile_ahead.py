@@ -15,7 +15,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from dkplm_kernels import ops, sgnn_aggregate, triton_launch
+from dkplm_kernels import backend, sgnn_aggregate
 from tests.kernels.cases import make_case
 
 FP32, BF16, FP16 = torch.float32, torch.bfloat16, torch.float16
@@ -69,7 +69,7 @@ def main(capability):
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
     triton.runtime.driver.set_active(driver)
-    ops._launcher = lambda device: triton_launch
+    backend.require_runnable = lambda tensor: None
     rows = []
     for variant, options in VARIANTS.items():
         for first_layer in (True, False):

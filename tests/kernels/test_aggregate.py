@@ -5,7 +5,8 @@ import torch
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from dkplm_kernels import sgnn_aggregate, sgnn_weights, triton_launch
+from dkplm_kernels import sgnn_aggregate, sgnn_weights
+from dkplm_kernels.sgnn import triton_launch
 from tests.kernels import oracle
 from tests.kernels.cases import DEVICE, assert_agree, in_fp64, make_case, results
 

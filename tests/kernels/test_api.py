@@ -7,7 +7,8 @@ import sys
 import pytest
 import torch
 
-from dkplm_kernels import KernelMismatchError, check, check_kernels, ops, resolve_backend, sgnn_aggregate, triton_launch
+from dkplm_kernels import KernelMismatchError, check_kernels, resolve_backend, sgnn_aggregate
+from dkplm_kernels.sgnn import check, ops, triton_launch
 from tests.kernels.cases import DEVICE, ROOT, assert_agree, make_case, results
 
 DEGREES = [0, 1, 5, 2]
@@ -46,8 +47,8 @@ def test_triton_backend_never_reads_a_value_on_the_host(monkeypatch):
         monkeypatch.setattr(triton_launch, name, Recorder())
     case = [tensor.detach() for tensor in make_case([3, 700], device="meta").values()]
     out, *saved = ops.sgnn_forward(*case)
-    triton_launch.forward(*case, out, *saved)
-    triton_launch.backward(out, *case[1:4], *case[5:], *saved, case[4], case[7].float())
+    triton_launch.sgnn_forward(*case, out, *saved)
+    triton_launch.sgnn_backward(out, *case[1:], *saved, case[4], case[7].float())
     assert len(launched) == 5
 
 

@@ -90,12 +90,12 @@ def test_flash_attention_has_the_right_call_and_a_backward():
     device = "cuda" if torch.cuda.is_available() else "meta"
     layout = SequenceLayout.of(np.array([5, 70, 33])).to(device)
     qkv = torch.randn(108, 3, 2, 64, device=device, dtype=torch.bfloat16, requires_grad=True)
-    output = flash_attention(qkv, layout, 0.1)
+    output = flash_attention(*qkv.unbind(1), layout, 0.1)
     assert output.shape == (108, 2, 64)
     assert torch.autograd.grad(output.sum(), qkv)[0].shape == qkv.shape
     if device == "cuda":
         plain = grouped_attention(qkv.float(), layout, 0.0)
-        torch.testing.assert_close(flash_attention(qkv, layout, 0.0).float(), plain, atol=2e-2, rtol=0)
+        torch.testing.assert_close(flash_attention(*qkv.unbind(1), layout, 0.0).float(), plain, atol=2e-2, rtol=0)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 11])

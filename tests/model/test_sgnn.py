@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dkplm_kernels import ops
+from dkplm_kernels.sgnn import ops
 from tests.kernels import oracle
 from tests.world import inputs_of
 

@@ -1,20 +1,10 @@
 """The public functions: they check their arguments once, and choose a backend."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
-from dkplm_kernels import ops, reference
-
-
-def resolve_backend(backend: str, device: torch.device | str) -> Literal["triton", "reference"]:
-    """The backend that runs for that choice on that device: "auto" is Triton on a GPU and the reference elsewhere."""
-    if backend not in ("auto", "triton", "reference"):
-        raise ValueError(f"there is no backend {backend!r}. Choose 'auto', 'triton' or 'reference'.")
-    if backend == "triton" or (backend == "auto" and torch.device(device).type == "cuda"):
-        return "triton"
-    return "reference"
+from dkplm_kernels.backend import resolve_backend
+from dkplm_kernels.sgnn import ops, reference
 
 
 def sgnn_aggregate(

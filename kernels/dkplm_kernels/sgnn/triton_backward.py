@@ -11,7 +11,7 @@ Every program takes a fixed tile of edges, whatever segments they belong to.
 import triton
 import triton.language as tl
 
-from dkplm_kernels.triton_rows import load_features, load_rows, row_pointers
+from dkplm_kernels.sgnn.triton_rows import load_features, load_rows, row_pointers
 
 
 @triton.jit

@@ -1,28 +1,19 @@
-"""A quick comparison of the Triton kernels with the reference, for a run to make before its first step."""
+"""The start-up check of `sgnn_aggregate`."""
 
 import torch
 
-from dkplm_kernels.api import sgnn_aggregate
+from dkplm_kernels.comparison import Comparison
+from dkplm_kernels.sgnn.api import sgnn_aggregate
 
 DEGREES = (0, 1, 2, 0, 0, 20, 3, 300, 1, 64, 2, 33, 0, 70, 5, 0)
 """Empty segments, short ones that share a tile, and long ones that span many."""
 
 
-class KernelMismatchError(RuntimeError):
-    """The Triton kernels and the reference disagree on this machine."""
-
-
 def check_kernels(device: torch.device | str, dtype: torch.dtype, width: int) -> None:
     """Raises KernelMismatchError unless both backends give the same output and gradients. No global state changes."""
-    generator = torch.Generator().manual_seed(0)
+    check = Comparison(device, dtype, f"S-GNN of width {width}")
+    index, normal = check.index, check.normal
     edges, sequences, relations, entities, rows = sum(DEGREES), 3, 11, 97, 13
-
-    def index(bound: int, count: int) -> torch.Tensor:
-        return torch.randint(bound, (count,), generator=generator).to(device)
-
-    def normal(*shape: int, dtype: torch.dtype = dtype) -> torch.Tensor:
-        return torch.randn(shape, generator=generator).to(device, dtype)
-
     offsets = torch.tensor((0, *DEGREES)).cumsum(0).to(device)
     graph = offsets, index(sequences, len(DEGREES)), index(entities, edges), index(relations, edges)
     tables = normal(entities, width), normal(relations, width)
@@ -48,10 +39,4 @@ def check_kernels(device: torch.device | str, dtype: torch.dtype, width: int) ->
     for name, expected in results("reference").items():
         error = float((found[name].float() - expected.float()).abs().max() / expected.abs().max())
         # Both backends sum in fp32, so a narrower result may differ by its last rounding and no more.
-        limit = 2e-5 + torch.finfo(expected.dtype).eps
-        if not error <= limit:
-            raise KernelMismatchError(
-                f"the Triton kernels disagree with the PyTorch reference on {device} ({dtype}, width {width}): "
-                f"the {name} has a relative error of {error:.1e}, above {limit:.1e}. "
-                "Use the reference backend, or another version of Triton."
-            )
+        check.require(name, error, 2e-5 + torch.finfo(expected.dtype).eps)

@@ -11,7 +11,7 @@ Loops are `while`, because the interpreter of Triton 3.6 cannot run a `range` wh
 import triton
 import triton.language as tl
 
-from dkplm_kernels.triton_rows import load_features, load_rows, store_halves
+from dkplm_kernels.sgnn.triton_rows import load_features, load_rows, store_halves
 
 LOWEST = tl.constexpr(-3e38)
 """The peak of no edges. It is finite because -inf minus -inf is NaN."""

@@ -4,10 +4,8 @@ import torch
 import triton
 from torch import Tensor
 
-from dkplm_kernels.triton_backward import pull_edges, score_gradients
-from dkplm_kernels.triton_forward import locate_edges, merge_pieces, sum_chunks
-
-INTERPRETED = not isinstance(sum_chunks, triton.JITFunction)
+from dkplm_kernels.sgnn.triton_backward import pull_edges, score_gradients
+from dkplm_kernels.sgnn.triton_forward import locate_edges, merge_pieces, sum_chunks
 
 CHUNK = 64
 """Edges in a chunk. No segment is cut under a cap of up to this many neighbours."""
@@ -33,7 +31,7 @@ def tile(entity_table: Tensor, previous: Tensor | None, warps: int) -> dict[str,
     }
 
 
-def forward(
+def sgnn_forward(
     offsets: Tensor,
     sequence: Tensor,
     entity: Tensor,
@@ -68,11 +66,12 @@ def forward(
         )
 
 
-def backward(
+def sgnn_backward(
     grad_out: Tensor,
     sequence: Tensor,
     entity: Tensor,
     relation: Tensor,
+    scores: Tensor,
     entity_table: Tensor,
     relation_table: Tensor,
     previous: Tensor | None,

@@ -1,0 +1,74 @@
+"""The sublayers that BERT's layers and the entity stream share. They hold weights, and `dkplm_kernels` computes."""
+
+from collections.abc import Callable
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dkplm.model.attention import FLASH_ALIGNMENT, attention, can_flash, flash_attention
+from dkplm.model.batch import SequenceLayout
+from dkplm.model.config import DkplmConfig
+from dkplm_kernels import ACTIVATIONS, add_norm, linear, project, project_qkv
+
+SYNONYMS = {"gelu_python": "gelu", "swish": "silu"} | dict.fromkeys(
+    ("gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"), "gelu_tanh"
+)
+"""transformers' other names for the activations that have a kernel."""
+
+
+def activation_of(config: DkplmConfig) -> str | Callable[[Tensor], Tensor]:
+    """The name of the activation's kernel, or transformers' function if it has none."""
+    if (name := SYNONYMS.get(config.hidden_act, config.hidden_act)) in ACTIVATIONS:
+        return name
+    from transformers.activations import ACT2FN
+
+    return ACT2FN[name]
+
+
+def select(hidden: Tensor, rows: Tensor | None) -> Tensor:
+    """`hidden[rows]`, or every row. The gradient of a repeated row is summed in a fixed order, also on a GPU."""
+    return hidden if rows is None else F.embedding(rows, hidden)
+
+
+class Residual(nn.Module):
+    """LayerNorm(skip + dropout(W x + b)), which ends every sublayer."""
+
+    def __init__(self, config: DkplmConfig, inputs: int, size: int, eps: float) -> None:
+        super().__init__()
+        self.config, self.dropout = config, config.hidden_dropout_prob
+        self.dense = nn.Linear(inputs, size)
+        self.norm = nn.LayerNorm(size, eps)
+
+    def forward(self, hidden: Tensor, skip: Tensor) -> Tensor:
+        return self.finish(linear(hidden, self.dense.weight), skip)
+
+    def finish(self, product: Tensor, skip: Tensor) -> Tensor:
+        """For a caller that has computed W x itself."""
+        norm, dropout = self.norm, self.dropout if self.training else 0.0
+        return add_norm(
+            product, self.dense.bias, skip, norm.weight, norm.bias, norm.eps, dropout, backend=self.config.kernel
+        )
+
+
+class SelfAttention(nn.Module):
+    """BERT's attention sublayer, with one projection for query, key and value. [T, size] -> [T or `rows`, size]."""
+
+    def __init__(self, config: DkplmConfig, size: int, heads: int, eps: float) -> None:
+        super().__init__()
+        # Rounded up, because an entity vector's width need not be a multiple of the heads.
+        self.config, self.heads, self.width = config, heads, -(-size // heads)
+        self.qkv = nn.Linear(size, 3 * heads * self.width)
+        self.output = Residual(config, heads * self.width, size, eps)
+
+    def forward(self, hidden: Tensor, layout: SequenceLayout, rows: Tensor | None = None) -> Tensor:
+        backend, shape = self.config.kernel, (self.heads, self.width)
+        dropout = self.config.attention_probs_dropout_prob if self.training else 0.0
+        aligned = len(hidden) and self.width % FLASH_ALIGNMENT == 0
+        if aligned and backend != "reference" and can_flash(hidden.device, hidden.dtype, self.width):
+            skip, *parts = project_qkv(hidden, self.qkv.weight, self.qkv.bias, backend=backend)
+            query, key, value = (part.unflatten(1, shape) for part in parts)
+            attended = flash_attention(query, key, value, layout, dropout)
+        else:
+            skip, qkv = project(hidden, self.qkv.weight, self.qkv.bias, backend=backend)
+            attended = attention(qkv.unflatten(1, (3, *shape)), layout, dropout, backend=backend)
+        return self.output(select(attended.flatten(1), rows), select(skip, rows))

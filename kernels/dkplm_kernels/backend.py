@@ -1,0 +1,70 @@
+"""Chooses between Triton and the reference, and registers Triton launchers as PyTorch operators.
+
+Triton is imported only when one of its kernels runs, so the reference backend works without it.
+"""
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def resolve_backend(backend: str, device: torch.device | str) -> Literal["triton", "reference"]:
+    """The backend that runs on that device. "auto" is Triton on a GPU, if it is installed, and otherwise the reference."""
+    if backend not in ("auto", "triton", "reference"):
+        raise ValueError(f"there is no backend {backend!r}. Choose 'auto', 'triton' or 'reference'.")
+    if backend == "triton" or (backend == "auto" and HAS_TRITON and torch.device(device).type == "cuda"):
+        return "triton"
+    return "reference"
+
+
+def uses_triton(backend: str, tensor: Tensor) -> bool:
+    """The kernels compute in fp32, so fp64 tensors always go to the reference."""
+    return resolve_backend(backend, tensor.device) == "triton" and tensor.dtype != torch.float64
+
+
+def matmul_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype in which `F.linear` would multiply by this tensor: autocast's if that is on, and otherwise its own."""
+    device = tensor.device.type
+    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device) and tensor.dtype != torch.float64:
+        return torch.get_autocast_dtype(device)
+    return tensor.dtype
+
+
+def require_runnable(tensor: Tensor) -> None:
+    if not tensor.is_cuda and not importlib.import_module("dkplm_kernels.triton_tiles").INTERPRETED:
+        raise ValueError(
+            f"the Triton backend cannot run on {tensor.device}. "
+            "Use a GPU or the reference backend, or set TRITON_INTERPRET=1 before Python starts."
+        )
+
+
+def triton_operator(module: str) -> Callable[[Callable[..., Any]], Any]:
+    """Makes the operator `dkplm::NAME` from a function NAME that allocates its outputs.
+
+    The function NAME in `module` fills them. It is given the inputs, made contiguous, and then the outputs.
+    An operator cannot return None, so an output that is not wanted is an empty tensor.
+    """
+
+    def register(allocate: Callable[..., Any]) -> Any:
+        @functools.wraps(allocate)
+        def run(*inputs: Any) -> Any:
+            require_runnable(inputs[0])
+            outputs = allocate(*inputs)
+            fill = getattr(importlib.import_module(module), allocate.__name__)
+            contiguous = [value.contiguous() if isinstance(value, Tensor) else value for value in inputs]
+            with torch.cuda.device_of(inputs[0]):
+                fill(*contiguous, *(outputs if isinstance(outputs, tuple) else [outputs]))
+            return outputs
+
+        operator = torch.library.custom_op(f"dkplm::{allocate.__name__}", run, mutates_args=())
+        operator.register_fake(allocate)
+        return operator
+
+    return register

@@ -1,0 +1,1 @@
+"""Bias, dropout, residual connection and LayerNorm in one pass."""

@@ -1,0 +1,105 @@
+"""`add_norm`, its autograd wrapper and its two operators."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from dkplm_kernels.backend import triton_operator, uses_triton
+from dkplm_kernels.norm import reference
+from dkplm_kernels.random_masks import draw_seed
+
+MAX_WIDTH = 4096
+"""A program holds whole rows in registers. Wider rows go to the reference."""
+
+_operator = triton_operator("dkplm_kernels.norm.triton_kernels")
+
+
+def add_norm(
+    x: Tensor,
+    bias: Tensor | None,
+    skip: Tensor,
+    weight: Tensor,
+    shift: Tensor,
+    eps: float,
+    dropout: float = 0.0,
+    *,
+    drop_output: bool = False,
+    backend: str = "auto",
+) -> Tensor:
+    """LayerNorm(skip + dropout(x + bias)), or with `drop_output`, dropout(LayerNorm(skip + x + bias)).
+
+    `x` and `skip` are [rows, width]. `bias`, and LayerNorm's `weight` and `shift`, are [width].
+    The Triton backend keeps no dropout mask: the backward pass makes it again from its seed.
+    """
+    vectors = [weight, shift] if bias is None else [weight, shift, bias]
+    if x.ndim != 2 or skip.shape != x.shape or any(vector.shape != x.shape[1:] for vector in vectors):
+        shapes = [list(tensor.shape) for tensor in (x, skip, *vectors)]
+        raise ValueError(f"add_norm got the shapes {shapes}. Give two [rows, width] matrices and [width] vectors.")
+    if not uses_triton(backend, skip) or x.shape[1] > MAX_WIDTH:
+        return reference.add_norm(x, bias, skip, weight, shift, eps, dropout, drop_output)
+    mask = float(dropout), draw_seed() if dropout else 0, drop_output
+    return _AddNorm.apply(x, bias, skip, weight, shift, eps, mask, torch.is_grad_enabled())
+
+
+@_operator
+def norm_forward(
+    x: Tensor,
+    bias: Tensor | None,
+    skip: Tensor,
+    weight: Tensor,
+    shift: Tensor,
+    eps: float,
+    dropout: float,
+    seed: int,
+    drop_output: bool,
+    training: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The output, and when training, the normalised rows and their inverse standard deviations."""
+    saved, dtype = x.shape[0] if training else 0, torch.promote_types(x.dtype, skip.dtype)
+    return (
+        x.new_empty(x.shape, dtype=dtype),
+        x.new_empty((saved, x.shape[1]), dtype=dtype),
+        x.new_empty((saved,), dtype=torch.float32),
+    )
+
+
+@_operator
+def norm_backward(
+    grad_out: Tensor,
+    normalised: Tensor,
+    inverse_std: Tensor,
+    weight: Tensor,
+    dropout: float,
+    seed: int,
+    drop_output: bool,
+    x_dtype: torch.dtype,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradient of `skip`, that of `x` unless it is the same, and those of `weight`, `shift` and `bias`."""
+    differs = (dropout > 0 and not drop_output) or x_dtype != normalised.dtype
+    return (
+        normalised.new_empty(normalised.shape),
+        normalised.new_empty(normalised.shape if differs else (0,), dtype=x_dtype),
+        weight.new_empty((3, weight.shape[0])),
+    )
+
+
+class _AddNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        x, bias, skip, weight, shift, eps, mask, training = inputs
+        out, normalised, inverse_std = norm_forward(x, bias, skip, weight, shift, eps, *mask, training)
+        ctx.save_for_backward(normalised, inverse_std, weight)
+        ctx.settings = *mask, x.dtype
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        grad_skip, grad_x, (grad_weight, grad_shift, grad_bias) = norm_backward(
+            grad_out, *ctx.saved_tensors, *ctx.settings
+        )
+        grad_x = grad_x if grad_x.ndim == 2 else grad_skip
+        grad_bias = grad_bias if ctx.needs_input_grad[1] else None
+        return grad_x, grad_bias, grad_skip, grad_weight, grad_shift, None, None, None

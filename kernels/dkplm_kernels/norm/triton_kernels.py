@@ -1,0 +1,179 @@
+"""The kernels of `add_norm`. A program holds whole rows, so each matrix is read or written once."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from dkplm_kernels import triton_tiles
+from dkplm_kernels.random_masks import dropout_rule
+from dkplm_kernels.triton_tiles import load_tile, load_vector, store_partial, store_tile, sum_partials, wanted
+
+WARPS = 8
+
+
+@triton.jit
+def drop(tile: tl.tensor, row: tl.tensor, seed: tl.tensor, threshold: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """Dropout whose mask depends on the seed, the row and the column alone.
+
+    One Philox call gives 128 bits, which serve 8 adjacent columns. One call an element would outlast the memory traffic.
+    """
+    zero = tl.zeros((tile.shape[0], tile.shape[1] // 8), tl.int32)
+    a, b, c, d = tl.philox(seed, zero + tl.arange(0, tile.shape[1] // 8)[None, :], zero + row, zero, zero)
+    words = tl.interleave(tl.interleave(a, c), tl.interleave(b, d))
+    bits = tl.interleave(words & 0xFFFF, words >> 16).to(tl.int32)
+    return tl.where(bits >= threshold, tile * scale, 0.0)
+
+
+@triton.jit(do_not_specialize=["rows", "seed", "threshold"])
+def normalise_rows(
+    x: tl.tensor,
+    bias: tl.tensor,
+    skip: tl.tensor,
+    weight: tl.tensor,
+    shift: tl.tensor,
+    out: tl.tensor,
+    normalised: tl.tensor,
+    inverse_std: tl.tensor,
+    rows: tl.tensor,
+    eps: tl.tensor,
+    seed: tl.tensor,
+    threshold: tl.tensor,
+    scale: tl.tensor,
+    DROP_INPUT: tl.constexpr,
+    DROP_OUTPUT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    row, column = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+    mask = (row < rows) & (column < WIDTH)
+    tile = load_tile(x, row, column, mask, WIDTH)
+    if bias is not None:
+        tile += load_vector(bias, column, WIDTH)
+    if DROP_INPUT:
+        tile = drop(tile, row, seed, threshold, scale)
+    tile += load_tile(skip, row, column, mask, WIDTH)
+    tile = tl.where(mask, tile - tl.sum(tile, axis=1, keep_dims=True) / WIDTH, 0.0)
+    factor = 1.0 / tl.sqrt(tl.sum(tile * tile, axis=1, keep_dims=True) / WIDTH + eps)
+    tile *= factor
+    if normalised is not None:
+        store_tile(normalised, row, column, mask, WIDTH, tile)
+        tl.store(inverse_std + row, factor, row < rows)
+    tile = tile * load_vector(weight, column, WIDTH) + load_vector(shift, column, WIDTH)
+    if DROP_OUTPUT:
+        tile = drop(tile, row, seed, threshold, scale)
+    store_tile(out, row, column, mask, WIDTH, tile)
+
+
+@triton.jit(do_not_specialize=["rows", "seed", "threshold"])
+def norm_gradients(
+    grad_out: tl.tensor,
+    normalised: tl.tensor,
+    inverse_std: tl.tensor,
+    weight: tl.tensor,
+    grad_skip: tl.tensor,
+    grad_x: tl.tensor,
+    partials: tl.tensor,
+    rows: tl.tensor,
+    seed: tl.tensor,
+    threshold: tl.tensor,
+    scale: tl.tensor,
+    DROP_INPUT: tl.constexpr,
+    DROP_OUTPUT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """With g = weight * grad_out and n the normalised row, its input's gradient is (g - mean(g) - n mean(g n)) / std."""
+    program, column = tl.program_id(0), tl.arange(0, COLUMNS)[None, :]
+    gain = load_vector(weight, column, WIDTH)
+    weight_totals = tl.zeros((ROWS, COLUMNS), tl.float32)
+    shift_totals = tl.zeros((ROWS, COLUMNS), tl.float32)
+    bias_totals = tl.zeros((ROWS, COLUMNS), tl.float32)
+    start = program * ROWS
+    while start < rows:
+        row = start + tl.arange(0, ROWS)[:, None]
+        mask = (row < rows) & (column < WIDTH)
+        grad = load_tile(grad_out, row, column, mask, WIDTH)
+        unit = load_tile(normalised, row, column, mask, WIDTH)
+        factor = tl.load(inverse_std + row, row < rows, other=0.0)
+        if DROP_OUTPUT:
+            grad = drop(grad, row, seed, threshold, scale)
+        weight_totals += grad * unit
+        shift_totals += grad
+        grad *= gain
+        means = tl.sum(grad, axis=1, keep_dims=True) + unit * tl.sum(grad * unit, axis=1, keep_dims=True)
+        grad = (grad - means * (1.0 / WIDTH)) * factor
+        store_tile(grad_skip, row, column, mask, WIDTH, grad)
+        if DROP_INPUT:
+            grad = drop(grad, row, seed, threshold, scale)
+        if grad_x is not None:
+            store_tile(grad_x, row, column, mask, WIDTH, grad)
+        bias_totals += grad
+        start += tl.num_programs(0) * ROWS
+    store_partial(partials, 3 * program, column, WIDTH, weight_totals)
+    store_partial(partials, 3 * program + 1, column, WIDTH, shift_totals)
+    store_partial(partials, 3 * program + 2, column, WIDTH, bias_totals)
+
+
+def _constants(width: int, dropout: float, drop_output: bool) -> dict[str, int]:
+    """A thread takes 8 elements, which is one 16-byte load in bf16, or 16 elements of the widest rows."""
+    columns = max(16, triton.next_power_of_2(width))
+    return {
+        "DROP_INPUT": dropout > 0 and not drop_output,
+        "DROP_OUTPUT": dropout > 0 and drop_output,
+        "WIDTH": width,
+        "ROWS": max(1, WARPS * 32 * 8 // columns),
+        "COLUMNS": columns,
+        "num_warps": WARPS,
+    }
+
+
+def norm_forward(
+    x: Tensor,
+    bias: Tensor | None,
+    skip: Tensor,
+    weight: Tensor,
+    shift: Tensor,
+    eps: float,
+    dropout: float,
+    seed: int,
+    drop_output: bool,
+    training: bool,
+    out: Tensor,
+    normalised: Tensor,
+    inverse_std: Tensor,
+) -> None:
+    constants = _constants(x.shape[1], dropout, drop_output)
+    if rows := len(x):
+        normalise_rows[(triton.cdiv(rows, constants["ROWS"]),)](
+            x, bias, skip, weight, shift, out, wanted(normalised), wanted(inverse_std),
+            rows, eps, seed, *dropout_rule(dropout), **constants,
+        )  # fmt: skip
+
+
+def norm_backward(
+    grad_out: Tensor,
+    normalised: Tensor,
+    inverse_std: Tensor,
+    weight: Tensor,
+    dropout: float,
+    seed: int,
+    drop_output: bool,
+    x_dtype: torch.dtype,
+    grad_skip: Tensor,
+    grad_x: Tensor,
+    grad_vectors: Tensor,
+) -> None:
+    if not (rows := len(grad_out)):
+        grad_vectors.zero_()
+        return
+    constants = _constants(len(weight), dropout, drop_output)
+    programs = min(triton.cdiv(rows, constants["ROWS"]), 2 * triton_tiles.multiprocessors(grad_out))
+    partials = inverse_std.new_empty(programs, *grad_vectors.shape)
+    norm_gradients[(programs,)](
+        grad_out, normalised, inverse_std, weight, grad_skip, wanted(grad_x), partials,
+        rows, seed, *dropout_rule(dropout), **constants,
+    )  # fmt: skip
+    sum_partials(partials, grad_vectors)

@@ -1,0 +1,49 @@
+"""`F.linear`, with fp32 products on an x86 CPU sent to oneDNN. MKL, PyTorch's choice, is half as fast on AMD's CPUs."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dkplm_kernels.backend import matmul_dtype
+
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+MIN_PRODUCTS = 2**22
+"""oneDNN prepares a kernel for each new shape, which a smaller product does not repay."""
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight.T + bias, by the operator that `torch.compile` uses for it."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), needed = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            _product(grad, weight.T) if needed[0] else None,
+            _product(grad.T, x.T) if needed[1] else None,
+            grad.sum(0) if needed[2] else None,
+        )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """[rows, inputs] -> [rows, outputs]."""
+    if (
+        HAS_ONEDNN
+        and x.is_cpu
+        and matmul_dtype(x) == weight.dtype == torch.float32
+        and x.ndim == 2
+        and len(x) * weight.numel() >= MIN_PRODUCTS
+    ):
+        return _OneDnnLinear.apply(x, weight, bias)
+    return F.linear(x, weight, bias)

@@ -1,0 +1,47 @@
+"""Dropout from 16 random bits an element, for both backends.
+
+Every mask comes from PyTorch's generators, so `torch.manual_seed` and activation checkpointing reproduce it.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+LEVELS = 2**16
+
+
+def dropout_rule(probability: float) -> tuple[int, float]:
+    """An element is dropped if its 16 bits are below the threshold. The scale keeps the mean of what remains."""
+    if not 0 <= probability <= 1:
+        raise ValueError(f"the dropout probability is {probability}. It must be between 0 and 1.")
+    threshold = round(probability * LEVELS)
+    return threshold, LEVELS / (LEVELS - threshold) if threshold < LEVELS else 0.0
+
+
+def draw_seed() -> int:
+    """A seed for a kernel's mask. It is drawn on the CPU, so the host does not wait for the GPU."""
+    # Triton compiles a separate kernel for an integer that fits in 32 bits.
+    return int(torch.randint(2**32, 2**62, (), device="cpu"))
+
+
+def keep_mask(like: Tensor, probability: float) -> tuple[Tensor, float]:
+    """Ones and zeros in the shape and dtype of `like`, and the scale for the elements that are kept.
+
+    On a CPU, `F.dropout` draws one double an element. One 64-bit draw serves four elements here.
+    """
+    threshold, scale = dropout_rule(probability)
+    words = torch.empty(math.ceil(like.numel() / 4), dtype=torch.int64, device=like.device).random_(-(2**63), None)
+    bits = words.view(torch.int16)[: like.numel()].view(like.shape)
+    # Comparing in place stays in int16, which is vectorised. Conversions from bool are not.
+    return bits.ge_(min(threshold, LEVELS - 1) - LEVELS // 2).to(like.dtype), scale
+
+
+def add_dropped(skip: Tensor | None, x: Tensor, probability: float) -> Tensor:
+    """skip + dropout(x), or dropout(x) alone if there is no `skip`."""
+    if probability and x.is_cpu:
+        mask, scale = keep_mask(x, probability)
+        return (x * mask).mul_(scale) if skip is None else skip.add(x * mask, alpha=scale)
+    x = F.dropout(x, probability, True)
+    return x if skip is None else skip + x

@@ -1,0 +1,1 @@
+"""The S-GNN aggregation: an attention-weighted sum over the edges of each node."""
