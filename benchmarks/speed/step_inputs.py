@@ -12,7 +12,7 @@ from benchmarks.quality.data import write_rows
 from benchmarks.speed.sgnn_workloads import Workload, draw_mentions, synthetic_graph
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import has_vectors, save_vectors
-from dkplm.model.backbone import quietly
+from dkplm.model.backbones.loading import quietly
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.text.corpus import read_corpus
 from dkplm.text.tokenizer import Tokenizer

@@ -12,7 +12,7 @@ from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassificatio
 from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.finetuning.job import Finetuning
 from dkplm.finetuning.options import FinetuneOptions
-from dkplm.model.backbone import quietly
+from dkplm.model.backbones.loading import quietly
 from dkplm.pretraining.job import Pretraining
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.training.cluster import join

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from transformers import BertConfig, BertForPreTraining, BertTokenizer
 
-from dkplm.model.backbone import quietly
+from dkplm.model.backbones.loading import quietly
 
 PLACES = Path(__file__).with_name("sample_data") / "places.tsv"
 

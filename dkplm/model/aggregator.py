@@ -14,15 +14,15 @@ ENTITY_EPS = 1e-5
 
 
 class Aggregator(TextLayer):
-    """Tokens [T, hidden] and mentions [M, entity] -> the same. The last aggregator can keep only some `rows` of tokens.
+    """Tokens [T, hidden] and mentions [M, entity] -> the same. The last aggregator can keep only some `rows`.
 
     Each stream attends to itself, then both share one hidden layer, h = gelu(W_text w + W_entity e + b).
-    A token with no mention takes the backbone's own path.
+    A token with no mention takes the backbone's own path. A family's aggregator inherits from this and from its layer.
     """
 
-    def __init__(self, config: DkplmConfig, *, last: bool) -> None:
-        super().__init__(config)
-        size = config.entity_size
+    def __init__(self, config: DkplmConfig, index: int) -> None:
+        super().__init__(config, index)
+        size, last = config.entity_size, index == config.num_hidden_layers - 1
         self.entity_attention = SelfAttention(config, size, config.entity_heads, ENTITY_EPS)
         # W_entity starts at zero, so a new model equals its backbone.
         self.entity_intermediate = PresetLinear(size, config.intermediate_size, gain=0)
@@ -35,14 +35,10 @@ class Aggregator(TextLayer):
         tokens = self.attend(tokens, batch, rows)
         entities = self.entity_attention(entities, batch.mention_layout)
         if self.entity_output is None:
-            inputs, mentions = (
-                (entities, MentionIndex(batch.mention_token, len(tokens)))
-                if rows is None
-                else _on_rows(entities, batch, rows)
-            )
+            inputs, mentions = (entities, batch.mention_index) if rows is None else _on_rows(entities, batch, rows)
             return self.feed_forward(tokens, self.entity_intermediate(inputs), mentions)[0], entities
         skip, term = project(entities, self.entity_intermediate.weight, None, backend=self.config.kernel)
-        tokens, hidden = self.feed_forward(tokens, term, MentionIndex(batch.mention_token, len(tokens)), pick=True)
+        tokens, hidden = self.feed_forward(tokens, term, batch.mention_index, pick=True)
         return tokens, self.entity_output(hidden, skip)
 
 

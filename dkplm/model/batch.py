@@ -6,6 +6,7 @@ is made, so the model never has to ask the device for one.
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dkplm.core.ragged import starts_of
+from dkplm_kernels import MentionIndex
 
 
 def _map(value: Any, function: Callable[[Any], Any]) -> Any:
@@ -124,3 +126,8 @@ class Batch(Tensors):
     @property
     def first_tokens(self) -> Tensor:
         return self.token_layout.offsets[:-1]
+
+    @cached_property
+    def mention_index(self) -> MentionIndex:
+        """The aggregators share it, so the mentions are sorted once a pass."""
+        return MentionIndex(self.mention_token, len(self.tokens))

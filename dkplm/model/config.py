@@ -46,6 +46,14 @@ class DkplmConfig(PreTrainedConfig):
 
     format_version: int = FORMAT_VERSION
     backbone: str = ""
+    family: str = "bert"
+    """The backbone's module in `dkplm.model.backbones`."""
+    family_settings: dict[str, Any] | None = None
+    """What only that module reads."""
+    gated: bool = False
+    """Whether the feed-forward network has a gate, which doubles its first matrix."""
+    attention_windows: list[int | None] | None = None
+    """For each layer, how many tokens to each side attention reaches. None is no limit."""
     first_position: int = 0
     """RoBERTa counts positions from 2."""
     nsp: bool = False
@@ -63,7 +71,7 @@ class DkplmConfig(PreTrainedConfig):
     entity_size: int = 100
     entity_heads: int = 4
     kernel: str = "auto"
-    """The backend of `sgnn_aggregate`."""
+    """The backend of every op in `dkplm_kernels`. "reference" also turns flash attention off."""
 
     precision: str = "fp32"
     """What the weights were last trained in: fp32 or bf16."""
@@ -100,6 +108,7 @@ class DkplmConfig(PreTrainedConfig):
         self.format_version = 2
         self.readout_tokens = retired.pop("anchors", 1)
         self.scorer = "paper"
+        self.family = "roberta" if self.first_position else "bert"
         selection = retired.pop("selection_loss", False)
         trained = {"mlm": True, "dea": self.knowledge != "none", "nsp": self.nsp, "selection": selection}
         self.objectives = [name for name, was in trained.items() if was]

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from dkplm.core.errors import DkplmError
-from dkplm.model.aggregator import Aggregator
+from dkplm.model.backbones import family_named
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.saving import ModelWithGraph
 from dkplm.model.scorers import relation_keys
 from dkplm.model.sgnn import RelationScores, Sgnn
-from dkplm.model.text_encoder import InputEmbeddings, TextLayer
 from dkplm.model.vectors import Tables
 
 
@@ -45,7 +45,7 @@ class DkplmPreTrainedModel(ModelWithGraph):
 @dataclass
 class DkplmOutput(ModelOutput):
     last_hidden_state: Tensor | None = None
-    """[T, hidden], the sequences end to end."""
+    """[T, hidden], the sequences end to end, or only the `rows` that were asked for."""
     entity_hidden_state: Tensor | None = None
     """[M, entity], as the last aggregator fused them."""
     relation_scores: tuple[RelationScores, ...] | None = None
@@ -57,13 +57,14 @@ class DkplmOutput(ModelOutput):
 class DkplmModel(DkplmPreTrainedModel):
     def __init__(self, config: DkplmConfig) -> None:
         super().__init__(config)
-        depth = config.num_hidden_layers
+        depth, family = config.num_hidden_layers, family_named(config.family)
         self.text_layers = depth if config.knowledge == "none" else config.text_layers
-        self.embeddings = InputEmbeddings(config)
+        self.embeddings = family.embeddings(config)
         self.sgnn = None if config.knowledge == "none" else Sgnn(config)
         self.layers = nn.ModuleList(
-            TextLayer(config) if i < self.text_layers else Aggregator(config, last=i == depth - 1) for i in range(depth)
+            (family.layer if index < self.text_layers else family.aggregator)(config, index) for index in range(depth)
         )
+        self.final_norm = family.final_norm(config)
         self.gradient_checkpointing = False
         self.vectors: Tables | None = None
         self.placed_vectors: Tables | None = None
@@ -98,18 +99,24 @@ class DkplmModel(DkplmPreTrainedModel):
             return checkpoint(layer, *inputs, use_reentrant=True)
         return layer(*inputs)
 
-    def forward(self, batch: Batch) -> DkplmOutput:
+    def forward(self, batch: Batch, rows: Tensor | None = None) -> DkplmOutput:
+        """`rows` names the tokens whose last states are wanted, in any order. The last layer skips the others."""
         batch = batch.to(self.device)
-        layers = list(self.layers)
-        tokens = self.embeddings(batch)
-        for layer in layers[: self.text_layers]:
-            tokens = self._run(layer, tokens, batch)
-        if self.sgnn is None:
-            return DkplmOutput(last_hidden_state=tokens)
-        keys = self.relation_keys(tokens) if self.config.has_named_scorer else None
-        entities, scores = self.sgnn(tokens, batch, self.tables_like(tokens), keys)
-        for layer in layers[self.text_layers :]:
-            tokens, entities = self._run(layer, tokens, entities, batch)
+        kept = [None] * (len(self.layers) - 1) + [None if rows is None else rows.to(self.device, non_blocking=True)]
+        layers = list(zip(self.layers, kept, strict=True))
+        tokens, entities, scores, keys = self.embeddings(batch), None, None, None
+        for layer, layer_rows in layers[: self.text_layers]:
+            tokens = self._run(layer, tokens, batch, layer_rows)
+        if self.sgnn is not None:
+            # Where layers normalise their inputs, a few tokens' outputs are thousands of times the size of the rest.
+            text = tokens if self.final_norm is None else F.layer_norm(tokens, tokens.shape[1:])
+            keys = self.relation_keys(text) if self.config.has_named_scorer else None
+            entities, scores = self.sgnn(text, batch, self.tables_like(text), keys)
+        for layer, layer_rows in layers[self.text_layers :]:
+            tokens, entities = self._run(layer, tokens, entities, batch, layer_rows)
         return DkplmOutput(
-            last_hidden_state=tokens, entity_hidden_state=entities, relation_scores=scores, relation_keys=keys
+            last_hidden_state=tokens if self.final_norm is None else self.final_norm(tokens),
+            entity_hidden_state=entities,
+            relation_scores=scores,
+            relation_keys=keys,
         )

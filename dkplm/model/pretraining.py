@@ -42,9 +42,7 @@ class Encoding:
     @classmethod
     def of(cls, encoder: DkplmModel, batch: Batch, tokens: Tensor) -> Self:
         """Its `hidden` holds the last states of these tokens."""
-        output = encoder(batch)
-        output.last_hidden_state = output.last_hidden_state.index_select(0, tokens)
-        return cls(encoder, output)
+        return cls(encoder, encoder(batch, rows=tokens))
 
     @property
     def hidden(self) -> Tensor:

@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from dkplm.core.atomic import flush
-from dkplm.model.backbone import quietly
+from dkplm.model.backbones.loading import quietly
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.text.tokenizer import Tokenizer
 

@@ -11,7 +11,7 @@ from transformers import PreTrainedConfig
 from transformers.utils import cached_file
 
 from dkplm.core.errors import DkplmError
-from dkplm.model.backbone import load_backbone, loading
+from dkplm.model.backbones.loading import load_backbone, loading
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.storage.model_folder import WEIGHTS_FILE

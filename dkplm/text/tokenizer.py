@@ -12,7 +12,7 @@ import orjson
 import tokenizers
 
 from dkplm.core.atomic import staged, write_json
-from dkplm.core.backbones import FAMILIES
+from dkplm.core.backbones import FAMILIES, SUPPORTED
 from dkplm.core.errors import DkplmError, StrPath, first_line
 from dkplm.core.files import open_text, read_json
 from dkplm.core.fingerprint import fingerprint
@@ -41,7 +41,7 @@ class Tokenizer:
         self.sep_id: int = ids[settings["sep_token"]]
         self.mask_id: int = ids[settings["mask_token"]]
         self.pad_id: int = ids[settings["pad_token"]]
-        self.between: list[int] = [self.sep_id] * (1 if self.family == "bert" else 2)
+        self.between: list[int] = [self.sep_id] * (2 if self.family == "roberta" else 1)
 
         if isinstance(backend.model, tokenizers.models.Unigram):
             # XLM-R's own vocabulary holds "<s>" as a piece, which text that spells it would otherwise get.
@@ -59,7 +59,7 @@ class Tokenizer:
 
     @classmethod
     def load(cls, name_or_folder: StrPath) -> "Tokenizer":
-        """The tokenizer of a BERT or RoBERTa checkpoint, on the hub or in a folder, or one that `save` wrote."""
+        """The tokenizer of a backbone's checkpoint, on the hub or in a folder, or one that `save` wrote."""
         folder = Path(name_or_folder)
         if not (folder / _SETTINGS).is_file() or _OUR_KEY not in (settings := read_json(folder / _SETTINGS)):
             return cls(*_from_checkpoint(str(name_or_folder)))
@@ -117,7 +117,7 @@ def _without_defaults(rule: Any) -> Any:
 def _from_checkpoint(name: str) -> tuple[str, dict[str, Any]]:
     from transformers import AutoTokenizer, PreTrainedConfig
 
-    cure = "Name a BERT or RoBERTa checkpoint, such as FacebookAI/roberta-base, or a folder that holds one."
+    cure = f"Name a {SUPPORTED} checkpoint, such as FacebookAI/roberta-base, or a folder that holds one."
     if name.startswith(("/", ".")) and not Path(name).is_dir():
         raise DkplmError(f"{name}: no such folder. {cure}")
     try:

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.batching.order import seed_of
-from dkplm.model.backbone import is_backbone_parameter
+from dkplm.model.backbones.loading import is_backbone_parameter
 from dkplm.storage.zero_files import MOMENTS, ZeroState
 from dkplm.training.cluster import Cluster
 from dkplm.training.deepspeed_config import complete

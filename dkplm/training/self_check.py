@@ -69,12 +69,13 @@ def check_attention_dropout(device: torch.device, dtype: torch.dtype, width: int
 
 
 def _check_flash(config: DkplmConfig, device: torch.device, dtype: torch.dtype) -> None:
-    streams = [(TOKEN_LENGTHS, config.hidden_size // config.num_attention_heads)]
+    windows = set(config.attention_windows or [None])
+    streams = [(TOKEN_LENGTHS, config.hidden_size // config.num_attention_heads, window) for window in windows]
     if config.knowledge != "none":
-        streams.append((MENTION_LENGTHS, -(-config.entity_size // config.entity_heads)))
-    for lengths, width in streams:
+        streams.append((MENTION_LENGTHS, -(-config.entity_size // config.entity_heads), None))
+    for lengths, width, window in streams:
         if can_flash(device, dtype, width):
-            check_attention(device, dtype, lengths, width)
+            check_attention(device, dtype, lengths, width, window)
             if 0 < config.attention_probs_dropout_prob < 1:
                 check_attention_dropout(device, dtype, width, config.attention_probs_dropout_prob)
 
@@ -84,7 +85,7 @@ def _check_triton(config: DkplmConfig, device: torch.device, dtype: torch.dtype)
     check_add_norm(device, dtype, config.hidden_size, dropout, rows)
     check_projection(device, dtype, config.hidden_size, rows)
     if isinstance(activation := activation_of(config), str):
-        check_feed_forward(device, dtype, config.intermediate_size, activation, False, rows)
+        check_feed_forward(device, dtype, config.intermediate_size, activation, config.gated, rows)
     check_vocabulary_loss(device, dtype, config.vocab_size, min(rows, 67))
     if config.knowledge != "none":
         check_add_norm(device, dtype, config.entity_size, dropout, rows)

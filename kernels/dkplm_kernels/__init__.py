@@ -1,4 +1,4 @@
-"""DKPLM's fused operations. Each has a folder, with its Triton kernels, its autograd wrapper and a PyTorch reference."""
+"""DKPLM's fused operations. Each has a folder with its Triton kernels, its autograd wrapper and its reference."""
 
 from dkplm_kernels.activation.api import ACTIVATIONS, MentionIndex, feed_forward
 from dkplm_kernels.activation.check import check_feed_forward

@@ -16,7 +16,7 @@ HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
 def resolve_backend(backend: str, device: torch.device | str) -> Literal["triton", "reference"]:
-    """The backend that runs on that device. "auto" is Triton on a GPU, if it is installed, and otherwise the reference."""
+    """The backend that runs on that device. "auto" is Triton on a GPU, if it is installed, or else the reference."""
     if backend not in ("auto", "triton", "reference"):
         raise ValueError(f"there is no backend {backend!r}. Choose 'auto', 'triton' or 'reference'.")
     if backend == "triton" or (backend == "auto" and HAS_TRITON and torch.device(device).type == "cuda"):

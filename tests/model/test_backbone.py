@@ -8,7 +8,7 @@ from transformers import AutoModelForPreTraining, BertConfig, BertModel, GPT2Con
 
 from dkplm.core.errors import DkplmError
 from dkplm.model import DkplmForPreTraining
-from dkplm.model.backbone import config_for, is_backbone_parameter, load_backbone
+from dkplm.model.backbones.loading import config_for, is_backbone_parameter, load_backbone
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.storage.source import ModelSource
 from tests.world import inputs_of
@@ -82,5 +82,5 @@ def test_missing_heads_are_new_and_named(world, tmp_path, caplog, monkeypatch):
 
 def test_other_architectures_are_refused(tmp_path):
     GPT2Config().save_pretrained(tmp_path)
-    with pytest.raises(DkplmError, match="gpt2 model is no plain BERT or RoBERTa"):
+    with pytest.raises(DkplmError, match="is a model of type 'gpt2'"):
         load_backbone(str(tmp_path))

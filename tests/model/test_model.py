@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModel, AutoModelForPreTraining
 
 from dkplm.batching.order import Order
 from dkplm.core.errors import DkplmError
-from dkplm.model import DkplmModel, vocabulary_loss
+from dkplm.model import DkplmModel
 from dkplm.model.attention import flash_attention, grouped_attention
 from dkplm.model.batch import SequenceLayout
 from tests.world import ALONE, inputs_of
@@ -96,20 +95,6 @@ def test_flash_attention_has_the_right_call_and_a_backward():
     if device == "cuda":
         plain = grouped_attention(qkv.float(), layout, 0.0)
         torch.testing.assert_close(flash_attention(*qkv.unbind(1), layout, 0.0).float(), plain, atol=2e-2, rtol=0)
-
-
-@pytest.mark.parametrize("rows", [0, 1, 11])
-@pytest.mark.parametrize("alignment", [1, 8])
-def test_the_chunked_vocabulary_loss_is_cross_entropy(rows, alignment, monkeypatch):
-    monkeypatch.setattr(vocabulary_loss, "CHUNK", 4)
-    monkeypatch.setitem(vocabulary_loss.ALIGNMENT, "cpu", alignment)
-    torch.manual_seed(0)
-    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((rows, 5), (13, 5), (13,))]
-    labels = torch.randint(13, (rows,))
-    ours = vocabulary_loss.vocabulary_loss(*inputs, labels)
-    expected = F.cross_entropy(F.linear(*inputs), labels, reduction="sum")
-    torch.testing.assert_close(ours, expected)
-    torch.testing.assert_close(torch.autograd.grad(0.3 * ours, inputs), torch.autograd.grad(0.3 * expected, inputs))
 
 
 def test_predicting_does_not_import_deepspeed_and_help_does_not_import_torch(world):

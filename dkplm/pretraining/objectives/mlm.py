@@ -10,10 +10,10 @@ from transformers import initialization as init
 from dkplm.batching.collate import join
 from dkplm.model.config import DkplmConfig
 from dkplm.model.pretraining import Encoding, Labels
-from dkplm.model.vocabulary_loss import vocabulary_loss
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example, Examples
 from dkplm.pretraining.objectives.base import Objective, Transform
+from dkplm_kernels import vocabulary_loss
 
 PREDICTED, MASKED, REPLACED = 0.15, 0.8, 0.1
 
@@ -36,8 +36,8 @@ class MlmHead(nn.Module):
         init.zeros_(self.bias)
 
     def forward(self, hidden: Tensor, labels: MlmLabels, encoding: Encoding) -> dict[str, Tensor]:
-        words = encoding.encoder.embeddings.word.weight
-        return {"mlm_loss": vocabulary_loss(self.transform(hidden), words, self.bias, labels.words)}
+        words, backend = encoding.encoder.embeddings.word.weight, encoding.encoder.config.kernel
+        return {"mlm_loss": vocabulary_loss(self.transform(hidden), words, self.bias, labels.words, backend=backend)}
 
 
 class Mlm(Objective):

@@ -16,7 +16,7 @@ WARPS = 8
 def drop(tile: tl.tensor, row: tl.tensor, seed: tl.tensor, threshold: tl.tensor, scale: tl.tensor) -> tl.tensor:
     """Dropout whose mask depends on the seed, the row and the column alone.
 
-    One Philox call gives 128 bits, which serve 8 adjacent columns. One call an element would outlast the memory traffic.
+    One Philox call gives 128 bits, which serve 8 adjacent columns. A call an element would outlast the memory reads.
     """
     zero = tl.zeros((tile.shape[0], tile.shape[1] // 8), tl.int32)
     a, b, c, d = tl.philox(seed, zero + tl.arange(0, tile.shape[1] // 8)[None, :], zero + row, zero, zero)
@@ -85,7 +85,10 @@ def norm_gradients(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """With g = weight * grad_out and n the normalised row, its input's gradient is (g - mean(g) - n mean(g n)) / std."""
+    """With g = weight * grad_out and n the normalised row, the input's gradient is
+
+    (g - mean(g) - n mean(g n)) / std.
+    """
     program, column = tl.program_id(0), tl.arange(0, COLUMNS)[None, :]
     gain = load_vector(weight, column, WIDTH)
     weight_totals = tl.zeros((ROWS, COLUMNS), tl.float32)
