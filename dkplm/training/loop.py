@@ -95,7 +95,7 @@ class Loop:
             "%d steps of %d samples on %d %s rank(s), in %d micro-batch(es) each. ZeRO-%d, %s, knowledge %s%s.",
             *(job.steps, options.batch_size, cluster.ranks, cluster.device.type.upper(), plan.accumulation),
             *(settings["zero_optimization"]["stage"], config.precision, config.knowledge),
-            f", {config.hops} hop(s), {backend} kernel" if backend else "",
+            (f", {config.hops} hop(s)" if config.subgraph_hops else "") + f", {backend} kernels",
         )
         if self.step:
             logger.info("Resuming from %s.", run.checkpoints.path(self.step))
