@@ -1,21 +1,30 @@
-"""Runs dkplm's commands for the benchmarks, each in a process that is forked after the imports."""
+"""Runs dkplm's commands, each in a process of its own. On a CPU it is forked after the imports."""
 
 import multiprocessing
 import os
 import sys
 from pathlib import Path
 
+import torch
+
 from dkplm.cli.main import main
 
-CONTEXT = multiprocessing.get_context("forkserver")
+# A process that has touched CUDA, as DeepSpeed's imports may, cannot fork children that use it.
+CONTEXT = (
+    multiprocessing.get_context("spawn") if torch.cuda.is_available() else multiprocessing.get_context("forkserver")
+)
 CONTEXT.set_forkserver_preload(["benchmarks.preload"])
 
 
-def _run(words: list[str], log: Path) -> None:
+def redirect_output(log: Path) -> None:
     with log.open("a") as stream:
         for standard in (sys.stdout, sys.stderr):
             os.dup2(stream.fileno(), standard.fileno())
-        main(words)
+
+
+def _run(words: list[str], log: Path) -> None:
+    redirect_output(log)
+    main(words)
 
 
 def dkplm(*words: object, log: Path) -> None:

@@ -1,11 +1,8 @@
 """Runs every speed benchmark that this machine allows, with no network: `python benchmarks/run.py`."""
 
 import json
-import os
-import platform
 import sys
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +15,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.speed import feed, sgnn, step
 from benchmarks.speed.step_inputs import StepInputs
+from benchmarks.tables import environment
 from dkplm.core.atomic import write_json
 
 Part = Literal["sgnn", "step", "feed"]
@@ -31,7 +29,8 @@ def draw(results: dict[str, Any], file: Path) -> None:
             if "ms_p50" in row
         },
         "Training, tokens a second": {
-            f"{row['samples']} × {row['batch_size']}: {row['model']}": row["tokens_per_second_p50"]
+            f"{row['samples']} × {row['batch_size']}, {row['precision']}: {row['model']}"
+            + ("" if row["cudnn"] else ", no cuDNN"): row["tokens_per_second_p50"]
             for row in results.get("step", [])
         },
         "One loader worker, tokens a second": {
@@ -66,12 +65,8 @@ def main(
         parts: Which benchmarks to run.
     """
     on_gpu = torch.cuda.is_available()
-    results: dict[str, Any] = {
-        "device": torch.cuda.get_device_name()
-        if on_gpu
-        else f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)",
-        "cores": os.cpu_count(),
-        "versions": {name: version(name) for name in ("torch", "triton", "transformers", "deepspeed")},
+    results = environment(torch.cuda.get_device_name() if on_gpu else None) | {
+        "threads": torch.get_num_threads(),
         "text": "real" if data else "random",
         "graph": "real" if graph else "synthetic",
     }

@@ -1,23 +1,50 @@
-"""Times whole training steps, through the real loop on real shards, beside stock RoBERTa."""
+"""Times training steps, through the real loop on real shards, beside stock RoBERTa: `python -m benchmarks.step`."""
 
+import gc
 import shutil
+import tempfile
+import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
+import tyro
 
 from benchmarks.commands import CONTEXT
 from benchmarks.speed import step_stock
 from benchmarks.speed.step_inputs import StepInputs
-from dkplm.finetuning.job import finetune
+from benchmarks.tables import markdown, save_table
+from dkplm.core.precision import Precision
+from dkplm.finetuning.job import Finetuning
 from dkplm.finetuning.options import FinetuneOptions
-from dkplm.pretraining.job import pretrain
+from dkplm.pretraining.job import Pretraining
 from dkplm.pretraining.options import PretrainOptions
-from dkplm.storage.metrics_log import MetricsLog
+from dkplm.training.cluster import Cluster, join
+from dkplm.training.job import Job
+from dkplm.training.loop import open_loop
+from dkplm.training.speed import StepTimer
 
+Row = dict[str, Any]
 Options = PretrainOptions | FinetuneOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One model, timed on one kind of batch."""
+
+    model: str
+    """dkplm, none (`--knowledge none`), stock or compiled."""
+    samples: str = "full"
+    """full, short or fine-tuning."""
+    batch_size: int
+    precision: Precision = "bf16"
+    cudnn: bool = True
+    """Whether stock attention may use cuDNN, which torch prefers on Hopper."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,66 +52,145 @@ class Plan:
     size: str
     warm_up: int
     steps: int
-    cases: tuple[tuple[str, int, tuple[str, ...]], ...]
-    """The samples (full, short or fine-tuning), the batch size, and the models to time."""
+    """The timed steps, which follow the warm-up."""
+    trials: tuple[Trial, ...]
 
 
 ON_GPU = Plan(
     size="large",
     warm_up=5,
-    steps=25,
-    cases=(
-        ("full", 128, ("dkplm", "dkplm, no knowledge", "stock", "stock, compiled")),
-        ("full", 32, ("dkplm", "stock")),
-        ("short", 128, ("dkplm", "stock")),
+    steps=20,
+    trials=(
+        *(Trial(model=model, batch_size=128) for model in ("dkplm", "none")),
+        *(Trial(model=model, batch_size=128, cudnn=on) for model in ("stock", "compiled") for on in (True, False)),
+        *(Trial(model=model, batch_size=32) for model in ("dkplm", "stock")),
+        Trial(model="dkplm", samples="short", batch_size=128),
+        # cuDNN would plan again for each new length.
+        Trial(model="stock", samples="short", batch_size=128, cudnn=False),
     ),
 )
 ON_CPU = Plan(
-    size="base", warm_up=1, steps=4, cases=(("full", 8, ("dkplm", "stock")), ("fine-tuning", 16, ("dkplm", "stock")))
+    size="base",
+    warm_up=1,
+    steps=10,
+    trials=tuple(
+        Trial(model=model, samples=samples, batch_size=batch_size, precision=precision)
+        for samples, batch_size in (("full", 4), ("fine-tuning", 16))
+        for precision in ("bf16", "fp32")
+        for model in ("dkplm", "stock")
+    ),
 )
 
 
-def _train(options: Options, model: str, warm_up: int) -> dict[str, Any]:
-    if model.startswith("stock"):
-        rows = step_stock.train(replace(options, knowledge="none"), compiled=model.endswith("compiled"))
-    else:
-        options = replace(options, knowledge="attention" if model == "dkplm" else "none")
-        pretrain(options) if isinstance(options, PretrainOptions) else finetune(options)
-        rows = MetricsLog(options.out / "metrics.jsonl").read(10**9)
-        shutil.rmtree(options.out)
-    rows = rows[warm_up:]
-    low, median, high = np.quantile([row["tokens_per_second"] for row in rows], [0.2, 0.5, 0.8]).tolist()
-    shares: dict[str, float] = {
-        name: float(np.mean([row[name] for row in rows])) for name in ("data_wait", "mfu") if name in rows[0]
-    }
-    peak = {"peak_bytes": torch.cuda.max_memory_allocated()} if torch.cuda.is_available() else {}
-    return {
-        "tokens_per_second_p20": low,
-        "tokens_per_second_p50": median,
-        "tokens_per_second_p80": high,
-        **shares,
-        **peak,
-    }
-
-
-def run(inputs: StepInputs, plan: Plan) -> list[dict[str, Any]]:
-    """A row for each case and model. Each has a process of its own, and only tokens that are not padding count."""
-    most = plan.steps * max(batch for _, batch, _ in plan.cases)
+def prepare(inputs: StepInputs, plan: Plan) -> dict[Trial, Options]:
+    """Writes the samples, and gives the options of each trial's run."""
+    steps = plan.warm_up + plan.steps
+    most = steps * max(trial.batch_size for trial in plan.trials)
     makers = {"full": inputs.full_shards, "short": inputs.short_shards, "fine-tuning": inputs.relation_rows}
-    data = {name: makers[name](max(most, 400)) for name in {name for name, _, _ in plan.cases}}
-    results = []
-    for samples, batch, models in plan.cases:
-        shared: dict[str, Any] = {"batch_size": batch, "micro_batch_size": batch, "steps": plan.steps, "log_every": 1}
-        shared |= {"graph": inputs.graph.path, "out": inputs.work / "run"}
-        options: Options
-        if samples == "fine-tuning":
-            options = FinetuneOptions(task="relation", init=str(inputs.backbone), train=data[samples], **shared)
-        else:
-            options = PretrainOptions(
-                shards=(str(data[samples]),), backbone=str(inputs.backbone), valid_samples=0, **shared
-            )
-        for model in models:
-            with ProcessPoolExecutor(1, CONTEXT) as pool:
-                figures = pool.submit(_train, options, model, plan.warm_up).result()
-            results.append({"backbone": plan.size, "samples": samples, "batch_size": batch, "model": model, **figures})
-    return results
+    data = {name: makers[name](max(most, 400)) for name in sorted({trial.samples for trial in plan.trials})}
+
+    def options(trial: Trial) -> Options:
+        shared: dict[str, Any] = {"batch_size": trial.batch_size, "micro_batch_size": trial.batch_size, "steps": steps}
+        shared |= {"graph": inputs.graph.path, "out": inputs.work / "run", "log_every": 1, "precision": trial.precision}
+        shared["knowledge"] = "attention" if trial.model == "dkplm" else "none"
+        backbone, samples = str(inputs.backbone), data[trial.samples]
+        if trial.samples == "fine-tuning":
+            return FinetuneOptions(task="relation", init=backbone, train=samples, **shared)
+        if trial.model in ("stock", "compiled"):
+            # Other objectives insert markers, and stock would have to pad the samples for them.
+            shared["objectives"] = ("mlm",)
+        return PretrainOptions(shards=(str(samples),), backbone=backbone, valid_samples=0, **shared)
+
+    return {trial: options(trial) for trial in plan.trials}
+
+
+def _train(job: Job, options: Options, cluster: Cluster, after_step: Callable[[], None]) -> list[Row]:
+    """The product's own loop, without its closing checkpoint. Gives the rows of metrics.jsonl."""
+    try:
+        with open_loop(job, options, cluster) as loop:
+
+            def step(*arguments: Any, real: Any = loop.engine.step) -> Any:
+                result = real(*arguments)
+                after_step()
+                return result
+
+            with patch.object(loop.saver, "start"), patch.object(loop.engine, "step", step):
+                loop.train()
+        return loop.metrics.read(job.steps)
+    finally:
+        shutil.rmtree(options.out, ignore_errors=True)
+
+
+def measure(trial: Trial, options: Options, warm_up: int, after_step: Callable[[], None] = lambda: None) -> Row:
+    """Only tokens that are not padding count. One thread is timed by its CPU time, so a busy machine matters less."""
+    gc.collect()
+    with join(options.timeout_minutes, None) as cluster:
+        on_gpu = cluster.device.type == "cuda"
+        if on_gpu:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        clock = time.process_time if torch.get_num_threads() == 1 and not on_gpu else time.perf_counter
+        with patch.object(StepTimer, "clock", clock):
+            job = Pretraining(options) if isinstance(options, PretrainOptions) else Finetuning(options)
+            if trial.model in ("stock", "compiled"):
+                rows = step_stock.train(job, options, cluster, compiled=trial.model == "compiled", cudnn=trial.cudnn)
+            else:
+                rows = _train(job, options, cluster, after_step)
+    rows = rows[warm_up:]
+    speeds = np.quantile([row["tokens_per_second"] for row in rows], [0.2, 0.5, 0.8]).tolist()
+    figures = {f"tokens_per_second_p{at}": speed for at, speed in zip((20, 50, 80), speeds, strict=True)}
+    figures |= {name: float(np.mean([row[name] for row in rows])) for name in ("data_wait", "mfu") if name in rows[0]}
+    return vars(trial) | figures | ({"peak_bytes": torch.cuda.max_memory_allocated()} if on_gpu else {})
+
+
+def run(inputs: StepInputs, plan: Plan) -> list[Row]:
+    """A row for each trial, which has a process of its own."""
+    rows = []
+    for trial, options in prepare(inputs, plan).items():
+        with ProcessPoolExecutor(1, CONTEXT) as pool:
+            rows.append({"backbone": plan.size} | pool.submit(measure, trial, options, plan.warm_up).result())
+    return rows
+
+
+def compare(rows: list[Row]) -> list[Row]:
+    """Each of DKPLM's speeds beside those of stock on the same batches. Stock is taken at its faster attention."""
+
+    def stock(ours: Row, precision: str) -> float | None:
+        same = {"model": "stock", "precision": precision, "samples": ours["samples"], "batch_size": ours["batch_size"]}
+        return max((row["tokens_per_second_p50"] for row in rows if same.items() <= row.items()), default=None)
+
+    table = []
+    for ours in (row for row in rows if row["model"] == "dkplm"):
+        low, speed, high = (ours[f"tokens_per_second_p{at}"] for at in (20, 50, 80))
+        same, fp32 = stock(ours, ours["precision"]), stock(ours, "fp32")
+        table.append(
+            {"Samples": ours["samples"].capitalize(), "Batch": ours["batch_size"], "Precision": ours["precision"]}
+            | {"DKPLM, tokens a second": speed, "20% to 80%": f"{low:,.0f} to {high:,.0f}", "Stock": same}
+            | {"Times stock": same and speed / same, "Times stock in fp32": fp32 and speed / fp32}
+        )
+    return table
+
+
+def main(data: Path | None = None, graph: Path | None = None, models: tuple[str, ...] = (), save: bool = False) -> None:
+    """Times RoBERTa-large on a GPU, or else RoBERTa-base on the CPU.
+
+    Args:
+        data: A folder with wikiextractor/ and fewrel/, for real text. Without it, the words are random.
+        graph: A graph, for real degrees and relations. Without it, a synthetic one stands in.
+        models: Which of dkplm, none, stock and compiled to time. By default, all that the device's plan has.
+        save: Store the table in benchmarks/results/.
+    """
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    plan = ON_GPU if device else ON_CPU
+    plan = replace(plan, trials=tuple(trial for trial in plan.trials if not models or trial.model in models))
+    with tempfile.TemporaryDirectory() as work:
+        rows = run(StepInputs(Path(work), plan.size, data, graph), plan)
+    formats = dict.fromkeys(("Times stock", "Times stock in fp32"), "{:.2f}")
+    print(markdown(compare(rows), formats))
+    if save:
+        details = {"device": device} if device else {"threads": torch.get_num_threads()}
+        save_table(f"step-{'gpu' if device else 'cpu'}", compare(rows), formats, trials=rows, **details)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

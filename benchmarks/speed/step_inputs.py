@@ -30,7 +30,7 @@ class StepInputs:
 
     def __init__(self, work: Path, size: str, data: Path | None, graph: Path | None) -> None:
         self.work, self.random = work, np.random.default_rng(0)
-        self.graph = Graph(graph) if graph else synthetic_graph(work)
+        self.graph = Graph(graph) if graph else synthetic_graph(work, *((20_000, 100) if size == "toy" else ()))
         if not has_vectors(self.graph):
             self.graph = self.graph if graph is None else Graph(shutil.copytree(graph, work / "graph"))
             sizes = (self.graph.num_entities, self.graph.num_relations)
@@ -84,7 +84,7 @@ class StepInputs:
         return rows
 
     def _shards(self, name: str, rows: list[dict]) -> Path:
-        config = ShardConfig(str(self.backbone), valid_share=0, max_length=LENGTH)
+        config = ShardConfig(str(self.backbone), valid_share=0, max_length=LENGTH, graph_sentences=0)
         build_shards([write_rows(self.work / f"{name}.jsonl", rows)], self.graph, self.work / name, config)
         return self.work / name
 

@@ -1,73 +1,93 @@
-"""The baselines: transformers' own RoBERTa, with SDPA, under our DeepSpeed settings and optimizer, on our text."""
+"""The baselines: transformers' own RoBERTa, with SDPA, in our engine and with our optimizer, on our text."""
 
-import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
+from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, PreTrainedModel
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
-from dkplm.finetuning.job import Finetuning
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.model.backbones.loading import quietly
-from dkplm.pretraining.job import Pretraining
 from dkplm.pretraining.options import PretrainOptions
-from dkplm.training.cluster import join
+from dkplm.training.cluster import Cluster
 from dkplm.training.deepspeed_config import read_settings
 from dkplm.training.engine import Engine
+from dkplm.training.job import Job
+from dkplm.training.speed import StepTimer
 
-IGNORED = -100
+LABELS, MASKED, IGNORED = 80, 0.15, -100
 
 
-def _padded(micro: MicroBatch, vocabulary: int, pad: int) -> MicroBatch:
+def _sequences(job: Job, plan: BatchPlan, step: int, vocabulary: int) -> list[Tensor]:
+    """The token ids that DKPLM trains on in that step. Its markers, which stock lacks, become an ordinary token."""
+    batch = job.micro_batches(plan, step)[0].inputs["batch"]
+    return list(batch.tokens.long().clamp(max=vocabulary - 1).split(batch.token_layout.offsets.diff().tolist()))
+
+
+def _grouped_by_length(batches: list[list[Tensor]]) -> list[list[Tensor]]:
+    """The same sequences sorted by length, in batches that come in a random order."""
+    sequences = sorted((sequence for batch in batches for sequence in batch), key=len)
+    groups = np.array_split(np.arange(len(sequences)), len(batches))
+    return [[sequences[at] for at in groups[number]] for number in np.random.default_rng(0).permutation(len(groups))]
+
+
+def _padded(sequences: list[Tensor], pad: int, masked_lm: bool) -> MicroBatch:
     """Padded to the batch's longest. A batch with no padding has no mask, so that SDPA can use flash attention."""
-    batch, labels = micro.inputs["batch"], micro.inputs["labels"]
-    lengths = batch.token_layout.offsets.diff().tolist()
-    inputs = {"input_ids": pad_sequence(batch.tokens.clamp(max=vocabulary - 1).split(lengths), True, pad)}
-    if min(lengths) < max(lengths):
-        inputs["attention_mask"] = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
-    if not isinstance(labels, torch.Tensor):
-        targets = torch.full_like(batch.tokens, IGNORED).index_copy(0, labels["mlm"].tokens, labels["mlm"].words)
-        labels = pad_sequence(targets.split(lengths), True, IGNORED)
-    return MicroBatch(inputs=inputs | {"labels": labels}, counts={"tokens": micro.counts["tokens"], "loss": 1})
+    tokens = pad_sequence(sequences, True, pad)
+    real = torch.arange(tokens.shape[1]) < torch.tensor([len(sequence) for sequence in sequences])[:, None]
+    labels = torch.arange(len(tokens)) % LABELS
+    if masked_lm:
+        labels = tokens.where(real & (torch.rand(tokens.shape) < MASKED), IGNORED)
+    inputs = {"input_ids": tokens, "labels": labels} | ({} if real.all() else {"attention_mask": real})
+    return MicroBatch(inputs=inputs, counts={"tokens": int(real.sum()), "loss": 1})
 
 
-def _grouped_by_length(job: Pretraining) -> Iterator[MicroBatch]:
-    """The samples of all the steps, sorted by length, in batches that come in a random order."""
-    numbers = np.concatenate([job.order.batch(step) for step in range(1, job.steps + 1)])
-    lengths = [len(sample.tokens) for sample in job.batches.train.take(numbers)]
-    groups = np.array_split(numbers[np.argsort(lengths, kind="stable")], job.steps)
-    job.batches.valid = job.batches.train
-    return (job.batches.validation(groups[at]) for at in np.random.default_rng(0).permutation(job.steps))
+def _compile(model: PreTrainedModel, on_gpu: bool) -> None:
+    """Compiles region by region, so that the identical layers share one compilation. A CPU only traces them."""
+    torch.compiler.reset()
+    # Past that limit, torch would run the layers eagerly without saying so.
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    backend = "inductor" if on_gpu else "eager"
+    base: Any = model.base_model
+    for region in (base.embeddings, *base.encoder.layer):
+        region.compile(backend=backend)
+    # What is left for the outer compilation is the head and the loss.
+    base.forward = torch.compiler.disable(base.forward)
+    model.compile(backend=backend)
 
 
-def train(options: PretrainOptions | FinetuneOptions, compiled: bool) -> list[dict[str, Any]]:
+def train(
+    job: Job, options: PretrainOptions | FinetuneOptions, cluster: Cluster, *, compiled: bool, cudnn: bool
+) -> list[dict[str, Any]]:
     """A row a step, as in metrics.jsonl. The batches are ready beforehand, so the baseline never waits for data."""
-    with join(options.timeout_minutes, None) as cluster, quietly():
-        plan = BatchPlan.for_rank(0, 1, options.batch_size, options.batch_size)
+    plan, on_gpu = BatchPlan.for_rank(0, 1, options.batch_size, options.batch_size), cluster.device.type == "cuda"
+    torch.backends.cuda.enable_cudnn_sdp(cudnn)
+    with quietly():
         if isinstance(options, PretrainOptions):
-            batches = list(_grouped_by_length(Pretraining(options)))
             model = AutoModelForMaskedLM.from_pretrained(options.backbone, attn_implementation="sdpa")
         else:
-            job = Finetuning(options)
-            batches = [job.micro_batches(plan, step)[0] for step in range(1, job.steps + 1)]
             model = AutoModelForSequenceClassification.from_pretrained(
-                options.init, num_labels=80, attn_implementation="sdpa"
+                options.init, num_labels=LABELS, attn_implementation="sdpa"
             )
-            del job
-        batches = [_padded(micro, model.config.vocab_size, model.config.pad_token_id) for micro in batches]
-        if cluster.device.type == "cuda":
-            batches = [micro.pin_memory() for micro in batches]
-        settings = read_settings(options, cluster.device)
-        engine = Engine(model, lambda output, _: {"loss": output.loss}, settings, options, cluster, plan)
-        if compiled:
-            engine.deepspeed.compile()
-        rows = []
-        for step, micro in enumerate(batches, 1):
-            start = time.perf_counter()
-            tokens = engine.step(step, [micro], rate=1.0)().counts["tokens"]
-            rows.append({"tokens_per_second": tokens / (time.perf_counter() - start)})
-        return rows
+    config, masked_lm = model.config, isinstance(options, PretrainOptions)
+    steps = [_sequences(job, plan, step, config.vocab_size) for step in range(1, job.steps + 1)]
+    steps = _grouped_by_length(steps) if masked_lm else steps
+    batches = [_padded(sequences, config.pad_token_id, masked_lm) for sequences in steps]
+    batches = [micro.pin_memory() if on_gpu else micro for micro in batches]
+    settings = read_settings(options, cluster.device)
+    engine = Engine(model, lambda output, _: {"loss": output.loss}, settings, options, cluster, plan)
+    if compiled:
+        _compile(model, on_gpu)
+    timers = []
+    for step, micro in enumerate(batches, 1):
+        timers.append(StepTimer(cluster.device))
+        engine.step(step, [micro], rate=1.0)
+        timers[-1].stop()
+    engine.deepspeed.destroy()
+    return [
+        {"tokens_per_second": micro.counts["tokens"] / timer.seconds()}
+        for micro, timer in zip(batches, timers, strict=True)
+    ]

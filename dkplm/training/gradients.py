@@ -52,9 +52,9 @@ def squared_norm(zero_optimizer: Any) -> Tensor:
     """The squared norm of this rank's partition of the reduced gradients, as an fp64 scalar on the device."""
     gradients = [gradient for group in zero_optimizer.averaged_gradients.values() for gradient in group]
     if gradients[0].device.type == "cpu":
-        # On a CPU, a dot product is both faster and more accurate than torch's norm.
-        flats = (gradient.flatten().float() for gradient in gradients)
-        return torch.stack([flat @ flat for flat in flats]).double().sum()
+        # On a CPU, dot products are faster than torch's norm. Short ones keep their fp32 sums accurate.
+        chunks = (chunk.float() for gradient in gradients for chunk in gradient.flatten().split(2**19))
+        return torch.stack([chunk @ chunk for chunk in chunks]).double().sum()
     return torch.stack(torch._foreach_norm(gradients, dtype=torch.float32)).double().square().sum()
 
 

@@ -26,18 +26,20 @@ def model_flops(config: DkplmConfig, counts: dict[str, float]) -> float:
 class StepTimer:
     """Times one step from its creation. On a GPU it reads the device's clock, since the host runs ahead."""
 
+    clock = staticmethod(time.perf_counter)
+
     def __init__(self, device: torch.device) -> None:
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)] if device.type == "cuda" else None
-        self._start = self._end = time.perf_counter()
+        self._start = self._end = self.clock()
         self.data_wait = 0.0
         if self._events:
             self._events[0].record()
 
     def data_arrived(self) -> None:
-        self.data_wait = time.perf_counter() - self._start
+        self.data_wait = self.clock() - self._start
 
     def stop(self) -> None:
-        self._end = time.perf_counter()
+        self._end = self.clock()
         if self._events:
             self._events[1].record()
 
