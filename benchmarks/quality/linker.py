@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -18,8 +18,8 @@ from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.registry import make_task
 from dkplm.text.document import Document, Mention
 from dkplm.text.linker import Linker
-from dkplm.text.linker.prose import Passages
-from dkplm.text.linker.weights import NARROW
+from dkplm.text.linker.matching.prose import Passages
+from dkplm.text.linker.scoring.weights import BROAD, NARROW
 
 PENALTY = 0.5
 """Pulls each weight towards the rule-set one, which decides where the articles hold little evidence."""
@@ -61,7 +61,7 @@ def _examples(linker: Linker, articles: Sequence[Article]) -> tuple[list[str], l
     words = Passages([text for _, _, text, _ in views])
     spans = linker.scorer.find_names(words)
     found = linker.scorer.in_context(words, spans, prune=False)
-    features = {name: values[rows] for group, rows in found.evidence for name, values in group.items()}
+    features = {name: values[rows] for group, rows in found.features for name, values in group.items() if name in BROAD}
     # An article that repeats a name ten times is not ten examples of it.
     repeats = Counter((id(views[text][0]), row) for text, row in zip(words.text[spans.first], spans.row, strict=True))
     spans, is_right, weight = spans[found.span], [], []
@@ -90,7 +90,7 @@ def _loss(weights: np.ndarray, centre: np.ndarray, *examples: np.ndarray) -> tup
 
 def fit_weights(linker: Linker, articles: Sequence[Article]) -> dict[str, float]:
     """Leaves the linker with the fitted weights."""
-    weights: dict[str, float] = defaultdict(float, EXPECTED)
+    weights: dict[str, float] = {name: EXPECTED.get(name, 0.0) for name in BROAD}
     linker.scorer = replace(linker.scorer, weights=weights)
     for _ in range(ROUNDS):
         names, examples = _examples(linker, articles)

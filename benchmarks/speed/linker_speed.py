@@ -22,7 +22,7 @@ from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
 from dkplm.text.corpus import read_corpus
 from dkplm.text.linker import Linker
-from dkplm.text.linker.cache import FOLDER
+from dkplm.text.linker.index.cache import FOLDER
 
 
 def _generated_graph(entities: int, words: Sequence[str], folder: Path) -> Graph:

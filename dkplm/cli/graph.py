@@ -39,7 +39,7 @@ def build(
         language: The language of the labels, aliases and Wikipedia titles to take from dumps.
     """
     from dkplm.graph.writer.build import build_graph
-    from dkplm.text.linker.cache import open_index
+    from dkplm.text.linker import prepare_linker
 
     def make(folder: Path, pairs: list[tuple[str, str]]) -> "Graph":
         return build_graph(
@@ -60,7 +60,7 @@ def build(
     else:
         graph = make(out, [])
     # Made now, the linker opens at once in every later job, and wherever the folder is copied or mounted read-only.
-    open_index(graph)
+    prepare_linker(graph)
     info(graph.path)
 
 

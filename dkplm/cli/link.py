@@ -38,8 +38,8 @@ def link(
     from dkplm.graph.store import Graph
     from dkplm.text.corpus import Corpus
     from dkplm.text.linker import Linker
-    from dkplm.text.linker.cache import open_index
     from dkplm.text.linker.files import link_corpus, refuse_output
+    from dkplm.text.linker.index.cache import open_index
     from dkplm.text.linker.learn import learn as learn_from
 
     if not textfiles:

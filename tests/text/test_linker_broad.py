@@ -9,11 +9,15 @@ from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.readers.records import Place
 from dkplm.tasks.rows import Row
 from dkplm.text.document import Document
-from dkplm.text.linker import Linker, kinds
-from dkplm.text.linker.lexicon import EVERYDAY_THINGS
+from dkplm.text.linker import Linker, prepare_linker
+from dkplm.text.linker.index import kinds
 from tests.text.test_linker import found
 
-THINGS = {language: line.split(",") for language, line in map(str.split, EVERYDAY_THINGS.strip().splitlines())}
+THINGS = {
+    "en": ["water", "city", "music", "family"],
+    "de": ["Wasser", "Stadt", "Musik", "Familie"],
+    "zh": ["水", "城市", "音乐", "历史"],
+}
 TRADES = ["botanist", "surgeon", "composer", "sculptor", "chemist", "violinist", "architect", "geologist"]
 PEOPLE = ["Ada Lovelace", "Marie Curie", "Clara Schumann", "Rosalind Franklin", "Mary Anning", "Emmy Noether"]
 MEMBERS = {
@@ -35,7 +39,9 @@ def broad_graph(folder, language, facts):
     ids = {name: f"n{at}" for at, name in enumerate(dict.fromkeys(name for fact in facts for name in fact[::2]))}
     (folder / "facts.tsv").write_text("".join(f"{ids[head]}\t{how}\t{ids[tail]}\n" for head, how, tail in facts))
     (folder / "labels.tsv").write_text("".join(f"{id}\t{name}\n" for name, id in ids.items()), encoding="utf-8")
-    return build_graph([folder / "facts.tsv"], folder / "graph", labels=[folder / "labels.tsv"])
+    graph = build_graph([folder / "facts.tsv"], folder / "graph", labels=[folder / "labels.tsv"])
+    prepare_linker(graph, "broad")
+    return graph
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +131,7 @@ def test_nouns_are_left_alone_where_case_does_not_show_them(tmp_path, language, 
     streets = [f"S{number}" for number in range(20)]
     facts = [(place, "is", city) for place in (name, *streets)] + [(street, "near", name) for street in streets]
     linker = Linker(broad_graph(tmp_path, language, facts))
-    assert linker.index.language[0] == language
+    assert linker.index.language.item() == language
     assert labelled(linker, text) == [(name, name)]
 
 

@@ -11,8 +11,18 @@ from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
 from dkplm.text.corpus import Corpus
-from dkplm.text.linker import Linker, cache, jobs, linker_fingerprint
-from dkplm.text.linker.anchors import read_counts
+from dkplm.text.linker import (
+    LINKER_FILES,
+    Linker,
+    carry_linker,
+    describe_linker,
+    jobs,
+    linker_fingerprint,
+    linking_inputs,
+    prepare_linker,
+)
+from dkplm.text.linker.index import cache
+from dkplm.text.linker.index.anchors import read_counts
 from dkplm.text.linker.learn import learn
 from dkplm.text.linker.linker import BATCH
 from tests.text.test_linker import found, graph_of
@@ -38,7 +48,7 @@ def anchored(text, **links):
 
 
 def teach(graph, rows, workers=1):
-    return learn(Corpus([write_rows(graph.path.parent / "lesson.jsonl", rows)], graph), workers)
+    return learn(Corpus([write_rows(graph.path.parent / "learnt.jsonl", rows)], graph), workers)
 
 
 def learnt(graph):
@@ -52,9 +62,11 @@ def test_the_index_is_made_once_and_again_if_damaged(graph, monkeypatch):
         patch.setattr(cache, "build_index", None)
         assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
     [keys] = graph.path.glob("linker-cache/*/keys.npy")
-    keys.write_bytes(b"")
-    assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
-    assert keys.stat().st_size
+    whole = keys.read_bytes()
+    for damaged in (b"", whole[:128].ljust(len(whole), b"\0")):
+        keys.write_bytes(damaged)
+        assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
+        assert keys.read_bytes() == whole
 
 
 def test_an_unwritable_graph_uses_the_users_cache_or_none(graph, tmp_path, caplog, monkeypatch):
@@ -83,7 +95,7 @@ def test_processes_open_a_fresh_graph_together(graph, has_locks, monkeypatch):
         monkeypatch.setattr(cache.fcntl, "flock", _no_locks)
     with ProcessPoolExecutor(4, get_context("fork")) as pool:
         assert list(pool.map(_open_and_link, [graph] * 4)) == [[("aspirin", "a")]] * 4
-    assert [path.name for path in (graph.path / "linker-cache").iterdir()] == [linker_fingerprint(graph)]
+    assert len(list((graph.path / "linker-cache").iterdir())) == 1
 
 
 def test_the_fingerprint_follows_the_names_and_not_the_place(graph, tmp_path):
@@ -92,6 +104,29 @@ def test_the_fingerprint_follows_the_names_and_not_the_place(graph, tmp_path):
     assert renamed.fingerprint == graph.fingerprint
     assert linker_fingerprint(renamed) != linker_fingerprint(graph)
     assert linker_fingerprint(Graph(shutil.copytree(graph.path, tmp_path / "copy"))) == linker_fingerprint(graph)
+
+
+def test_a_profile_that_was_set_is_stored_and_decides_the_links(graph):
+    automatic = linking_inputs(graph)
+    assert prepare_linker(graph).name == "narrow" and linking_inputs(graph) == automatic
+    prepare_linker(graph, "broad")
+    reopened = Graph(graph.path)
+    assert linking_inputs(reopened) == automatic | {"profile": "broad"}
+    assert (describe_linker(reopened)["profile"], found(Linker(reopened), "Take a tablet.")) == ("broad", [])
+    prepare_linker(graph, "auto")
+    assert found(Linker(graph), "Take a tablet.") == [("tablet", "b")]
+
+
+def test_anchors_and_a_set_profile_are_carried_to_a_new_release(graph, tmp_path):
+    teach(graph, [anchored(f"ASA {number}", ASA="a") for number in range(20)])
+    prepare_linker(graph, "broad")
+    assert all((graph.path / name).exists() for name in LINKER_FILES)
+    (tmp_path / "next").mkdir()
+    new = graph_of(tmp_path / "next", [("0", "a"), *PAIRS], LABELS)
+    prepare_linker(new)
+    assert [carry_linker(graph, new) for _ in range(2)] == [20, 0]
+    assert describe_linker(new) == describe_linker(graph)
+    assert found(Linker(new), "Take ASA.") == [("ASA", "a")]
 
 
 def test_anchors_teach_names_commonness_and_link_probability(graph):
@@ -144,7 +179,7 @@ def test_workers_learn_the_same(graph, tmp_path, monkeypatch):
     assert teach(graph, rows) == teach(copy, rows, workers=3) == (50, 10)
     assert learnt(graph) == {("ASA", "a", 50), ("ASA", None, 50), ("Tablet", None, 33), ("tablet", None, 17)}
     assert read_counts(copy) == read_counts(graph)
-    with pytest.raises(DkplmError, match=r"lesson\.jsonl, line 71"):
+    with pytest.raises(DkplmError, match=r"learnt\.jsonl, line 71"):
         teach(copy, [*rows, {"text": 3}], workers=3)
 
 
@@ -158,11 +193,11 @@ def test_nothing_to_learn(graph, document, cause):
     assert linker_fingerprint(graph) == before
 
 
-def test_a_damaged_lesson_is_named(graph):
+def test_damaged_counts_are_named(graph):
     teach(graph, [anchored("ASA", ASA="a")])
     [counts] = graph.path.glob("anchors/*/counts.parquet")
     counts.write_bytes(b"PAR1")
-    with pytest.raises(DkplmError, match="Remove it, and learn again"):
+    with pytest.raises(DkplmError, match=r"is damaged.* learn again"):
         Linker(graph)
 
 

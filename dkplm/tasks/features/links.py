@@ -8,8 +8,7 @@ from dkplm.graph.store import Graph
 from dkplm.tasks.readers.records import Span
 from dkplm.tasks.rows import Row
 from dkplm.text.document import Mention
-from dkplm.text.linker import Linker
-from dkplm.text.linker.marked import fills
+from dkplm.text.linker import Linker, fills
 
 Links = dict[Mention, int]
 """Each link's row in the graph."""

@@ -1,5 +1,28 @@
 """Finds a graph's entities in plain text, offline."""
 
-from dkplm.text.linker.linker import Linker, linker_fingerprint
+from dkplm.text.linker.index.profile import Profile, ProfileChoice
+from dkplm.text.linker.linker import Linker
+from dkplm.text.linker.scoring.marked import fills
+from dkplm.text.linker.stored import (
+    LINKER_CACHE,
+    LINKER_FILES,
+    carry_linker,
+    describe_linker,
+    linker_fingerprint,
+    linking_inputs,
+    prepare_linker,
+)
 
-__all__ = ["Linker", "linker_fingerprint"]
+__all__ = [
+    "LINKER_CACHE",
+    "LINKER_FILES",
+    "Linker",
+    "Profile",
+    "ProfileChoice",
+    "carry_linker",
+    "describe_linker",
+    "fills",
+    "linker_fingerprint",
+    "linking_inputs",
+    "prepare_linker",
+]

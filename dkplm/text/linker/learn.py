@@ -12,14 +12,14 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
 from dkplm.text.corpus import Corpus, RawDocument
-from dkplm.text.linker.anchors import FOLDER, learnt_documents, write_lesson
-from dkplm.text.linker.cache import in_turn, open_index
-from dkplm.text.linker.index import CHUNK
+from dkplm.text.linker.index.anchors import FOLDER, learnt_documents, write_counts
+from dkplm.text.linker.index.build import CHUNK
+from dkplm.text.linker.index.cache import locked, open_index
 from dkplm.text.linker.jobs import jobs, records
 from dkplm.text.linker.linker import TextChunk, passages
-from dkplm.text.linker.phrases import distinct, find_phrases, is_nested, phrase_keys
-from dkplm.text.linker.prose import Passages, is_void
-from dkplm.text.linker.words import Words
+from dkplm.text.linker.matching.phrases import distinct, find_phrases, is_nested, phrase_keys
+from dkplm.text.linker.matching.prose import Passages, cannot_be_name
+from dkplm.text.linker.matching.words import Words
 
 Counts = Counter[tuple[str, str | None]]
 
@@ -43,7 +43,7 @@ class _AnchorReader:
 
 
 def _dictionary(graph: Graph, links: Counts) -> tuple[np.ndarray, np.ndarray]:
-    """The keys and beginnings of the names known so far, and of the anchors to the graph's entities."""
+    """The keys and prefixes of the names known so far, and of the anchors to the graph's entities."""
     rows = graph.find([entity or "" for _, entity in links])
     if not np.any(rows >= 0):
         raise DkplmError(
@@ -52,24 +52,24 @@ def _dictionary(graph: Graph, links: Counts) -> tuple[np.ndarray, np.ndarray]:
         )
     names = [name for (name, _), row in zip(links, rows, strict=True) if row >= 0]
     index = open_index(graph)
-    parts = [(index.keys, index.beginnings)]
+    parts = [(index.keys, index.prefixes)]
     parts += [phrase_keys(Words(names[first : first + CHUNK])) for first in range(0, len(names), CHUNK)]
-    keys, beginnings = (distinct(np.concatenate(arrays)) for arrays in zip(*parts, strict=True))
-    return keys, beginnings
+    keys, prefixes = (distinct(np.concatenate(arrays)) for arrays in zip(*parts, strict=True))
+    return keys, prefixes
 
 
 class _NameCounter:
     """A form is a name without a capital, at twice its row among the keys, or with one, at the next number."""
 
-    def __init__(self, corpus: Corpus, keys: np.ndarray, beginnings: np.ndarray) -> None:
-        self.corpus, self.keys, self.beginnings = corpus, keys, beginnings
+    def __init__(self, corpus: Corpus, keys: np.ndarray, prefixes: np.ndarray) -> None:
+        self.corpus, self.keys, self.prefixes = corpus, keys, prefixes
         self.is_spelt = np.zeros(2 * len(keys), bool)
 
     def _found(self, batch: Sequence[TextChunk], spellings: dict[int, str]) -> np.ndarray:
         """The text and the form, packed in one integer, of each name that occurs outside a longer one."""
         words = Passages([passage.text for passage in batch])
-        spans = find_phrases(words, self.keys, self.beginnings)
-        spans = spans[~is_void(words, spans)]
+        spans = find_phrases(words, self.keys, self.prefixes)
+        spans = spans[~cannot_be_name(words, spans)]
         owner, lowest, highest = np.array([(one.owner, *one.own) for one in batch])[words.text[spans.first]].T
         start = words.start[spans.first]
         counted = ~is_nested(spans, spans) & (lowest <= start) & (start < highest)
@@ -116,7 +116,7 @@ def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
         (graph.path / FOLDER).mkdir(exist_ok=True)
     except OSError as error:
         raise DkplmError(f"{graph.path}: cannot be written ({error.strerror}). Learn in a copy of it.") from None
-    with in_turn(graph.path / FOLDER):
+    with locked(graph.path / FOLDER):
         known, repeats, is_new = learnt_documents(graph), 0, bytearray()
         new: set[int] = set()
         counts: Counts = Counter()
@@ -136,5 +136,5 @@ def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
             chosen = compress(records(corpus, "Counting names"), is_new)
             for name, seen in _occurrences(counter, chosen, workers).items():
                 counts[name] = seen
-            write_lesson(graph, counts, new)
+            write_counts(graph, counts, new)
     return len(new), repeats

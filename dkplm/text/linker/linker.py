@@ -9,14 +9,16 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
 from dkplm.graph.store import Graph
 from dkplm.text.document import Mention
-from dkplm.text.linker.cache import index_fingerprint, open_index
-from dkplm.text.linker.candidates import Scorer, rounded
-from dkplm.text.linker.marked import Question, link_marked
-from dkplm.text.linker.phrases import Spans
-from dkplm.text.linker.prose import Passages
-from dkplm.text.linker.surnames import CONFIDENCE, surnames
-from dkplm.text.linker.weights import blend, default_threshold
-from dkplm.text.linker.words import count_in
+from dkplm.text.linker.index.cache import open_index
+from dkplm.text.linker.matching.phrases import Spans
+from dkplm.text.linker.matching.prose import Passages, with_locants
+from dkplm.text.linker.matching.words import count_in
+from dkplm.text.linker.scoring.abbreviations import with_abbreviations
+from dkplm.text.linker.scoring.candidates import Scorer, rounded
+from dkplm.text.linker.scoring.marked import Question, link_marked
+from dkplm.text.linker.scoring.name_features import EVERYDAY
+from dkplm.text.linker.scoring.surnames import CONFIDENCE, surnames
+from dkplm.text.linker.scoring.weights import PRIOR_LINKS, THRESHOLDS, WEIGHTS
 
 PASSAGE = 8_000
 """Characters that are weighed together. A longer text is cut, so that memory is flat and votes come from nearby."""
@@ -54,11 +56,6 @@ def passages(texts: Iterable[str]) -> Iterator[list[TextChunk]]:
         yield batch
 
 
-def linker_fingerprint(graph: Graph) -> str:
-    """Changes whenever the links could: with the graph's edges or names, the learnt anchors, or the linker itself."""
-    return index_fingerprint(graph)
-
-
 def _without_overlaps(spans: Spans, scores: np.ndarray, size: int) -> np.ndarray:
     """The spans to keep, in text order. The longest wins, then the best score."""
     sizes = spans.stop - spans.first
@@ -75,20 +72,21 @@ def _without_overlaps(spans: Spans, scores: np.ndarray, size: int) -> np.ndarray
 
 
 class Linker:
-    """Finds the entities of a graph in text. A text's links never depend on the texts that come with it.
+    """Finds the entities of a graph in text. A text's links never depend on the other texts of its batch.
 
     Args:
         graph: The graph whose names to find.
-        threshold: The lowest score to keep. A score estimates the chance that a link is right. None suits the graph.
+        threshold: The lowest score to keep. A score estimates the chance that a link is right. None takes the default
+            of the graph's profile.
     """
 
     def __init__(self, graph: Graph, threshold: float | None = None) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise DkplmError(f"the link threshold is {threshold}. Give a score from 0 to 1.")
         self.graph, self.index = graph, open_index(graph)
-        breadth = float(self.index.breadth[0])
-        self.threshold = default_threshold(breadth) if threshold is None else threshold
-        self.scorer = Scorer(graph=graph, index=self.index, weights=blend(breadth))
+        self.profile = profile = self.index.profile.item()
+        self.threshold = THRESHOLDS[profile] if threshold is None else threshold
+        self.scorer = Scorer(graph=graph, index=self.index, weights=WEIGHTS[profile], prior_links=PRIOR_LINKS[profile])
 
     def __reduce__(self) -> tuple[type, tuple[Graph, float]]:
         return Linker, (self.graph, self.threshold)
@@ -104,7 +102,7 @@ class Linker:
                 mentions = linked[owner]
                 if own[0] <= start < own[1] and (not mentions or mentions[-1].end <= start + offset):
                     mentions.append(Mention(start + offset, end + offset, entity, score))
-        return linked
+        return list(map(with_abbreviations, texts, linked))
 
     def _link(self, words: Passages) -> Iterator[tuple[int, int, int, str, float]]:
         spans = self.scorer.find_names(words)
@@ -125,6 +123,10 @@ class Linker:
         kept = kept[_without_overlaps(spans[kept], scores[kept], len(words))]
         spans, entities, scores = spans[kept], entities[kept], scores[kept]
 
+        if self.profile == "narrow":
+            is_rare = (self.index.zipf_of(words.hash[spans.first]) < EVERYDAY) & (words.letters[spans.first] > 3)
+            spans = with_locants(words, spans, is_rare)
+
         rows, back = np.unique(entities, return_inverse=True)
         ids = np.array([self.graph.entity_id(row) for row in rows.tolist()], object)[back]
         columns = words.text[spans.first], words.start[spans.first], words.end[spans.stop - 1], ids, scores
@@ -133,12 +135,13 @@ class Linker:
     def link_span(self, text: str, start: int, end: int, context: Sequence[Mention] = ()) -> Mention | None:
         """The best entity for `text[start:end]`, which is known to be a name, or None if the graph has no such name.
 
-        `context` holds other mentions of the text, such as those from `link`. They decide between namesakes.
+        `context` holds other mentions of the text, such as those from `link`. They decide between entities that
+        share the name.
         """
         return self.link_spans([(text, start, end, context)])[0]
 
     def link_spans(self, asked: Sequence[Question]) -> list[Mention | None]:
-        """`link_span` for many sets of its arguments, which is far quicker than one at a time."""
+        """`link_span` for many sets of its arguments, which is far faster than one at a time."""
         size = BATCH // (2 * MARGIN)
         parts = (asked[first : first + size] for first in range(0, len(asked), size))
         return [mention for part in parts for mention in link_marked(self.scorer, part, self.threshold)]

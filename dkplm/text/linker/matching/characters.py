@@ -1,4 +1,4 @@
-"""What each character is to the linker. A row of the tables is filled when its character is first met."""
+"""Tables of each character's class, hash value and letter counts. A row is filled when it is first needed."""
 
 import hashlib
 import re

@@ -1,11 +1,11 @@
-"""A bare "Curie" after "Marie Curie" means her, though no graph lists it as her name."""
+"""A bare surname refers to the person whose full name came earlier: "Curie" after "Marie Curie"."""
 
 import numpy as np
 
-from dkplm.text.linker.index import Index
-from dkplm.text.linker.phrases import Spans, look_up, run_starts
-from dkplm.text.linker.prose import Passages
-from dkplm.text.linker.words import CAPITAL, LOWER, count_in
+from dkplm.text.linker.index.table import Index
+from dkplm.text.linker.matching.phrases import Spans, look_up, run_starts
+from dkplm.text.linker.matching.prose import Passages
+from dkplm.text.linker.matching.words import CAPITAL, LOWER, count_in
 
 CONFIDENCE = 0.8
 """The share of the full name's score that its surname gets."""
@@ -26,7 +26,7 @@ def surnames(index: Index, words: Passages, spans: Spans, entities: np.ndarray) 
     is_alone = np.minimum.reduceat(entities[people], families) == np.maximum.reduceat(entities[people], families)
     people = people[families[is_alone]]
 
-    # "President Curie" is she, and "Pierre Curie" and "Curie Institute" are not.
+    # "President Curie" counts, but "Pierre Curie" and "Curie Institute" do not.
     bare = np.flatnonzero(is_name & ~words.before(is_name) & ~words.after(words.is_proper))
     family = look_up(words.in_passage[last[people]], words.in_passage[bare])
     bare, person = bare[family >= 0], people[family[family >= 0]]

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from dkplm.core.ragged import starts_of
-from dkplm.text.linker import characters
-from dkplm.text.linker.characters import KIND, MARK, SPACE, SYLLABLE, TALLY, UNSEEN, VALUE, WIDTH
+from dkplm.text.linker.matching import characters
+from dkplm.text.linker.matching.characters import KIND, MARK, SPACE, SYLLABLE, TALLY, UNSEEN, VALUE, WIDTH
 
 LOWER, CAPITAL, TITLE, UPPER, CASELESS = 1, 2, 4, 8, 16
 """How a span is written: "tea", "Green tea" or "iPod", "New York", "NATO", "北京". A name has an OR of these."""
@@ -54,7 +54,6 @@ class Words:
         self.text = np.repeat(np.arange(len(texts)), np.diff(self.bounds))
         self.start, self.end = starts - origins[self.text], ends - origins[self.text]
         self.kind, self.initial = kinds[starts], codes[starts]
-        self._codes, self._ends = codes, ends
 
         sizes = ends - starts
         firsts = starts_of(sizes)
@@ -82,16 +81,6 @@ class Words:
     def vocabulary(self) -> tuple[np.ndarray, np.ndarray]:
         """The distinct hashes in order, and each word's place among them."""
         return np.unique(self.hash, return_inverse=True)
-
-    def ends_with(self, words: np.ndarray, *endings: str) -> np.ndarray:
-        ends = self._ends[words]
-        last = [self._codes[np.maximum(ends - back, 0)] for back in range(1, max(map(len, endings)) + 1)]
-        found = np.zeros(len(words), bool)
-        for ending in endings:
-            found |= np.logical_and.reduce(
-                [codes == ord(letter) for codes, letter in zip(last, ending[::-1], strict=False)]
-            )
-        return found
 
     def tally(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """Each span's capitals, small letters, letters and code of accents, as four rows."""

@@ -1,31 +1,31 @@
-"""The evidence in a name itself: how it is written, how ordinary its words are, and what its entity is."""
+"""Features of a name itself: how it is written, how ordinary its words are, and what its entity is."""
 
 import numpy as np
 
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
-from dkplm.text.linker.characters import LETTER, SYLLABLE, SYMBOL
-from dkplm.text.linker.index import Index
-from dkplm.text.linker.kinds import GROUP, PAGE, PERSON, PLACE, ROLE, TOPIC, UNKNOWN, WORK
-from dkplm.text.linker.lexicon import APOSTROPHE
-from dkplm.text.linker.names import ADJECTIVE, ALIAS, ANCHOR, PLURAL, SHORTENED
-from dkplm.text.linker.phrases import Spans
-from dkplm.text.linker.prose import Passages
-from dkplm.text.linker.words import CAPITAL, CASELESS, LOWER, TITLE, UPPER, count_in
+from dkplm.text.linker.index.kinds import GROUP, PAGE, PERSON, PLACE, ROLE, TOPIC, UNKNOWN, WORK
+from dkplm.text.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, PLURAL, SHORTENED, VARIANT
+from dkplm.text.linker.index.table import Index
+from dkplm.text.linker.matching.characters import LETTER, SYLLABLE, SYMBOL
+from dkplm.text.linker.matching.lexicon import APOSTROPHE
+from dkplm.text.linker.matching.phrases import Spans
+from dkplm.text.linker.matching.prose import Passages
+from dkplm.text.linker.matching.words import CAPITAL, CASELESS, LOWER, TITLE, UPPER, count_in
 
 Features = dict[str, np.ndarray]
 
-_OCCUPATION_ENDINGS = ("er", "or", "ist", "ian", "ant")
-FAMILIAR = 3
-"""The Zipf value of a word that occurs once in a million."""
+FAMILIAR, EVERYDAY = 3, 3.5
+"""The Zipf values of words that occur once and three times in a million."""
+GENERIC = 50
+"""A word that ends more labels than this, as "disease" does in a medical graph, seldom stands alone as a name."""
 
 
 def forms(words: Passages, spans: Spans) -> np.ndarray:
     """A number that is equal for the spans whose `name_features` are."""
     form = spans.row << 16 | words.accents(spans.first, spans.stop)
     form = form << 5 | words.case(spans.first, spans.stop)
-    form = form << 1 | words.ends_with(spans.stop - 1, *_OCCUPATION_ENDINGS)
-    return form << 2 | words.is_blind[spans.first] << 1 | words.opens_sentence[spans.first]
+    return form << 2 | words.ignores_case[spans.first] << 1 | words.opens_sentence[spans.first]
 
 
 def _zipf(index: Index, words: Passages, spans: Spans) -> np.ndarray:
@@ -38,7 +38,7 @@ def _zipf(index: Index, words: Passages, spans: Spans) -> np.ndarray:
 def name_features(
     graph: Graph, index: Index, words: Passages, spans: Spans, span: np.ndarray, sense: np.ndarray
 ) -> Features:
-    """One row for each pair of a span and one of its name's senses."""
+    """One row for each pair of a span and one of its name's senses. "noun" and "nationality" serve other features."""
     first, stop = spans.first, spans.stop
     is_syllable, is_symbol, is_one = words.kind == SYLLABLE, words.kind == SYMBOL, stop - first == 1
     # Where a script has no spaces, about five letters make a word.
@@ -49,22 +49,25 @@ def name_features(
     common = (is_one & words.is_common[first])[span]
     zipf = _zipf(index, words, spans)[span]
     familiar = np.maximum(zipf - FAMILIAR, 0)
-    lower_uses, _, personal_uses = (index.uses_of(words.hash[first]) * is_one)[:, span]
+    lower_uses, last_uses, personal_uses = (index.uses_of(words.hash[first]) * is_one)[:, span]
 
     entity, source = index.entity[sense], index.source[sense]
-    kind, is_class, is_adjective = index.kind[entity], index.is_class[entity], source == ADJECTIVE
+    kind, is_class, is_nationality = index.kind[entity], index.is_class[entity], source == NATIONALITY
     degree = np.log(graph.offsets[entity + 1] - graph.offsets[entity])
 
     case, cases = words.case(first, stop)[span], index.cases[sense]
-    blind = words.is_blind[first][span] | (case == CASELESS)
-    unsure = blind | (words.opens_sentence[first][span] & (case == CAPITAL))
-    lower = (case == LOWER) & ~blind
+    caseless = words.ignores_case[first][span] | (case == CASELESS)
+    lower = (case == LOWER) & ~caseless
+    # Whether the case shows nothing, as at the start of a sentence; and whether it adds a capital to a common noun.
+    unsure = caseless | (words.opens_sentence[first][span] & (case == CAPITAL))
     raised = ~unsure & ~lower & (cases == LOWER)
     noun = lower | (unsure & (cases & LOWER > 0))
     # Where case cannot tell a common noun from a name, having instances does.
-    noun |= ((case == CASELESS) | (index.language[0] == "de")) & single & is_class
-    is_titled_work = (kind == WORK) & (case == TITLE) & ~blind
+    noun |= ((case == CASELESS) | (index.language.item() == "de")) & single & is_class
+    is_titled_work = (kind == WORK) & (case == TITLE) & ~caseless
     is_subject = (kind == ROLE) | (kind == TOPIC)
+    # A few aliases were chosen with care. Among a hundred thousand, some equal an ordinary word by accident.
+    size = np.interp(np.log10(graph.num_aliases + 1), [3, 4.5], [0, 1])
     return {
         "bias": np.ones(len(span)),
         "several_words": ~single,
@@ -78,47 +81,38 @@ def name_features(
         "proper": ~noun & ~unsure,
         "lowered": lower & (cases & LOWER == 0),
         "lowered_common": lower & (cases & LOWER == 0) & common,
-        "lost_capitals": (cases == TITLE) & (case & (LOWER | CAPITAL) > 0) & ~blind,
-        "title_case": (case == TITLE) & (cases & TITLE > 0),
         "raised": raised,
-        "acronym": (case == UPPER) & ~blind & (cases & UPPER > 0),
-        "not_acronym": (case == UPPER) & ~blind & (cases & UPPER == 0) & (letters < 5),
+        "acronym": (case == UPPER) & ~caseless & (cases & UPPER > 0),
+        "not_acronym": (case == UPPER) & ~caseless & (cases & UPPER == 0) & (letters < 5),
         "lowered_acronym": (cases == UPPER) & (case != UPPER) & (letters < 5) & ~has_digit,
         "unsure_common": unsure & common & ~noun,
         # Ordinary words.
         "common": common,
+        "everyday_alias": np.maximum(zipf - EVERYDAY, 0) * (single & (source != LABEL)) * size,
+        "short_acronym": ((case == UPPER) & (letters < 4) & (source == ALIAS)) * size,
+        "generic_word": np.maximum(np.maximum(lower_uses, last_uses) - np.log(GENERIC), 0),
         "familiar_noun": (np.maximum(zipf, 2) - FAMILIAR) * noun,
         "familiar_words": familiar * (~noun & ~single & (kind != PERSON) & ~is_titled_work),
-        "familiar_unsure": familiar * (unsure & single),
         "rare_name": np.maximum(1 - zipf / FAMILIAR, 0) * (~noun & single),
         "lower_uses": lower_uses,
-        "personal_word": personal_uses * (~noun & ~is_adjective),
+        "personal_word": personal_uses * (~noun & ~is_nationality),
         # Where the name comes from.
         "alias": (source == ALIAS) | (source == ANCHOR),
-        "alias_words": (source == ALIAS) & ~single & ~noun,
-        "alias_noun": (source == ALIAS) & noun,
-        "initials": (case == UPPER) & ~blind & (letters < 4) & (source == ALIAS),
         "shortened": source == SHORTENED,
         "plural": source == PLURAL,
         "plural_capitalised": (source == PLURAL) & (case == CAPITAL) & ~unsure,
-        "nationality": is_adjective,
-        "not_nationality": (np.bincount(span, is_adjective)[span] > 0) & ~is_adjective,
+        "variant": source == VARIANT,
+        "nationality": is_nationality,
         # The entity. A word may be frequent because its entity is famous.
         "degree": degree,
-        "hub": np.maximum(degree - 5, 0),
         "noun_degree": (degree - 3) * noun,
-        "one_word_degree": (degree - 3) * (~noun & single & ~is_adjective),
+        "one_word_degree": (degree - 3) * (~noun & single & ~is_nationality),
         "familiar_degree": (degree - 3) * familiar * ~noun,
-        "occupation": noun & words.ends_with(stop - 1, *_OCCUPATION_ENDINGS)[span],
         "role": noun & (kind == ROLE),
         "topic": noun & (kind == TOPIC),
         "other_noun": noun & ~is_subject,
         "raised_subject": raised & is_subject,
-        "named_class": ~noun & ~single & is_class & (cases & (LOWER | TITLE) > 0),
-        "one_word_person": ~noun & single & (kind == PERSON),
-        "untitled_work": ~noun & (kind == WORK) & ~is_titled_work,
         "named_after": ~noun & (kind == WORK) & (np.bincount(span, (kind != WORK) & (kind != PAGE))[span] > 0),
         # Most names are of these, so an entity of unknown kind counts as one.
-        "place_or_group": ~noun & np.isin(kind, [PLACE, GROUP, UNKNOWN]) & ~is_adjective,
-        "page": kind == PAGE,
+        "place_or_group": ~noun & np.isin(kind, [PLACE, GROUP, UNKNOWN]) & ~is_nationality,
     }

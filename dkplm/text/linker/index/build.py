@@ -1,8 +1,7 @@
-"""The dictionary from names to entities, made from a graph's names and its learnt anchors."""
+"""Builds the index from a graph's names and its learnt anchors."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -10,67 +9,23 @@ import pyarrow as pa
 from dkplm.core.progress import progress
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
-from dkplm.text.linker.anchors import read_counts
-from dkplm.text.linker.kinds import PERSON, classify
-from dkplm.text.linker.lexicon import breadth, nationalities
-from dkplm.text.linker.names import ADJECTIVE, ALIAS, ANCHOR, LABEL, Names, graph_names, plurals
-from dkplm.text.linker.phrases import distinct, look_up, phrase_keys, run_starts
-from dkplm.text.linker.words import CAPITAL, CASELESS, LOWER, UPPER, Words
+from dkplm.text.linker.index.anchors import read_counts
+from dkplm.text.linker.index.derived_names import shortened, term_variants
+from dkplm.text.linker.index.kinds import PERSON, classify
+from dkplm.text.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, Names, exact_names
+from dkplm.text.linker.index.profile import Profile
+from dkplm.text.linker.index.table import Index
+from dkplm.text.linker.matching.lexicon import read_pairs
+from dkplm.text.linker.matching.phrases import distinct, look_up, phrase_keys, run_starts
+from dkplm.text.linker.matching.words import CAPITAL, CASELESS, LOWER, UPPER, Words
 
 MAX_SENSES = 64
 """Entities kept for one name: those most linked to, then those with the most edges."""
 CHUNK = 20_000
 USES_PER = 300_000
 """In a graph with more labels than this, a word's uses are counted per so many, to keep their meaning at any size."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Index:
-    """The name `keys[k]` has the senses `offsets[k]:offsets[k + 1]`, each an entity that it may mean."""
-
-    keys: np.ndarray
-    beginnings: np.ndarray
-    offsets: np.ndarray
-    seen: np.ndarray
-    """[names, 2]: learnt documents that hold the name without a capital, and with one."""
-    linked: np.ndarray
-    """[names, 2]: those in which it is a link, even to something that the graph lacks."""
-    entity: np.ndarray
-    source: np.ndarray
-    cases: np.ndarray
-    accents: np.ndarray
-    links: np.ndarray
-    """[senses, 2]: those in which it links to this entity."""
-    words: np.ndarray
-    uses: np.ndarray
-    """[words, 3]: how often longer labels hold the word in lower case, capitalised at their end, and as a person's
-    first or last name."""
-    vocabulary: np.ndarray
-    zipf: np.ndarray
-    """For each word of the language's `vocabulary`, log10 of its occurrences in a billion words."""
-    kind: np.ndarray
-    """For each entity, one of those in `kinds`."""
-    is_class: np.ndarray
-    """For each entity, whether others are instances of it, by the relation that the most entities have."""
-    breadth: np.ndarray
-    language: np.ndarray
-    """Both have one item: see `lexicon.breadth`."""
-
-    def uses_of(self, hashes: np.ndarray) -> np.ndarray:
-        """The `uses` of some words, as three rows of logarithms."""
-        return np.log1p(_values(self.words, self.uses, hashes)).T
-
-    def zipf_of(self, keys: np.ndarray) -> np.ndarray:
-        return _values(self.vocabulary, self.zipf, keys)
-
-
-def _values(keys: np.ndarray, values: np.ndarray, asked: np.ndarray) -> np.ndarray:
-    """The values of the keys asked for, and 0 for those that are missing."""
-    asked, back = np.unique(asked, return_inverse=True)
-    rows = look_up(keys, asked)[back]
-    found = np.zeros((len(rows), *values.shape[1:]))
-    found[rows >= 0] = values[rows[rows >= 0]]
-    return found
+WIKI_LINK_RATE = np.array([0.25, 0.05])
+"""`Index.link_rate` for a broad graph. Editors leave most mentions unlinked, familiar names above all."""
 
 
 def _chunks(texts: pa.Array) -> Iterator[tuple[slice, Words]]:
@@ -82,7 +37,7 @@ class _Collector:
     """Gathers one row for each spelling of each sense."""
 
     def __init__(self) -> None:
-        self.parts: dict[str, list[np.ndarray]] = defaultdict(list)
+        self.columns: dict[str, list[np.ndarray]] = defaultdict(list)
         self.labels = 0
         self._add(Words([]), np.empty(0, np.int32), LABEL, np.empty(0, np.int32))
 
@@ -94,7 +49,7 @@ class _Collector:
                 bar.update(len(links[chunk]))
 
     def _add(self, words: Words, entities: np.ndarray, source: int, links: np.ndarray) -> None:
-        keys, beginnings = phrase_keys(words)
+        keys, prefixes = phrase_keys(words)
         first, stop = words.bounds[:-1], words.bounds[1:]
         columns = {
             "key": keys,
@@ -105,21 +60,21 @@ class _Collector:
             "links": links.astype(np.int32),
         }
         for name, column in columns.items():
-            self.parts[name].append(column[keys > 0])
-        self.parts["beginnings"].append(beginnings)
+            self.columns[name].append(column[keys > 0])
+        self.columns["prefixes"].append(prefixes)
         if source == LABEL:
             self.labels += len(keys)
             each = np.arange(len(words))
             is_part, is_last = (stop - first)[words.text] > 1, each + 1 == stop[words.text]
             is_lower = words.case(each, each + 1) == LOWER
-            self.parts["lower"].append(words.hash[is_part & is_lower])
-            self.parts["last"].append(words.hash[is_part & ~is_lower & is_last])
+            self.columns["lower"].append(words.hash[is_part & is_lower])
+            self.columns["last"].append(words.hash[is_part & ~is_lower & is_last])
             is_end = is_part & (is_last | (each == first[words.text]))
-            self.parts["end"].append(words.hash[is_end])
-            self.parts["end_of"].append(entities[words.text[is_end]].astype(np.int32))
+            self.columns["end"].append(words.hash[is_end])
+            self.columns["end_of"].append(entities[words.text[is_end]].astype(np.int32))
 
     def take(self, name: str) -> np.ndarray:
-        return np.concatenate(self.parts.pop(name))
+        return np.concatenate(self.columns.pop(name))
 
 
 def _word_uses(found: _Collector, kind: np.ndarray) -> dict[str, np.ndarray]:
@@ -176,52 +131,52 @@ def _by_name(keys: np.ndarray, counts: pa.Table) -> np.ndarray:
     return occurrences
 
 
-def _adjectives(found: _Collector, graph: Graph) -> Names:
+def _nationalities(found: _Collector, graph: Graph) -> Names:
     """Each nationality, as a name of the best-connected entity that has its country's name."""
-    adjectives, places = nationalities()
+    adjectives, places = zip(*read_pairs("nationalities"), strict=True)
     wanted = phrase_keys(Words(places))[0]
-    key, entity = (np.concatenate(found.parts[column]) for column in ("key", "entity"))
+    key, entity = (np.concatenate(found.columns[column]) for column in ("key", "entity"))
     rows = np.flatnonzero(look_up(distinct(wanted), key) >= 0)
     rows = rows[np.argsort(np.diff(graph.offsets)[entity[rows]], kind="stable")]
     best = dict(zip(key[rows].tolist(), entity[rows].tolist(), strict=True))
     entities = np.array([best.get(place, -1) for place in wanted.tolist()])
-    return Names(pa.array(adjectives), entities, ADJECTIVE).where(pa.array(entities >= 0))
+    return Names(pa.array(adjectives), entities, NATIONALITY).where(pa.array(entities >= 0))
 
 
-def _frequencies(language: str) -> dict[str, np.ndarray]:
+def _frequencies(profile: Profile) -> dict[str, np.ndarray]:
     from wordfreq import get_frequency_dict
 
-    shares = get_frequency_dict(language)
+    # The small list ends at once in a million words. Only the broad profile tells rarer words apart.
+    shares = get_frequency_dict(profile.language, "best" if profile.name == "broad" else "small")
     # Spellings that differ in their accents have one key, and the commonest comes first.
     vocabulary, first = np.unique(phrase_keys(Words(list(shares)))[0], return_index=True)
     return {"vocabulary": vocabulary, "zipf": 9 + np.log10(np.fromiter(shares.values(), np.float32)[first])}
 
 
-def _general_knowledge(graph: Graph, language: str | None) -> dict[str, np.ndarray]:
-    """What tells a name from an ordinary word. A narrow graph, which has no `language`, has no use for it."""
-    if language is None:
-        nothing = np.zeros(graph.num_entities, np.uint8)
-        return {"vocabulary": np.empty(0, np.uint64), "zipf": np.empty(0), "kind": nothing, "is_class": nothing > 0}
+def _entity_kinds(graph: Graph, profile: Profile) -> dict[str, np.ndarray]:
+    if profile.name == "narrow":
+        return {"kind": np.zeros(graph.num_entities, np.uint8), "is_class": np.zeros(graph.num_entities, bool)}
     kind, is_class = classify(graph)
-    return _frequencies(language) | {"kind": kind * (language == "en"), "is_class": is_class}
+    return {"kind": kind * (profile.language == "en"), "is_class": is_class}
 
 
-def build_index(graph: Graph) -> Index:
+def _link_rate(seen: np.ndarray, linked: np.ndarray) -> np.ndarray:
+    """How thoroughly the learnt documents are linked, judged by the names that they link at least once."""
+    return np.full(2, (linked.sum() + 1) / (np.maximum(seen, linked)[linked > 0].sum() + 1))
+
+
+def build_index(graph: Graph, profile: Profile) -> Index:
     found = _Collector()
-    sources = list(graph_names(graph))
-    for names in sources:
+    exact = exact_names(graph)
+    short = list(shortened(graph, exact))
+    for names in (*exact, *short):
         found.add(names)
-    width, language = breadth(np.sort(np.concatenate(found.parts["key"])))
-    if _nearly_all(np.concatenate(found.parts["cases"]), LOWER):
-        # A lexicon such as WordNet is about everything, and yet its common nouns are the point.
-        width = 0.0
-    if width > 0:
-        found.add(_adjectives(found, graph))
-    if width < 1:
-        for names in sources:
-            for plural in plurals(names):
-                found.add(plural)
-    del sources
+    if profile.name == "broad":
+        found.add(_nationalities(found, graph))
+    else:
+        for names in term_variants(Names.joined([*exact, *short])):
+            found.add(names)
+    del exact, short
 
     counts = read_counts(graph)
     linked = counts.filter(counts["entity"].is_valid())
@@ -229,10 +184,11 @@ def build_index(graph: Graph) -> Index:
     anchors = Names(linked["name"].combine_chunks(), entities, ANCHOR).where(pa.array(entities >= 0))
     found.add(anchors, linked["documents"].to_numpy()[entities >= 0])
 
-    fields = _general_knowledge(graph, language if width > 0 else None)
+    fields = _frequencies(profile) | _entity_kinds(graph, profile)
     fields |= _word_uses(found, fields["kind"])
-    fields["beginnings"] = distinct(found.take("beginnings"))
+    fields["prefixes"] = distinct(found.take("prefixes"))
     fields |= _senses(found, graph)
     fields["seen"] = _by_name(fields["keys"], counts.filter(counts["entity"].is_null()))
     fields["linked"] = _by_name(fields["keys"], linked)
-    return Index(**fields, breadth=np.array([width]), language=np.array([language]))
+    fields["link_rate"] = WIKI_LINK_RATE if profile.name == "broad" else _link_rate(fields["seen"], fields["linked"])
+    return Index(**fields, profile=np.array(profile.name), language=np.array(profile.language))

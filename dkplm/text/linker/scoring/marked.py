@@ -8,21 +8,31 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError
 from dkplm.text.document import Mention
-from dkplm.text.linker.candidates import Candidates, Scorer, rounded
-from dkplm.text.linker.characters import SYMBOL
-from dkplm.text.linker.coherence import Voters
-from dkplm.text.linker.lexicon import FUNCTION_WORDS
-from dkplm.text.linker.phrases import Spans
-from dkplm.text.linker.prose import Passages
-from dkplm.text.linker.words import count_in
+from dkplm.text.linker.matching.characters import SYMBOL
+from dkplm.text.linker.matching.lexicon import FUNCTION_WORDS
+from dkplm.text.linker.matching.phrases import Spans
+from dkplm.text.linker.matching.prose import Passages
+from dkplm.text.linker.matching.words import count_in
+from dkplm.text.linker.scoring.abbreviations import abbreviated_spans
+from dkplm.text.linker.scoring.candidates import Candidates, Scorer, rounded
+from dkplm.text.linker.scoring.coherence import Voters
 
 Question = tuple[str, int, int, Sequence[Mention]]
 """A text, a span's start and end, and the text's other mentions."""
 
 MARKED = 4.0
 """What the mark adds to the log-odds."""
-SETTLED = dict.fromkeys(["familiar_words", "familiar_noun", "role", "topic", "other_noun"], 0.0)
-"""These features tell whether ordinary words are worth a link at all, which the mark has settled."""
+IGNORED = (
+    "familiar_words",
+    "familiar_noun",
+    "role",
+    "topic",
+    "other_noun",
+    "everyday_alias",
+    "generic_word",
+    "short_acronym",
+)
+"""These features tell whether ordinary words are worth a link at all, and the mark says that they are."""
 AROUND = 100
 """Characters read on either side, which show whether the span's capitals mean anything."""
 _FUNCTION_WORDS = frozenset(FUNCTION_WORDS.split())
@@ -64,19 +74,31 @@ def _voters(
         sentence=question,
         name=np.append(name, len(scorer.index.keys) + rows),
         entity=np.append(found.entity, rows),
-        belief=np.append(np.zeros(len(name)), np.clip([mention.score for _, mention in known], 0, 1)),
+        probability=np.append(np.zeros(len(name)), np.clip([mention.score for _, mention in known], 0, 1)),
     )
 
 
 def link_marked(scorer: Scorer, asked: Sequence[Question], threshold: float) -> list[Mention | None]:
-    """Each span's best entity, unless all its candidates together score below the threshold."""
+    """Each span's best entity. For an abbreviation that its text defines, that is the long form's entity."""
     for text, start, end, _ in asked:
         if not 0 <= start <= end <= len(text):
-            raise DkplmError(f"the span from {start} to {end} is outside its text of {len(text)} characters. Mend it.")
+            cause = f"the span from {start} to {end} is outside its text of {len(text)} characters."
+            raise DkplmError(f"{cause} Count characters from 0, with an exclusive end.")
+    defined = {text: abbreviated_spans(text) for text in {text for text, *_ in asked}}
+    expanded: list[Question] = []
+    for text, start, end, context in asked:
+        long = defined[text].get((start, end))
+        expanded.append((text, long.start, long.end, context) if long else (text, start, end, context))
+    links = zip(_best_entities(scorer, expanded, threshold), asked, strict=True)
+    return [link and replace(link, start=start, end=end) for link, (_, start, end, _) in links]
+
+
+def _best_entities(scorer: Scorer, asked: Sequence[Question], threshold: float) -> list[Mention | None]:
+    """Each span's best entity, unless all its candidates together score below the threshold."""
     words = Passages([text[max(start - AROUND, 0) : end + AROUND] for text, start, end, _ in asked])
     starts, sizes = np.array([(min(start, AROUND), end - start) for _, start, end, _ in asked])[words.text].T
     spans = _whole(words, scorer.find_names(words), (starts <= words.start) & (words.end <= starts + sizes))
-    scorer = replace(scorer, weights={**scorer.weights, **SETTLED})
+    scorer = replace(scorer, weights={name: weight for name, weight in scorer.weights.items() if name not in IGNORED})
     found = scorer.by_name(words, spans, prune=False)
     question = words.text[spans.first[found.span]]
     found = scorer.with_votes(found, _voters(scorer, asked, found, question, spans.row[found.span]))

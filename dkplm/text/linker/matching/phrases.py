@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dkplm.core.ragged import ranges
-from dkplm.text.linker.words import Words, extend
+from dkplm.text.linker.matching.words import Words, extend
 
 MAX_WORDS = 64
 """A longer name is never found. An ideograph or a punctuation mark counts as a word."""
@@ -60,20 +60,20 @@ def is_nested(spans: Spans, others: Spans) -> np.ndarray:
 
 
 def phrase_keys(words: Words) -> tuple[np.ndarray, np.ndarray]:
-    """The key of each text as one phrase (0 if it is empty or too long), and the keys of all their beginnings."""
+    """The key of each text as one phrase (0 if it is empty or too long), and the keys of all their prefixes."""
     first, sizes = words.bounds[:-1], np.diff(words.bounds)
     keys = np.zeros(len(sizes), np.uint64)
     going = np.flatnonzero((sizes > 0) & (sizes <= MAX_WORDS))
     keys[going] = words.hash[first[going]]
-    beginnings, depth = [keys[:0]], 1
+    prefixes, depth = [keys[:0]], 1
     while len(going := going[sizes[going] > depth]):
-        beginnings.append(keys[going])
+        prefixes.append(keys[going])
         keys[going] = extend(keys[going], words.hash[first[going] + depth])
         depth += 1
-    return keys, distinct(np.concatenate(beginnings))
+    return keys, distinct(np.concatenate(prefixes))
 
 
-def find_phrases(words: Words, keys: np.ndarray, beginnings: np.ndarray) -> Spans:
+def find_phrases(words: Words, keys: np.ndarray, prefixes: np.ndarray) -> Spans:
     """Every span whose key is among `keys`, nested and overlapping ones too. None crosses an empty line."""
     first, key, size = np.arange(len(words)), words.hash, 1
     found = [np.empty((3, 0), np.int64)]
@@ -82,7 +82,7 @@ def find_phrases(words: Words, keys: np.ndarray, beginnings: np.ndarray) -> Span
         asked, back = np.unique(key, return_inverse=True) if size > 1 else words.vocabulary
         row = look_up(keys, asked)[back]
         found.append(np.stack([first, first + size, row])[:, row >= 0])
-        going = (look_up(beginnings, asked) >= 0)[back] & ~words.opens_paragraph[first + size]
+        going = (look_up(prefixes, asked) >= 0)[back] & ~words.opens_paragraph[first + size]
         first = first[going]
         key = extend(key[going], words.hash[first + size])
         size += 1

@@ -1,17 +1,17 @@
-"""What each word of a text says about names: its case, its place in the sentence, and the word lists that it is in."""
+"""Features of each word of a text: its case, its place in the sentence, and the word lists that it is in."""
 
 import numpy as np
 
-from dkplm.text.linker import lexicon
-from dkplm.text.linker.characters import LETTER, SYMBOL
-from dkplm.text.linker.phrases import Spans, distinct, look_up
-from dkplm.text.linker.words import CAPITAL, CASELESS, LOWER, UPPER, Words, count_in, extend
+from dkplm.text.linker.matching import lexicon
+from dkplm.text.linker.matching.characters import LETTER, SYMBOL
+from dkplm.text.linker.matching.phrases import Spans, distinct, look_up
+from dkplm.text.linker.matching.words import CAPITAL, CASELESS, LOWER, UPPER, Words, count_in, extend
 
 _BEFORE_SENTENCE = np.array([ord(mark) for mark in '.!?:"“«•*>|。'])
 
 
 class Passages(Words):
-    """Words, with what each says about names."""
+    """The words of some passages, with the flags that the scorer reads."""
 
     def __init__(self, texts: list[str]) -> None:
         super().__init__(texts)
@@ -22,13 +22,13 @@ class Passages(Words):
             count_in(flags, self.bounds[:-1], self.bounds[1:])
             for flags in (self.word_case & (CAPITAL | UPPER) > 0, self.word_case & (CAPITAL | LOWER) > 0)
         )
-        is_shouted = (smalls == 0) & (capitals > np.maximum(1, np.diff(self.bounds) / 3))
-        self.is_blind = ((capitals == 0) | is_shouted)[self.text]
+        is_all_capitals = (smalls == 0) & (capitals > np.maximum(1, np.diff(self.bounds) / 3))
+        self.ignores_case = ((capitals == 0) | is_all_capitals)[self.text]
         """The word's passage is all in one case, so case says nothing."""
         self.opens_sentence = self.opens_line[:-1] | np.roll(np.isin(self.initial, _BEFORE_SENTENCE), 1)
         hashes, back = self.vocabulary
         self._lists = lexicon.lists_of(hashes)[back]
-        is_acronym = (self.word_case == UPPER) & ~self.is_blind
+        is_acronym = (self.word_case == UPPER) & ~self.ignores_case
         self.is_function = self.is_in(lexicon.FUNCTION_WORDS) & ~is_acronym
         self.is_common = self.is_in(lexicon.COMMON_WORDS) & ~is_acronym
         self.is_number = (self.kind == LETTER) & (self.initial >= ord("0")) & (self.initial <= ord("9"))
@@ -36,7 +36,7 @@ class Passages(Words):
         self.is_calendar = self.is_in(lexicon.CALENDAR_WORDS) & (~is_acronym | beside_number)
         is_plain = self.is_calendar | (self.is_function & (self.letters < 3))
         is_plain |= self.opens_sentence & (self.is_common | self.is_function)
-        self.is_proper = (self.word_case & (CAPITAL | UPPER) > 0) & ~self.is_blind & ~is_plain
+        self.is_proper = (self.word_case & (CAPITAL | UPPER) > 0) & ~self.ignores_case & ~is_plain
         self.in_passage = extend(self.hash, self.text.astype(np.uint64))
         """Equal for the occurrences of one word in one passage."""
 
@@ -56,11 +56,11 @@ class Passages(Words):
         return look_up(distinct(self.in_passage[flags]), self.in_passage[words]) >= 0
 
 
-def is_void(words: Passages, spans: Spans) -> np.ndarray:
+def cannot_be_name(words: Passages, spans: Spans) -> np.ndarray:
     """Spans that are no names whatever the graph says: function words, dates, short numbers and single letters."""
     first, stop = spans.first, spans.stop
-    says_little = words.is_function | words.is_calendar | (words.kind == SYMBOL)
-    says_little |= words.is_number & (words.letters == 0)
+    is_filler = words.is_function | words.is_calendar | (words.kind == SYMBOL)
+    is_filler |= words.is_number & (words.letters == 0)
     # "The Who" and "Take That" are names where their capitals show it.
     is_title = count_in(words.is_function & (words.word_case == CAPITAL) & ~words.opens_sentence, first + 1, stop) > 0
     is_title |= count_in(words.initial == ord("."), first, stop - 1) > 1  # as "will.i.am" is by its dots
@@ -68,6 +68,17 @@ def is_void(words: Passages, spans: Spans) -> np.ndarray:
     is_code = (count_in(words.is_number * words.width, first, stop) > 4) & ~is_date
     is_letter = (stop - first == 1) & (words.width[first] == 1) & (words.word_case[first] != CASELESS)
     # In "the Hague" and "The following", the article is the sentence's. The name is looked up without it too.
-    has_article = words.is_in(lexicon.ARTICLE)[first] & ~words.is_blind[first]
+    has_article = words.is_in(lexicon.ARTICLE)[first] & ~words.ignores_case[first]
     has_article &= (words.word_case[first] == LOWER) | (words.case(first, stop) == CAPITAL)
-    return ((count_in(~says_little, first, stop) == 0) & ~is_title & ~is_code) | is_letter | has_article
+    return ((count_in(~is_filler, first, stop) == 0) & ~is_title & ~is_code) | is_letter | has_article
+
+
+def with_locants(words: Passages, spans: Spans, is_term: np.ndarray) -> Spans:
+    """The spans, each extended over a hyphenated number, letter or Greek letter before it, as in "5-fluorouracil".
+
+    `spans` are in order and do not overlap. Only technical terms are extended: a "3-pump system" names a pump.
+    """
+    is_locant = (words.kind == LETTER) & (words.width == 1) | words.is_in(lexicon.GREEK_LETTERS)
+    is_free = np.append(True, spans.stop[:-1] < spans.first[1:])[: len(spans)]
+    joins = words.after_hyphen[spans.first] & words.before(is_locant & ~words.after_hyphen[:-1])[spans.first]
+    return Spans(spans.first - (joins & is_free & is_term), spans.stop, spans.row)

@@ -1,8 +1,8 @@
-"""The names under which a graph's entities may appear in text."""
+"""The names that a graph gives its entities."""
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
@@ -14,13 +14,14 @@ from dkplm.graph.arrays import Strings, open_array
 from dkplm.graph.store import Graph
 from dkplm.text.document import whole_characters
 
-LABEL, ALIAS, SHORTENED, ADJECTIVE, ANCHOR, PLURAL = range(6)
+LABEL, ALIAS, NATIONALITY, SHORTENED, ANCHOR, PLURAL, VARIANT = range(7)
 """Where a name comes from, the most trusted first. Titles and readable ids count as labels."""
+DERIVED = (SHORTENED, PLURAL, VARIANT)
+"""The sources that rewrite one of the graph's own names."""
 
 _NAMESPACE = r"^(\w+://.*?/(resource|wiki)/|\w+://.*[/#]|/.*/|(\w+::)+|([a-z][a-z0-9]*:)+)([^_ ])"
 _HAS_WORD = r"(^|[^\pL\pN])(\pL\pM*){2}|[\p{Han}\p{Hangul}]"
 _ESCAPE = re.compile(r'(\\u[0-9a-fA-F]{4}|\\")+')
-_QUALIFIED = r"^(.*\S)[ _]\([^()]+\)$|^([^,]*\pL), \p{Lu}[^,]*$|^(.+)（[^（）]+）$"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ class Names:
     texts: pa.Array
     entities: np.ndarray
     source: int
+
+    @classmethod
+    def joined(cls, several: Sequence["Names"]) -> "Names":
+        """All the names, under the source of the first."""
+        texts = pa.concat_arrays([names.texts for names in several])
+        return cls(texts, np.concatenate([names.entities for names in several]), several[0].source)
 
     def where(self, chosen: pa.Array) -> "Names":
         return Names(self.texts.filter(chosen), self.entities[chosen.to_numpy(zero_copy_only=False)], self.source)
@@ -83,23 +90,16 @@ def _unescape(text: str) -> str:
     return whole_characters(_ESCAPE.sub(lambda run: json.loads(f'"{run[0]}"'), text))
 
 
-def graph_names(graph: Graph) -> Iterator[Names]:
-    """Every name, and the shorter forms that running text uses: "Mercury" for "Mercury (planet)"."""
+def exact_names(graph: Graph) -> list[Names]:
+    """Every name that the graph itself gives: labels, readable ids, titles and aliases."""
     labels, aliases, titles = (
         replace(names, texts=_decoded(names.texts, "\\", _unescape)) for names in stored_names(graph)
     )
     unlabelled = pc.equal(labels.texts, "")
     ids = _readable_ids(Names(_arrow(graph.entity_ids), labels.entities, LABEL).where(unlabelled))
-    yield ids.rewritten(r"(\p{Ll})(\p{Lu})", r"\1 \2", ALIAS)
-    for names in (labels.where(pc.invert(unlabelled)), aliases, titles, ids):
-        # With "the United States" as a name, the article would become part of the mention.
-        yield Names(pc.replace_substring_regex(names.texts, "^the ", ""), names.entities, names.source)
-        yield names.rewritten("^The ", "", SHORTENED)
-        yield names.rewritten(_QUALIFIED, r"\1\2\3", SHORTENED)
-
-
-def plurals(names: Names) -> Iterator[Names]:
-    """English plurals, for the graphs whose common nouns are worth linking."""
-    yield names.rewritten(r"(\pL[b-df-hj-np-tv-z])y$", r"\1ies", PLURAL)
-    yield names.rewritten(r"(\pL(ss|us|x|ch|sh))$", r"\1es", PLURAL)
-    yield names.rewritten(r"(\pL\pL[a-gi-rtw]|\pL[aeou]y|\pL[gpt]h)$", r"\1s", PLURAL)
+    split_ids = ids.rewritten(r"(\p{Ll})(\p{Lu})", r"\1 \2", ALIAS)
+    # With "the United States" as a name, the article would become part of the mention.
+    return [
+        replace(names, texts=pc.replace_substring_regex(names.texts, "^the ", ""))
+        for names in (labels.where(pc.invert(unlabelled)), ids, titles, aliases, split_ids)
+    ]

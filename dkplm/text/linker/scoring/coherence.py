@@ -1,4 +1,4 @@
-"""How well each candidate fits the others of its passage and of its sentence, by the graph's edges."""
+"""Coherence features: candidates of one passage vote for each other if an edge or a shared neighbour joins them."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
-from dkplm.text.linker.characters import BASE
-from dkplm.text.linker.name_evidence import Features
-from dkplm.text.linker.phrases import distinct, look_up
+from dkplm.text.linker.matching.characters import BASE
+from dkplm.text.linker.matching.phrases import distinct, look_up
+from dkplm.text.linker.scoring.name_features import Features
 
 EDGES = 24
 """Edges read for each candidate. A hub's other edges are still seen from their far ends."""
@@ -23,7 +23,7 @@ class Voters:
     sentence: np.ndarray
     name: np.ndarray
     entity: np.ndarray
-    belief: np.ndarray
+    probability: np.ndarray
 
 
 def _numbered(high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,19 +55,23 @@ def _highest(group: np.ndarray, values: np.ndarray) -> np.ndarray:
     return highest
 
 
-def _joined(prefix: str, votes: np.ndarray, rivals: np.ndarray) -> Features:
-    joined = np.log1p(2 * np.minimum(votes, 4))
-    return {f"{prefix}joined": joined, f"{prefix}joined_behind": _highest(rivals, joined)[rivals] - joined}
+def _edge_features(prefix: str, votes: np.ndarray, competitors: np.ndarray) -> Features:
+    """The votes, and how far they fall behind those of the best candidate for the same name."""
+    strength = np.log1p(2 * np.minimum(votes, 4))
+    return {
+        f"{prefix}edges": strength,
+        f"{prefix}edges_behind_best": _highest(competitors, strength)[competitors] - strength,
+    }
 
 
 def coherence(graph: Graph, voters: Voters) -> Features:
-    """The votes for each from the others, as far as those are believed.
+    """The votes for each from the others, each weighted by its probability.
 
     A node is one sense of one name in one passage. So a name votes once however often it occurs, and never for itself.
     """
     names, name_of = _numbered(voters.passage, voters.name)
     nodes, node_of = _numbered(name_of, voters.entity)
-    name, entity, belief = nodes >> 32, nodes & _LOW, _highest(node_of, voters.belief)
+    name, entity, probability = nodes >> 32, nodes & _LOW, _highest(node_of, voters.probability)
     passage = names[name] >> 32
 
     # The self edge comes first, so two names of one entity support each other.
@@ -82,33 +86,36 @@ def coherence(graph: Graph, voters: Voters) -> Features:
     far, near = edges >> 32, edges & _LOW
     reached, far_of = _runs(far, passage[near])
 
-    home = reached.searchsorted(entity << 32 | passage)
-    residents = np.bincount(home, minlength=len(reached))
-    one = np.repeat(near, residents[far_of])
-    other = np.argsort(home)[ranges(starts_of(residents)[far_of], residents[far_of])]
+    # Pair each edge with the nodes whose entity is at its far end.
+    own_end = reached.searchsorted(entity << 32 | passage)
+    node_counts = np.bincount(own_end, minlength=len(reached))
+    one = np.repeat(near, node_counts[far_of])
+    other = np.argsort(own_end)[ranges(starts_of(node_counts)[far_of], node_counts[far_of])]
     pairs = distinct(np.concatenate([one << 32 | other, other << 32 | one]))
     pairs = pairs[name[pairs >> 32] != name[pairs & _LOW]]
     one, other = pairs >> 32, pairs & _LOW
-    votes = _joined("", np.bincount(one, belief[other], len(nodes)), name)
+    votes = _edge_features("", np.bincount(one, probability[other], len(nodes)), name)
 
     own_of = _runs(far, name[near])[1]
-    sharers = np.bincount(far_of, belief[near])[far_of] - np.bincount(own_of, belief[near])[own_of]
+    sharing = np.bincount(far_of, probability[near])[far_of] - np.bincount(own_of, probability[near])[own_of]
     # A neighbour that thousands share, such as "human", says little.
     rarity = (graph.offsets[far + 1] - graph.offsets[far]) ** -0.5
-    shared = np.bincount(near, np.clip(sharers, 0, 1) * rarity * (far != entity[near]), len(nodes))
-    votes["shared"] = np.log1p(10 * np.minimum(shared, 1))
+    shared = np.bincount(near, np.clip(sharing, 0, 1) * rarity * (far != entity[near]), len(nodes))
+    votes["shared_neighbours"] = np.log1p(10 * np.minimum(shared, 1))
     # Having no votes says more where there were many voters.
-    company = np.bincount(passage, belief)[passage] - np.bincount(name, belief)[name]
-    votes["company"] = np.log1p(np.clip(company, 0, 30))
+    others = np.bincount(passage, probability)[passage] - np.bincount(name, probability)[name]
+    votes["other_mentions"] = np.log1p(np.clip(others, 0, 30))
     return {feature: values[node_of] for feature, values in votes.items()} | _in_sentence(voters, node_of, one, other)
 
 
 def _in_sentence(voters: Voters, node_of: np.ndarray, one: np.ndarray, other: np.ndarray) -> Features:
     """The votes along the edges from `one` to `other` whose two ends are in one sentence."""
-    seats, seat_of = _numbered(voters.sentence, node_of)
-    first = one.searchsorted(seats & _LOW)
-    sizes = one.searchsorted(seats & _LOW, "right") - first
-    seat = np.repeat(np.arange(len(seats)), sizes)
-    partner = look_up(seats, seats[seat] >> 32 << 32 | other[ranges(first, sizes)])
-    votes = np.bincount(seat, _highest(seat_of, voters.belief)[partner] * (partner >= 0), len(seats))
-    return _joined("sentence_", votes[seat_of], _numbered(voters.sentence, voters.name)[1])
+    occurrences, occurrence_of = _numbered(voters.sentence, node_of)
+    first = one.searchsorted(occurrences & _LOW)
+    sizes = one.searchsorted(occurrences & _LOW, "right") - first
+    occurrence = np.repeat(np.arange(len(occurrences)), sizes)
+    partner = look_up(occurrences, occurrences[occurrence] >> 32 << 32 | other[ranges(first, sizes)])
+    votes = np.bincount(
+        occurrence, _highest(occurrence_of, voters.probability)[partner] * (partner >= 0), len(occurrences)
+    )
+    return _edge_features("sentence_", votes[occurrence_of], _numbered(voters.sentence, voters.name)[1])

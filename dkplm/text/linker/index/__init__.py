@@ -1,0 +1,1 @@
+"""The dictionary from names to entities: its sources, its construction and its cache."""

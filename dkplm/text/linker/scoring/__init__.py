@@ -1,0 +1,1 @@
+"""Choosing among the entities that a span may name."""

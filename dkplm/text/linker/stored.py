@@ -1,0 +1,65 @@
+"""What the linker keeps in a graph's folder: the profile, the learnt anchors and the cached index."""
+
+from typing import Any
+
+from dkplm.core.fingerprint import fingerprint
+from dkplm.graph.store import Graph
+from dkplm.text.linker.index import anchors, cache
+from dkplm.text.linker.index.profile import (
+    FORMAT,
+    Profile,
+    ProfileChoice,
+    choose_profile,
+    profile_of,
+    store_profile,
+    stored_profile,
+)
+
+LINKER_FILES = (FORMAT.file, anchors.FOLDER)
+"""What linking needs in a graph's folder beside the graph's own files. Either may be absent."""
+LINKER_CACHE = cache.FOLDER
+"""The folder of the index, which is derived from the rest and is made again where it is missing."""
+
+
+def prepare_linker(graph: Graph, profile: ProfileChoice = "auto") -> Profile:
+    """Stores the profile and builds the index, so that the linker opens at once, even from a read-only copy."""
+    chosen = choose_profile(graph, profile)
+    store_profile(graph, chosen)
+    cache.open_index(graph)
+    return chosen
+
+
+def carry_linker(old: Graph, new: Graph) -> int:
+    """Gives a new release of a graph the old one's anchors, and its profile if an option set that.
+
+    Returns how many learnt documents the new graph gained. A profile that an option set for the new graph stays.
+    """
+    carried = anchors.copy_counts(old, new)
+    before, own = stored_profile(old), stored_profile(new)
+    if before and not before.is_automatic and (not own or own.is_automatic):
+        store_profile(new, choose_profile(new, before.name))
+    cache.open_index(new)
+    return carried
+
+
+def describe_linker(graph: Graph) -> dict[str, Any]:
+    profile = profile_of(graph)
+    return {
+        "profile": profile.name,
+        "profile_reason": profile.reason,
+        "language": profile.language,
+        "learnt_documents": anchors.count_documents(graph),
+    }
+
+
+def linking_inputs(graph: Graph) -> dict[str, Any]:
+    """All that decides a text's links beside the graph's edges, as JSON values.
+
+    "names", "anchors", "profile" and "language" belong to the graph, and the other keys to the installation.
+    """
+    return cache.index_inputs(graph, profile_of(graph))
+
+
+def linker_fingerprint(graph: Graph) -> str:
+    """A digest that changes whenever the links could: with the graph's edges, or with any of `linking_inputs`."""
+    return fingerprint(graph.fingerprint, linking_inputs(graph))
