@@ -1,19 +1,18 @@
-"""The graphs, the pre-trained model and the splits that the quality benchmark needs. Each is made once."""
+"""The graphs, shards and splits that the quality benchmarks need. Each is made once."""
 
 import json
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks.commands import dkplm
+from benchmarks.quality.corpus import HeldOut, training_sentences
 from dkplm.core.files import read_json
 from dkplm.graph.store import Graph
-from dkplm.tasks.registry import make_task
-from dkplm.text.corpus import read_corpus
-from dkplm.text.document import Document
 
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SPLITS = ("train", "dev", "test")
 
 
@@ -22,68 +21,42 @@ def write_rows(path: Path, rows: Iterable[Any]) -> Path:
     return path
 
 
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))
-
-
 class Inputs:
     def __init__(self, data: Path, work: Path) -> None:
         self.data, self.work, self.log = data, work, work / "prepare.log"
         self.fewrel = {split: data / "fewrel-ernie-layout" / f"{split}.json" for split in SPLITS}
         work.mkdir(parents=True, exist_ok=True)
 
-    def _graph(self, name: str, build: list[object], embed: list[object]) -> Path:
+    def build_graph(self, name: str, relation_labels: Path | None = None, triples: Sequence[Path] = ()) -> Path:
+        """Wikidata with T-REx's facts, and without those that FewRel asks for."""
         out, wikidata = self.work / name, self.data / "wikidata"
         if not out.exists():
-            names = ["--labels", wikidata / "entity_labels.tsv.gz", "--titles", wikidata / "wikipedia_titles.tsv.gz"]
-            names += ["--relation-labels", wikidata / "relation_labels.tsv"]
-            dkplm("graph", "build", wikidata / "triples.tsv.gz", *names, *build, "--out", out, log=self.log)
-        if not (out / "vectors").exists():
-            dkplm("graph", "embed", out, *embed, log=self.log)
+            names = ["--labels", wikidata / "entity_labels.tsv.gz", wikidata / "entity_labels-trex.tsv.gz"]
+            names += ["--titles", wikidata / "wikipedia_titles.tsv.gz"]
+            names += ["--relation-labels", relation_labels or wikidata / "relation_labels.tsv"]
+            triples = triples or [wikidata / "triples.tsv.gz", wikidata / "triples-trex.tsv.gz"]
+            excluded = ["--exclude-pairs", *self.fewrel.values()]
+            dkplm("graph", "build", *triples, *names, *excluded, "--out", out, log=self.log)
         return out
 
     def graph(self) -> Path:
-        """Without the facts that FewRel asks for, so that TransE never saw them."""
-        return self._graph("graph", ["--exclude-pairs", *self.fewrel.values()], [])
+        if not ((out := self.build_graph("graph")) / "vectors").exists():
+            dkplm("graph", "embed", out, log=self.log)
+        return out
 
-    def full_graph(self) -> Path:
-        return self._graph("full-graph", [], [])
-
-    def refitted_graph(self) -> Path:
-        """Without those facts too, but in the full graph's vector space."""
-        return self._graph("refitted-graph", ["--exclude-pairs", *self.fewrel.values()], ["--from", self.full_graph()])
-
-    def _corpus(self) -> Path:
-        """Linked Wikipedia text, less every document that holds one of FewRel's dev or test sentences."""
-        relation = make_task({"task": "relation"})
-        held_out = {_letters(row.texts[0].text) for split in SPLITS[1:] for row in relation.read(self.fewrel[split])}
-        sources = [self.data / "wikiextractor/links/AA/wiki_00", self.data / "fewrel/val_wiki.json.gz"]
-        documents = [
-            *read_corpus(sources, Graph(self.graph())),
-            *(row.texts[0] for row in relation.read(self.fewrel["train"])),
-        ]
-
-        def is_clean(document: Document) -> bool:
-            letters = _letters(document.text)
-            return letters not in held_out if len(letters) < 2000 else not any(text in letters for text in held_out)
-
-        rows = (
-            {
-                "text": d.text,
-                "mentions": [{"start": m.start, "end": m.end, "entity": m.entity} for m in d.mentions or []],
-            }
-            for d in filter(is_clean, documents)
-        )
-        return write_rows(self.work / "corpus.jsonl", rows)
-
-    def pretrained(self, *flags: str) -> Path:
-        shards, run = self.work / "shards", self.work / "".join(["pretrained", *(flag[1:] for flag in flags)])
-        if not (shards / "manifest.json").exists():
-            options = ["--graph", self.graph(), "--backbone", SMALL_BERT, "--valid-share", 0.1, "--out", shards]
-            dkplm("shards", "build", self._corpus(), *options, log=self.log)
-        options = ["--epochs", 4, "--lr", 5e-5, "--new-lr", 2e-3, "--validate-every", 400, "--precision", "bf16"]
-        dkplm("pretrain", "--shards", shards, "--out", run, *options, *flags, log=self.log)
-        return run
+    def shards(self, backbone: str = MINILM, graph_sentences: int | None = None) -> Path:
+        """Their graph has the same edges as `graph`, but lacks each name that could spell one of LAMA's templates."""
+        out = self.work / f"shards-{Path(backbone).name}{'' if graph_sentences is None else f'-{graph_sentences}'}"
+        if not (out / "manifest.json").exists():
+            held_out, graph = HeldOut(self.data, [self.fewrel[split] for split in SPLITS[1:]]), Graph(self.graph())
+            if not (corpus := self.work / "corpus.jsonl").exists():
+                write_rows(corpus, training_sentences(self.data, graph, held_out))
+            names = self.work / "relation-labels.tsv"
+            names.write_text("".join(held_out.safe_relation_names(graph)), encoding="utf-8")
+            options = ["--graph", self.build_graph("graph-for-sentences", names), "--backbone", backbone]
+            options += [] if graph_sentences is None else ["--graph-sentences", graph_sentences]
+            dkplm("shards", "build", corpus, *options, "--valid-share", 0.03, "--out", out, log=self.log)
+        return out
 
     def xquad(self) -> dict[str, Path]:
         """XQuAD has no splits, so its 48 articles are dealt out 36, 4 and 8."""

@@ -1,0 +1,80 @@
+"""The text that the benchmarks pre-train on, with everything that they score kept out of it."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import combinations, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dkplm.core.files import read_json, read_lines
+from dkplm.graph.pairs import FactFinder
+from dkplm.graph.store import Graph
+from dkplm.text.graph_sentences import patterns_for, relation_phrases
+from dkplm.text.sentences import sentence_starts
+
+LONGEST = 220
+"""Characters in a sentence. Longer ones cost more tokens for each fact, and state it less often."""
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for _, line in read_lines(path)]
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W+", "", text.casefold())
+
+
+def _wording(template: str) -> str:
+    return _letters(re.sub(r"\[[XY]\]|\{(head|tail)\}", "_", template))
+
+
+class HeldOut:
+    """LAMA's templates, and the sentences and entity pairs of some FewRel files."""
+
+    def __init__(self, data: Path, fewrel: Sequence[Path]) -> None:
+        self.templates = {_wording(row["template"]) for row in read_rows(data / "lama/relations.jsonl")}
+        rows = [row for file in fewrel for row in read_json(file)]
+        self.sentences = {_letters(row["text"]) for row in rows}
+        self.pairs = {frozenset(entity for entity, *_ in row["ents"]) for row in rows}
+
+    def touches(self, row: dict[str, Any]) -> bool:
+        text, mentions = row["text"], sorted(row["mentions"], key=lambda mention: -mention["start"])
+        pairs = map(frozenset, combinations({mention["entity"] for mention in mentions}, 2))
+        if _letters(text) in self.sentences or not self.pairs.isdisjoint(pairs):
+            return True
+        for mention in mentions:
+            text = f"{text[: mention['start']]}_{text[mention['end'] :]}"
+        return _wording(text) in self.templates
+
+    def safe_relation_names(self, graph: Graph) -> Iterator[str]:
+        """The lines of a table of relation labels, without the names from which a sentence could spell a template."""
+        for relation in range(graph.num_relations):
+            names = [
+                name
+                for name in relation_phrases(graph, relation)
+                if self.templates.isdisjoint(_wording(form.replace("{name}", name)) for form in patterns_for(name))
+            ]
+            if names:
+                yield "\t".join([graph.relation_id(relation), *names]) + "\n"
+
+
+def _sentences(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for start, end in pairwise([0, *sentence_starts(row["text"]), len(row["text"])]):
+        inside = [mention for mention in row["mentions"] if start <= mention["start"] and mention["end"] <= end]
+        moved = [mention | {key: mention[key] - start for key in ("start", "end")} for mention in inside]
+        yield {"text": row["text"][start:end].rstrip(), "mentions": moved}
+
+
+def training_sentences(data: Path, graph: Graph, held_out: HeldOut) -> Iterator[dict[str, Any]]:
+    """The short sentences of T-REx and of the featured articles that mention both ends of a fact."""
+    finder, seen = FactFinder(graph), set()
+    trex, featured = (read_rows(data / f"linked-text/{name}.jsonl.gz") for name in ("trex", "wikipedia-featured"))
+    for row in (*trex, *(sentence for paragraph in featured for sentence in _sentences(paragraph))):
+        if len(row["mentions"]) > 1 and len(row["text"]) <= LONGEST and row["text"] not in seen:
+            entities = np.unique(graph.find([mention["entity"] for mention in row["mentions"]]))
+            if len(finder.among(entities[entities >= 0])) and not held_out.touches(row):
+                seen.add(row["text"])
+                yield {"text": row["text"], "mentions": row["mentions"]}
