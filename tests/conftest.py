@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -12,6 +13,17 @@ if not torch.cuda.is_available():
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.register_profile("thorough", deadline=None, database=None, max_examples=1000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture(autouse=True)
+def restored_logger(monkeypatch):
+    """The command line redirects the package's log, which must not outlast the test that calls it."""
+    logger = logging.getLogger("dkplm")
+    for setting in ("handlers", "propagate"):
+        monkeypatch.setattr(logger, setting, getattr(logger, setting))
+    level = logger.level
+    yield
+    logger.setLevel(level)
 
 
 @pytest.fixture(scope="session")

@@ -76,7 +76,7 @@ class World:
         out = self.folder / f"{family}-shards"
         return out if out.exists() else self.build_shards(out, family, max_length=128, graph_sentences=64)
 
-    def model(self, family="bert", *, randomised=True, objectives=None, **changes):
+    def model(self, family="bert", *, randomised=True, objectives=None, shards=None, **changes):
         """A pre-training model in evaluation mode, and its batches."""
         source = ModelSource.load(self.backbones[family])
         source.config.update(changes)
@@ -87,7 +87,9 @@ class World:
         model.set_vectors(tables_of(load_vectors(self.graph), self.graph, source.tokenizer))
         if randomised:
             randomise_knowledge(model)
-        data = PretrainingData([ShardFolder(str(self.shards(family)))], self.graph, source.tokenizer, source.config)
+        data = PretrainingData(
+            [ShardFolder(str(shards or self.shards(family)))], self.graph, source.tokenizer, source.config
+        )
         return model, PretrainingBatches(data, seed=0)
 
     def tokenizer(self, family="bert"):

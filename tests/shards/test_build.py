@@ -43,7 +43,7 @@ def backbones(tmp_path_factory):
 
 @pytest.fixture
 def config(backbones):
-    return ShardConfig(backbones[BERT], max_length=48, valid_share=0.25, shard_size=0.02, workers=1)
+    return ShardConfig(backbones[BERT], max_length=48, valid_share=0.25, shard_size=0.02, workers=1, graph_sentences=0)
 
 
 @pytest.fixture
@@ -176,7 +176,9 @@ def test_ernie_ids(backbones, config, graph, tmp_path):
 
 def test_the_real_ernie_sample_loads_whole(data, config, graph, tmp_path):
     out = tmp_path / "s"
-    counts = build_shards([data / "ernie-pretrain"], graph, out, ShardConfig(config.backbone, workers=1)).counts
+    counts = build_shards(
+        [data / "ernie-pretrain"], graph, out, ShardConfig(config.backbone, workers=1, graph_sentences=0)
+    ).counts
     separators = 2 * counts["samples"] + counts["nsp_follows"] + counts["nsp_random"]
     assert (counts["documents"], counts["tokens"] - separators) == (100, 596_572)
 
@@ -207,6 +209,7 @@ def test_a_killed_build_goes_on_and_leaves_no_worker(config, graph, tmp_path, pa
     corpus, out = [write_rows(tmp_path / "c.jsonl", stories(400))], tmp_path / "s"
     flags = f"--graph {graph.path} --backbone {config.backbone} --out {out} --max-length 48 --valid-share 0.25"
     arguments = ["shards", "build", str(corpus[0]), *flags.split(), "--shard-size", "0.02", "--workers", "2"]
+    arguments += ["--graph-sentences", "0"]
     with subprocess.Popen([sys.executable, "-m", "dkplm", *arguments]) as process:
         try:
             while len(list(out.glob(".building/*.receipt"))) < 2 and process.poll() is None:

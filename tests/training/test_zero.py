@@ -9,13 +9,14 @@ import torch
 
 from dkplm.batching.order import Order
 from dkplm.core.shipped import find_file
+from dkplm.pretraining.data import PretrainingData
 from dkplm.shards.reader import ShardFolder
 from dkplm.training.loop import rate_at
 from tests.launch import last_state, succeed
 from tests.world import ALONE, read_rows, write_rows
 
 STEPS, BATCH, LR = 4, 6, 1e-3
-LOSSES = ("loss", "mlm_loss", "dea_loss", "nsp_loss", "gradient_norm")
+LOSSES = ("loss", "mlm_loss", "dea_loss", "nsp_loss", "selection_loss", "blank_loss", "pair_loss", "gradient_norm")
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,8 @@ def options(world, tmp_path_factory):
 def plain(world, options):
     """The same steps in plain PyTorch, with no DeepSpeed."""
     model, batches = world.model()
-    batches = type(batches)([ShardFolder(str(path)) for path in options["shards"]], world.tokenizer(), model.config, 0)
+    folders = [ShardFolder(str(path)) for path in options["shards"]]
+    batches = type(batches)(PretrainingData(folders, world.graph, world.tokenizer(), model.config), 0)
     parameters = list(model.parameters())
     groups = [
         {"params": [p for p in parameters if (p.ndim > 1) == decays], "weight_decay": 0.01 * decays}
@@ -58,7 +60,7 @@ def plain(world, options):
         for group in optimizer.param_groups:
             group["lr"] = LR * rate_at(step, STEPS, 0.1)
         optimizer.step()
-        means = {name: output.sums[name].item() / max(micro.counts[name], 1) for name in LOSSES[1:4]}
+        means = {name: output.sums[name].item() / max(micro.counts[name], 1) for name in LOSSES[1:-1]}
         rows.append({"loss": output.loss.item(), "gradient_norm": norm.item(), **means})
     assert idle, "in some step, only the second rank must be without mentions"
     return rows, dict(model.named_parameters())

@@ -75,7 +75,7 @@ def build_part(
         linking = linker_fingerprint(graph)
         packer.corpus.find_redirects(cache=workspace.folder / f"redirects-{linking}", workers=count)
         with Workers(packer, count) as workers:
-            announce_disk_need(packer.corpus, workers, workspace.out)
+            announce_disk_need(packer.corpus, config, workers, workspace.out)
             with progress("Building shards", packer.corpus.size, "B") as bar:
                 build = stack.enter_context(closing(Pipeline(packer, linking, workspace, workers, bar)))
                 names = build.run(part, parts)
@@ -92,7 +92,7 @@ def build_part(
 def _warn_of_gaps(manifest: Manifest, graph: Graph, config: ShardConfig) -> None:
     if manifest.counts["dropped_unknown_title"] and not graph.num_titles:
         log.warning("%s has no page titles, so no link became a mention. Build it with --titles.", graph.path)
-    elif manifest.counts["documents"] and manifest.counts["mentions"] == 2 * manifest.counts["graph_sentences"]:
+    elif manifest.counts["documents"] and not manifest.counts["mentions"]:
         log.warning("No mention was kept from the corpus, so it teaches nothing of the graph. Check that they fit.")
     if config.valid_share and not manifest.splits["valid"].samples:
         log.warning("No document was held out. Raise --valid-share to get validation figures.")

@@ -9,8 +9,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from dkplm.core.workers import Workers
+from dkplm.shards.writer.config import ShardConfig
 from dkplm.shards.writer.packer import Packed
 from dkplm.text.corpus import Corpus, RawDocument
+from dkplm.text.graph_sentences import draw_facts
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +20,7 @@ _CHARACTERS_READ = 2**22
 """Several of bzip2's blocks, which is what it takes to know how well a file is compressed."""
 _CHARACTERS_PACKED = 2**17
 _KINDS_TRIED = 16
+_SENTENCES_PACKED = 256
 
 
 def _trial(corpus: Corpus, file: int) -> tuple[list[RawDocument], float]:
@@ -35,12 +38,14 @@ def _trial(corpus: Corpus, file: int) -> tuple[list[RawDocument], float]:
     return sample, position * sum(len(record.raw) for record in sample) / max(characters, 1)
 
 
-def announce_disk_need(corpus: Corpus, workers: Workers, out: Path) -> None:
+def announce_disk_need(corpus: Corpus, config: ShardConfig, workers: Workers, out: Path) -> None:
     kinds: dict[tuple[type, str], list[int]] = {}
     for file, reader in enumerate(corpus.readers):
         kinds.setdefault((type(reader), reader.path.suffix), []).append(file)
     by_size = sorted(((sum(corpus.readers[f].size for f in files), files) for files in kinds.values()), reverse=True)
-    needs = []
+    needs: list[float] = []
+    untried = corpus.size / max(sum(size for size, _ in by_size[:_KINDS_TRIED]), 1)
+    documents = characters = 0.0
 
     def note(scale: float, packed: Packed) -> None:
         needs.append(scale * len(packed.members))
@@ -48,10 +53,15 @@ def announce_disk_need(corpus: Corpus, workers: Workers, out: Path) -> None:
     for size, files in by_size[:_KINDS_TRIED]:
         sample, stored = _trial(corpus, max(files, key=lambda file: corpus.readers[file].size))
         if stored:
-            workers.submit("pack_records", (0, 0, 0), sample, 0.0, then=partial(note, size / stored))
+            workers.submit("pack_records", (0, 0, 0), sample, 0.0, then=partial(note, scale := untried * size / stored))
+            documents += scale * len(sample)
+            characters += scale * sum(len(record.raw) for record in sample)
+    if sentences := config.sentences_for(round(documents), round(characters), corpus.graph.num_triples):
+        facts = draw_facts(corpus.graph, _SENTENCES_PACKED, config.seed)
+        workers.submit("pack_facts", (0, 0, 0), facts, 0.0, then=partial(note, sentences / _SENTENCES_PACKED))
     workers.wait(for_all=True)
     if any(needs):
-        need = sum(needs) * corpus.size / sum(size for size, _ in by_size[:_KINDS_TRIED])
+        need = sum(needs)
         free = shutil.disk_usage(out).free
         warning = "" if need < free else " Make room, or the build will stop when the disk is full."
         sizes = [tqdm.format_sizeof(size, "B") for size in (need, free)]

@@ -139,7 +139,7 @@ class Packer:
         tar.close()
         members = stream.getvalue()[:end]
         entities = np.array([row for segments, _ in labelled for one in segments for _, _, row in one.spans], np.int64)
-        counts.update(samples=len(index), mentions=len(entities))
+        counts.update(samples=len(index), mentions=0 if facts else len(entities))
         return Packed(members=members, index=np.array(index, INDEX_DTYPE), entities=entities, counts=counts)
 
     def _tokens(self, documents: Sequence[Document]) -> Iterator[Tokens]:

@@ -44,6 +44,7 @@ def _write_split(workspace: Workspace, split: str, tars: list[_Tar]) -> Split:
         for number, tar in enumerate(tars)
     ]
     totals = {key: sum(tar.counts[key] for tar in tars) for key in ("samples", "tokens", "mentions")}
+    totals["mentions"] += 2 * sum(tar.counts.get("graph_sentences", 0) for tar in tars)
     name = f"{split}.index.npy"
     with staged(workspace.out / name) as stage, stage.open("wb") as stream:
         header = {"descr": INDEX_DTYPE.descr, "fortran_order": False, "shape": (totals["samples"],)}
@@ -76,7 +77,7 @@ def publish(workspace: Workspace, receipts: dict[str, Receipt], packer: Packer) 
         counts["bad_records"] += len(receipt.bad)
     if not tars["train"]:
         tars = {"train": tars["valid"], "valid": []}
-    counts["valid_documents"] = sum(tar.counts["documents"] for tar in tars["valid"])
+    counts["valid_documents"] = sum(tar.counts.get("documents", 0) for tar in tars["valid"])
     counts["entities"] = _write_entity_counts(workspace, tars["train"], packer.graph.num_entities)
     splits = {split: _write_split(workspace, split, tars[split]) for split in SPLITS}
     side_files = [_ENTITY_COUNTS, *(split.index for split in splits.values())]
