@@ -19,7 +19,7 @@ from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.shards.reader import ShardFolder
 from dkplm.shards.writer.build import ShardConfig, build_shards
-from dkplm.storage.graph_link import adopt_vectors, remember_graph, tables_of
+from dkplm.storage.graph_link import adopt_vectors, remember_graph
 from dkplm.storage.model_folder import write_model
 from dkplm.storage.source import ModelSource
 from dkplm.text.tokenizer import Tokenizer
@@ -84,7 +84,7 @@ class World:
         adopt_vectors(source.config, self.graph, source.name)
         torch.manual_seed(0)
         model = source.build(DkplmForPreTraining, source.config).eval()
-        model.set_vectors(tables_of(load_vectors(self.graph), self.graph, source.tokenizer))
+        model.attach(source.tokenizer, self.graph, load_vectors(self.graph))
         if randomised:
             randomise_knowledge(model)
         data = PretrainingData(
@@ -104,7 +104,7 @@ class World:
         out = self.folder / f"{family}-model"
         out.mkdir()
         remember_graph(model.config, self.graph, out)
-        write_model(model, self.tokenizer(family), out)
+        write_model(model, out)
         return out
 
     @cached_property

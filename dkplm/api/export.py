@@ -1,19 +1,19 @@
-"""Turns a run into a model folder."""
+"""Turns a run or a model into a folder that needs nothing else."""
 
-from pathlib import Path
+import shutil
 
 from dkplm.api.predictor import load
 from dkplm.core.atomic import new_folder, refuse_existing
 from dkplm.core.errors import StrPath
-from dkplm.storage.graph_link import remember_graph
-from dkplm.storage.model_folder import write_model
+from dkplm.storage.model_folder import METRICS_FILE, write_model
 
 
-def export(run: StrPath, out: StrPath, *, graph: StrPath | None = None) -> None:
-    """The run's newest whole checkpoint, in fp32, with its tokenizer and its graph's vectors."""
+def export(model: StrPath, out: StrPath, *, graph: StrPath | None = None) -> None:
+    """Writes a model, or a run's newest whole checkpoint, in fp32, with its tokenizer, its graph and a model card."""
     refuse_existing(out)
-    loaded = load(run, graph=graph, device="cpu", precision="fp32")
-    if loaded.graph:
-        remember_graph(loaded.config, loaded.graph, Path(out))
+    loaded = load(model, graph=graph, device="cpu", precision="fp32")
     with new_folder(out) as folder:
-        write_model(loaded.model, loaded.tokenizer, folder)
+        # The scores were measured with the model's own graph.
+        if graph is None and (loaded.folder / METRICS_FILE).exists():
+            shutil.copyfile(loaded.folder / METRICS_FILE, folder / METRICS_FILE)
+        write_model(loaded.model, folder)

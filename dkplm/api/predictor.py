@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,10 @@ from dkplm.core.precision import Precision
 from dkplm.core.progress import progress
 from dkplm.explain.explanation import Comparison, Explanation
 from dkplm.explain.trace import explain
-from dkplm.graph.store import Graph
 from dkplm.inference.fill import Answer, fill
 from dkplm.inference.loaded import LoadedModel
-from dkplm.storage.graph_link import remembered_graph
+from dkplm.storage.graph_choice import graph_for_prediction
+from dkplm.storage.graph_link import remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.examples import Example
 from dkplm.tasks.features.windows import frame
@@ -141,9 +140,8 @@ def load(
     The precision `auto` is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
     """
     source = ModelSource.load_trained(str(model))
-    opened = None
-    if source.config.knowledge != "none":
-        opened = Graph(graph) if graph else remembered_graph(source.config, Path(model))
+    if opened := graph_for_prediction(source, graph):
+        remember_graph(source.config, opened, source.folder)
     return Predictor(
         source, opened, torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu")), precision
     )

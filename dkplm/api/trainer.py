@@ -7,7 +7,6 @@ from dkplm.core.atomic import new_folder
 from dkplm.core.errors import StrPath
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import new_task_model
-from dkplm.storage.graph_link import remember_graph
 from dkplm.storage.model_folder import write_model
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
@@ -30,10 +29,8 @@ class Prepared:
 
     def save(self, out: StrPath) -> None:
         """Writes a folder that `dkplm.load` and every command can use."""
-        if self._task_model.graph:
-            remember_graph(self.model.config, self._task_model.graph, Path(out))
         with new_folder(out) as folder:
-            write_model(self.model, self._task_model.tokenizer, folder)
+            write_model(self.model, folder)
 
 
 def prepare(task: str, *, init: StrPath, train: StrPath, **options: Any) -> Prepared:

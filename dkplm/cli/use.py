@@ -10,17 +10,17 @@ from dkplm.core.atomic import refuse_existing
 from dkplm.core.precision import Precision
 
 
-def export(run: str, /, *, out: Path, graph: Path | None = None) -> None:
-    """Turn a run's newest checkpoint into a model folder that transformers can load.
+def export(model: str, /, *, out: Path, graph: Path | None = None) -> None:
+    """Write a model folder that needs nothing else: weights, tokenizer, graph, vectors, linker and a model card.
 
     Args:
-        run: The run's folder.
+        model: A model's folder or hub id, or a run, whose newest checkpoint is taken.
         out: The folder to make.
         graph: A graph in the same vector space, in place of the one that the run remembers.
     """
     from dkplm.api.export import export
 
-    export(run, out, graph=graph)
+    export(model, out, graph=graph)
     print(f"Wrote {out}.")
 
 

@@ -15,7 +15,8 @@ from dkplm.core.files import open_bytes, read_json
 from dkplm.core.fingerprint import fingerprint
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import new_task_model
-from dkplm.storage.model_folder import WEIGHTS_FILE, write_model
+from dkplm.model.folder import WEIGHTS_FILE
+from dkplm.storage.model_folder import METRICS_FILE, write_model
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.asked_facts import answered
@@ -29,8 +30,6 @@ from dkplm.training.options import TrainingOptions
 from dkplm.training.setup import run_identity
 
 logger = logging.getLogger(__name__)
-
-METRICS_FILE = "metrics.json"
 
 
 def _digest(path: Any) -> str | None:
@@ -151,7 +150,7 @@ def _finish(job: Finetuning, loop: Loop, options: TrainingOptions) -> dict[str, 
     with loop.cluster.together():
         if loop.cluster.is_main:
             write_json(options.out / METRICS_FILE, metrics)
-            write_model(job.model, job.tokenizer, options.out, state.weights())
+            write_model(job.model, options.out, state.weights())
             shutil.rmtree(loop.run.checkpoints.folder, ignore_errors=True)
     return metrics
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from pathlib import Path
 
 import torch
 
@@ -11,7 +10,8 @@ from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.pair_head import match_relations, start_classifier
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
-from dkplm.storage.graph_link import remember_graph, remembered_graph
+from dkplm.storage.graph_choice import choose_graph
+from dkplm.storage.graph_link import remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
@@ -65,7 +65,7 @@ def new_task_model(source: ModelSource, options: FinetuneOptions) -> tuple[TaskM
 def _choose_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOptions) -> Graph | None:
     graph = None
     if config.knowledge != "none":
-        graph = Graph(options.graph) if options.graph else remembered_graph(config, Path(source.name))
+        graph = choose_graph(source, options.graph)
         if graph is None and options.knowledge:
             raise DkplmError(f"--knowledge {options.knowledge} needs a graph. Name one with --graph.")
     if graph is None:

@@ -10,7 +10,6 @@ from dkplm.core.precision import Precision, choose_dtype
 from dkplm.graph.store import Graph
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.pretraining import DkplmForPreTraining
-from dkplm.storage.graph_link import adopt_vectors, tables_of
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.examples import Example, encode
 from dkplm.tasks.features.collator import Collator
@@ -27,13 +26,12 @@ class LoadedModel:
     def __init__(self, source: ModelSource, graph: Graph | None, device: torch.device, precision: Precision) -> None:
         self.name, self.config, self.tokenizer, self.graph = source.name, source.config, source.tokenizer, graph
         self.config.kernel = "auto"
+        self.folder = source.folder
         self._task_model = TaskModel(source, self.config, graph) if self.config.task else None
         self.model: DkplmPreTrainedModel = (
-            self._task_model.model if self._task_model else source.build(DkplmForPreTraining, self.config)
+            self._task_model.model if self._task_model else source.build_with(DkplmForPreTraining, self.config, graph)
         )
-        if graph and not self._task_model:
-            self.model.set_vectors(tables_of(adopt_vectors(self.config, graph, source.name), graph, source.tokenizer))
-        if precision == "auto" and getattr(self.config, "precision", "fp32") == "fp32":
+        if precision == "auto" and self.config.precision == "fp32":
             # Weights that were trained and scored in fp32 keep giving those results.
             precision = "fp32"
         self.model.to(device, choose_dtype(precision, device)).eval()

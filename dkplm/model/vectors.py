@@ -14,8 +14,14 @@ from torch import Tensor
 
 from dkplm.core.ragged import starts_of
 from dkplm.graph import signed
+from dkplm.graph.store import Graph
+from dkplm.graph.vectors import Vectors
+from dkplm.text.graph_sentences import relation_phrases
+from dkplm.text.tokenizer import Tokenizer
 
 VECTORS_FILE = "vectors.safetensors"
+NAME_TOKENS = 64
+"""The most tokens of a relation's label and aliases that its key holds."""
 
 
 @dataclass(frozen=True)
@@ -63,3 +69,9 @@ class Tables:
         outgoing = signed.is_outgoing(rows)
         sides = torch.stack([(rows != signed.SELF) & ~outgoing, outgoing], dim=1)
         return signed.relation_of(rows).clamp(min=0), sides.to(self.relation.dtype)
+
+
+def tables_of(vectors: Vectors, graph: Graph, tokenizer: Tokenizer) -> Tables:
+    texts = [" ".join(relation_phrases(graph, relation)) for relation in range(graph.num_relations)]
+    names = [tokens.ids[:NAME_TOKENS] for tokens in tokenizer.encode([f" {text}" for text in texts])]
+    return Tables.from_numpy(vectors.entity, vectors.signed_relations(), names)

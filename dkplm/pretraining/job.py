@@ -19,7 +19,7 @@ from dkplm.pretraining.data import PretrainingData, spread_over
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.shards.reader import ShardFolder
-from dkplm.storage.graph_link import adopt_vectors, remember_graph, tables_of
+from dkplm.storage.graph_link import adopt_vectors, remember_graph
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.training.cluster import join
@@ -74,7 +74,7 @@ class Pretraining(Job):
         torch.manual_seed(options.seed)
         self.model = source.build(DkplmForPreTraining, config)
         if vectors is not None:
-            self.model.set_vectors(tables_of(vectors, graph, self.tokenizer))
+            self.model.attach(self.tokenizer, graph, vectors)
         self.batches = PretrainingBatches(PretrainingData(self.folders, graph, self.tokenizer, config), options.seed)
         self.order = Order(samples=len(self.batches.train), batch_size=options.batch_size, seed=options.seed)
         self.steps = options.total_steps(self.order.steps_per_epoch, default_epochs=1)

@@ -1,57 +1,113 @@
-"""Ties a model to a graph. Weights depend on the graph's vector space alone."""
+"""Finds the graph that goes with a model or a run, and the vectors that its weights know.
+
+A saved model holds a copy of its graph. A run, and a model of format version 1, only records where the graph was.
+"""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from dkplm.core.errors import DkplmError
+import numpy as np
+from safetensors.numpy import load_file
+
+from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.files import read_json
+from dkplm.core.fingerprint import fingerprint
+from dkplm.graph import signed, store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, load_vectors
+from dkplm.model.backbones.loading import loading
 from dkplm.model.config import DkplmConfig
-from dkplm.model.vectors import Tables
-from dkplm.text.graph_sentences import relation_phrases
-from dkplm.text.tokenizer import Tokenizer
+from dkplm.model.folder import COPY_AGAIN, GRAPH_FOLDER, fetch_model
+from dkplm.model.vectors import VECTORS_FILE
+from dkplm.storage.run_folder import RunFolder
+from dkplm.text.linker import linking_inputs
 
-NAME_TOKENS = 64
-"""The most tokens of a relation's label and aliases that its key holds."""
+
+def read_config(folder: Path) -> DkplmConfig:
+    """A model's or a run's config. A saved model gives no path for its own copy of a graph, so that is filled in."""
+    with loading(str(folder)):
+        config = DkplmConfig.from_pretrained(folder)
+    for record in filter(None, (config.graph, config.pretraining_graph)):
+        record.setdefault("path", str(folder.resolve() / GRAPH_FOLDER))
+        record.setdefault("relative_path", GRAPH_FOLDER)
+    return config
 
 
 def remembered_graph(config: DkplmConfig, owner: Path) -> Graph | None:
-    """The graph of the run or model in `owner`: where it was, or where it is if the two were moved together."""
+    """The graph of the model or run in `owner`: where it was, or where it is if the two were moved together."""
     if config.graph is None:
         return None
     was = Path(config.graph["path"])
-    others = []
+    found = f"its graph is no longer at {was}"
     for place in (was, owner / config.graph["relative_path"], owner.parent / was.name, owner / was.name):
-        try:
-            graph = Graph(place)
-        except DkplmError:
-            continue
-        if graph.fingerprint == config.graph["fingerprint"]:
-            return graph
-        others.append(place)
-    found = f"{others[0]} is now another graph" if others else f"its graph is no longer at {was}"
+        if (place / store.FORMAT.file).is_file():
+            try:
+                graph = Graph(place)
+            except DkplmError as error:
+                found = f"its graph cannot be opened ({error})"
+                continue
+            if graph.fingerprint == config.graph["fingerprint"]:
+                return graph
+            found = f"{place} is now another graph"
     raise DkplmError(f"{owner}: {found}. Name the graph to use with --graph.")
 
 
 def remember_graph(config: DkplmConfig, graph: Graph, owner: Path) -> None:
-    relative = os.path.relpath(graph.path, owner.resolve())
-    config.graph = {"path": str(graph.path), "relative_path": relative, "fingerprint": graph.fingerprint}
+    """Records, for the run in `owner`, where its graph is and how that graph links."""
+    config.graph = {
+        "path": str(graph.path),
+        "relative_path": os.path.relpath(graph.path, owner.resolve()),
+        "fingerprint": graph.fingerprint,
+        "linking": linking_inputs(graph),
+    }
+
+
+def vectors_in_space(graph: Graph, space: str | None) -> Vectors | None:
+    with suppress(DkplmError):
+        if (vectors := load_vectors(graph)).space == space:
+            return vectors
+    return None
+
+
+def _version_1_vectors(owner: Path, graph: Graph) -> Vectors | None:
+    """The vectors that a model of format version 1 holds, if they are for this graph's entities."""
+    if not (owner / VECTORS_FILE).is_file():
+        return None
+    config = read_json(owner / "config.json")
+    if config["graph"]["fingerprint"] != graph.fingerprint:
+        return None
+    with loading(str(owner)):
+        tables = load_file(owner / VECTORS_FILE)
+    entity, relation = tables["entity"], tables["relation"][signed.incoming(np.arange(graph.num_relations))]
+    values, run = fingerprint(entity, relation), RunFolder(owner)
+    if run.exists() and run.read()["identity"]["set of vectors"] != values:
+        raise DkplmError(f"{owner / VECTORS_FILE}: is damaged, as it no longer matches its fingerprint. {COPY_AGAIN}")
+    return Vectors(entity=entity, relation=relation, space=config["vector_space"], fingerprint=values)
 
 
 def adopt_vectors(config: DkplmConfig, graph: Graph, owner: str) -> Vectors:
-    """The graph's vectors, if they are in the space that the weights know. New weights take on that space."""
-    vectors = load_vectors(graph)
+    """The graph's vectors in the space that the weights of `owner` know. New weights take on the graph's space."""
+    vectors = (
+        vectors_in_space(graph, config.vector_space) or _version_1_vectors(Path(owner), graph) or load_vectors(graph)
+    )
     if config.vector_space not in (None, vectors.space):
-        old = config.graph["path"] if config.graph else "OLDGRAPH"
+        run = RunFolder(Path(owner))
+        holder = "OLD, where OLD is a graph or a model that has the earlier vectors" if run.is_unfinished() else owner
         raise DkplmError(
             f"{graph.path}: its vectors are in another space ({vectors.space}) than {owner} was trained in "
-            f"({config.vector_space}). Use that graph, or embed a new one with `dkplm graph embed --from {old}`."
+            f"({config.vector_space}). Put it in that space with: dkplm graph embed {graph.path} --replace --from "
+            f"{holder}"
         )
     config.vector_space, config.entity_size = vectors.space, vectors.entity.shape[1]
     return vectors
 
 
-def tables_of(vectors: Vectors, graph: Graph, tokenizer: Tokenizer) -> Tables:
-    texts = [" ".join(relation_phrases(graph, relation)) for relation in range(graph.num_relations)]
-    names = [tokens.ids[:NAME_TOKENS] for tokens in tokenizer.encode([f" {text}" for text in texts])]
-    return Tables.from_numpy(vectors.entity, vectors.signed_relations(), names)
+def graph_and_vectors(name: StrPath) -> tuple[Graph, Vectors]:
+    """The graph and the vectors that a model or a run was trained with. Its weights are not loaded."""
+    with loading(str(name)):
+        folder = Path(name) if RunFolder(Path(name)).is_unfinished() else fetch_model(str(name))
+    config = read_config(folder)
+    if config.knowledge == "none" or (graph := remembered_graph(config, folder)) is None:
+        raise DkplmError(f"{name}: was trained without a graph, so it has no vectors. Name a model that has.")
+    return graph, adopt_vectors(config, graph, str(name))

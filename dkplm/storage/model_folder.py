@@ -1,35 +1,27 @@
-"""Writes a model folder, which `from_pretrained` loads with nothing else."""
+"""Writes a finished model: all that `save_pretrained` writes, and a model card."""
 
-import shutil
-import tempfile
 from pathlib import Path
 
 from torch import Tensor
 
-from dkplm.core.atomic import flush
+from dkplm.core.atomic import staged
+from dkplm.core.files import read_json
 from dkplm.model.backbones.loading import quietly
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.text.tokenizer import Tokenizer
+from dkplm.storage.model_card import model_card
 
-WEIGHTS_FILE = "model.safetensors"
+METRICS_FILE = "metrics.json"
 
 
-def write_model(
-    model: DkplmPreTrainedModel, tokenizer: Tokenizer, folder: Path, weights: dict[str, Tensor] | None = None
-) -> None:
+def write_model(model: DkplmPreTrainedModel, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
     """`weights` stand in for the model's own, which under DeepSpeed may be in bf16 or spread over ranks.
 
-    The weights file is the last to appear, so a folder that has it is whole.
+    The card shows the scores that the folder holds. The weights are the last file to appear, so a folder that has
+    them is complete.
     """
-    tokenizer.save(folder)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".model.", suffix=".partial") as name, quietly():
-        stage = Path(name)
-        model.save_pretrained(stage, state_dict=weights and dict(weights))
-        if weights:
-            model.config.dtype = next(iter(weights.values())).dtype
-            model.config.save_pretrained(stage)
-        for file in sorted(stage.iterdir(), key=lambda file: file.name == WEIGHTS_FILE):
-            # safetensors makes files that only their owner can read, whatever the umask allows.
-            shutil.copymode(folder / "tokenizer.json", file)
-            flush(file)
-            file.replace(folder / file.name)
+    metrics = read_json(folder / METRICS_FILE) if (folder / METRICS_FILE).exists() else {}
+    card = model_card(model.config, model.resources and model.resources.graph, metrics)
+    with staged(folder / "README.md") as stage:
+        stage.write_text(card, encoding="utf-8")
+    with quietly():
+        model.save_pretrained(folder, state_dict=weights)

@@ -9,8 +9,8 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.formats import Format
 from dkplm.core.lease import PREFIX
 from dkplm.model.config import DkplmConfig
+from dkplm.model.folder import WEIGHTS_FILE
 from dkplm.storage.checkpoints import Checkpoints
-from dkplm.storage.model_folder import WEIGHTS_FILE
 from dkplm.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,10 @@ class RunFolder:
     def has_weights(self) -> bool:
         """A run that died before its first checkpoint has nothing to resume, and may start again in any way."""
         return self.exists() and (bool(self.checkpoints.steps()) or (self.path / WEIGHTS_FILE).exists())
+
+    def is_unfinished(self) -> bool:
+        """Whether its weights are in checkpoints. A pre-training run's always are."""
+        return self.exists() and not (self.path / WEIGHTS_FILE).exists()
 
     def refuse_foreign(self) -> None:
         """Raises if the path holds anything but a run."""

@@ -8,13 +8,14 @@ from typing import Self, TypeVar
 from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedConfig
-from transformers.utils import cached_file
 
 from dkplm.core.errors import DkplmError
+from dkplm.graph.store import Graph
 from dkplm.model.backbones.loading import load_backbone, loading
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.storage.model_folder import WEIGHTS_FILE
+from dkplm.model.folder import WEIGHTS_FILE, fetch_model
+from dkplm.storage.graph_link import adopt_vectors, read_config
 from dkplm.storage.run_folder import RunFolder
 from dkplm.text.tokenizer import Tokenizer
 
@@ -36,6 +37,8 @@ COMPONENTS = {
 @dataclass(kw_only=True)
 class ModelSource:
     name: str
+    folder: Path
+    """Where its files are. For a hub id, that is in the hub's cache."""
     config: DkplmConfig
     tokenizer: Tokenizer
     weights: dict[str, Tensor] | None
@@ -44,7 +47,7 @@ class ModelSource:
     @classmethod
     def load(cls, name: str) -> Self:
         run = RunFolder(Path(name))
-        if run.exists() and not (run.path / WEIGHTS_FILE).exists():
+        if run.is_unfinished():
             run.read()
             if (step := run.checkpoints.newest_good()) is None:
                 raise DkplmError(f"{name}: this run has saved no checkpoint yet. Let it train further.")
@@ -54,14 +57,15 @@ class ModelSource:
             settings, _ = PreTrainedConfig.get_config_dict(name)
             if settings.get("model_type") != DkplmConfig.model_type:
                 config, weights = load_backbone(name)
-                return cls(name=name, config=config, tokenizer=Tokenizer.load(name), weights=weights)
-            weights = load_file(str(cached_file(name, WEIGHTS_FILE)))
-            folder = Path(str(cached_file(name, "tokenizer.json"))).parent
-            cached_file(name, "tokenizer_config.json")
+                return cls(name=name, folder=Path(name), config=config, tokenizer=Tokenizer.load(name), weights=weights)
+            folder = fetch_model(name)
+            weights = load_file(folder / WEIGHTS_FILE)
         if "embeddings.word.weight" in weights:
             # Saved from a DkplmModel, which has no head and so no prefix.
             weights = {f"dkplm.{key}": tensor for key, tensor in weights.items()}
-        return cls(name=name, config=DkplmConfig.from_dict(settings), tokenizer=Tokenizer.load(folder), weights=weights)
+        return cls(
+            name=name, folder=folder, config=read_config(folder), tokenizer=Tokenizer.load(folder), weights=weights
+        )
 
     @classmethod
     def load_trained(cls, name: str) -> Self:
@@ -72,9 +76,15 @@ class ModelSource:
 
     @classmethod
     def of_run(cls, run: RunFolder, weights: dict[str, Tensor] | None) -> Self:
-        with loading(str(run.path)):
-            config = DkplmConfig.from_pretrained(run.path)
-        return cls(name=str(run.path), config=config, tokenizer=Tokenizer.load(run.path), weights=weights)
+        config, tokenizer = read_config(run.path), Tokenizer.load(run.path)
+        return cls(name=str(run.path), folder=run.path, config=config, tokenizer=tokenizer, weights=weights)
+
+    def build_with(self, kind: type[Model], config: DkplmConfig, graph: Graph | None) -> Model:
+        """As `build`, with the tokenizer, the graph and its vectors attached."""
+        vectors = adopt_vectors(config, graph, self.name) if graph else None
+        model = self.build(kind, config)
+        model.attach(self.tokenizer, graph, vectors)
+        return model
 
     def build(self, kind: type[Model], config: DkplmConfig) -> Model:
         """A model with each of our weights that it has a place for. The rest are new, from torch's random state."""

@@ -10,7 +10,7 @@ from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering
-from dkplm.storage.graph_link import adopt_vectors, tables_of
+from dkplm.storage.graph_link import adopt_vectors
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.asked_facts import refuse_answered
 from dkplm.tasks.examples import Example, Examples, Featuriser
@@ -31,8 +31,7 @@ class TaskModel:
         self.task, self.tokenizer, self.graph = make_task(**config.task), source.tokenizer, graph
         self.vectors = adopt_vectors(config, graph, source.name) if graph else None
         self.model = source.build(head_for(config), config)
-        if graph and self.vectors:
-            self.model.set_vectors(tables_of(self.vectors, graph, source.tokenizer))
+        self.model.attach(source.tokenizer, graph, self.vectors)
         max_length = config.task["options"]["max_length"]
         shape = Shape(tokenizer=source.tokenizer, first_marker=config.vocab_size, max_length=max_length)
         self.featuriser, self.collator = Featuriser(self.task, shape, graph), Collator(config, graph)

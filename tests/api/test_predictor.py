@@ -1,15 +1,12 @@
 import gzip
 import json
-import shutil
 
 import pytest
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
+from transformers import AutoModelForSequenceClassification, Trainer, TrainingArguments
 
 import dkplm
 from dkplm.cli.main import main
-from dkplm.graph.embedding.transe import embed_graph
-from tests.launch import last_state
 from tests.world import read_rows, write_rows
 
 TEXT, SPAN = "We landed in Turin on Monday.", (13, 18)
@@ -52,28 +49,6 @@ def test_predict_writes_a_line_a_row_with_its_id_and_overwrites_nothing(world, t
     assert (
         json.loads(capsys.readouterr().out).items() >= json.loads((typer / "metrics.json").read_text())["test"].items()
     )
-
-
-def test_an_exported_run_has_its_weights_and_moves_with_its_graph(world, typer, tmp_path):
-    graph = shutil.copytree(world.graph.path, tmp_path / "here" / "graphs" / "places")
-    main(["export", str(typer.parent / "run"), "--out", str(tmp_path / "here" / "model"), "--graph", str(graph)])
-    moved = (tmp_path / "here").rename(tmp_path / "there")
-    model = dkplm.load(moved / "model", device="cpu")
-    assert len({file.stat().st_mode for file in (moved / "model").iterdir()}) == 1
-    assert model.graph.path == moved / "graphs" / "places"
-    torch.testing.assert_close(
-        dict(model.model.state_dict()), last_state(typer.parent / "run").weights(), atol=0, rtol=0
-    )
-    assert AutoTokenizer.from_pretrained(moved / "model").tokenize("a city") == ["a", "city"]
-    with pytest.raises(dkplm.DkplmError, match="is not fine-tuned"):
-        model.predict(TEXT)
-
-    embed_graph(model.graph, dim=20, epochs=1, seed=5, replace=True)
-    with pytest.raises(dkplm.DkplmError, match="in another space"):
-        dkplm.load(moved / "model")
-    shutil.rmtree(moved / "graphs")
-    with pytest.raises(dkplm.DkplmError, match="its graph is no longer at"):
-        dkplm.load(moved / "model")
 
 
 def test_embeddings_cover_every_token_and_mention_of_a_long_text(world):

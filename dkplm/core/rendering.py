@@ -1,0 +1,55 @@
+"""Renders results as HTML or for a terminal. In both, a user's text stays text."""
+
+import io
+import shutil
+from collections.abc import Iterable
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+from rich.console import Console, RenderableType
+
+PAGE = Markup("""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,">
+<title>{title}</title>
+</head>
+<body style="margin: 0">
+{body}
+</body>
+</html>
+""")
+
+
+def fill_template(package: str, template: str, **values: Any) -> str:
+    """Renders a file of the package's `templates` folder, and escapes the values."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = "{:.1%}".format
+    return environment.get_template(template).render(values)
+
+
+def whole_page(title: str, body: str) -> str:
+    """A page around what `fill_template` gave. It may run no script and make no outside request."""
+    return str(PAGE.format(title=title, body=Markup(body)))
+
+
+def terminal_text(blocks: Iterable[RenderableType]) -> str:
+    """Lays out paragraphs and tables to the terminal's width, with no colour and no markup."""
+    stream = io.StringIO()
+    width = shutil.get_terminal_size((110, 24)).columns
+    console = Console(
+        file=stream, width=width, markup=False, emoji=False, highlight=False, color_system=None, force_jupyter=False
+    )
+    for block in blocks:
+        console.print(block)
+    return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())

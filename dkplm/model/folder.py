@@ -1,0 +1,99 @@
+"""The files of a model folder beside its weights: a copy of its graph, and a manifest with every file's checksum."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from transformers.utils import CONFIG_NAME, cached_file
+
+from dkplm.core.errors import DkplmError
+from dkplm.core.files import read_json
+from dkplm.core.formats import Format
+from dkplm.core.integrity import checksums_of, verify_checksums
+from dkplm.graph import store
+from dkplm.graph.store import Graph
+from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER
+from dkplm.graph.vectors import Vectors, has_vectors, load_vectors, save_vectors, vectors_folder
+from dkplm.model.config import FORMAT_VERSION
+from dkplm.model.vectors import VECTORS_FILE
+from dkplm.text.linker import LINKER_FILES
+from dkplm.text.tokenizer import Tokenizer
+
+MANIFEST = Format(kind="model", file="manifest.json", version=FORMAT_VERSION, made_by="dkplm export")
+WEIGHTS_FILE = "model.safetensors"
+GRAPH_FOLDER = "graph"
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
+COPY_AGAIN = "Copy or download the whole model folder again."
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a model needs beside its weights in order to read text. A model without knowledge has only a tokenizer."""
+
+    tokenizer: Tokenizer
+    graph: Graph | None = None
+    vectors: Vectors | None = None
+
+
+def copy_graph(graph: Graph, vectors: Vectors, anchors: list[str] | None, target: Path) -> None:
+    """Copies a graph's own files, and nothing else that its folder may hold.
+
+    The vectors, and the anchors if they are named, are those that the model was trained with, even if the graph has
+    been given others since.
+    """
+    target.mkdir()
+    linker = [graph.path / name for name in LINKER_FILES]
+    for file in (graph.path / store.FORMAT.file, *graph.path.glob("*.npy"), *filter(Path.is_file, linker)):
+        shutil.copyfile(file, target / file.name)
+    for folder in filter(Path.is_dir, linker):
+        for learnt in folder.glob("[!.]*") if anchors is None else map(folder.joinpath, anchors):
+            _copy_files(learnt, target / folder.name / learnt.name)
+    if has_vectors(graph) and load_vectors(graph).fingerprint == vectors.fingerprint:
+        _copy_files(vectors_folder(graph), target / VECTORS_FOLDER)
+    else:
+        save_vectors(Graph(target), vectors.entity, vectors.relation, space=vectors.space)
+
+
+def _copy_files(folder: Path, target: Path) -> None:
+    """Unlike `copytree`, it does not carry over a read-only mode, which would make the copy hard to remove."""
+    target.mkdir(parents=True)
+    for file in folder.iterdir():
+        shutil.copyfile(file, target / file.name)
+
+
+def write_manifest(folder: Path) -> None:
+    """Lists the files of a new folder. Those that transformers rewrites, or that users edit, get no checksum."""
+    names = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
+    editable = names & {CONFIG_NAME, *TOKENIZER_FILES}
+    MANIFEST.write(folder, {"checksums": checksums_of(folder, names - editable), "editable": sorted(editable)})
+
+
+def fetch_model(name: str, **options: Any) -> Path:
+    """The local folder of a model's path or hub id, checked for damage. `options` are those of `from_pretrained`."""
+    hub = {key: options[key] for key in HUB_OPTIONS if key in options}
+
+    def fetch(file: str) -> str | None:
+        return cached_file(name, file, _raise_exceptions_for_missing_entries=False, **hub)
+
+    if (config := fetch(CONFIG_NAME)) is None:
+        raise DkplmError(f"{name}: has no {CONFIG_NAME}, so it is not a model. Check the name or the folder.")
+    folder = Path(config).parent
+    if not Path(name).is_dir():
+        # The snapshot's folder is named by its commit. Asking for that keeps all the files from one commit.
+        hub["revision"] = Path(config).parents[len(Path(hub.get("subfolder") or "").parts)].name
+    if read_json(config).get("format_version") == 1:
+        for file in (WEIGHTS_FILE, VECTORS_FILE, *TOKENIZER_FILES):
+            fetch(file)
+        return folder
+    if fetch(MANIFEST.file) is None:
+        raise DkplmError(f"{folder / MANIFEST.file}: is missing. {COPY_AGAIN}")
+    manifest = MANIFEST.read(folder)
+    for file in (*manifest["checksums"], *manifest["editable"]):
+        if Path(file).is_absolute() or ".." in Path(file).parts:
+            raise DkplmError(f"{folder / MANIFEST.file}: lists {file!r}, which is outside the model. {COPY_AGAIN}")
+        if fetch(file) is None:
+            raise DkplmError(f"{folder / file}: is missing. {COPY_AGAIN}")
+    verify_checksums(folder, manifest["checksums"], COPY_AGAIN)
+    return folder

@@ -1,0 +1,94 @@
+"""A model's README.md, in the layout that the Hugging Face Hub reads."""
+
+import json
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dkplm.graph.store import Graph
+from dkplm.model.config import DkplmConfig
+from dkplm.text.linker import describe_linker
+
+PIPELINES = {"classify": "text-classification", "tag": "token-classification", None: "feature-extraction"}
+"""The tasks whose input is plain text, and the pipeline that serves each."""
+SHOWN_LABELS = 30
+
+
+def _code(value: object) -> str:
+    """A user's text as a Markdown code span, which no character of the text can end or add markup to."""
+    text = json.dumps(str(value), ensure_ascii=False)[1:-1].encode(errors="backslashreplace").decode()
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _facts(config: DkplmConfig, graph: Graph | None) -> list[str]:
+    # A local path says nothing to a reader elsewhere.
+    backbone = Path(config.backbone).name if Path(config.backbone).is_absolute() else config.backbone
+    facts = [f"Backbone: {_code(backbone)}, {config.num_hidden_layers} layers of width {config.hidden_size}."]
+    if config.task:
+        facts.append(f"Task: {_code(config.task['options']['task'])}.")
+        if labels := config.task["learnt"].get("labels"):
+            more = f" and {len(labels) - SHOWN_LABELS:,} more" if len(labels) > SHOWN_LABELS else ""
+            facts.append(f"Labels: {', '.join(map(_code, labels[:SHOWN_LABELS]))}{more}.")
+    if graph is None:
+        return [*facts, "Graph: none. This is a plain text model."]
+    linker = describe_linker(graph)
+    return [
+        *facts,
+        f"Graph: {graph.num_entities:,} entities, {graph.num_relations:,} relations and {graph.num_triples:,} triples, "
+        f"with vectors of width {config.entity_size}. It is in `graph/`.",
+        f"Knowledge: {config.knowledge}, {config.subgraph_hops} hop(s), "
+        f"{f'at most {config.max_neighbours}' if config.max_neighbours else 'all'} neighbours an entity.",
+        f"Linker: the {linker['profile']} profile, with anchors from {linker['learnt_documents']:,} documents.",
+    ]
+
+
+def _scores(metrics: dict[str, Any]) -> list[str]:
+    if not (splits := [split for split in ("dev", "test") if split in metrics]):
+        return []
+    names = [name for name, value in metrics[splits[0]].items() if isinstance(value, float)]
+    rows = [
+        ["Score", *splits],
+        ["---"] * (1 + len(splits)),
+        *(
+            [name, *(f"{metrics[split][name]:.4f}" if name in metrics[split] else "" for split in splits)]
+            for name in names
+        ),
+    ]
+    note = "These are from one run, on the files that it was given. `metrics.json` has the settings and the row counts."
+    return ["## Scores", "\n".join(f"| {' | '.join(row)} |" for row in rows), note]
+
+
+def model_card(config: DkplmConfig, graph: Graph | None, metrics: dict[str, Any]) -> str:
+    task = config.task["options"]["task"] if config.task else None
+    header = {"library_name": "dkplm", "tags": ["dkplm"] + ["knowledge-graph"] * bool(graph)}
+    if task in PIPELINES:
+        header["pipeline_tag"] = PIPELINES[task]
+    call = (
+        "print(model.predict_many(rows))  # texts, or dicts in the task's layout"
+        if task
+        else 'print(model.embed("Some text.").tokens.shape)'
+    )
+    command = (
+        "dkplm predict MODEL rows.jsonl"
+        if task
+        else "dkplm finetune --init MODEL --task classify --train train.csv --out new"
+    )
+    blocks = [
+        f"---\n{yaml.safe_dump(header)}---",
+        f"# A {'fine-tuned' if task else 'pre-trained'} DKPLM model",
+        f"DKPLM (CokeBERT) reads text together with the facts that a knowledge graph holds about its entities. "
+        f"This folder has all that the model needs. It was written by dkplm {version('dkplm')}.",
+        "\n".join(f"- {fact}" for fact in _facts(config, graph)),
+        *_scores(metrics),
+        "## Use",
+        "`MODEL` is this folder's path, or its id on the Hub.",
+        f"```sh\n{command}\n```",
+        f'```python\nimport dkplm\n\nmodel = dkplm.load("MODEL")\n{call}\n```',
+        "## Terms",
+        "The terms of the backbone, of the training data and of the graph's sources apply to this model.",
+    ]
+    return "\n\n".join(blocks) + "\n"

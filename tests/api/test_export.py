@@ -1,0 +1,199 @@
+"""A saved model needs nothing else, links as it did in training, and is refused when it is damaged."""
+
+import json
+import resource
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import huggingface_hub.constants
+import pytest
+import torch
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+
+import dkplm
+from dkplm.cli.main import main
+from dkplm.core.files import read_json
+from dkplm.graph.embedding.transe import embed_graph
+from dkplm.graph.store import Graph
+from dkplm.graph.vectors import load_vectors
+from dkplm.storage.graph_link import graph_and_vectors
+from tests.launch import last_state, refuse, succeed
+from tests.world import write_rows
+
+ROW = {"text": "We saw Bigtown.", "spans": [(7, 14)]}
+
+
+def teach(graph, name, entity):
+    corpus = write_rows(
+        graph.parent / f"{name}.jsonl", [{"text": name, "mentions": [{"start": 0, "end": len(name), "entity": entity}]}]
+    )
+    main(["link", str(corpus), "--graph", str(graph), "--learn"])
+
+
+def linked(model, text="We saw Bigtown."):
+    return [mention.entity for mention in model.embed(text).mentions]
+
+
+@pytest.fixture(scope="module")
+def trained(world, tmp_path_factory):
+    """A graph that has learnt that Bigtown is Paris, and a model that was made with it."""
+    folder = tmp_path_factory.mktemp("trained")
+    graph = shutil.copytree(world.graph.path, folder / "graph")
+    (graph / "private-notes.txt").write_text("Not part of the graph.")
+    teach(graph, "Bigtown", "paris")
+    dkplm.prepare("typing", init=world.bert_model, graph=graph, train=world.sample / "train.jsonl").save(
+        folder / "model"
+    )
+    return folder
+
+
+@pytest.fixture
+def copied(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "copy")
+
+
+def test_an_exported_run_has_its_weights_and_loads_once_moved(world, typer, tmp_path):
+    graph = shutil.copytree(world.graph.path, tmp_path / "graph")
+    main(["export", str(typer.parent / "run"), "--out", str(tmp_path / "here"), "--graph", str(graph)])
+    shutil.rmtree(graph)
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    assert len({file.stat().st_mode for file in moved.rglob("*") if file.is_file()}) == 1
+    model = dkplm.load(moved, device="cpu")
+    assert linked(model, "We saw Paris.") == ["paris"]
+    weights = last_state(typer.parent / "run").weights()
+    torch.testing.assert_close(dict(model.model.state_dict()), weights, atol=0, rtol=0)
+    assert AutoTokenizer.from_pretrained(moved).tokenize("a city") == ["a", "city"]
+    with pytest.raises(dkplm.DkplmError, match="is not fine-tuned"):
+        model.predict(**ROW)
+
+
+def test_an_export_has_a_card_with_its_scores_and_no_path_to_its_graph(typer, trained, tmp_path):
+    dkplm.export(typer, tmp_path / "typer")
+    card = (tmp_path / "typer" / "README.md").read_text()
+    assert f"{read_json(typer / 'metrics.json')['test']['micro_f1']:.4f}" in card
+    assert "`South America`" in card
+    assert huggingface_hub.ModelCard(card).data.library_name == "dkplm"
+    config = read_json(tmp_path / "typer" / "config.json")
+    assert str(tmp_path.parent) not in card + json.dumps([config["graph"], config["pretraining_graph"]])
+    names = [file.name for file in (trained / "model").rglob("*")]
+    assert (names.count("entity.npy"), {"vectors.safetensors", "private-notes.txt"} & set(names)) == (1, set())
+
+
+def test_a_model_loads_by_its_hub_id(trained, tmp_path, monkeypatch):
+    repository, commit = tmp_path / "models--someone--typer", "a" * 40
+    for folder in ("blobs", "refs"):
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    snapshot = shutil.copytree(trained / "model", repository / "snapshots" / commit)
+    for number, file in enumerate([path for path in snapshot.rglob("*") if path.is_file()]):
+        file.symlink_to(file.rename(repository / "blobs" / str(number)))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    model = dkplm.load("someone/typer")
+    assert (model.graph.path, linked(model)) == (snapshot / "graph", ["paris"])
+    assert model.predict(**ROW) == dkplm.load(trained / "model").predict(**ROW)
+    assert AutoModel.from_pretrained("someone/typer").resources.graph.path == snapshot / "graph"
+    dkplm.export("someone/typer", tmp_path / "local")
+    assert not any(path.is_symlink() for path in (tmp_path / "local").rglob("*"))
+
+
+def test_save_pretrained_writes_a_whole_model_even_over_itself(copied):
+    expected = dkplm.load(copied / "model").predict(**ROW)
+    model = AutoModelForSequenceClassification.from_pretrained(copied / "model")
+    for folder in ("again", "again", "model"):
+        model.save_pretrained(copied / folder)
+        assert dkplm.load(copied / folder).predict(**ROW) == expected
+    with pytest.raises(dkplm.DkplmError, match="exists, and is not a model's"):
+        model.save_pretrained(copied)
+    assert (copied / "graph" / "private-notes.txt").exists()
+
+
+def test_a_model_is_unmoved_by_what_happens_to_its_graph(trained, copied):
+    expected = dkplm.load(trained / "model").predict(**ROW)
+    teach(copied / "graph", "Smallville", "lyon")
+    embed_graph(Graph(copied / "graph"), dim=20, epochs=1, seed=5, replace=True)
+    for graph in (None, copied / "graph"):
+        model = dkplm.load(copied / "model", graph=graph)
+        assert (model.predict(**ROW), linked(model, "We saw Smallville.")) == (expected, [])
+
+
+def test_a_graph_without_the_anchors_never_changes_the_links_in_silence(world, trained, tmp_path):
+    assert linked(dkplm.load(world.bert_model)) == []
+    assert linked(dkplm.load(trained / "model", graph=world.graph.path)) == ["paris"]
+
+    (tmp_path / "more.tsv").write_text("paris\ttwin\tlima\n")
+    files, release = [str(world.sample / "triples.tsv"), str(tmp_path / "more.tsv")], str(tmp_path / "release")
+    main(["graph", "build", *files, "--labels", str(world.sample / "labels.tsv"), "--out", release])
+    main(["graph", "embed", release, "--from", str(world.graph.path)])
+    with pytest.raises(dkplm.DkplmError, match="lacks the learnt anchors") as refusal:
+        dkplm.load(trained / "model", graph=release)
+    main(str(refusal.value).split("`")[1].split()[1:])
+    model = dkplm.load(trained / "model", graph=release)
+    assert (model.graph.path, linked(model)) == (tmp_path / "release", ["paris"])
+
+
+@pytest.mark.parametrize(
+    "pattern", ["model.safetensors", "graph/vectors/entity.npy", "graph/neighbours.npy", "graph/anchors/*/counts.*"]
+)
+def test_zeroed_bytes_and_missing_files_are_named(copied, pattern):
+    [file] = (copied / "model").glob(pattern)
+    data = file.read_bytes()
+    file.write_bytes(data[:-200] + bytes(100) + data[-100:])
+    for load in (dkplm.load, AutoModel.from_pretrained):
+        with pytest.raises(dkplm.DkplmError, match=f"{file.name}: is damaged"):
+            load(copied / "model")
+    file.unlink()
+    with pytest.raises(dkplm.DkplmError, match=f"{file.name}: is missing"):
+        dkplm.load(copied / "model")
+
+
+def test_a_released_model_outlives_its_graphs_vectors_and_exports_whole(tmp_path):
+    subprocess.run(["tar", "-xf", Path(__file__).parents[1] / "released/formats-1.tar.xz", "-C", tmp_path], check=True)
+    (row, then), before = read_json(tmp_path / "predictions.json")[0], load_vectors(Graph(tmp_path / "graph"))
+    embed_graph(Graph(tmp_path / "graph"), dim=8, epochs=1, seed=5, replace=True)
+    assert graph_and_vectors(tmp_path / "model")[1].fingerprint == before.fingerprint
+    with pytest.raises(dkplm.DkplmError, match="OLD is a graph or a model that has the earlier vectors"):
+        dkplm.load(tmp_path / "run")
+    dkplm.export(tmp_path / "model", tmp_path / "whole")
+    for name in ("model", "whole"):
+        model = dkplm.load(tmp_path / name)
+        assert model.predict(**row)["probabilities"] == pytest.approx(then["probabilities"], abs=1e-5)
+        assert linked(model) == ["paris"]
+    vectors = tmp_path / "model" / "vectors.safetensors"
+    vectors.write_bytes(vectors.read_bytes()[:300] + bytes(100) + vectors.read_bytes()[400:])
+    with pytest.raises(dkplm.DkplmError, match=r"vectors\.safetensors: is damaged"):
+        dkplm.load(tmp_path / "model")
+
+
+@contextmanager
+def small_files():
+    """As `ulimit -f 20` does."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_a_failed_export_is_one_line_and_leaves_nothing(trained, tmp_path, capsys):
+    with small_files(), pytest.raises(SystemExit, match=f"error: {tmp_path / 'out'}: .*File too large"):
+        main(["export", str(trained / "model"), "--out", str(tmp_path / "out")])
+    assert list(tmp_path.iterdir()) == []
+
+
+def limit_the_last_write():
+    from dkplm.finetuning import job
+
+    job.write_model = small_files()(job.write_model)
+
+
+def test_fine_tuning_whose_last_write_fails_finishes_when_run_again(world, tmp_path):
+    options = {"init": world.bert_model, "out": tmp_path / "model", **world.typing_options(), "epochs": 1}
+    assert "File too large" in refuse("finetune", prepare=limit_the_last_write, **options)
+    assert not list(tmp_path.rglob("*.partial"))
+    assert "Resuming from" in succeed("finetune", **options)
+    scores = dkplm.load(tmp_path / "model").evaluate(options["test"])
+    assert scores["micro_f1"] == json.loads((tmp_path / "model" / "metrics.json").read_text())["test"]["micro_f1"]
