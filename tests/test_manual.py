@@ -64,7 +64,9 @@ def test_the_demo_needs_no_download_and_shows_that_the_graph_helps(demo):
     ]
     assert scores[0] > 0.9
     assert scores[1] < 0.5
-    assert all(words in output for words in ("ZeRO-2", "Prediction: South America", "Chile"))
+    assert "ZeRO-2" in output
+    answers = re.findall(r"from: (.*)", output)
+    assert answers == ["Valparaíso → country → Chile", "Valparaíso → language → Spanish"]
 
 
 def test_the_python_page_runs(shell, demo):

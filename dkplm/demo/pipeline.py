@@ -7,7 +7,8 @@ from pathlib import Path
 
 from dkplm.api.predictor import load
 from dkplm.core.atomic import refuse_existing
-from dkplm.demo.sample import write_backbone, write_sample
+from dkplm.demo.sample import BLANKS, write_backbone, write_sample
+from dkplm.explain.table import render_answers
 from dkplm.finetuning.job import finetune
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.embedding.transe import embed_graph
@@ -18,7 +19,6 @@ from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.storage.metrics_log import MetricsLog
 
 STEPS = 150
-TEXT = "The ferry reached Valparaíso at dawn."
 
 
 def demo(out: Path, say: Callable[[str], None]) -> None:
@@ -29,21 +29,23 @@ def demo(out: Path, say: Callable[[str], None]) -> None:
     write_backbone(backbone)
     say(f"Input       {sample}: triples, a corpus and a task about cities. {backbone}: a tiny, untrained BERT.")
 
-    graph = build_graph([sample / "triples.tsv"], out / "graph", labels=[sample / "labels.tsv"])
+    graph = build_graph(
+        [sample / "triples.tsv", sample / "languages.tsv"], out / "graph", labels=[sample / "labels.tsv"]
+    )
     embed_graph(graph, dim=32)
     say(f"Graph       {out / 'graph'}: {graph.num_entities} entities, {graph.num_triples} triples and their vectors.")
 
     config = ShardConfig(str(backbone), valid_share=0.1, workers=1)
     counts = build_shards([sample / "corpus.jsonl"], graph, out / "shards", config).counts
-    say(f"Shards      {out / 'shards'}: {counts['samples']} samples, {counts['mentions']} mentions with subgraphs.")
+    say(f"Shards      {out / 'shards'}: {counts['samples']} samples, {counts['graph_sentences']} from the graph.")
 
     run = out / "run"
     pretrain(PretrainOptions(shards=(str(out / "shards"),), out=run, steps=STEPS, lr=2e-3, deepspeed_config="zero2"))
     before, after = MetricsLog(run / "validation.jsonl").read(STEPS)
-    changes = ", ".join(
-        f"{name} loss {before[key]:.2f} → {after[key]:.2f}" for name, key in (("MLM", "mlm_loss"), ("dEA", "dea_loss"))
+    say(
+        f"Pre-trained {run}: {STEPS} steps under DeepSpeed ZeRO-2. On held-out text, MLM loss {before['mlm_loss']:.2f} "
+        f"→ {after['mlm_loss']:.2f}, blanks filled {before['blank_accuracy']:.0%} → {after['blank_accuracy']:.0%}."
     )
-    say(f"Pre-trained {run}: {STEPS} steps under DeepSpeed ZeRO-2. On held-out text, {changes}.")
 
     task = FinetuneOptions(
         task="typing",
@@ -62,6 +64,9 @@ def demo(out: Path, say: Callable[[str], None]) -> None:
         right = metrics["test"]["strict_accuracy"]
         say(f"Fine-tuned  {options.out}: names the continent of an unseen city {right:.0%} of the time.")
 
-    explanation = load(out / "model").explain(TEXT)
-    (out / "explanation.html").write_text(explanation.html(), encoding="utf-8")
-    say(f"Explained   {out / 'explanation.html'}: a prediction, and the facts behind it.\n\n{explanation}")
+    model = load(run)
+    comparison = model.compare(*BLANKS)
+    (out / "explanation.html").write_text(comparison.html(), encoding="utf-8")
+    say(f"Explained   {out / 'explanation.html'}: the pre-trained model's attention for two questions.\n\n{comparison}")
+    for question in BLANKS:
+        say(f"\n{question}\n{render_answers(model.fill(question, top=1))}")

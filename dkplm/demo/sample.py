@@ -27,6 +27,8 @@ CORPUS = (
     "Visitors to {country} often start in {capital}. Some of them learn a little {language}.",
     "{continent} has many cities. One of them is {city}, in {country}.",
 )
+BLANKS = ("Valparaíso is a city in [MASK].", "[MASK] is spoken in Valparaíso.")
+"""The corpus never mentions this city."""
 QUESTIONS = (
     "We landed in {city} on Monday.",
     "The parcel was sent from {city}.",
@@ -55,13 +57,15 @@ def _write(path: Path, lines: Iterable[str]) -> None:
 
 
 def write_sample(folder: Path) -> None:
-    """Writes triples.tsv, labels.tsv, corpus.jsonl, and train, dev and test.jsonl."""
+    """Writes triples.tsv, languages.tsv, labels.tsv, corpus.jsonl, and train, dev and test.jsonl."""
     triples: list[tuple[str, str, str]] = []
+    languages: list[tuple[str, str, str]] = []
     files: dict[str, list[dict[str, Any]]] = {"corpus": [], "train": [], "dev": [], "test": []}
     for place in csv.DictReader(PLACES.read_text(encoding="utf-8").splitlines(), delimiter="\t"):
         country, cities = place["country"], [place["capital"], *place["other cities"].split(", ")]
         triples += [(country, relation, place[relation]) for relation in ("continent", "language", "capital")]
         triples += [(city, "country", country) for city in cities]
+        languages += [(city, "language", place["language"]) for city in cities]
         for city, split in zip(cities, ("train", "train", "dev", "test"), strict=True):
             names = place | {"city": city}
             if split == "train":
@@ -70,7 +74,8 @@ def write_sample(folder: Path) -> None:
                 spans = [[row["mentions"][0]["start"], row["mentions"][0]["end"]]]
                 files[split].append(row | {"spans": spans, "labels": [place["continent"]]})
     folder.mkdir(parents=True)
-    _write(folder / "triples.tsv", (f"{_id(head)}\t{relation}\t{_id(tail)}" for head, relation, tail in triples))
+    for name, facts in {"triples": triples, "languages": languages}.items():
+        _write(folder / f"{name}.tsv", (f"{_id(head)}\t{relation}\t{_id(tail)}" for head, relation, tail in facts))
     entities = sorted({name for head, _, tail in triples for name in (head, tail)})
     _write(folder / "labels.tsv", (f"{_id(name)}\t{name}" for name in entities))
     for name, rows in files.items():

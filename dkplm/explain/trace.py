@@ -12,6 +12,7 @@ from dkplm.explain.explanation import Explanation
 from dkplm.explain.facts import Choice, Direction, ExplainedMention, Fact, Group
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
+from dkplm.inference.fill import count_blanks, read_with_blank
 from dkplm.inference.loaded import LoadedModel
 from dkplm.model.batch import Batch
 from dkplm.model.sgnn import RelationScores
@@ -54,7 +55,9 @@ def _example(loaded: LoadedModel, record: Record) -> tuple[Example, bool]:
 
 
 def _plain(loaded: LoadedModel, record: Record) -> Example:
-    example = loaded.read(record)
+    """A model that was pre-trained on blanks reads a text's one [MASK] as `fill` does."""
+    has_blank = "blank" in (loaded.config.objectives or ()) and count_blanks(record.text("text")) == 1
+    example = read_with_blank(loaded, record)[0] if has_blank else loaded.read(record)
     piece, room = example.texts[0].piece(), loaded.config.max_tokens - 2
     example.windows = [frame(loaded.tokenizer, piece[:room])]
     example.windows[0].cut = len(piece) > room

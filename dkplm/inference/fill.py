@@ -15,8 +15,10 @@ from dkplm.graph.store import Graph
 from dkplm.inference.loaded import LoadedModel
 from dkplm.model.pretraining import Encoding
 from dkplm.pretraining.objectives.blank import Candidates, attention_logits, blank_labels
-from dkplm.tasks.features.windows import Piece, Window, frame
+from dkplm.tasks.examples import Example
+from dkplm.tasks.features.windows import Window, frame
 from dkplm.tasks.readers.records import Record
+from dkplm.text.encoding import Tokens
 
 BATCH_TOKENS, BATCH_EDGES = 4096, 2**17
 _MASK = re.compile(r"\[mask\]|<mask>", re.IGNORECASE)
@@ -37,18 +39,29 @@ class _Question:
     """[edges, 3]: every fact of theirs, as the place in `entities`, the signed relation and the far entity."""
 
 
-def _read(loaded: LoadedModel, graph: Graph, record: Record) -> _Question:
+def count_blanks(text: str) -> int:
+    return len(_MASK.findall(text))
+
+
+def read_with_blank(loaded: LoadedModel, record: Record) -> tuple[Example, int]:
+    """Like `loaded.read`, but the text's one [MASK] becomes the mask token, whose place is given too."""
     text = record.text("text")
-    if len(masks := list(_MASK.finditer(text))) != 1:
-        raise record.place.error(f"has {len(masks)} blanks. Write [MASK] once, where the entity belongs.")
-    span = masks[0].span()
-    [encoded] = loaded.read(Record(record.raw | {"text": _MASK.sub(_STAND_IN, text)}, record.place)).texts
-    [[first, last]] = encoded.tokens.spans([span[0]], [span[1]]).tolist()
-    piece = encoded.piece(without=[span])
-    piece = Piece(
-        np.r_[piece.ids[:first], loaded.tokenizer.mask_id, piece.ids[last:]],
-        np.r_[piece.entities[:first], -1, piece.entities[last:]],
-    )
+    if (blanks := count_blanks(text)) != 1:
+        raise record.place.error(f"has {blanks} blanks. Write [MASK] once, where the entity belongs.")
+    start, end = next(_MASK.finditer(text)).span()
+    example = loaded.read(Record(record.raw | {"text": _MASK.sub(_STAND_IN, text)}, record.place))
+    example.row.texts[0].text = text
+    [encoded] = example.texts
+    [[first, last]] = encoded.tokens.spans([start], [end]).tolist()
+    columns = (encoded.tokens.ids, loaded.tokenizer.mask_id), (encoded.tokens.starts, start), (encoded.tokens.ends, end)
+    encoded.tokens = Tokens(*(np.r_[column[:first], value, column[last:]] for column, value in columns))
+    encoded.links = {link: row for link, row in encoded.links.items() if not link.overlaps(start, end)}
+    return example, first
+
+
+def _read(loaded: LoadedModel, graph: Graph, record: Record) -> _Question:
+    example, blank = read_with_blank(loaded, record)
+    piece = example.texts[0].piece()
     if len(piece) > loaded.config.max_tokens - 2:
         raise record.place.error("is longer than the model reads at once. Give the part around the blank.")
     window = frame(loaded.tokenizer, piece)
@@ -61,7 +74,7 @@ def _read(loaded: LoadedModel, graph: Graph, record: Record) -> _Question:
     sizes = graph.offsets[entities + 1] - graph.offsets[entities] - 1
     edges = ranges(graph.offsets[entities] + 1, sizes)
     table = np.stack([np.repeat(np.arange(len(entities)), sizes), graph.relations[edges], graph.neighbours[edges]], 1)
-    return _Question(window, 1 + first, entities, window.mention_token[places], table)
+    return _Question(window, 1 + blank, entities, window.mention_token[places], table)
 
 
 def _batches(questions: Iterable[_Question]) -> Iterator[list[_Question]]:
