@@ -14,6 +14,7 @@ COMMANDS = {
     "graph build": ("graph:build", "store triples as a graph"),
     "graph embed": ("graph:embed", "fit or import a graph's vectors"),
     "graph info": ("graph:info", "describe a graph"),
+    "graph profile": ("graph:profile", "set how the linker treats a graph's names"),
     "link": ("link:link", "find a graph's entities in text"),
     "shards build": ("shards:build", "turn a corpus into training shards"),
     "shards info": ("shards:info", "describe shards"),

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from dkplm.core.columns import Columns, header_key
 from dkplm.core.delimited import Line, TableRow, split_rows
@@ -45,8 +45,8 @@ _COMMENT = re.compile(r"#+( |[\t,;]*$)")
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Columns):
-    format: str
-    """One of `TableFormat`, never "auto"."""
+    format: TableFormat
+    """Never "auto"."""
     rows: Iterator[TableRow]
     """Each row's line number and its cells, once. Cells are stripped, and empty ones at the end are dropped."""
     sample: list[TableRow]
@@ -85,13 +85,17 @@ class Table(Columns):
     def stands_out(self, column: int) -> bool:
         """Whether the first cell of a column of classes or numbers looks like a header that has no known word.
 
-        It does if it is the only value that is used once, or the only one without a digit.
+        It does if it is the only value that is used once, or the only one that is not numbered as the rest are.
         """
-        cells = [cells[column] if column < len(cells) else "" for _, cells in self.sample]
-        if self.header or len(cells) < 3 or cells[0] in cells[1:]:
+        first, *rest = [cells[column] if column < len(cells) else "" for _, cells in self.sample] or [""]
+        if self.header or len(rest) < 2 or first in rest or self.is_numbered_alike(column):
             return False
-        has_digit = [any(map(str.isdigit, cell)) for cell in cells]
-        return not has_digit[0] and (min(Counter(cells[1:]).values()) > 1 or all(has_digit[1:]))
+        return min(Counter(rest).values()) > 1 or all(re.search(r"\d", cell) for cell in rest)
+
+    def is_numbered_alike(self, column: int) -> bool:
+        """Whether the first cell of a column holds a number, and differs from one below it only in that number."""
+        first, *rest = (re.sub(r"-?\d+(\.\d+)?", "0", "".join(cells[column : column + 1])) for _, cells in self.sample)
+        return "0" in first and first in rest
 
     def report(self, note: str = "", /, **roles: int | Sequence[int] | None) -> None:
         """Says in one line how the file is read, given the column or columns of each role."""
@@ -178,7 +182,7 @@ def _table(path: StrPath, format: str, rows: Iterator[TableRow], **fields: Any) 
     first = sample[0][1] if sample else []
     # Readers may change the cells that `rows` gives them.
     again = chain([(number, list(cells)) for number, cells in sample], rows)
-    return Table(path=path, format=format, rows=again, sample=sample, first=first, **fields)
+    return Table(path=path, format=cast(TableFormat, format), rows=again, sample=sample, first=first, **fields)
 
 
 def _as_text(rows: Iterable[TypedRow]) -> Iterator[TableRow]:

@@ -25,6 +25,7 @@ def make(tmp_path_factory, write):
 
     def make(source, **options):
         if isinstance(source, list):
+            options.setdefault("columns", ["head", "relation", "tail"])
             source = "".join("\t".join(triple) + "\n" for triple in source)
         return build_graph(
             [write(source) if isinstance(source, str) else source], folder / str(next(numbers)), **options

@@ -25,7 +25,7 @@ def test_build_embed_and_refit_without_the_asked_pairs(run, write, tmp_path):
     assert "MRR" in run("embed", old, "--dim", 8, "--epochs", 2, "--valid", write("a\tq\td\n"))
     row = {"label": "p", "text": "Bo met Ada", "ents": [["b", 0, 2, 0.5], ["a", 7, 10, 0.5]]}
     run("build", *options, "--exclude-pairs", write(json.dumps([row]), "task.json"), "--out", new)
-    assert "Fitted 2 of 4 entities" in run("embed", new, "--from", old, "--epochs", 2)
+    assert "Fitted 4 of 4 entities" in run("embed", new, "--from", old, "--epochs", 2)
     before, after = (json.loads(run("info", graph, "--json")) for graph in (old, new))
     assert [before[key] for key in ("entities", "relations", "triples", "labels")] == [4, 2, 3, 2]
     assert (after["triples"], after["vectors"]) == (2, before["vectors"])
@@ -36,6 +36,20 @@ def test_a_built_graph_comes_with_the_linkers_index(run, write, tmp_path, monkey
     monkeypatch.setattr("dkplm.text.linker.index.cache.build_index", None)
     [[mention]] = Linker(Graph(tmp_path / "graph")).link(["Take aspirin."])
     assert mention.entity == "aspirin"
+
+
+def test_the_linkers_profile_is_shown_set_and_carried_to_a_new_release(run, write, tmp_path):
+    triples, old, new = write("aspirin\ttreats\theadache\n"), tmp_path / "old", tmp_path / "new"
+    assert "linker profile  broad" in run("build", triples, "--out", old, "--linker-profile", "broad")
+    assert "linker profile  narrow" in run("build", triples, "--out", new)
+    row = {"text": "Take ASA.", "mentions": [{"start": 5, "end": 8, "entity": "aspirin"}]}
+    main(["link", "--graph", str(old), "--learn", str(write(json.dumps(row), "linked.jsonl"))])
+    run("embed", old, "--dim", 4, "--epochs", 1)
+    run("embed", new, "--from", old)
+    linker = json.loads(run("info", new, "--json", "--verify"))["linker"]
+    assert (linker["profile"], linker["learnt_documents"]) == ("broad", 1)
+    run("profile", new, "narrow")
+    assert "linker profile  narrow" in run("info", new)
 
 
 def test_import(run, make, write):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
 from dkplm.graph.readers import read_facts
-from dkplm.graph.readers.openke import read_numbered_ids
+from dkplm.graph.readers.id_tables import read_numbered_ids
 from tests.graph.support import facts_of, names_of
 
 FACTS = {("a", "p", "é"), ("é", "q", "東")}
@@ -38,7 +38,7 @@ def test_tables(make, write, text, columns):
 
 @given(st.lists(st.tuples(*[st.text('aé東😀 ,;"', max_size=5).map("{}1".format).map(str.strip)] * 3), min_size=1))
 def test_ids_are_any_strings(make, triples):
-    assert facts_of(make(triples)) == set(triples)
+    assert facts_of(make(triples, columns=["head", "relation", "tail"])) == set(triples)
 
 
 @pytest.mark.parametrize(
@@ -49,10 +49,13 @@ def test_ids_are_any_strings(make, triples):
         ("t.tsv", "a\tp\tb\n\nc\t\td\n", "line 3: found .* needs a head"),
         ("t.tsv", "a\tp\tb\tc\n", "line 1: found 4 cells.*--columns"),
         ("t.csv", "head,relation,tail\nWashington, D.C.,in,US\n", "line 2: found 4 cells"),
-        ("t.csv", "source,target,weight\na,b,1\n", "columns are unclear"),
-        ("t.csv", "gene,link,disease\n" + "".join(f"g{n},causes,d{n}\n" for n in range(12)), "line 1: .* a header"),
+        ("t.csv", "source,target,weight\na,b,1\n", "does not name a head"),
         ("train2id.txt", "1\n0 1 0\n", "OpenKE"),
-        ("t.ttl", "@prefix a: <b> .", "N-Triples"),
+        ("t.ttl", "@prefix a: <b> .\na:x a:y .", "line 2: not valid Turtle"),
+        ("t.owl", "Prefix(:=<x:>)\nOntology(<x:o>)", "functional.*RDF/XML or Turtle"),
+        ("t.xml", "<?xml version='1.0'?><graphml/>", "not RDF/XML"),
+        ("t.obo", "[Term]\nid: A:1\ndef: skipped\nis_obsolete: perhaps\n", "line 4: not valid OBO"),
+        ("MRREL.RRF", "C1|T047|B2|Disease|\n", "line 1: .*16 fields"),
         ("t.parquet", "a,p,b\n", "as Parquet"),
         ("t.nt", "<a> <p> <b> .\n<a> <p> b .\n", "line 2"),
         ("t.nt", '<a> <http://schema.org/name> "\\q" .\n', "line 1: .*escape"),

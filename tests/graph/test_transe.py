@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
-from dkplm.graph.embedding.changes import compare
+from dkplm.graph.embedding.changes import plan_refit
 from dkplm.graph.embedding.fit import gradients
 from dkplm.graph.embedding.ranking import filtered_ranks
 from dkplm.graph.embedding.transe import embed_graph
@@ -91,12 +91,36 @@ def test_vectors_are_replaced_only_on_request(make):
 
 
 @given(small_graphs, small_graphs, st.integers(0, 3), st.integers(0, 3))
-def test_an_entity_is_unchanged_only_if_all_its_edges_are(make, triples, others, dropped, added):
-    before, after = triples, [triples[0], *triples[1 + dropped :], *others[:added]]
-    old, new = make(before), make(after)
-    for entity, source in zip(new.entity_ids, compare(old, new)[0], strict=True):
-        edges = [{triple for triple in release if entity in triple[::2]} for release in (before, after)]
-        assert source == (old.find([entity])[0] if edges[0] == edges[1] else -1)
+def test_changed_entities_start_again_and_neighbours_of_withdrawn_facts_move(make, triples, others, dropped, added):
+    before, after = set(triples), {triples[0], *triples[1 + dropped :], *others[:added]}
+    old, new = make(sorted(before)), make(sorted(after))
+    refit, ids = plan_refit(old, new), set(new.entity_ids)
+    changed = {entity for triple in before ^ after for entity in triple[::2]}
+    corrected = {triple[:2] for triple in after - before}
+    ends = {end for h, r, t in before - after if {h, t} <= ids and (h, r) not in corrected for end in (h, t)}
+    near = {end for h, _, t in after if {h, t} & ends for end in (h, t)}
+    for entity, source, is_fitted in zip(new.entity_ids, refit.entity_source, refit.is_fitted, strict=True):
+        assert source in (-1, old.find([entity])[0])
+        assert source < 0 or entity not in changed
+        assert is_fitted or (source >= 0 and entity not in near)
+        assert ends or is_fitted == (entity in changed)
+
+
+def test_a_corrected_fact_moves_only_its_ends(make):
+    old, new = make(WORLD), make([("person0", "born", "town4"), *(set(WORLD) - {("person0", "born", "town0")})])
+    fitted = np.flatnonzero(plan_refit(old, new).is_fitted)
+    assert set(map(new.entity_id, fitted)) == {"person0", "town0", "town4"}
+
+
+def test_excluded_facts_rank_no_better_than_facts_that_were_never_there(make, write):
+    """Each pair has followers whose vectors copy its own. They once led a refit straight back to the fact."""
+    pairs = [(f"a{n}", "knows", f"b{n}") for n in range(40)]
+    followers = [(f"{end}.{k}", f"follows{k}", end) for pair in pairs for end in pair[::2] for k in range(4)]
+    asked, old = pairs[:20], make(pairs + followers)
+    valid = write("".join("\t".join(triple) + "\n" for triple in asked))
+    assert embed_graph(old, dim=32, epochs=60, valid=valid).valid.mrr > 0.8
+    new = make(pairs + followers, exclude_pairs=[pair[::2] for pair in asked])
+    assert embed_graph(new, start_from=old, epochs=60, seed=1, valid=valid).valid.mrr < 0.1
 
 
 @pytest.mark.parametrize("radius", [1, 3])

@@ -1,28 +1,24 @@
 """Vectors made elsewhere. Each is matched to the graph by its id, since the graph numbers its rows in its own way."""
 
 import logging
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from dkplm.core.compression import is_compressed
-from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt, first_line
-from dkplm.core.files import content_suffix, open_bytes
+from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.core.progress import progress
-from dkplm.core.tables import TableRow, read_table
+from dkplm.core.tables import TableFormat
 from dkplm.graph.arrays import IndexedStrings
-from dkplm.graph.readers.openke import id_table, read_numbered_ids
+from dkplm.graph.readers.id_tables import id_table, read_numbered_ids
+from dkplm.graph.readers.options import VectorFormat
+from dkplm.graph.readers.vector_files import VectorFile, read_vector_file
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, check_replaceable, save_vectors
 
 log = logging.getLogger(__name__)
-
-BATCH = 10_000
-
-VectorChunk = tuple[list[str], np.ndarray]
-"""Some vectors, and their ids if the file has any."""
 
 
 def import_vectors(
@@ -32,16 +28,21 @@ def import_vectors(
     *,
     entity_ids: StrPath | None = None,
     relation_ids: StrPath | None = None,
+    format: VectorFormat = "auto",
+    id_format: TableFormat = "auto",
+    id_columns: Sequence[str] = (),
     replace: bool = False,
 ) -> Vectors:
     """Stores the vectors as they are. Every id in the graph must have one.
 
     A file is word2vec text, a matrix in text or .npy, or a `kg_embed` folder. A matrix takes its rows' ids from
     `entity_ids` or `relation_ids`, which by default are the entity2id.txt and relation2id.txt beside it.
+    `format` settles the layout of the vectors' files, and `id_format` and `id_columns` that of the ids' files.
     """
     check_replaceable(graph, replace)
-    relation = _read_vectors(Path(relation_vectors), relation_ids, graph.relation_ids, "relation")
-    entity = _read_vectors(Path(entity_vectors), entity_ids, graph.entity_ids, "entity")
+    read_ids = partial(read_numbered_ids, format=id_format, columns=id_columns)
+    relation = _read_vectors(Path(relation_vectors), format, relation_ids, read_ids, graph.relation_ids, "relation")
+    entity = _read_vectors(Path(entity_vectors), format, entity_ids, read_ids, graph.entity_ids, "entity")
     if entity.shape[1] != relation.shape[1]:
         raise DkplmError(
             f"{relation_vectors}: has {relation.shape[1]} dimensions, and {entity_vectors} has {entity.shape[1]}. "
@@ -50,17 +51,31 @@ def import_vectors(
     return save_vectors(graph, entity, relation, origin={"method": "imported"}, replace=replace)
 
 
-def _read_vectors(path: Path, id_file: StrPath | None, wanted: IndexedStrings, kind: str) -> np.ndarray:
+def _read_vectors(
+    path: Path,
+    format: VectorFormat,
+    id_file: StrPath | None,
+    read_ids: Callable[[StrPath], list[str]],
+    wanted: IndexedStrings,
+    kind: str,
+) -> np.ndarray:
     if path.is_dir():
         if len(found := sorted(path.glob(f"{kind}2vec.*"))) != 1:
             raise DkplmError(f"{path}: has {len(found)} files named {kind}2vec.*. Name the file itself.")
         path = found[0]
-    batches = _npy_batches(path) if content_suffix(path) == ".npy" else _text_batches(path)
-    if (first := next(batches, None)) is None:
+    if id_file is None and id_table(path, kind).exists():
+        id_file = id_table(path, kind)
+    file = read_vector_file(path, format, has_id_file=id_file is not None)
+    if (first := next(file.batches, None)) is None:
         raise DkplmError(f"{path}: holds no vectors. Name a file with one vector a row.")
-    batches = chain([first], batches)
-    if not first[0]:
-        batches = _with_ids(path, batches, id_file, kind)
+    batches: Iterator[tuple[list[str], np.ndarray]] = chain([first], file.batches)
+    if file.layout != "word2vec":
+        if id_file is None:
+            raise DkplmError(
+                f"{path}: nothing says which id each row belongs to. Put {kind}2id.txt beside it, or give "
+                f"--{kind}-ids. If each row starts with its id, give `--format word2vec`."
+            )
+        batches = _with_ids(path, VectorFile(file.layout, batches), id_file, read_ids(id_file))
     table = np.empty((len(wanted), first[1].shape[1]), np.float32)
     given, total = np.zeros(len(wanted), np.int64), 0
     with progress(f"Reading {path}", unit=" vectors") as bar:
@@ -87,76 +102,15 @@ def _read_vectors(path: Path, id_file: StrPath | None, wanted: IndexedStrings, k
     return table
 
 
-def _with_ids(path: Path, batches: Iterator[VectorChunk], id_file: StrPath | None, kind: str) -> Iterator[VectorChunk]:
-    beside = id_table(path, kind)
-    if id_file is None and not beside.exists():
-        raise DkplmError(
-            f"{path}: nothing says which id each row belongs to. Put {kind}2id.txt beside it, or give --{kind}-ids."
-        )
-    id_file = id_file or beside
-    ids, done = read_numbered_ids(id_file), 0
-    for _, values in batches:
+def _with_ids(path: Path, file: VectorFile, id_file: StrPath, ids: list[str]) -> Iterator[tuple[list[str], np.ndarray]]:
+    done = 0
+    for numbers, values in file.batches:
         done += len(values)
-        if done <= len(ids):
+        if file.layout == "numbered":
+            if unknown := [one for one in numbers if not (one.isdecimal() and len(one) < 12 and int(one) < len(ids))]:
+                raise DkplmError(f"{path}: {id_file} numbers no id {excerpt(unknown[0])}. Give files that match.")
+            yield [ids[int(number)] for number in numbers], values
+        elif done <= len(ids):
             yield ids[done - len(values) : done], values
-    if done != len(ids):
+    if file.layout == "matrix" and done != len(ids):
         raise DkplmError(f"{path}: has {done:,} rows, and {id_file} has {len(ids):,} ids. Give files that match.")
-
-
-def _npy_batches(path: Path) -> Iterator[VectorChunk]:
-    try:
-        with open_bytes(path) as stream:
-            matrix = np.lib.format.read_array(stream) if is_compressed(path) else np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
-        raise DkplmError(f"{path}: is not a whole .npy array ({first_line(error)}). Save it with numpy.save.") from None
-    if matrix.ndim != 2 or not matrix.shape[1] or matrix.dtype.kind not in "fiu":
-        raise DkplmError(f"{path}: holds {matrix.dtype} of shape {matrix.shape}. Save a real matrix, one vector a row.")
-    for first in range(0, len(matrix), BATCH):
-        yield [], np.asarray(matrix[first : first + BATCH], np.float32)
-
-
-def _text_batches(path: Path) -> Iterator[VectorChunk]:
-    rows: Iterator[TableRow] = (
-        (line, cells if len(cells) > 2 else _split_last(cells)) for line, cells in read_table(path, spaces=True).rows
-    )
-    if not (top := list(islice(rows, 100))):
-        return
-    count = None
-    if len(top) > 1 and len(top[0][1]) == 2 < len(top[1][1]) and all(map(str.isdecimal, top[0][1])):
-        count, dim = map(int, top.pop(0)[1])
-        has_ids = len(top[0][1]) > dim
-    else:
-        firsts = [cells[0] for _, cells in top]
-        numbered = all(map(str.isdecimal, firsts)) and any("." in cells[-1] for _, cells in top)
-        has_ids = not all(map(_is_number, firsts)) or (numbered and len(set(firsts)) == len(firsts))
-        dim = len(top[0][1]) - has_ids
-    rows, done = chain(top, rows), 0
-    while batch := list(islice(rows, BATCH)):
-        values = []
-        for line, cells in batch:
-            try:
-                if not dim or len(cells) != dim + has_ids:
-                    raise ValueError(f"it has {len(cells) - has_ids} values")
-                values.append(np.array(cells[has_ids:], np.float32))
-            except ValueError as error:
-                cause = f"not a vector of {dim} numbers ({first_line(error)[:80]}). Mend the row."
-                raise RecordError(path, f"line {line}", cause) from None
-        done += len(batch)
-        yield [cells[0] for _, cells in batch if has_ids], np.stack(values)
-    if count not in (None, done):
-        raise DkplmError(
-            f"{path}: its first line announces {count:,} vectors, and {done:,} follow. Check that it is whole."
-        )
-
-
-def _split_last(cells: list[str]) -> list[str]:
-    """Some files put a tab after the id, and spaces between the numbers."""
-    return [*cells[:-1], *cells[-1].split()]
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True

@@ -11,6 +11,7 @@ from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.progress import progress
 from dkplm.graph import signed
 from dkplm.graph.readers import read_facts
+from dkplm.graph.readers.options import ReadOptions
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors
 
@@ -27,9 +28,9 @@ class Ranking:
     hits_at_10: float
 
 
-def read_held_out(graph: Graph, path: StrPath) -> np.ndarray:
+def read_held_out(graph: Graph, path: StrPath, options: ReadOptions | None = None) -> np.ndarray:
     """A file's triples as [N, 3] rows of the graph, without those that name something it lacks."""
-    facts = read_facts([path])
+    facts = read_facts([path], options)
     entity, relation = graph.find(list(facts.entities)), graph.relation_ids.find(list(facts.relations))
     heads, relations, tails = facts.triples().T
     triples = np.stack([entity[heads], relation[relations], entity[tails]], axis=1)

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.graph.embedding.changes import compare
+from dkplm.graph.embedding.changes import plan_refit
 from dkplm.graph.embedding.fit import AdagradTable, Settings, fit
 from dkplm.graph.embedding.ranking import Ranking, rank_held_out, read_held_out
+from dkplm.graph.readers.options import ReadOptions
 from dkplm.graph.store import Graph
-from dkplm.graph.vectors import check_replaceable, load_vectors, save_vectors
+from dkplm.graph.vectors import Vectors, check_replaceable, load_vectors, save_vectors
 
 DEFAULT_DIM = 100
 MAX_DIM = 4096
@@ -20,11 +21,12 @@ MAX_DIM = 4096
 @dataclass(frozen=True, kw_only=True)
 class EmbedReport:
     dim: int
-    epochs: int
-    fitted_entities: int
+    epochs: int = 0
+    """0 for imported vectors."""
+    fitted_entities: int = 0
     """All of them, unless the others were kept from an earlier graph."""
-    fitted_relations: int
-    loss: float | None
+    fitted_relations: int = 0
+    loss: float | None = None
     """The last epoch's. None if there was nothing to fit."""
     space: str
     valid: Ranking | None
@@ -41,7 +43,9 @@ def embed_graph(
     dim: int | None = None,
     epochs: int | None = None,
     valid: StrPath | None = None,
+    valid_options: ReadOptions | None = None,
     start_from: Graph | StrPath | None = None,
+    start_vectors: Vectors | None = None,
     seed: int = 0,
     replace: bool = False,
 ) -> EmbedReport:
@@ -52,14 +56,15 @@ def embed_graph(
         dim: The vectors' width: 100, or that of `start_from`.
         epochs: Passes over the triples. See `default_epochs`.
         valid: Held-out triples to rank afterwards. They have no effect on the vectors.
-        start_from: An earlier graph whose vector space to stay in. Its relations and its unchanged entities keep their
-            vectors. Each entity that is new, or whose edges changed, is fitted from a random start.
+        valid_options: How to read `valid`, if its name and header do not settle that.
+        start_from: An earlier graph whose vector space to stay in. `plan_refit` says which vectors are kept.
+        start_vectors: That graph's vectors, if they are not the ones in its folder.
         seed: Fixes the start, the order and the negatives.
         replace: Discard vectors that the graph already has.
     """
     graph = _opened(graph)
     old = None if start_from is None else _opened(start_from)
-    kept = None if old is None else load_vectors(old)
+    kept = None if old is None else start_vectors or load_vectors(old)
     if old is not None and kept is not None:
         if dim not in (None, width := kept.entity.shape[1]):
             raise DkplmError(f"{old.path}: its vectors have {width} dimensions, not {dim}. Leave out --dim.")
@@ -68,7 +73,7 @@ def embed_graph(
     epochs = default_epochs(graph.num_triples) if epochs is None else epochs
     _check_options(dim, epochs, seed)
     check_replaceable(graph, replace)
-    held_out = None if valid is None else read_held_out(graph, valid)
+    held_out = None if valid is None else read_held_out(graph, valid, valid_options)
 
     random, settings = np.random.default_rng(seed), Settings()
     entity = random.standard_normal((graph.num_entities, dim), np.float32)
@@ -77,11 +82,12 @@ def embed_graph(
     free_entity, free_relation = np.ones(len(entity), bool), np.ones(len(relation), bool)
     radius = 1.0
     if old is not None and kept is not None:
-        entity_source, relation_source = compare(old, graph)
-        free_entity, free_relation = entity_source < 0, relation_source < 0
+        refit = plan_refit(old, graph)
+        entity_source, relation_source = refit.entity_source, refit.relation_source
+        free_entity, free_relation = refit.is_fitted, relation_source < 0
         # Imported vectors need not have unit length. New entities get the length that is usual among them.
         radius = round(float(np.median(_lengths(kept.entity))), 5) or 1.0
-        entity[~free_entity] = kept.entity[entity_source[~free_entity]] / radius
+        entity[entity_source >= 0] = kept.entity[entity_source[entity_source >= 0]] / radius
         relation[~free_relation] = kept.relation[relation_source[~free_relation]] / radius
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")

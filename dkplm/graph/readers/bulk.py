@@ -1,4 +1,4 @@
-"""A fast lane for large tables. It takes only rows that need no judgement, and leaves the rest to `core.tables`."""
+"""Reads large tables with Arrow, as long as their rows are regular and unquoted. `core.tables` reads the rest."""
 
 from collections import deque
 from collections.abc import Callable
@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from dkplm.core.delimited import TableRow
 from dkplm.core.errors import StrPath
 from dkplm.core.files import MAX_LINE, open_text
-from dkplm.core.tables import TableRow
 
 BLOCK = 144 * 2**20
 """Characters parsed at once. The more, the fewer times that each id is looked up."""

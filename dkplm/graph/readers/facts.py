@@ -3,7 +3,7 @@
 import unicodedata
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import count
 
 import numpy as np
@@ -12,6 +12,8 @@ import pyarrow as pa
 Triple = tuple[str, str, str]
 
 PACK_EVERY = 200_000
+IS_A = "is_a"
+"""The id of the relation from a term to its parent, in every format that has one."""
 
 
 class NamePairs:
@@ -28,6 +30,16 @@ class NamePairs:
             self._names.append(name)
             if len(self._ids) == PACK_EVERY:
                 self._pack()
+
+    def __len__(self) -> int:
+        return len(self._ids) + sum(map(len, self._packed))
+
+    def extend(self, other: "NamePairs") -> None:
+        self._pack()
+        self._packed.append(other.table())
+
+    def has_any(self, ids: Container[str]) -> bool:
+        return any(one in ids for chunk in self.table()["id"].chunks for one in chunk.to_pylist())
 
     def _pack(self) -> None:
         text = pa.large_string()
@@ -46,6 +58,11 @@ class Names:
         self.labels, self.aliases, self.titles = NamePairs(), NamePairs(), NamePairs()
         self.relation_labels, self.relation_aliases = NamePairs(), NamePairs()
 
+    def add(self, identifier: str, name: str, *, is_label: bool) -> None:
+        """Names an id, for formats that do not say whether it is an entity's or a relation's."""
+        for pairs in (self.labels, self.relation_labels) if is_label else (self.aliases, self.relation_aliases):
+            pairs.add(identifier, name)
+
 
 class Facts:
     """Triples as numbers, given to ids in the order that they appear."""
@@ -56,11 +73,20 @@ class Facts:
         self.names = Names()
         self.neutral_names = Names()
         """Names in no particular language, which yield to those in the chosen one."""
+        self.fallback_names = Names()
+        """Labels that are made from ids, for what no file names."""
         self.skipped: Counter[str] = Counter()
         self._numbers = array("i")
 
     def __len__(self) -> int:
         return len(self._numbers) // 3
+
+    def count_names(self) -> int:
+        return sum(len(pairs) for names in (self.names, self.neutral_names) for pairs in vars(names).values())
+
+    def add_entity(self, identifier: str) -> int:
+        """Makes this an entity, even if no triple uses it, and gives its number."""
+        return self.entities[identifier]
 
     def add(self, triples: Iterable[Triple]) -> None:
         entities, relations, extend = self.entities, self.relations, self._numbers.extend
@@ -76,6 +102,14 @@ class Facts:
     def add_numbered(self, triples: np.ndarray) -> None:
         """Adds [N, 3] triples that already hold this object's numbers."""
         self._numbers.frombytes(triples.astype(np.int32).tobytes())
+
+    def add_renumbered(self, triples: np.ndarray, entity_ids: list[str], relation_ids: list[str]) -> None:
+        """Adds [N, 3] triples of places in these lists. Only the ids that they use join the graph."""
+        renumbered = np.empty_like(triples)
+        for columns, ids, numbers in [([0, 2], entity_ids, self.entities), ([1], relation_ids, self.relations)]:
+            used, places = np.unique(triples[:, columns], return_inverse=True)
+            renumbered[:, columns] = np.array([numbers[ids[at]] for at in used.tolist()], np.int32)[places]
+        self.add_numbered(renumbered)
 
     def triples(self) -> np.ndarray:
         """An [N, 3] view, which must be dropped before more triples are added."""

@@ -1,91 +1,166 @@
-"""Tables of names: labels with their aliases, and Wikipedia titles."""
+"""Files of names: labels with their aliases, and Wikipedia titles."""
 
 import logging
-import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast, get_args
 
-from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
+from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import progress
-from dkplm.core.tables import Table, header_key, read_table
-from dkplm.graph.readers.facts import NamePairs
+from dkplm.core.tables import Table, TableFormat, read_table
+from dkplm.graph.readers import kgtk, read_file
+from dkplm.graph.readers.facts import Facts, NamePairs, Names
+from dkplm.graph.readers.formats import detect_format
+from dkplm.graph.readers.headers import KINDS, columns_of, kind_of, plain_key
+from dkplm.graph.readers.name_columns import LABEL_KINDS, TITLE_KINDS, NameColumns, name_columns, only_column
+from dkplm.graph.readers.options import GraphFormat, ReadOptions
+from dkplm.graph.readers.triple_columns import by_header
 from dkplm.graph.store import normalise_title
 
 log = logging.getLogger(__name__)
 
-_THINGS = ("entity", "relation", "property", "item", "node", "wikidata")
-ID_WORDS = ("id", "qid", "pid", *(f"{thing}id" for thing in _THINGS), *_THINGS, "identifier", "uri", "iri")
-LABEL_WORDS = ("label", "name", *(thing + word for thing in _THINGS for word in ("label", "name")))
-TITLE_WORDS = ("title", "wikipediatitle", "pagetitle", "page", "article", "anchor")
-_ALIAS_WORD = re.compile(r"(alias(es)?|synonyms?|altlabels?|othernames?)\d*")
 CLEAR_LEAD = 1000
 """Rows by which one column must lead the other in holding the graph's ids, for the rest of the file not to matter."""
 
 
-def read_labels(path: StrPath, ids: Container[str], labels: NamePairs, aliases: NamePairs | None = None) -> None:
-    """Reads rows of id, label and any aliases, or of name and id."""
-    for identifier, (label, *others) in _named(path, ids, (*LABEL_WORDS, *TITLE_WORDS), usual_id_column=0):
-        labels.add(identifier, label)
-        if aliases is not None:
-            for alias in others:
-                aliases.add(identifier, alias)
+@dataclass(frozen=True, kw_only=True)
+class NameFiles:
+    """The files of one flag, such as --labels."""
+
+    kind: str
+    """One of "label", "relation-label" and "title"."""
+    paths: Sequence[Path]
+    columns: Sequence[str]
+    """The user's choice of the id's column, the name's and any aliases'."""
+
+    @property
+    def option(self) -> str:
+        return f"--{self.kind}-columns"
+
+    def lists_in(self, names: Names) -> list[NamePairs]:
+        """Where the first name of a row goes, and where the others go."""
+        if self.kind == "title":
+            return [names.titles, NamePairs()]
+        return (
+            [names.labels, names.aliases] if self.kind == "label" else [names.relation_labels, names.relation_aliases]
+        )
 
 
-def read_titles(path: StrPath, ids: Container[str], titles: NamePairs) -> None:
-    """Reads rows of title and id, in either order."""
-    for identifier, names in _named(path, ids, (*TITLE_WORDS, *LABEL_WORDS), usual_id_column=1):
-        titles.add(identifier, normalise_title(names[0]))
+def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOptions) -> None:
+    """Adds the names that the files give to the ids in `facts`. `options.format` is that of these files."""
+    ids = facts.relations if files.kind == "relation-label" else facts.entities
+    for path in files.paths:
+        found: GraphFormat = detect_format(path) if options.format == "auto" else options.format
+        own = Facts()
+        if found in get_args(TableFormat):
+            table = _open(path, cast(TableFormat, found), files, ids)
+            if files.columns or not (places := by_header(replace(table, key=plain_key))):
+                _read_rows(table, files, ids, names)
+                continue
+            table.report("a row for each name", **dict(zip(("id", "kind", "name"), places, strict=True)))
+            for _, values in table.values(places):
+                kgtk.add_name(own, [str(value or "") for value in values], options.language.lower())
+        else:
+            read_file(path, own, replace(options, format=found, columns=(), relation_columns=()))
+        sources = [files.lists_in(source) for source in (own.names, own.neutral_names)]
+        if not any(pairs.has_any(ids) for source in sources for pairs in source):
+            raise DkplmError(
+                f"{path}: has no {files.kind} in --language {options.language} for any id of the graph. "
+                "Check the language, and that ids are spelled as in the triples."
+            )
+        for source in sources:
+            for into, pairs in zip(files.lists_in(names), source, strict=True):
+                into.extend(pairs)
 
 
-def _named(
-    path: StrPath, ids: Container[str], name_words: tuple[str, ...], usual_id_column: int
-) -> Iterator[tuple[str, list[str]]]:
-    """The id and the distinct names of each row that names something in the graph."""
-    words = (*ID_WORDS, *name_words)
-    table = read_table(path, words, min_matches=2)
-    name_column = table.column(*name_words)
-    id_column = _id_column(path, read_table(path, words, min_matches=2), ids, usual_id_column)
-    header = [header_key(cell) for cell in table.header or ()]
-    if name_column is None or name_column == id_column:
-        name_column = int(id_column == 0)
-    # Under a header, a column such as "description" holds no names. Aliases may run on past its end.
-    skipped = {id_column, name_column} | {at for at, key in enumerate(header) if not _ALIAS_WORD.fullmatch(key)}
-    has_aliases = id_column == 0 or any(map(_ALIAS_WORD.fullmatch, header))
+def _open(path: Path, format: TableFormat, files: NameFiles, ids: Container[str]) -> Table:
+    """The table, with a header if two cells are known words, or if one heads ids or aliases and none is an id."""
+    asked = {plain_key(word) for word in files.columns if not word.isdecimal()}
+
+    def key(cell: str) -> str:
+        return plain_key(cell) if plain_key(cell) in asked else kind_of(cell).replace(" ", "")
+
+    def opened(words: Sequence[str], min_matches: int = 1) -> Table:
+        return read_table(path, words, format=format, min_matches=min_matches, key=key, format_option="--label-format")
+
+    table = opened([*KINDS, *asked, "node1", "node2", "subject", "predicate", "object"], 2)
+    first = [str(cell) for cell in table.header or table.first]
+    has_id = any(cell in ids for cell in first)
+    if table.header and has_id and not columns_of(first, "id", "other id") and table.format != "parquet" and not asked:
+        return opened([])
+    if not table.header and not has_id and (columns_of(first[:1], "id", "other id") or columns_of(first, "alias")):
+        return opened(list(map(key, first)))
+    return table
+
+
+def _read_rows(table: Table, files: NameFiles, ids: Container[str], names: Names) -> None:
+    if len(files.columns) == 1:
+        raise DkplmError(f"{files.option} takes the id's column and then the name's. Give at least those two.")
+    id_column = table.resolve(files.columns[0], files.option) if files.columns else _id_column(table, files, ids)
+    kinds = TITLE_KINDS if files.kind == "title" else LABEL_KINDS
+    columns = cast(NameColumns, name_columns(table, id_column, files.columns[1:], files.option, kinds=kinds))
+    if files.kind == "title":
+        columns = NameColumns(id=id_column, label=columns.label)
+        table.report(id=id_column, title=columns.label)
+    else:
+        table.report(**columns.roles())
+    labels, aliases = files.lists_in(names)
     used = rows = 0
-    with progress(f"Reading {path}", unit=" rows") as bar:
-        for line, cells in table.rows:
+    with progress(f"Reading {table.path}", unit=" rows") as bar:
+        for number, cells in table.rows:
             rows += 1
             bar.update()
             if len(cells) == 1 and cells[0] not in ids and cells[0].split()[-1 if id_column else 0] in ids:
-                cause = f"found no {table.separator!r} between the id and the name in {excerpt(cells[0])}. Add it."
-                raise RecordError(path, f"line {line}", cause)
+                raise table.error(number, f"the id and the name share one cell, {excerpt(cells[0])}. Separate them.")
             if len(cells) > id_column and cells[id_column] in ids:
-                others = (cell for at, cell in enumerate(cells) if has_aliases and at not in skipped)
-                if names := [name for name in dict.fromkeys([*cells[name_column : name_column + 1], *others]) if name]:
-                    used += 1
-                    yield cells[id_column], names
+                if table.header and len(cells) > table.width and columns.open_from is None:
+                    cause = f"found {len(cells)} cells, not {table.width}. Quote any name that holds the separator."
+                    raise table.error(number, cause)
+                if files.kind == "title" and len(cells) > columns.label:
+                    cells[columns.label] = normalise_title(cells[columns.label])
+                used += columns.add(cells, labels, aliases)
     if not used:
-        raise DkplmError(f"{path}: holds ids and no names. Each row needs both, with a tab between them.")
-    if used < rows:
-        log.info("%s: %s of its %s rows name something in the graph.", path, f"{used:,}", f"{rows:,}")
-
-
-def _id_column(path: StrPath, table: Table, ids: Container[str], usual: int) -> int:
-    """The column that holds the graph's ids: the one that the header names, or else whichever has more of them."""
-    named = table.column(*ID_WORDS)
-    usual = usual if named is None else named
-    hits = dict.fromkeys([usual, *range(len(table.header) if table.header else 2)], 0)
-    first = None
-    for _, cells in table.rows:
-        first = first or cells
-        for column in hits:
-            hits[column] += len(cells) > column and cells[column] in ids
-        most, second, *_ = sorted(hits.values(), reverse=True)
-        if most - second > CLEAR_LEAD:
-            break
-    if not any(hits.values()):
-        found = f"its first row is {excerpt(first)}" if first else "it is empty"
         raise DkplmError(
-            f"{path}: names none of the ids in the triples ({found}). "
-            "Each row needs an id, spelled as in the triples, and a name, with a tab between them."
+            f"{table.path}: has no names for the graph's ids. Each row needs an id and a name in cells of their own. "
+            f"If they are in other columns, give {files.option}."
         )
-    return max(hits, key=hits.__getitem__)
+    if used < rows:
+        log.info("%s: %s of its %s rows name something in the graph.", table.path, f"{used:,}", f"{rows:,}")
+
+
+def _id_column(table: Table, files: NameFiles, ids: Container[str]) -> int:
+    """The column that the header names for ids, if it holds the graph's. Otherwise the only one that holds them."""
+    usual = int(files.kind == "title" and not table.header)
+    every = sorted(range(table.width if table.header else 2), key=lambda at: at != usual)
+    for candidates in (columns_of(table.header, "id"), columns_of(table.header, "other id"), every):
+        if candidates and (fitting := _holding_ids(_open(Path(table.path), table.format, files, ids), candidates, ids)):
+
+            def option(at: int) -> str:
+                label = next(iter(columns_of(table.header, *LABEL_KINDS)), int(at == 0))
+                return f"{files.option} {table.name(at)},{table.name(label)}"
+
+            return only_column(table, "id", fitting, option)
+    found = f"its first row is {excerpt(table.first)}" if table.first else "it is empty"
+    raise DkplmError(
+        f"{table.path}: names none of the ids in the triples ({found}). Each row needs an id, spelled as in the "
+        f"triples, and a name, in cells of their own. If they are in later columns, give {files.option}."
+    )
+
+
+def _holding_ids(table: Table, candidates: list[int], ids: Container[str]) -> list[int]:
+    """The columns that hold at least half as many of the ids as the best does."""
+    hits, has_agreed = dict.fromkeys(candidates, 0), False
+    for _, cells in table.rows:
+        found = [at for at in candidates if at < len(cells) and cells[at] in ids]
+        if len(found) > 1 and len({cells[at] for at in found}) == 1:
+            # A name that equals its id speaks for neither column.
+            has_agreed, candidates = True, [*found, *(at for at in candidates if at not in found)]
+        elif found:
+            for at in found:
+                hits[at] += 1
+            most, second, *_ = *sorted(hits.values(), reverse=True), 0
+            if len(hits) == 1 or most - 2 * second > CLEAR_LEAD:
+                break
+    most = max(hits.values())
+    return [at for at, count in hits.items() if 2 * count >= most] if most else candidates[:has_agreed]

@@ -1,81 +1,98 @@
-"""Triples in delimited tables and in Parquet."""
+"""Triples in delimited text, Parquet and Excel workbooks."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
-from itertools import chain, islice
+from itertools import islice, product
 from operator import itemgetter
+from pathlib import Path
+from typing import cast
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt, first_line
-from dkplm.core.files import open_bytes
+from dkplm.core.delimited import TableRow
+from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import progress
-from dkplm.core.tables import TableRow, header_key, read_table
+from dkplm.core.readings import AmbiguousFileError
+from dkplm.core.tables import Table, TableFormat, read_table
+from dkplm.core.typed_tables import open_parquet, parquet_columns
+from dkplm.graph.readers import kgtk
 from dkplm.graph.readers.bulk import has_empty, read_plain
 from dkplm.graph.readers.facts import Facts, Triple
-
-log = logging.getLogger(__name__)
-
-ROLES = ("head", "relation", "tail")
-_STEMS = (
-    ("head", "subject", "source", "subj", "src", "from", "start", "node1", "entity1"),
-    ("relation", "predicate", "property", "relationship", "rel", "pred", "edge", "metaedge", "label", "type"),
-    ("tail", "object", "target", "obj", "dst", "destination", "to", "end", "node2", "entity2"),
+from dkplm.graph.readers.headers import INITIALS, KINDS, ROLES, TRIPLE_WORDS, columns_of, kind_of, plain_key, split_list
+from dkplm.graph.readers.openke import refuse_numbered_triples
+from dkplm.graph.readers.options import ReadOptions
+from dkplm.graph.readers.terms import column_names, read_terms
+from dkplm.graph.readers.triple_columns import (
+    by_header,
+    choose_columns,
+    gives_order,
+    refuse_other_order,
+    refuse_unknown_header,
 )
-_ENDINGS = ("id", "", "entity", "node", "type", "name")
-WORDS = [[stem + ending for ending in _ENDINGS for stem in stems] for stems in _STEMS]
-"""The header words for each role, best first."""
-INITIALS = ("hrt", "spo")
-"""One of these letters could be an id, so they make a header only all together."""
+
 PARQUET_BATCH = 2_000_000
 
 
-def choose_columns(path: StrPath, header: list[str] | None, columns: Sequence[str]) -> list[int]:
-    """The places of the head, the relation and the tail.
-
-    `columns` is empty, or the words head, relation and tail in the file's order (with `_` for a column to skip), or
-    the header names of those three columns, or their numbers from 1.
-    """
-    keys = [header_key(cell) for cell in header or ()]
-    asked = [header_key(word) for word in columns]
-    by_header = [keys.index(word) for words in WORDS for word in islice((w for w in words if w in keys), 1)]
-    by_header = by_header or [keys.index(letter) for word in INITIALS if set(word) <= set(keys) for letter in word]
-    if sorted(word for word in asked if word != "_") == sorted(ROLES):
-        return [(keys if set(ROLES) <= set(keys) else asked).index(role) for role in ROLES]
-    if not asked and (header is None or len(by_header) == 3):
-        return by_header or [0, 1, 2]
-    if len(set(asked)) == len(asked) == 3:
-        if set(asked) <= set(keys):
-            return [keys.index(word) for word in asked]
-        if all(word.isdecimal() and int(word) > 0 for word in asked):
-            return [int(word) - 1 for word in asked]
-    found = f"its header is {excerpt(header, 120)}" if header else "it has no header"
-    problem = (
-        f"--columns {excerpt(','.join(columns))} does not pick three columns" if asked else "its columns are unclear"
-    )
-    raise DkplmError(
-        f"{path}: {problem}, as {found}. Give --columns the names of the head, relation and tail columns, "
-        "or their order, as in `--columns head,tail,relation`."
-    )
-
-
-def read_delimited(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
-    named = [word for word in columns if word != "_" and not word.isdecimal()]
-    table = read_table(path, chain(named, *WORDS), min_matches=2, spaces=True)
-    header, top, before = table.header, list(islice(table.rows, 1)), len(facts)
-    if header is None and top and any(set(word) <= set(map(header_key, top[0][1])) for word in INITIALS):
-        header = top.pop()[1]
-    places = choose_columns(path, header, columns)
-    if header is None and top and len(top[0][1]) == 1 and not top[0][1][0].isdecimal():
-        cause = f"found only {excerpt(top[0][1][0])}. If that is a title, remove it, or put a header row below it."
-        raise RecordError(path, f"line {top[0][0]}", f"{cause} If it is a triple, put tabs between its three parts.")
+def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
+    table, columns = _open(path, options), options.columns
+    if not table.sample:
+        return
+    if options.relation_columns or (columns_of(table.header, "parent") and len(columns) != 3 and not by_header(table)):
+        read_terms(table, facts, options)
+        return
+    places = choose_columns(table, columns)
+    if table.header is None and len(table.first) == 1:
+        cause = f"found only {excerpt(table.first[0])}. If that is a title, remove it, or put a header row below it."
+        if str(table.first[0]).isdecimal():
+            cause = f"found only the number {excerpt(table.first[0])}. OpenKE's layout needs entity2id.txt beside it."
+            raise table.error(table.sample[0][0], cause)
+        raise table.error(table.sample[0][0], f"{cause} If it is a triple, put tabs between its three parts.")
+    if table.header is None and not columns:
+        refuse_numbered_triples(table)
+    before, known_ids = len(facts), (len(facts.entities), len(facts.relations))
     # Without a header or --columns, nothing says that a fourth column may be ignored.
-    widest = len(header) if header else None if columns else 3
-    with progress(f"Reading {path}", unit=" triples") as bar:
+    _add_triples(table, facts, options, places, len(table.header) if table.header else None if columns else 3)
+    if table.header is None and not gives_order(columns):
+        refuse_unknown_header(table, places, facts.triples()[before:])
+        if not columns:
+            refuse_other_order(table, facts.triples()[before:], facts.entities, facts.relations)
+    if options.bars == "auto":
+        _refuse_lists(path, facts, known_ids)
+    table.report("KGTK's literals are not entities" * kgtk.is_kgtk(table), **dict(zip(ROLES, places, strict=True)))
+
+
+def _open(path: Path, options: ReadOptions) -> Table:
+    """The table, with a header if two cells are known or asked for, or if the cells are the roles' initials."""
+    asked = [word for word in (*options.columns, *column_names(options.relation_columns)) if word != "_"]
+    words = {*TRIPLE_WORDS, *(plain_key(word) for word in asked if not word.isdecimal())}
+
+    def key(cell: str) -> str:
+        return plain if (plain := plain_key(cell)) in words else kind_of(cell).replace(" ", "")
+
+    def opened(known: set[str], min_matches: int) -> Table:
+        format = cast(TableFormat, options.format)
+        return read_table(path, known, format=format, min_matches=min_matches, spaces=True, key=key)
+
+    table = opened(words, 2)
+    if table.header is None:
+        top = {key(cell) for _, cells in table.sample[:5] for cell in cells}
+        if letters := next((set(letters) for letters in INITIALS if set(letters) <= top), None):
+            lettered = opened(letters, 3)
+            table = lettered if lettered.header else table
+        elif options.relation_columns or "parent" in top:
+            terms = opened(words | set(KINDS), 1 if options.relation_columns and len(words) > len(TRIPLE_WORDS) else 2)
+            # In rows such as (page, parent, title), the words are ids.
+            kinds = set(map(kind_of, terms.header or ()))
+            table = terms if options.relation_columns or ("parent" in kinds and kinds & {"id", "other id"}) else table
+    return replace(table, key=plain_key)
+
+
+def _add_triples(table: Table, facts: Facts, options: ReadOptions, places: list[int], widest: int | None) -> None:
+    before, is_kgtk, has_lists = len(facts), kgtk.is_kgtk(table), options.bars == "lists"
+    with progress(f"Reading {table.path}", unit=" triples") as bar:
 
         def take(block: list[pa.ChunkedArray]) -> bool:
             picked = [block[place] for place in places]
@@ -84,89 +101,73 @@ def read_delimited(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
                 bar.update(len(picked[0]))
             return fit
 
-        regular = top and max(places) < len(top[0][1]) <= (widest or len(top[0][1]))
-        if not (regular and read_plain(path, top[0], table.separator, take)):
-            triples = _checked(path, islice(chain(top, table.rows), len(facts) - before, None), places, widest)
-            while batch := list(islice(triples, 1000)):
-                facts.add(batch)
-                bar.update(len(batch))
-    if top and header is None and not columns:
-        _check_guess(path, top[0], facts.triples()[before:])
+        if table.format == "parquet" and not has_lists:
+            for columns in _parquet_columns(table, places):
+                facts.add_columns(*columns)
+                bar.update(len(columns[0]))
+            return
+        is_plain = table.separator and not (is_kgtk or has_lists)
+        is_regular = max(places) < len(table.first) <= (widest or len(table.first))
+        if is_plain and is_regular and read_plain(table.path, table.sample[0], table.separator, take):
+            return
+        rows = kgtk.raw_rows(table) if is_kgtk else islice(table.rows, len(facts) - before, None)
+        triples = _checked(table, rows, places, widest)
+        if is_kgtk:
+            triples = kgtk.without_literals(triples, facts, options.language)
+        if has_lists:
+            triples = (cast(Triple, one) for triple in triples for one in product(*map(split_list, triple)))
+        while batch := list(islice(triples, 1000)):
+            facts.add(batch)
+            bar.update(len(batch))
 
 
-def _checked(path: StrPath, rows: Iterator[TableRow], places: list[int], widest: int | None) -> Iterator[Triple]:
+def _checked(table: Table, rows: Iterator[TableRow], places: list[int], widest: int | None) -> Iterator[Triple]:
     pick, narrowest = itemgetter(*places), max(places) + 1
-    for line, cells in rows:
+    for number, cells in rows:
         if len(cells) >= narrowest and (widest is None or len(cells) <= widest) and all(triple := pick(cells)):
             yield triple
-        elif len(cells) == 1 and cells[0].isdecimal():
-            cause = f"found only the number {excerpt(cells[0])}. OpenKE's layout needs entity2id.txt beside it."
-            raise RecordError(path, f"line {line}", cause)
         elif widest and len(cells) > widest:
-            cause = f"found {len(cells)} cells, not {widest}: {excerpt(cells)}. Mend the row, or pick with --columns."
-            raise RecordError(path, f"line {line}", cause)
+            remedy = "Quote any cell that holds the separator" + ("" if table.header else ", or pick with --columns")
+            raise table.error(number, f"found {len(cells)} cells, not {widest}: {excerpt(cells)}. {remedy}.")
         else:
-            cause = f"found {excerpt(cells)}, but a triple needs a head, a relation and a tail. Mend or remove the row."
-            raise RecordError(path, f"line {line}", cause)
+            cause = f"found {excerpt(cells)}, but a triple needs a head, a relation and a tail."
+            raise table.error(number, f"{cause} Fill in the empty cell, or remove the row.")
 
 
-def _check_guess(path: StrPath, first: TableRow, triples: np.ndarray) -> None:
-    """Looks for signs that a table with no known header was not plain rows of head, relation and tail."""
-    heads, relations, tails = (np.bincount(column) for column in triples.T)
-    distinct = [int(np.count_nonzero(uses)) for uses in (heads, relations, tails)]
-    head, relation, tail = triples[0]
-    if (
-        len(triples) >= 5 * distinct[1]
-        and relations[relation] == 1
-        and not any(letter.isdigit() or letter in "/:" for letter in "".join(first[1]))
-        and not any((triples[1:, ::2] == entity).any() for entity in (head, tail))
-    ):
-        raise RecordError(
-            path,
-            f"line {first[0]}",
-            f"{excerpt(first[1])} looks like a header, as none of its words recurs. If it is, give --columns its names "
-            "for the head, the relation and the tail. If it is a triple, give `--columns head,relation,tail`.",
-        )
-    if distinct[1] > max(100, 2 * min(distinct)):
-        log.warning(
-            "%s: column 2 has %s distinct values and column %d only %s. If those are the relations, use --columns.",
-            *(path, f"{distinct[1]:,}", distinct.index(min(distinct)) + 1, f"{min(distinct):,}"),
-        )
+def _refuse_lists(path: Path, facts: Facts, known_ids: tuple[int, int]) -> None:
+    """Raises if a new id holds a bar, and one of its parts occurs elsewhere too, so that it could be a list."""
+    for numbers, known in zip((facts.entities, facts.relations), known_ids, strict=True):
+        barred = [one for one in islice(numbers, known, None) if "|" in one]
+        uses = Counter(part for one in barred for part in set(split_list(one)))
+        if found := next((one for one in barred if any(p in numbers or uses[p] > 1 for p in split_list(one))), None):
+            readings = {
+                "--bars lists": f"the ids {excerpt(split_list(found))}",
+                "--bars text": f"the id {excerpt(found)}",
+            }
+            raise AmbiguousFileError(path, f"the cell {excerpt(found)} could be one id or a list of ids", readings)
 
 
-def read_parquet(path: StrPath, facts: Facts, columns: Sequence[str]) -> None:
-    try:
-        with open_bytes(path) as stream:
-            file = pq.ParquetFile(stream, pre_buffer=False)
-            header = file.schema_arrow.names
-            # pandas names the columns of a table that had no header by their places.
-            unnamed = header == ["0", "1", "2"]
-            places = choose_columns(path, None if unnamed else header, columns)
-            if max(places) >= len(header):
-                raise DkplmError(f"{path}: has only the columns {excerpt(header, 120)}. Pick three with --columns.")
-            names, done = [header[place] for place in places], 0
-            with progress(f"Reading {path}", file.metadata.num_rows, " triples") as bar:
-                for batch in file.iter_batches(PARQUET_BATCH, columns=names):
-                    filled = _filled(path, {name: _ids(path, name, batch[name]) for name in names}, done)
-                    if len(filled[0]):
-                        facts.add_columns(*filled)
-                    done += len(batch)
-                    bar.update(len(batch))
-    except pa.ArrowException as error:
-        raise DkplmError(f"{path}: cannot be read as Parquet ({first_line(error)}). Check that it is whole.") from None
+def _parquet_columns(table: Table, places: list[int]) -> Iterator[list[pa.ChunkedArray]]:
+    """Blocks of the three columns as text, without the rows that are empty in all three."""
+    every = parquet_columns(table.path)
+    if max(places) >= len(every) or (table.header is None and len(every) > 3 and places == [0, 1, 2]):
+        raise DkplmError(f"{table.path}: has the columns {excerpt(every, 120)}. Pick three with --columns.")
+    names, done = [every[place] for place in places], 0
+    with open_parquet(table.path) as file:
+        for batch in file.iter_batches(PARQUET_BATCH, columns=names):
+            columns = {name: _ids(table, name, batch[name]) for name in names}
+            is_filled = reduce(pc.or_, (pc.not_equal(ids, "") for ids in columns.values()))
+            for name, ids in columns.items():
+                if (row := pc.index(pc.and_(is_filled, pc.equal(ids, "")), True).as_py()) >= 0:
+                    raise table.error(
+                        done + 1 + row, f"column {excerpt(name)} is empty. Fill it in, or remove the row."
+                    )
+            if pc.any(is_filled).as_py():
+                yield [ids.filter(is_filled) for ids in columns.values()]
+            done += len(batch)
 
 
-def _ids(path: StrPath, name: str, column: pa.Array) -> pa.ChunkedArray:
+def _ids(table: Table, name: str, column: pa.Array) -> pa.ChunkedArray:
     if pa.types.is_nested(column.type):
-        raise DkplmError(f"{path}: column {excerpt(name)} holds {column.type}. Store each id as text or a number.")
+        raise DkplmError(f"{table.path}: column {excerpt(name)} holds {column.type}. Store ids as text or numbers.")
     return pa.chunked_array([pc.utf8_trim_whitespace(column.cast(pa.large_string())).fill_null("")])
-
-
-def _filled(path: StrPath, columns: dict[str, pa.ChunkedArray], done: int) -> list[pa.ChunkedArray]:
-    """The columns without the rows that are empty in all of them, as a spreadsheet's are."""
-    is_filled = reduce(pc.or_, (pc.not_equal(ids, "") for ids in columns.values()))
-    for name, ids in columns.items():
-        if (row := pc.index(pc.and_(is_filled, pc.equal(ids, "")), True).as_py()) >= 0:
-            cause = f"column {excerpt(name)} is empty. Fill it in, or remove the row."
-            raise RecordError(path, f"row {done + 1 + row}", cause)
-    return [ids.filter(is_filled) for ids in columns.values()]

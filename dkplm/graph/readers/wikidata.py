@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -9,7 +10,9 @@ import orjson
 from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.core.files import read_lines
 from dkplm.core.progress import progress
+from dkplm.core.readings import report_reading
 from dkplm.graph.readers.facts import Facts
+from dkplm.graph.readers.options import ReadOptions
 from dkplm.graph.store import normalise_title
 
 log = logging.getLogger(__name__)
@@ -18,8 +21,9 @@ EVERY_LANGUAGE = "mul"
 """Wikidata's code for a name that serves each language that has none of its own."""
 
 
-def read_wikidata_json(path: StrPath, facts: Facts, language: str) -> None:
-    """Adds the statements between items, the items' names, and the properties' labels."""
+def read_wikidata_json(path: Path, facts: Facts, options: ReadOptions) -> None:
+    """Adds the statements between items, the items' names, and the properties' names."""
+    language = options.language
     languages: set[str] = set()
     with progress(f"Reading {path}", unit=" entities") as bar:
         for line, text in read_lines(path):
@@ -39,9 +43,10 @@ def read_wikidata_json(path: StrPath, facts: Facts, language: str) -> None:
                 raise RecordError(path, f"line {line}", cause) from None
             except (KeyError, TypeError, AttributeError) as error:
                 lacks = f", as it lacks {error}" if isinstance(error, KeyError) else ""
-                cause = f"{excerpt(text)} is not a Wikidata entity{lacks}. Mend it, or save other triples as TSV."
+                cause = f"{excerpt(text)} is not a Wikidata entity{lacks}. Save other triples as a table or as RDF."
                 raise RecordError(path, f"line {line}", cause) from None
     warn_of_language(path, language, languages)
+    report_reading(path, f"Wikidata's JSON dump, with names in {language}")
 
 
 def warn_of_language(path: StrPath, language: str, found: set[str]) -> None:

@@ -1,7 +1,8 @@
 """From users' files to a stored graph."""
 
-import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,16 +10,16 @@ import pyarrow.compute as pc
 
 from dkplm.core.atomic import new_folder, refuse_existing
 from dkplm.core.errors import StrPath
-from dkplm.core.files import open_bytes, save_array
+from dkplm.core.files import save_array
 from dkplm.core.integrity import checksums_of
 from dkplm.graph.readers import read_facts
 from dkplm.graph.readers.facts import Facts, Names
-from dkplm.graph.readers.labels import read_labels, read_titles
+from dkplm.graph.readers.formats import check_readable
+from dkplm.graph.readers.labels import NameFiles, read_names
+from dkplm.graph.readers.options import Bars, GraphFormat, ReadOptions, Synonyms
 from dkplm.graph.store import FORMAT, Graph, stored_fingerprint
 from dkplm.graph.writer.edges import distinct_triples, edge_lists
 from dkplm.graph.writer.names import write_names, write_strings
-
-log = logging.getLogger(__name__)
 
 
 def build_graph(
@@ -29,36 +30,60 @@ def build_graph(
     relation_labels: Sequence[StrPath] = (),
     titles: Sequence[StrPath] = (),
     exclude_pairs: Iterable[tuple[str, str]] = (),
+    format: GraphFormat = "auto",
     columns: Sequence[str] = (),
+    relation_columns: Sequence[str] = (),
+    bars: Bars = "auto",
+    label_format: GraphFormat = "auto",
+    label_columns: Sequence[str] = (),
+    relation_label_columns: Sequence[str] = (),
+    title_columns: Sequence[str] = (),
     language: str = "en",
+    synonyms: Synonyms = "exact",
 ) -> Graph:
-    """Stores the union of some files' triples in a new folder.
+    """Stores the union of some files' triples in a new folder. Columns are given by name, or by number from 1.
 
     Args:
-        triples: Tables, OpenKE folders, Wikidata JSON dumps or N-Triples.
+        triples: Tables, ontologies, RDF, UMLS files, OpenKE folders or Wikidata JSON dumps.
         out: The folder to make.
-        labels: Tables of entity id, label and aliases, or of name and id. They take precedence over a dump's labels.
+        labels: Files that name entities. They take precedence over names that come with the triples.
         relation_labels: The same for relations.
         titles: Tables of Wikipedia title and entity id.
         exclude_pairs: Pairs of ids. Every triple between the two is dropped, and its entities and relation are kept.
-        columns: Which columns of a table hold the triple: see `readers.tabular.choose_columns`.
-        language: The language of the names to take from dumps.
+        format: The format of `triples`, if their names and contents do not settle it.
+        columns: The head's, the relation's and the tail's columns, or those three words in the tables' order.
+            With `relation_columns`, the id's column, and then the label's and any aliases'.
+        relation_columns: Columns that each hold the tails of one relation, as COLUMN or COLUMN=RELATION.
+        bars: Whether a bar in a cell of ids separates several ids, or is part of one.
+        label_format: The format of `labels`, `relation_labels` and `titles`.
+        label_columns: The id's column in `labels`, and then the label's and any aliases'.
+        relation_label_columns: The same for `relation_labels`.
+        title_columns: The id's column in `titles`, and then the title's.
+        language: The language of the names to take from files that have several.
+        synonyms: Whether an ontology's broader, narrower and related synonyms are aliases too.
     """
     refuse_existing(out)
+    name_files = [
+        NameFiles(kind="label", paths=list(map(Path, labels)), columns=label_columns),
+        NameFiles(kind="relation-label", paths=list(map(Path, relation_labels)), columns=relation_label_columns),
+        NameFiles(kind="title", paths=list(map(Path, titles)), columns=title_columns),
+    ]
     for path in (*labels, *relation_labels, *titles):
         # A mistyped name should not wait for a long read of the triples.
-        with open_bytes(path):
-            pass
-    facts = read_facts(triples, columns=columns, language=language)
-    given = Names()
-    for path in labels:
-        read_labels(path, facts.entities, given.labels, given.aliases)
-    for path in relation_labels:
-        read_labels(path, facts.relations, given.relation_labels, given.relation_aliases)
-    for path in titles:
-        read_titles(path, facts.entities, given.titles)
+        check_readable(Path(path))
+    options = ReadOptions(
+        format=format,
+        columns=columns,
+        relation_columns=relation_columns,
+        bars=bars,
+        language=language,
+        synonyms=synonyms,
+    )
+    facts, given = read_facts(triples, options), Names()
+    for files in name_files:
+        read_names(files, facts, given, replace(options, format=label_format))
 
-    names, skipped = [given, facts.names, facts.neutral_names], facts.skipped
+    names, fallback, skipped = [given, facts.names, facts.neutral_names], facts.fallback_names, facts.skipped
     entity_ids, entity_row = _sort_ids(facts.entities)
     relation_ids, relation_row = _sort_ids(facts.relations)
     asked = _between(facts, exclude_pairs)
@@ -80,7 +105,7 @@ def build_graph(
             save_array(folder / f"{name}.npy", array)
         for name, ids in {"entity_ids": entity_ids, "relation_ids": relation_ids}.items():
             write_strings(folder, name, ids, indexed=True)
-        write_names(folder, names, entity_ids, relation_ids)
+        write_names(folder, names, fallback, entity_ids, relation_ids)
         checksums = checksums_of(folder, (file.name for file in folder.iterdir()))
         fields = {"fingerprint": stored_fingerprint(folder), "skipped": dict(+skipped), "checksums": checksums}
         FORMAT.write(folder, counts | fields)

@@ -27,15 +27,20 @@ def write_strings(folder: Path, name: str, strings: pa.Array, *, indexed: bool =
         IndexedStrings.write_index(folder, name)
 
 
-def write_names(folder: Path, sources: Sequence[Names], entity_ids: pa.Array, relation_ids: pa.Array) -> None:
-    """Stores the names of the graph's ids. An id's first label is its label, and its other labels are aliases."""
+def write_names(
+    folder: Path, sources: Sequence[Names], fallback: Names, entity_ids: pa.Array, relation_ids: pa.Array
+) -> None:
+    """Stores the names of the graph's ids. An id's first label is its label, and its other labels are aliases.
+
+    A label from `fallback` is used only for an id that has no other.
+    """
     entity_names = [source.labels for source in sources], [source.aliases for source in sources]
-    labels, rows, aliases = _labels_and_aliases(*entity_names, entity_ids)
+    labels, rows, aliases = _labels_and_aliases(*entity_names, fallback.labels, entity_ids)
     write_strings(folder, "entity_labels", labels)
     _write_by_row(folder, "aliases", "entities", rows, aliases)
 
     relation_names = [source.relation_labels for source in sources], [source.relation_aliases for source in sources]
-    labels, rows, aliases = _labels_and_aliases(*relation_names, relation_ids)
+    labels, rows, aliases = _labels_and_aliases(*relation_names, fallback.relation_labels, relation_ids)
     write_strings(folder, "relation_labels", labels)
     _write_by_row(folder, "relation_aliases", "relations", rows, aliases)
 
@@ -49,11 +54,12 @@ def write_names(folder: Path, sources: Sequence[Names], entity_ids: pa.Array, re
 
 
 def _labels_and_aliases(
-    labels: list[NamePairs], aliases: list[NamePairs], ids: pa.Array
+    labels: list[NamePairs], aliases: list[NamePairs], fallback: NamePairs, ids: pa.Array
 ) -> tuple[pa.Array, np.ndarray, pa.Array]:
     """The label of each id, and then the row and the text of each other name, without repeats."""
     rows, names = _resolve(labels, ids)
-    chosen = _first_of_each(rows, names, len(ids))
+    last_rows, last_names = _resolve([fallback], ids)
+    chosen = _first_of_each(np.concatenate([rows, last_rows]), pa.concat_arrays([names, last_names]), len(ids))
     alias_rows, alias_names = _resolve(aliases, ids)
     rows, names = np.concatenate([rows, alias_rows]), pa.concat_arrays([names, alias_names])
     differs = pc.not_equal(names, chosen.take(rows))

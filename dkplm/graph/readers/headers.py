@@ -1,0 +1,74 @@
+"""What the headers of graph tables call their columns, including those that Neo4j, KGTK and CTD write."""
+
+import re
+from collections.abc import Iterable
+
+from dkplm.core.columns import header_key
+
+ROLES = ("head", "relation", "tail")
+INITIALS = ("hrt", "spo")
+"""One of these letters could be an id, so they make a header only all together."""
+
+_STEMS = {
+    "head": [("head", "subject", "subj", "node1", "entity1"), ("source", "src", "from", "start")],
+    "relation": [
+        ("relation", "predicate", "relationship", "rel", "pred"),
+        ("property", "edge", "metaedge", "label", "type"),
+    ],
+    "tail": [("tail", "object", "obj", "node2", "entity2"), ("target", "dst", "destination", "to", "end")],
+}
+_ENDINGS = {role: ("id", "", *(("type",) if role == "relation" else ("entity", "node")), "name") for role in ROLES}
+TIERS = {
+    role: [
+        [word for stem in stems if (word := stem + ending) != "edgeid"]
+        for stems in _STEMS[role]
+        for ending in _ENDINGS[role]
+    ]
+    for role in ROLES
+}
+"""Groups of header words for each part of a triple, best first."""
+TRIPLE_WORDS = [word for tiers in TIERS.values() for words in tiers for word in words]
+
+_NEO4J = re.compile(
+    r"(?P<name>[^:]*):(?:(?P<field>(?:START_|END_)?ID|TYPE|LABEL|IGNORE)(?:\(.*\))?|(?i:string)(?:\[\])?)"
+)
+_THINGS = "(entity|relation|property|item|node|concept|term|wikidata)"
+_KINDS = {
+    "parent": r"(parent|broader|hypernym)s?(ids?)?|isa|subclassof|superclass(es)?",
+    "alias": rf"{_THINGS}?(alias(es)?|(exact)?synonyms?|(alt|alternat(iv)?e|other)(label|name)s?)\d*|alsoknownas|aka",
+    "id": rf"{_THINGS}(id)?|[qp]?id|identifier|[ui]ri|cui|curie",
+    "name": rf"name|{_THINGS}(name|label)|pref(erred)?(name|label|term)",
+    "label": "label",
+    "title": r"(wikipedia|page)?title|page|article|anchor",
+}
+_ENDS_IN = {
+    kind: re.compile(rf"(?!(?i:alt))(.+[\s_.-](?i:{word})|.*[a-z]({word.title()}|{word.upper()}))")
+    for kind, word in {"other id": "id", "other name": "name", "alias": "synonyms"}.items()
+}
+KINDS = [*_KINDS, "other id", "other name"]
+
+
+def plain_key(cell: str) -> str:
+    """`header_key` without the marks of Neo4j (`:START_ID(Drug)`, `name:string`), SPARQL (`?s`) and Gremlin (`~to`)."""
+    if match := _NEO4J.fullmatch(cell):
+        # To Neo4j, a label is a node's class and not its name.
+        cell = "class" if match["field"] == "LABEL" else match["field"] or match["name"]
+    return header_key(cell.lstrip("?~"))
+
+
+def kind_of(cell: str) -> str:
+    """What a column holds in a table that has a row for each entity: one of `KINDS`, or else its plain key."""
+    key = plain_key(cell)
+    if kind := next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, key)), None):
+        return kind
+    return next((kind for kind, pattern in _ENDS_IN.items() if pattern.fullmatch(cell)), key)
+
+
+def columns_of(header: Iterable[str] | None, *kinds: str) -> list[int]:
+    return [at for at, cell in enumerate(header or ()) if kind_of(cell) in kinds]
+
+
+def split_list(cell: str, marks: str = "|") -> list[str]:
+    """The items of a cell, split at the first of these marks that it holds."""
+    mark = next((mark for mark in marks if mark in cell), marks[0])
+    return [item for item in map(str.strip, cell.split(mark)) if item]

@@ -1,0 +1,92 @@
+"""What OBO and RDF files have in common, so that every form of an ontology gives the same graph."""
+
+import re
+
+import numpy as np
+
+from dkplm.graph.readers.facts import IS_A, Facts
+from dkplm.graph.readers.options import ReadOptions
+
+RDF, RDFS = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "http://www.w3.org/2000/01/rdf-schema#"
+OWL, SKOS = "http://www.w3.org/2002/07/owl#", "http://www.w3.org/2004/02/skos/core#"
+OBO_IN_OWL = "http://www.geneontology.org/formats/oboInOwl#"
+
+INSTANCE_OF, EQUIVALENT_TO = f"{RDF}type", "equivalent_to"
+ALTERNATIVE_TERM = "IAO:0000118"
+
+_SHORTENED = re.compile(
+    r"https?://(?:www\.wikidata\.org/(?:entity/([QP]\d+)|prop/direct/(P\d+))"
+    r"|purl\.obolibrary\.org/obo/(?:([A-Za-z][A-Za-z0-9_]*)_([A-Za-z0-9.-]+)|[\w/.-]+#(\w+)))"
+)
+_STANDARD_LABELS = {IS_A: "is a", INSTANCE_OF: "instance of", EQUIVALENT_TO: "equivalent to"}
+
+
+def short_id(iri: str) -> str:
+    """Wikidata's and the OBO Foundry's IRIs become their usual ids, such as Q42 and GO:0008150. Others stay whole."""
+    if not (match := _SHORTENED.fullmatch(iri)):
+        return iri
+    return match[1] or match[2] or match[5] or f"{match[3]}:{match[4]}"
+
+
+def _words_in(iri: str) -> str:
+    """The words that end an IRI such as http://example.org/pizza#hasTopping, or "" if it ends in a code."""
+    match = re.search(r"(?:^|[/#])([^\W\d]+)$", iri)
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", match[1]).replace("_", " ") if match else ""
+
+
+class Ontology:
+    """One file's statements, held until its end, where it is known which terms are obsolete or are only schema."""
+
+    def __init__(self, facts: Facts, options: ReadOptions) -> None:
+        self.facts, self.options = facts, options
+        self.terms: set[str] = set()
+        """Declared terms, which are entities even if no triple uses them."""
+        self.obsolete: set[str] = set()
+        self.schema: set[str] = set()
+        """Things that are not entities, such as properties and the ontology itself."""
+        self.annotations: set[str] = set()
+        """Properties whose statements are notes and not facts."""
+        self.relation_ids: dict[str, str] = {}
+        """The standard id of each relation that the file calls by a shorter one."""
+        self._links = Facts()
+
+    def link(self, head: str, relation: str, tail: str) -> None:
+        if tail != f"{OWL}Thing":
+            self._links.add([(head, relation, tail)])
+
+    def name(self, thing: str, text: str, *, is_label: bool, in_language: bool = False) -> None:
+        (self.facts.names if in_language else self.facts.neutral_names).add(thing, text, is_label=is_label)
+
+    def synonym(self, thing: str, text: str, *, exact: bool, in_language: bool = False) -> None:
+        """Broader, narrower and related synonyms name something else, so they are aliases only on request."""
+        if exact or self.options.synonyms == "all":
+            self.name(thing, text, is_label=False, in_language=in_language)
+        else:
+            self.facts.skipped["inexact synonyms"] += 1
+
+    def finish(self) -> None:
+        """Adds what remains to the graph's facts."""
+        facts, links = self.facts, self._links
+        triples = links.triples()
+        for cause, entities, relations in [
+            ("obsolete", self.obsolete, self.obsolete),
+            ("schema and annotations", self.schema, self.annotations),
+        ]:
+            dropped = np.isin(triples[:, ::2], _numbers_of(entities, links.entities)).any(axis=1)
+            dropped |= np.isin(triples[:, 1], _numbers_of(relations, links.relations))
+            facts.skipped[cause] += int(dropped.sum())
+            triples = triples[~dropped]
+        facts.skipped["obsolete terms"] += len(self.obsolete)
+        relation_ids = [self.relation_ids.get(relation, relation) for relation in links.relations]
+        facts.add_renumbered(triples, list(links.entities), relation_ids)
+
+        for term in self.terms - self.obsolete - self.schema - {f"{OWL}Thing"}:
+            facts.add_entity(term)
+            facts.fallback_names.labels.add(term, _words_in(term))
+        for relation in relation_ids:
+            label = _STANDARD_LABELS.get(relation) or _words_in(relation).lower()
+            facts.fallback_names.relation_labels.add(relation, label)
+
+
+def _numbers_of(ids: set[str], numbers: dict[str, int]) -> list[int]:
+    return [numbers[one] for one in ids if one in numbers]

@@ -1,0 +1,111 @@
+"""Settles which columns of a table hold the head, the relation and the tail."""
+
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from dkplm.core.columns import header_key
+from dkplm.core.errors import DkplmError, excerpt
+from dkplm.core.readings import AmbiguousFileError
+from dkplm.core.tables import Table
+from dkplm.graph.readers.headers import INITIALS, ROLES, TIERS
+
+
+def gives_order(columns: Sequence[str]) -> bool:
+    """Whether --columns lists the words head, relation and tail in the file's order, with `_` for other columns."""
+    return sorted(header_key(word) for word in columns if word != "_") == sorted(ROLES)
+
+
+def choose_columns(table: Table, columns: Sequence[str]) -> list[int]:
+    """The places of the head, the relation and the tail. `columns` is empty, an order, or three names or numbers."""
+    if gives_order(columns):
+        named = [table.matching([role]) for role in ROLES]
+        return [at[0] for at in named] if all(named) else [list(map(header_key, columns)).index(role) for role in ROLES]
+    if columns:
+        places = [table.resolve(word, "--columns") for word in columns]
+        if len(set(places)) == len(places) == 3:
+            return places
+        problem = f"--columns {excerpt(','.join(columns))} does not pick three columns"
+    elif table.header is None:
+        return [0, 1, 2]
+    elif places := by_header(table):
+        return places
+    else:
+        problem = f"its header {excerpt(table.header, 120)} does not name a head, a relation and a tail"
+    raise DkplmError(
+        f"{table.path}: {problem}. Give --columns the names or numbers of those three columns, or their order, as in "
+        "`--columns head,tail,relation`. If a whole column holds the tails of one relation, use --relation-columns."
+    )
+
+
+def by_header(table: Table) -> list[int]:
+    """The three places, or none if the header does not name all three."""
+    for letters in INITIALS:
+        if all(named := [table.matching([letter]) for letter in letters]):
+            return [at[0] for at in named]
+    found = [[at for words in TIERS[role] if (at := table.matching(words))] for role in ROLES]
+    if not all(found):
+        return []
+    candidates = [tiers[0] for tiers in found]
+    # A "relationship_id" that differs on every row may number the rows, and not name their relations.
+    relations = [cells[at] for _, cells in table.sample if (at := candidates[1][0]) < len(cells)]
+    if table.key((table.header or [])[candidates[1][0]]).endswith("id") and len(set(relations)) == len(relations) > 1:
+        candidates[1] = [at for tier in found[1] for at in tier]
+    places = [options[0] for options in candidates]
+    for index, options in enumerate(candidates):
+        if len(options) > 1:
+            readings = [[*places[:index], at, *places[index + 1 :]] for at in options]
+            choices = {_option([table.name(at) for at in one]): _shown(table, one) for one in readings}
+            raise AmbiguousFileError(table.path, f"{len(options)} columns could be the {ROLES[index]}", choices)
+    return places
+
+
+def _option(words: Sequence[str]) -> str:
+    return f"--columns {shlex.quote(','.join(words))}"
+
+
+def _shown(table: Table, places: Sequence[int]) -> str:
+    return table.show(**dict(zip(ROLES, places, strict=True)))
+
+
+def _in_order(table: Table, places: Sequence[int]) -> dict[str, str]:
+    """The reading that takes every row as a triple, for an `AmbiguousFileError`."""
+    roles = dict(zip(places, ROLES, strict=True))
+    return {_option([roles.get(at, "_") for at in range(max(places) + 1)]): _shown(table, places)}
+
+
+def refuse_unknown_header(table: Table, places: Sequence[int], triples: np.ndarray) -> None:
+    """Raises if the first of a table's [N, 3] triples could be a header, since none of its words comes again."""
+    uses = np.bincount(triples[:, 1])
+    if uses[triples[0, 1]] > 1 or np.isin(triples[1:, ::2], triples[0, ::2]).any():
+        return
+    relations = np.count_nonzero(uses)
+    # In a small file, a relation that is used once is no surprise, unless the format is one that usually has a header.
+    is_odd_one = table.stands_out(places[1]) and (relations == 2 or table.format not in ("tsv", "spaces"))
+    if (is_odd_one or len(triples) >= 5 * relations) and not any(_looks_like_an_id(table, at) for at in places):
+        names, second = [str(table.first[at]) for at in places], table.sample[1][1]
+        below = ", ".join(f"{role}={excerpt(second[at])}" for role, at in zip(ROLES, places, strict=True))
+        question = f"{table.place(table.sample[0][0])} could be a header or a triple, as none of its words recurs"
+        raise AmbiguousFileError(table.path, question, {_option(names): below} | _in_order(table, places))
+
+
+def _looks_like_an_id(table: Table, column: int) -> bool:
+    return any(mark in str(table.first[column]) for mark in "/:") or table.is_numbered_alike(column)
+
+
+def refuse_other_order(table: Table, triples: np.ndarray, entities: dict[str, int], relations: dict[str, int]) -> None:
+    """Raises if the first or the last column of a table with no header looks more like relations than the middle."""
+    is_used = [np.bincount(column, minlength=len(entities)) > 0 for column in triples.T[::2]]
+    used_relations = np.flatnonzero(np.bincount(triples[:, 1]))
+    names, middle = list(relations), len(used_relations)
+    as_entities = [entities[names[at]] for at in used_relations if names[at] in entities]
+    for column, own, other in [(2, is_used[1], is_used[0]), (0, is_used[0], is_used[1])]:
+        distinct = np.count_nonzero(own)
+        is_apart = not (own & other).any() and not own[as_entities].any()
+        holds_entities = 3 * np.count_nonzero(other[as_entities]) >= middle
+        is_far_wider = column == 2 and middle >= max(5, 3 * distinct)
+        if middle > max(100, 2 * distinct) or (is_apart and distinct < middle and (holds_entities or is_far_wider)):
+            question = f"it has no header, and column {column + 1} looks more like the relations than column 2 does"
+            other_order = [0, 2, 1] if column == 2 else [1, 0, 2]
+            raise AmbiguousFileError(table.path, question, _in_order(table, other_order) | _in_order(table, [0, 1, 2]))

@@ -1,0 +1,99 @@
+"""The UMLS Metathesaurus: concepts' names in MRCONSO.RRF, and their relations in MRREL.RRF."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from dkplm.core.compression import stored_as
+from dkplm.core.errors import DkplmError, RecordError, excerpt
+from dkplm.core.files import read_lines
+from dkplm.core.progress import progress
+from dkplm.core.readings import report_reading
+from dkplm.graph.readers.facts import IS_A, Facts, Triple
+from dkplm.graph.readers.options import ReadOptions
+
+_CONSO_FIELDS, _REL_FIELDS = 18, 16
+_SUPPRESSED = ("O", "E", "Y")
+_LANGUAGES = {
+    **{"ar": "ARA", "cs": "CZE", "da": "DAN", "de": "GER", "el": "GRE", "en": "ENG", "es": "SPA", "et": "EST"},
+    **{"eu": "BAQ", "fi": "FIN", "fr": "FRE", "he": "HEB", "hr": "SCR", "hu": "HUN", "it": "ITA", "ja": "JPN"},
+    **{"ko": "KOR", "lv": "LAV", "nl": "DUT", "no": "NOR", "pl": "POL", "pt": "POR", "ru": "RUS", "sv": "SWE"},
+    **{"tr": "TUR", "uk": "UKR", "zh": "CHI"},
+}
+_INVERSES = {"inverse_isa": "isa", "PAR": "CHD", "RB": "RN", "QB": "AQ"}
+"""The file states each fact in both directions. These are turned round, so that the two rows give one triple."""
+_LABELS = {
+    **{IS_A: "is a", "CHD": "child of", "RN": "narrower than", "AQ": "allowed qualifier of", "SIB": "sibling of"},
+    **{"RO": "related to", "RQ": "possibly synonymous with", "RL": "similar to", "SY": "synonymous with"},
+}
+
+Rows = Iterator[list[str]]
+
+
+def read_umls(path: Path, facts: Facts, options: ReadOptions) -> None:
+    """Reads either file, which its number of fields tells apart, or both from their folder."""
+    if path.is_dir():
+        for name in ("MRREL.RRF", "MRCONSO.RRF"):
+            read_umls(stored_as(path / name), facts, options)
+        return
+    rows = _rows(path)
+    if (first := next(rows, None)) is None:
+        return
+    if len(first) == _REL_FIELDS:
+        facts.add(_relations(chain([first], rows), facts))
+        report_reading(path, "UMLS relations (MRREL), each from its second concept to its first")
+    else:
+        language = _LANGUAGES.get(options.language, options.language.upper())
+        _add_names(path, chain([first], rows), facts, language)
+        report_reading(path, f"UMLS names (MRCONSO) in {language}")
+
+
+def _rows(path: Path) -> Rows:
+    """Fields are never quoted, and a bar follows each."""
+    widths = [_REL_FIELDS, _CONSO_FIELDS]
+    with progress(f"Reading {path}", unit=" rows") as bar:
+        for line, text in read_lines(path):
+            if text := text.strip():
+                fields = text.split("|")
+                if len(fields) - 1 in widths and not fields[-1]:
+                    fields.pop()
+                if len(fields) not in widths or not fields[0]:
+                    layouts = f"MRREL has {_REL_FIELDS} fields and MRCONSO {_CONSO_FIELDS}, each followed by a bar"
+                    cause = f"found {excerpt(text)}, but {layouts}. Check that it is one of the two, and whole."
+                    raise RecordError(path, f"line {line}", cause)
+                widths = [len(fields)]
+                bar.update()
+                if fields[0] not in ("CUI", "CUI1"):
+                    yield fields
+
+
+def _relations(rows: Rows, facts: Facts) -> Iterator[Triple]:
+    """A row gives the relation that its second concept has to its first."""
+    for first, _, _, general, second, _, _, specific, *_, suppress, _ in rows:
+        if suppress in _SUPPRESSED:
+            facts.skipped["obsolete or suppressed"] += 1
+        elif first == second or not second or general in ("", "XR", "DEL"):
+            facts.skipped["not between two concepts"] += 1
+        else:
+            head, relation, tail = second, specific or general, first
+            if relation in _INVERSES:
+                head, relation, tail = tail, _INVERSES[relation], head
+            relation = IS_A if relation == "isa" else relation
+            if relation not in facts.relations:
+                facts.fallback_names.relation_labels.add(relation, _LABELS.get(relation, relation.replace("_", " ")))
+            yield head, relation, tail
+
+
+def _add_names(path: Path, rows: Rows, facts: Facts, wanted: str) -> None:
+    """A concept's preferred name is its label. One that has none takes its first name."""
+    languages = set()
+    for concept, language, status, _, form, _, is_preferred, *_, name, _, suppress, _ in rows:
+        languages.add(language)
+        if suppress in _SUPPRESSED:
+            facts.skipped["obsolete or suppressed"] += 1
+        elif language == wanted:
+            facts.add_entity(concept)
+            names = facts.names if (status, form, is_preferred) == ("P", "PF", "Y") else facts.neutral_names
+            names.labels.add(concept, name)
+    if wanted not in languages:
+        raise DkplmError(f"{path}: has no names in {wanted}. Give --language one of {excerpt(sorted(languages), 200)}.")

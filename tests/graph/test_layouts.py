@@ -1,0 +1,174 @@
+"""A header wins over the look of the cells, and a file that two readings fit is refused until an option decides."""
+
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dkplm.core.errors import DkplmError
+from dkplm.core.readings import AmbiguousFileError, collect_readings
+from dkplm.graph.embedding.imported import import_vectors
+from dkplm.graph.readers.id_tables import read_numbered_ids
+from tests.graph.support import facts_of, names_of
+
+USES = {("kettle", "boils", "water"), ("boiler", "boils", "water")}
+TOWN = [("oslo", "in", "norway")]
+
+
+def offered(caught):
+    """The value of the first option that an ambiguous file's message offers."""
+    return shlex.split(next(iter(caught.value.readings)))[1].split(",")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ":START_ID,:END_ID,:TYPE\nkettle,water,boils\nboiler,water,boils\n",
+        ":START_ID(Tool),since:int,:END_ID(Stuff),:TYPE\nkettle,1,water,boils\nboiler,2,water,boils\n",
+        "~id,~from,~to,~label\n1,kettle,water,boils\n2,boiler,water,boils\n",
+        "?s\t?p\t?o\nkettle\tboils\twater\nboiler\tboils\twater\n",
+        "edge_id,source,source_type,target,type\n1,kettle,tool,water,boils\n2,boiler,tool,water,boils\n",
+        "subject,predicate,object,source_id\nkettle,boils,water,book\nboiler,boils,water,web\n",
+        "# Made by a script\n# Fields:\n# Head\tRelation\tTail\n#\nkettle\tboils\twater\nboiler\tboils\twater\n",
+    ],
+)
+def test_headers_of_other_tools(make, write, text):
+    assert facts_of(make(write(text))) == USES
+
+
+def test_triples_and_labels_in_a_workbook(make, tmp_path):
+    pd.DataFrame(sorted(USES), columns=["Head", "Relation", "Tail"]).to_excel(tmp_path / "t.xlsx", startrow=1)
+    pd.DataFrame({"name": ["Water"], "id": ["water"]}).to_parquet(tmp_path / "l.parquet")
+    with collect_readings() as readings:
+        graph = make(tmp_path / "t.xlsx", labels=[tmp_path / "l.parquet"])
+    assert (facts_of(graph), names_of(graph)) == (USES, {("Water", "water", "label")})
+    assert readings[str(tmp_path / "l.parquet")] == "Parquet; id from 'id', label from 'name'"
+
+
+@pytest.mark.parametrize(
+    ("text", "question"),
+    [
+        ("tool,action,stuff\nkettle,boils,water\nboiler,boils,water\n", "line 1 could be a header"),
+        ("col1\tcol2\tcol3\nkettle\tboils\twater\nboiler\tboils\twater\n", "line 1 could be a header"),
+        ("head,relation,predicate,tail\nkettle,boils,R1,water\nboiler,boils,R1,water\n", "could be the relation"),
+    ],
+)
+def test_the_option_that_a_refusal_offers_reads_the_triples(make, write, text, question):
+    with pytest.raises(AmbiguousFileError, match=f"(?s){question}.*head='kettle', relation='boils'") as caught:
+        make(write(text))
+    assert facts_of(make(write(text), columns=offered(caught))) == USES
+
+
+@pytest.mark.parametrize("order", [(0, 2, 1), (1, 0, 2)])
+def test_relations_in_another_column_are_not_taken_for_entities(make, write, order):
+    chain = [(f"n{at}", "next", f"n{at + 1}") for at in range(4)]
+    path = write("".join("\t".join(triple[at] for at in order) + "\n" for triple in chain))
+    with pytest.raises(AmbiguousFileError, match="looks more like the relations") as caught:
+        make(path)
+    assert facts_of(make(path, columns=offered(caught))) == set(chain)
+
+
+def test_a_bar_in_an_id_is_a_list_or_text_as_the_user_says(make, write):
+    path = write("head\trelation\ttail\na\tp\tb|c\nb\tp\tc\n")
+    with pytest.raises(AmbiguousFileError, match="--bars lists"):
+        make(path)
+    assert facts_of(make(path, bars="lists")) == {("a", "p", "b"), ("a", "p", "c"), ("b", "p", "c")}
+    assert facts_of(make(path, bars="text")) == {("a", "p", "b|c"), ("b", "p", "c")}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label,name,synonyms\noslo,City,Oslo,Christiania|Tiger City\n",
+        "townId:ID(Town),:LABEL,name:string,aliases:string[]\noslo,City,Oslo,Christiania;Tiger City\n",
+        "row_id,TownID,CountyName,TownName,Synonyms\n7,oslo,Viken,Oslo,Christiania; Tiger City\n",
+        "id,english,synonyms\noslo,Oslo,Christiania,Tiger City\n",
+        "oslo\tOslo\tChristiania|Tiger City\n",
+        "node1\tlabel\tnode2\noslo\tlabel\t'Oslo'@en|'Осло'@ru\noslo\talias\t'Christiania'@en|\"Tiger City\"\n"
+        "oslo\tdescription\t'a capital'@en\n",
+    ],
+)
+def test_names_under_other_headers(make, write, text):
+    expected = {("Oslo", "oslo", "label"), ("Christiania", "oslo", "alias"), ("Tiger City", "oslo", "alias")}
+    assert names_of(make(TOWN, labels=[write(text)])) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,english,french\noslo,Oslo,Oslo\nnorway,Norway,Norvège\n",
+        "oslo\ten\tOslo\nnorway\ten\tNorway\n",
+        "TownID,CountryID,name\noslo,norway,Oslo\nnorway,oslo,Norway\n",
+    ],
+)
+def test_the_option_that_a_refusal_offers_reads_the_labels(make, write, text):
+    with pytest.raises(AmbiguousFileError, match="--label-columns") as caught:
+        make(TOWN, labels=[write(text)])
+    graph = make(TOWN, labels=[write(text)], label_columns=offered(caught))
+    assert names_of(graph) == {("Oslo", "oslo", "label"), ("Norway", "norway", "label")}
+
+
+def test_a_header_says_which_of_two_columns_of_numbers_holds_the_ids(make, write):
+    graph = make([("1", "p", "2")], labels=[write("name,id\n2,1\n1,2\n")])
+    assert names_of(graph) == {("2", "1", "label"), ("1", "2", "label")}
+
+
+def test_a_name_that_a_comma_cuts_is_refused(make, write):
+    with pytest.raises(DkplmError, match="line 2: found 3 cells, not 2"):
+        make(TOWN, labels=[write("id,name\noslo,Oslo, Norway\n")])
+
+
+def test_kgtk_literals_are_names_and_not_entities(make, write):
+    rows = ["P17\tQ2", "label\t'Ness\\'s Point'@en", 'P1\t"text"', "P2\t+12.5", "P3\t^2020-01-01T00:00:00Z/11"]
+    graph = make(write("id\tnode1\tlabel\tnode2\n" + "".join(f"e\tQ1\t{row}\n" for row in rows)))
+    assert (facts_of(graph), names_of(graph)) == ({("Q1", "P17", "Q2")}, {("Ness's Point", "Q1", "label")})
+
+
+def test_an_openke_split_is_known_by_its_count_line(make, write):
+    ids = write("2\nkettle\t1\nwater\t0\n", "entity2id.txt")
+    write("1\nboils\t0\n", "relation2id.txt", ids)
+    assert facts_of(make(write("1\n1 0 0\n", "train.txt", ids))) == {("kettle", "boils", "water")}
+    with pytest.raises(AmbiguousFileError, match="--format openke"):
+        make(uncounted := write("1 0 0\n", "test.txt", ids))
+    assert facts_of(make(uncounted, format="openke")) == {("kettle", "boils", "water")}
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("entity_to_id.tsv", "id\tlabel\n", "{place}\t{id}\n"),
+        ("ids.csv", "id,index\n", "{id},{place}\n"),
+        ("entity2id.txt", "", "{id}\t{place}\n"),
+    ],
+)
+def test_ids_that_are_numbers_keep_their_places(write, name, header, row):
+    ids = sorted(map(str, range(12)))
+    text = header + "".join(row.format(id=one, place=place) for place, one in enumerate(ids))
+    assert read_numbered_ids(write(text, name)) == ids
+
+
+def test_two_columns_that_both_count_from_zero_need_an_option(write):
+    path = write("0\t1\n1\t2\n2\t0\n")
+    with pytest.raises(AmbiguousFileError, match="--id-columns 2,1"):
+        read_numbered_ids(path)
+    assert read_numbered_ids(path, columns=["2", "1"]) == ["1", "2", "0"]
+    assert read_numbered_ids(write("0\t17\n1\t5\n")) == ["17", "5"]
+
+
+def test_vectors_that_start_with_a_number_beside_an_id_file_need_an_option(make, write):
+    graph, files = make([("0", "p", "1")]), [write("0 0.5 0.0\n1 0.25 0.0\n"), write("0 1.0 1.0\n")]
+    ids = {"entity_ids": write("1\n0\n"), "relation_ids": write("p\n")}
+    with pytest.raises(AmbiguousFileError, match="--format numbered"):
+        import_vectors(graph, *files, **ids)
+    assert import_vectors(graph, *files, **ids, format="numbered").entity[:, 0].tolist() == [0.25, 0.5]
+
+
+def test_biggraph_translations_point_from_head_to_tail(make, write):
+    graph, entities = make([("a", "p", "b")]), write("entity,x,y\na,0.5,1\nb,0.75,3\n")
+    export = "p\tlhs\ttranslation\ttranslation\t2\t9\t9\np\trhs\ttranslation\ttranslation\t2\t-0.25\t-2\n"
+    with pytest.raises(DkplmError, match=re.escape("its operator is ['diagonal']")):
+        import_vectors(graph, entities, write(export.replace("translation", "diagonal")))
+    vectors = import_vectors(graph, entities, write(export))
+    assert np.array_equal(vectors.entity[0] + vectors.relation[0], vectors.entity[1])
