@@ -10,9 +10,9 @@ from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.readings import collect_readings
 from dkplm.core.tables import TableFormat
 from dkplm.graph.readers.options import GraphFormat, ReadOptions, VectorFormat
-from dkplm.graph.store import Graph
+from dkplm.graph.store import FORMAT, Graph
 from dkplm.graph.summary import summarise
-from dkplm.graph.vectors import has_vectors, load_vectors
+from dkplm.graph.vectors import Vectors, has_vectors, load_vectors
 from dkplm.graph.writer.build import build_graph
 from dkplm.text.linker import ProfileChoice, carry_linker, describe_linker, prepare_linker
 
@@ -84,7 +84,7 @@ def embed(
 
     opened, valid_options = Graph(graph), ReadOptions(format=valid_format, columns=valid_columns)
     if not any((entity_vectors, relation_vectors, entity_ids, relation_ids)):
-        old = None if start_from is None else Graph(start_from)
+        old, old_vectors = (None, None) if start_from is None else _earlier_release(start_from)
         report = embed_graph(
             opened,
             dim=dim,
@@ -92,6 +92,7 @@ def embed(
             valid=valid,
             valid_options=valid_options,
             start_from=old,
+            start_vectors=old_vectors,
             seed=seed,
             replace=replace,
         )
@@ -116,6 +117,15 @@ def embed(
     )
     ranking = None if held_out is None else rank_held_out(opened, vectors, held_out)
     return EmbedReport(dim=vectors.entity.shape[1], space=vectors.space, valid=ranking)
+
+
+def _earlier_release(name: StrPath) -> tuple[Graph, Vectors]:
+    """The graph and the vectors of a graph's folder, a model or a run."""
+    if Path(name, FORMAT.file).exists():
+        return (graph := Graph(name)), load_vectors(graph)
+    from dkplm.storage.graph_link import graph_and_vectors
+
+    return graph_and_vectors(name)
 
 
 def info(graph: StrPath, *, verify: bool = False) -> dict[str, Any]:

@@ -112,7 +112,8 @@ def embed(
         dim: The vectors' width: 100 unless given.
         epochs: Passes over the triples: 20 unless given, or up to 200 for a small graph.
         seed: Fixes the random start, the order and the negatives.
-        start_from: An earlier graph whose vector space to stay in, so that its models fit this graph too.
+        start_from: An earlier graph, or a model or run, whose vector space to stay in, so that its models fit this
+            graph too. What the linker learnt comes along.
         entity_vectors: Vectors to import: word2vec text, a matrix in text or .npy, or a kg_embed folder.
         relation_vectors: The same for relations, or PyTorch-BigGraph's export of them.
         entity_ids: The ids of a matrix's rows, if they are not in an entity2id.txt beside it.

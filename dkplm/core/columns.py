@@ -98,6 +98,8 @@ class Columns:
 
     def _titles(self, places: Sequence[int]) -> str:
         header = self.header or []
+        if not header and len(places) > 2 and list(places) == list(range(places[0], places[-1] + 1)):
+            return f"columns {places[0] + 1} to {places[-1] + 1}"
         titles = [excerpt(header[at]) if at < len(header) and header[at] else f"column {at + 1}" for at in places]
         return " + ".join(titles[:8]) + (f" and {len(titles) - 8} more" if titles[8:] else "")
 

@@ -9,7 +9,7 @@ ROLES = ("head", "relation", "tail")
 INITIALS = ("hrt", "spo")
 """One of these letters could be an id, so they make a header only all together."""
 
-_STEMS = {
+_STEMS: dict[str, list[tuple[str, ...]]] = {
     "head": [("head", "subject", "subj", "node1", "entity1"), ("source", "src", "from", "start")],
     "relation": [
         ("relation", "predicate", "relationship", "rel", "pred"),

@@ -97,7 +97,7 @@ def _as_utf8(stream: IO[bytes], syntax: pyoxigraph.RdfFormat) -> IO[bytes]:
     head = stream.read(200)
     stream.seek(0)
     if syntax == pyoxigraph.RdfFormat.RDF_XML and re.search(rb"\0|encoding=.(?!utf-8)", head, re.IGNORECASE):
-        return io.BytesIO(ElementTree.canonicalize(from_file=io.BytesIO(stream.read())).encode())  # type: ignore[arg-type]
+        return io.BytesIO(ElementTree.canonicalize(from_file=io.BytesIO(stream.read())).encode())
     stream.seek(3 if head.startswith(b"\xef\xbb\xbf") else 0)
     return stream
 

@@ -49,8 +49,9 @@ def by_header(table: Table) -> list[int]:
         return []
     candidates = [tiers[0] for tiers in found]
     # A "relationship_id" that differs on every row may number the rows, and not name their relations.
-    relations = [cells[at] for _, cells in table.sample if (at := candidates[1][0]) < len(cells)]
-    if table.key((table.header or [])[candidates[1][0]]).endswith("id") and len(set(relations)) == len(relations) > 1:
+    best = candidates[1][0]
+    relations = [cells[best] for _, cells in table.sample if best < len(cells)]
+    if table.key((table.header or [])[best]).endswith("id") and len(set(relations)) == len(relations) > 1:
         candidates[1] = [at for tier in found[1] for at in tier]
     places = [options[0] for options in candidates]
     for index, options in enumerate(candidates):
@@ -101,7 +102,7 @@ def refuse_other_order(table: Table, triples: np.ndarray, entities: dict[str, in
     names, middle = list(relations), len(used_relations)
     as_entities = [entities[names[at]] for at in used_relations if names[at] in entities]
     for column, own, other in [(2, is_used[1], is_used[0]), (0, is_used[0], is_used[1])]:
-        distinct = np.count_nonzero(own)
+        distinct = int(np.count_nonzero(own))
         is_apart = not (own & other).any() and not own[as_entities].any()
         holds_entities = 3 * np.count_nonzero(other[as_entities]) >= middle
         is_far_wider = column == 2 and middle >= max(5, 3 * distinct)
