@@ -33,9 +33,9 @@ def build(
     """Turn a corpus into training shards. After an interruption, the same command resumes.
 
     Args:
-        corpus: Files or folders, plain or compressed: JSON Lines, Parquet, plain text, MediaWiki XML dumps,
-            WikiExtractor output, FewRel, or ERNIE's wiki_token. Text with no links is linked. With no corpus, the
-            shards hold only sentences made from the graph.
+        corpus: Files or folders, plain or compressed: plain text, JSON Lines, CSV, TSV, Parquet, PubTator, BRAT,
+            MediaWiki XML dumps, WikiExtractor output, FewRel, or ERNIE's wiki_token. Text with no links is linked.
+            With no corpus, the shards hold only sentences made from the graph.
         graph: The graph folder.
         out: The folder to write.
         part: This job's number among --parts, from 0.
@@ -74,6 +74,8 @@ def _describe(manifest: Manifest) -> None:
     for name, number, note in rows:
         if name or number:
             print(f"{name:<17}{number:>15,}  {note}".rstrip())
+    if coverage := manifest.coverage():
+        print(f"{coverage}.")
 
 
 def info(shards: str, /, *, json: bool = False) -> None:

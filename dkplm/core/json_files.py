@@ -1,5 +1,6 @@
 """Tells JSON Lines, a JSON list and a single JSON object from other text, and streams their rows."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from itertools import count
 from typing import IO, Any, Literal
 
 from dkplm.core.errors import RecordError, StrPath
-from dkplm.core.files import MAX_LINE, content_suffix, open_text, parse_json, read_json, read_lines
+from dkplm.core.files import MAX_LINE, content_suffix, open_bytes, open_text, parse_json, read_json, read_lines
 
 JsonLayout = Literal["lines", "list", "object"]
 
@@ -22,7 +23,8 @@ _SPACE = re.compile(r"\s*")
 def json_layout(path: StrPath) -> JsonLayout | None:
     """None if the file is not JSON. An object on a single line counts as JSON Lines with one row."""
     has_suffix = content_suffix(path) in (".json", ".jsonl", ".ndjson")
-    with open_text(path) as stream:
+    # Bytes that are not UTF-8 are left for the reader, which can say on which line they are.
+    with open_bytes(path) as data, io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as stream:
         head = stream.read(_BLOCK).lstrip()
         if re.match(r'\[\s*(\{\s*["}]|\]\s*$)', head) or (has_suffix and head.startswith("[")):
             return "list"

@@ -7,6 +7,7 @@ import numpy as np
 from dkplm.core.errors import DkplmError, StrPath, first_line
 from dkplm.core.fingerprint import fingerprint
 from dkplm.core.formats import Format
+from dkplm.text.coverage import LinkCoverage
 
 FORMAT = Format(kind="shards", file="manifest.json", version=1, made_by="dkplm shards build")
 SPLITS = ("train", "valid")
@@ -14,17 +15,8 @@ INDEX_DTYPE = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u4"), ("
 """A sample's shard, by its place in the split's list, and the offset, size and checksum of its member's data."""
 COUNTS = (
     *("documents", "valid_documents", "linked_documents", "empty_documents", "bad_records"),
-    *(
-        "graph_sentences",
-        "samples",
-        "nsp_follows",
-        "nsp_random",
-        "tokens",
-        "mentions",
-        "later_mentions",
-        "entities",
-        "edges",
-    ),
+    *("documents_with_link", "words", "graph_sentences"),
+    *("samples", "nsp_follows", "nsp_random", "tokens", "mentions", "later_mentions", "entities", "edges"),
     *("dropped_unknown_title", "dropped_unknown_entity", "dropped_low_score"),
     *("dropped_overlap", "dropped_no_token", "dropped_too_long"),
 )
@@ -82,6 +74,12 @@ class Manifest:
         """The bytes of all the tars."""
         return sum(shard.size for split in self.splits.values() for shard in split.shards)
 
+    def coverage(self) -> LinkCoverage | None:
+        """Of the corpus, without the graph sentences. None if there was no corpus, or its words were not counted."""
+        counts = self.counts
+        coverage = LinkCoverage(counts["documents"], counts["documents_with_link"], counts["mentions"], counts["words"])
+        return coverage if coverage.words else None
+
     def summary(self) -> dict[str, object]:
         """The counts and settings, without the lists of files."""
         settings = ["fingerprint", "graph", "graph_path", "tokenizer", "backbone"]
@@ -90,7 +88,14 @@ class Manifest:
             name: {"shards": len(one.shards), "samples": one.samples, "tokens": one.tokens, "mentions": one.mentions}
             for name, one in self.splits.items()
         }
-        return {**self.counts, "bytes": self.size, **{key: getattr(self, key) for key in settings}, "splits": splits}
+        rates = coverage.rates() if (coverage := self.coverage()) else {}
+        return {
+            **self.counts,
+            **rates,
+            "bytes": self.size,
+            **{key: getattr(self, key) for key in settings},
+            "splits": splits,
+        }
 
 
 def write_manifest(folder: StrPath, manifest: Manifest) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.files import save_array
 from dkplm.core.fingerprint import fingerprint
 from dkplm.core.progress import progress
 from dkplm.core.workers import Workers
@@ -19,7 +20,7 @@ from dkplm.text.document import Document
 from dkplm.text.entity_ids import IdMatcher
 from dkplm.text.readers.ernie import Ernie
 from dkplm.text.readers.mediawiki import MediaWiki
-from dkplm.text.readers.plain import DocumentUnit
+from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.sources import open_readers
 from dkplm.text.wikilinks import Article, hash_redirects, redirect_table, resolve_links
 
@@ -37,9 +38,9 @@ class RawDocument(NamedTuple):
 class Corpus:
     """Opening one checks every file's format. Call `find_redirects` before `document`."""
 
-    def __init__(self, paths: Sequence[StrPath], graph: Graph, plain_text: DocumentUnit = "auto") -> None:
+    def __init__(self, paths: Sequence[StrPath], graph: Graph, options: CorpusOptions | None = None) -> None:
         self.graph = graph
-        self.readers = open_readers(paths, plain_text)
+        self.readers = open_readers(paths, options or CorpusOptions())
         self.size = sum(reader.size for reader in self.readers)
         """The bytes that the files take on disk."""
         self.redirects = np.empty((2, 0), np.int64)
@@ -65,8 +66,8 @@ class Corpus:
             return
         self.redirects = redirect_table(_RedirectPass(dumps, self.graph).run(workers))
         if stored:
-            with staged(stored) as stage, stage.open("wb") as stream:
-                np.save(stream, self.redirects)
+            with staged(stored) as stage:
+                save_array(stage, self.redirects)
 
     def records(self) -> Iterator[RawDocument]:
         self._bytes_before = 0
@@ -98,7 +99,7 @@ class Corpus:
 
 
 class _RedirectPass:
-    """A lone dump shows its progress in bytes, and several in files."""
+    """Reads the redirects of dumps. Progress is shown in bytes for one dump, and in files for several."""
 
     def __init__(self, dumps: list[MediaWiki], graph: Graph) -> None:
         self.dumps, self.graph = dumps, graph
@@ -124,13 +125,13 @@ class _RedirectPass:
         return np.hstack(found)
 
 
-def read_corpus(paths: Sequence[StrPath], graph: Graph, plain_text: DocumentUnit = "auto") -> Iterator[Document]:
+def read_corpus(paths: Sequence[StrPath], graph: Graph, options: CorpusOptions | None = None) -> Iterator[Document]:
     """Every document of these files and folders, with a wiki's links resolved to the graph's entities.
 
     Mentions of entities that the graph lacks are kept, and a link to such a page has the entity "[[title]]".
     Later mentions of a linked page are `inferred`. A document that has not been linked has None for its mentions.
     """
-    corpus = Corpus(paths, graph, plain_text)
+    corpus = Corpus(paths, graph, options)
     corpus.refuse_token_ids()
     corpus.find_redirects()
     return map(corpus.document, corpus.records())

@@ -102,8 +102,7 @@ def test_corpora(pack, graph):
         assert [document.text for document in read_corpus([file], graph)] == ["One", "Two"]
         sample, stored = _trial(Corpus([file], graph), 0)
         assert (len(sample), stored) == (2, file.stat().st_size)
-    with pytest.raises(DkplmError, match="is in no corpus format"):
-        read_corpus([pack("c.csv", b"id,text\n1,One\n")], graph)
+    assert [document.text for document in read_corpus([pack("c.csv", b"id,text\n1,One\n")], graph)] == ["One"]
 
 
 def test_ernies_two_files_may_be_stored_differently(pack, graph):
@@ -149,8 +148,7 @@ def test_a_zip_has_the_format_of_its_file(graph, tmp_path):
     (file := tmp_path / "data.zip").write_bytes(zipped(b"<a:x> <a:r> <a:y> .\n", names=["t.nt"]))
     assert list(build_graph([file], tmp_path / "g").entity_ids) == ["a:x", "a:y"]
     file.write_bytes(zipped(b"id,text\n1,One\n", names=["c.csv"]))
-    with pytest.raises(DkplmError, match="is in no corpus format"):
-        read_corpus([file], graph)
+    assert [document.text for document in read_corpus([file], graph)] == ["One"]
 
 
 def test_a_folder_leaves_out_the_zip_that_its_files_came_from(graph, tmp_path):

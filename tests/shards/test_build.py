@@ -24,6 +24,7 @@ from dkplm.shards.verify import verify_shards
 from dkplm.shards.writer import pipeline
 from dkplm.shards.writer.build import ShardConfig, build_part, build_shards
 from dkplm.shards.writer.packer import Packer, is_held_out
+from dkplm.text.spacing import split_words
 from tests.shards.support import NAMES, contents, samples, stories
 from tests.text.support import BERT, ROBERTA, row, small_graph, tokenizer, write_rows
 
@@ -299,4 +300,7 @@ def test_the_commands(config, graph, tmp_path, capsys, monkeypatch):
     main(["shards", "info", out, "--json"])
     info = json.loads(capsys.readouterr().out)
     assert (info["documents"], info["mentions"], info["bytes"]) == (301, 3600, manifest.size)
+    words = 1 + sum(len(split_words(row["text"])) for row in stories(300))
+    assert (info["share_with_link"], info["links_per_1000_words"]) == (300 / 301, 1000 * 3600 / words)
+    assert "99.7% of the documents have a link" in printed.out
     assert info["samples"] == len(samples(tmp_path / "s")) + len(samples(tmp_path / "s", "valid"))

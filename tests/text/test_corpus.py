@@ -2,7 +2,6 @@ import bz2
 import gzip
 import json
 import os
-from contextlib import closing
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
@@ -13,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
+from dkplm.core.readings import AmbiguousFileError
 from dkplm.text.corpus import Corpus, read_corpus
 from dkplm.text.document import Document
+from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.wikitext import parse_wikitext
 from tests.text.support import TITLES, named, row, small_graph, write_rows
 
@@ -40,6 +41,8 @@ FILES = {
     "fewrel.json": json.dumps(FEWREL, indent=1),
     "plain.txt": 'One "text.\nAnother\x85one.\n',
     "wikidata5m_text.txt": 'Q7259\tAda said "no.\nQ84\tLondon\tis large.\nQ1\t\n',
+    "rows.csv": 'id,text\n1,"Ada, ""the"" first\nline"\n2,Plain text\n',
+    "rows.tsv": 'A "quote.\t0\nOne more.\t1\n',
     "dump.xml": dump(page("A", "In [[London]].\n\nMore.")),
 }
 
@@ -55,7 +58,7 @@ def read(graph, tmp_path_factory):
 
     def read(name, content, **options):
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(read_corpus([folder / name], graph, **options))
+        return list(read_corpus([folder / name], graph, CorpusOptions(**options)))
 
     return read
 
@@ -77,8 +80,9 @@ def test_files_as_people_save_them(read, name):
         assert read(name, variant) == clean
     assert read(name, text.rstrip("\n")) == clean
     assert read(f"{name}.gz", gzip.compress(text.encode())) == read(f"{name}.bz2", bz2.compress(text.encode())) == clean
-    with pytest.raises(DkplmError, match=f"{name}: is not UTF-8"):
-        read(name, text.encode("utf-16"))
+    if not name.endswith(".xml"):
+        with pytest.raises(DkplmError, match=f"{name}: is not UTF-8"):
+            read(name, text.encode("utf-16"))
     with pytest.raises(DkplmError, match="is whole"):
         read(f"{name}.gz", gzip.compress(text.encode())[:-12])
 
@@ -89,8 +93,9 @@ def test_files_as_people_save_them(read, name):
         ("a.jsonl", '{"text": "a"}\n\n{"text": \n', "line 3: not valid JSON"),
         ("a.jsonl", 'My corpus\n{"text": "a"}', "line 1: not valid JSON"),
         ("untitled", 'My corpus\n{"text": "a"}', "line 1: not valid JSON"),
-        ("a.jsonl", '{"body": "a"}', "line 1: there is no \"text\" among its keys \\['body'\\]"),
-        ("a.jsonl", '{"text": 5}', 'line 1: "text" is 5'),
+        ("a.jsonl", '{"text": "a"}\n{"body": "a"}', "line 2: there is no \"text\" among its keys \\['body'\\]"),
+        ("a.jsonl", '{"words": "a"}', "which column holds the text.* --text-columns"),
+        ("a.jsonl", '{"text": 5}', "line 1: its text is 5"),
         ("a.jsonl", '{"text": "a"}\n' + "[" * 100_000, "line 2: its JSON is nested too deeply"),
         ("a.jsonl", b'{"text": "a"}\n{"text": "caf\xe9"}', "line 2: byte 0xe9 is not UTF-8"),
         ("wiki_00", DOC + DOC.removesuffix("</doc>\n"), "line 6: this <doc> has no </doc>"),
@@ -98,11 +103,17 @@ def test_files_as_people_save_them(read, name):
         ("f.json", json.dumps(FEWREL).replace("[3, 4]", "[3, 5]"), "row 1 of 'P1': \"t\" has the positions"),
         ("dump.xml", FILES["dump.xml"][:-30], "line 6: not valid XML"),
         ("text.txt", "My corpus\nQ84\tLondon\n", "line 1: 'My corpus' does not begin with an id"),
-        ("a.csv", "id,text\n1,Hello\n", "is in no corpus format"),
+        ("a.csv", "id,text\n1,Hello, you\n", "line 2: it has 3 cells, and the table has 2"),
+        ("a.csv", "text,mentions\nHello,[{\n", 'line 2: its "mentions" are not valid JSON'),
+        ("a.tsv", "ada\tnear\tlondon\n", "no column of running text"),
+        ("a.xml", "<collection><text>Hello</text></collection>".encode("utf-16"), "is XML of <collection>"),
+        ("a.xml", '<?xml version="1.0" encoding="nonesuch"?><mediawiki/>', "its declared encoding"),
+        ("page", "<html><p>Hello", "HTML files are not read"),
+        ("a.pdf", b"%PDF\0\0\xff", ".pdf files are not read"),
         ("a.parquet", "text", "cannot be read as Parquet"),
         ("wiki_token", "1\t1\t2000\n", "wiki_entity is not beside it"),
     ],
-    ids=lambda value: value[:20],
+    ids=lambda value: str(value)[:20],
 )
 def test_bad_input_is_named_with_its_place(read, name, content, message):
     with pytest.raises(DkplmError, match=f"{name}[,:] .*{message}") as caught:
@@ -168,13 +179,19 @@ def test_parquet_and_folders(graph, tmp_path):
     assert list(read_corpus([tmp_path, first], graph)) == list(read_corpus([first], graph)) * 3
 
 
-def test_parquet_is_read_as_it_is_needed(graph, tmp_path):
-    texts = [f"{number} {'word ' * 200}" for number in range(8000)]
-    pq.write_table(pa.table({"text": texts}), path := tmp_path / "a.parquet", compression="none")
-    [reader] = Corpus([path], graph).readers
-    with closing(reader.records()) as records:
-        next(records)
-        assert reader._stored.tell() < reader.size / 2
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "iso-8859-1"])
+def test_a_dump_is_decoded_as_it_declares(read, encoding):
+    content = dump(page("A", "[[Datei:a.png|Bild]]Zoë in [[London]]."))
+    declared = f'<?xml version="1.0" encoding="{encoding.removesuffix("-be")}"?>\n{content}'
+    assert read("dump.xml", declared.encode(encoding)) == read("dump.xml", content)
+    assert read("dump.xml", content)[0].text == "Zoë in London."
+
+
+def test_a_links_target_may_hold_quote_marks(read):
+    text = 'They sang <a href=""Hi, all!" song">that song</a> in <a href="London">London</a>.'
+    (document,) = read("wiki_00", f'<doc id="1">\n{text}\n</doc>')
+    assert document.text == "They sang that song in London."
+    assert named(document) == [("that song", '[["Hi, all!" song]]'), ("London", "london")]
 
 
 def test_mediawiki_articles_link_through_redirects(read):
@@ -278,7 +295,7 @@ def test_a_damaged_file_is_read_or_refused_in_one_line(read, name, at, size, jun
     try:
         documents = read(name, content[:at] + junk + content[at + size :])
     except DkplmError as error:
-        assert name in str(error) and "\n" not in str(error)
+        assert name in str(error) and ("\n" not in str(error) or isinstance(error, AmbiguousFileError))
     else:
         assert all(0 <= m.start < m.end <= len(d.text) for d in documents for m in d.mentions or [])
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import logging
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -7,6 +8,7 @@ from multiprocessing import get_context
 import pytest
 
 from dkplm.cli.link import link
+from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
@@ -197,6 +199,7 @@ def test_damaged_counts_are_named(graph):
     teach(graph, [anchored("ASA", ASA="a")])
     [counts] = graph.path.glob("anchors/*/counts.parquet")
     counts.write_bytes(b"PAR1")
+    shutil.rmtree(graph.path / "linker-cache")
     with pytest.raises(DkplmError, match=r"is damaged.* learn again"):
         Linker(graph)
 
@@ -212,6 +215,21 @@ def test_link_echoes_ids_and_keeps_given_links(graph, tmp_path):
     link([source], graph=graph.path, out=tmp_path / "out.jsonl.gz", relink=True)
     last = json.loads(gzip.decompress((tmp_path / "out.jsonl.gz").read_bytes()).splitlines()[2])
     assert [mention["entity"] for mention in last["mentions"]] == ["a"]
+
+
+def test_link_takes_column_options_and_reports_its_coverage(graph, tmp_path, capsys, monkeypatch):
+    for setting in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logger := logging.getLogger("dkplm"), setting, getattr(logger, setting))
+    outside = json.dumps(anchored("Paris", Paris="Q90")["mentions"])
+    (source := tmp_path / "in.tsv").write_text(
+        f"key\tnote\tmentions\n1\tTake an aspirin tablet.\n2\tParis\t{outside}\n"
+    )
+    flags = f"--graph {graph.path} --out {tmp_path}/out.jsonl --text-columns note --id-column 1"
+    main(["link", str(source), *flags.split()])
+    printed = capsys.readouterr()
+    assert "in.tsv: read as a table (tsv) with a header; text from 'note', id from 'key'" in printed.err
+    assert "2 links in 2 documents; 50.0% of the documents have a link, with 400.0 links per thousand" in printed.out
+    assert [row["id"] for row in read_rows(tmp_path / "out.jsonl")] == ["1", "2"]
 
 
 def test_link_learns_and_then_uses_it(graph, tmp_path):

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def _open_packer(corpus: Sequence[StrPath], graph: Graph, config: ShardConfig) -> Packer:
-    opened = Corpus(corpus, graph, config.plain_text)
+    opened = Corpus(corpus, graph, config)
     tokenizer = Tokenizer.load(config.backbone)
     if config.max_length > tokenizer.max_length:
         raise DkplmError(

@@ -4,13 +4,13 @@ from dataclasses import KW_ONLY, dataclass
 
 from dkplm.core.errors import DkplmError
 from dkplm.graph.subgraph import check_limits
-from dkplm.text.readers.plain import DocumentUnit
+from dkplm.text.readers.options import CorpusOptions
 
 MIN_LENGTH = 8
 
 
 @dataclass(frozen=True)
-class ShardConfig:
+class ShardConfig(CorpusOptions):
     """The settings of a build. All but `workers` and `max_bad_records` affect the shards' content."""
 
     backbone: str
@@ -24,8 +24,6 @@ class ShardConfig:
     """Tokens in a sample, special tokens included."""
     valid_share: float = 0.02
     """The share of documents held out for validation."""
-    plain_text: DocumentUnit = "auto"
-    """What one document of a plain text file is. auto chooses lines or paragraphs for each file."""
     link_threshold: float | None = None
     """Drop mentions that score below this. By default the corpus's own are all kept, and the linker uses its own
     threshold."""

@@ -28,6 +28,7 @@ from dkplm.text.encoding import Tokens
 from dkplm.text.graph_sentences import SentenceMaker
 from dkplm.text.linker import Linker
 from dkplm.text.sentences import sentence_starts
+from dkplm.text.spacing import split_words
 from dkplm.text.tokenizer import Tokenizer
 
 _EDGES_AT_ONCE = 2**20
@@ -172,7 +173,8 @@ class Packer:
             else:
                 counts.update(empty_documents=1, dropped_no_token=len(its_mentions))
         spans, dropped = align(self.graph, tokens, mentions, self.room, self.config.link_threshold or -np.inf)
-        counts.update(dropped, documents=len(filled))
+        words = sum(len(split_words(document.text)) for document in filled)
+        counts.update(dropped, documents=len(filled), documents_with_link=sum(map(bool, spans)), words=words)
         passages: list[Passage] = []
         for number, document in enumerate(filled):
             passages += cut(number, tokens[number], spans[number], self._sentences(document, tokens[number]), self.room)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dkplm.core.atomic import staged
+from dkplm.core.files import save_array
 from dkplm.core.fingerprint import file_checksum
 from dkplm.shards.manifest import COUNTS, INDEX_DTYPE, SPLITS, Manifest, ShardFile, Split, write_manifest
 from dkplm.shards.writer.packer import Packer
@@ -62,8 +63,8 @@ def _write_entity_counts(workspace: Workspace, tars: list[_Tar], entities: int) 
         rows, counts = tar.array(workspace, "entities").T
         totals[rows] += counts
     rows = np.flatnonzero(totals)
-    with staged(workspace.out / _ENTITY_COUNTS) as stage, stage.open("wb") as stream:
-        np.save(stream, np.stack([rows, totals[rows]], axis=1).astype("<i8"))
+    with staged(workspace.out / _ENTITY_COUNTS) as stage:
+        save_array(stage, np.stack([rows, totals[rows]], axis=1).astype("<i8"))
     return len(rows)
 
 

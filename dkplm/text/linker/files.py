@@ -1,17 +1,23 @@
 """Linking a corpus into a file of JSON Lines."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.files import staged_stream
 from dkplm.core.workers import Workers
 from dkplm.text.corpus import Corpus, RawDocument
+from dkplm.text.coverage import LinkCoverage
 from dkplm.text.linker.jobs import jobs, records
 from dkplm.text.linker.linker import Linker
+from dkplm.text.spacing import split_words
+
+log = logging.getLogger(__name__)
 
 
 def refuse_output(out: StrPath) -> None:
@@ -30,21 +36,25 @@ class _Writer:
         found = iter(self.linker.link([document.text for document in job if document.mentions is None]))
         lines: list[str] = []
         counts = Counter(documents=len(job), already_linked=sum(document.mentions is not None for document in job))
+        # A document's own links may lead outside the graph, and such links are written but not counted.
+        own = list({mention.entity for document in job for mention in document.mentions or ()})
+        absent = set(compress(own, self.corpus.graph.find(own) < 0))
         for document in job:
             mentions = [
                 {"start": mention.start, "end": mention.end, "entity": mention.entity, "score": mention.score}
                 for mention in (next(found) if document.mentions is None else document.mentions)
             ]
+            links = sum(mention["entity"] not in absent for mention in mentions)
             row = ({} if document.id is None else {"id": document.id}) | {"text": document.text, "mentions": mentions}
             lines.append(json.dumps(row, ensure_ascii=False) + "\n")
-            counts["mentions"] += len(mentions)
+            counts.update(links=links, documents_with_link=int(links > 0), words=len(split_words(document.text)))
         return "".join(lines).encode(errors="backslashreplace"), counts
 
 
 def link_corpus(
     corpus: Corpus, linker: Linker, out: StrPath, *, relink: bool = False, workers: int = 1
-) -> Counter[str]:
-    """Writes each document with its mentions, in order. Counts "documents", "already_linked" and "mentions".
+) -> LinkCoverage:
+    """Writes each document with its mentions, in order.
 
     Args:
         corpus: Its redirects must have been found.
@@ -60,4 +70,6 @@ def link_corpus(
             stream.write(lines)
             totals.update(counts)
         refuse_output(out)
-    return totals
+    if kept := totals["already_linked"]:
+        log.info("%s document(s) kept their own links. --relink replaces them.", f"{kept:,}")
+    return LinkCoverage(*(totals[key] for key in LinkCoverage._fields))

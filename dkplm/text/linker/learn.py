@@ -130,11 +130,15 @@ def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
                         new.add(digest)
                         counts.update(anchors)
         if not new and not repeats:
-            raise DkplmError('the corpus has no links to learn from. Give a wiki, or JSON Lines with "mentions".')
+            raise DkplmError(
+                "the corpus has no links to learn from. Give a wiki, PubTator or BRAT files with entity ids, "
+                'or JSON Lines with "mentions".'
+            )
         if new:
             counter = _NameCounter(corpus, *_dictionary(graph, counts))
             chosen = compress(records(corpus, "Counting names"), is_new)
             for name, seen in _occurrences(counter, chosen, workers).items():
                 counts[name] = seen
             write_counts(graph, counts, new)
+            open_index(graph)
     return len(new), repeats

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, ClassVar
 
 from dkplm.core.compression import decompressed
 from dkplm.core.errors import RecordError
@@ -19,12 +19,19 @@ Records = Generator[tuple[str, str], None, None]
 
 
 class Reader(ABC):
+    name: ClassVar[str]
+    """The format, as users know it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = path.stat().st_size
         self._stored: IO[bytes] | None = None
         self._share_read: float | None = None
         """Set by the readers that count rows, as they do not read the file as a stream."""
+
+    def reading(self) -> str:
+        """How the file is read, for the line that reports it."""
+        return self.name
 
     @abstractmethod
     def records(self) -> Records:

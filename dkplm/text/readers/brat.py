@@ -31,6 +31,8 @@ def annotation_file(path: Path) -> Path | None:
 class Brat(Reader):
     """`path` is the .ann file. Attributes, notes and the arguments of events are not read."""
 
+    name = "BRAT"
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.text_path = stored_as(plain_name(path).with_suffix(".txt"))

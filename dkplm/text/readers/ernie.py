@@ -1,5 +1,6 @@
 """ERNIE's pre-training text: a file of token ids, and beside it a file with each token's entity."""
 
+import re
 from itertools import groupby, zip_longest
 from pathlib import Path
 
@@ -15,9 +16,14 @@ _UNCASED_VOCABULARY = "62cef72f73a55f3e"
 _VOCABULARY_SIZE = 30522
 _SPECIAL_IDS = frozenset({0, 101, 102, 103})
 _NO_ENTITY = "#UNK#"
+_NAME = re.compile(r".*_(token|entity)(\.\w+)*")
 
 
-def partner(path: Path, own: str, other: str) -> Path:
+def is_ernie(path: Path, first_lines: str) -> bool:
+    return bool(_NAME.fullmatch(path.name) and re.search(r'^"?\d+\s+\d+\s+\S+', first_lines, re.MULTILINE))
+
+
+def _partner(path: Path, own: str, other: str) -> Path:
     """The other file of a pair such as wiki_token and wiki_entity, however each is compressed."""
     before, _, after = path.name.rpartition(own)
     twin = path.with_name(f"{before}{other}{after}")
@@ -28,9 +34,14 @@ def partner(path: Path, own: str, other: str) -> Path:
 
 
 class Ernie(Reader):
+    name = "ERNIE's token ids"
+
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.entities = PlainText(partner(path, "_token", "_entity"), "lines")
+        """`path` is either file of the pair."""
+        if not (named := _NAME.fullmatch(path.name)):
+            raise DkplmError(f"{path}: ERNIE's two files are named NAME_token and NAME_entity. Check --format.")
+        super().__init__(path if named[1] == "token" else _partner(path, "_entity", "_token"))
+        self.entities = PlainText(_partner(self.path, "_token", "_entity"), "lines")
 
     def check_vocabulary(self, tokenizer: Tokenizer, backbone: str) -> None:
         if fingerprint(tokenizer.vocabulary[:_VOCABULARY_SIZE]) != _UNCASED_VOCABULARY:
@@ -51,7 +62,7 @@ class Ernie(Reader):
         tokens, entities = (line.split() for line in raw.split("\n"))
         numbers = [int(field) if field.isdecimal() and len(field) < 10 else -1 for field in tokens]
         if -1 in numbers:
-            raise self.fault(place, f"{excerpt(tokens[numbers.index(-1)])} is not a token id or a count. Mend it.")
+            raise self.fault(place, f"{excerpt(tokens[numbers.index(-1)])} is not a token id or a count. Remove it.")
         unlike = f"its sentences are not as long as those in {self.entities.path.name}. Use two files of one run."
         if len(tokens) != len(entities):
             raise self.fault(place, unlike)
@@ -72,5 +83,7 @@ class Ernie(Reader):
                 start = end
             at = sentence.stop
         if at != len(numbers) or len(pieces) != numbers[0]:
-            raise self.fault(place, f"it does not hold the {numbers[0]} whole sentences that it announces. Mend it.")
+            raise self.fault(
+                place, f"it does not hold the {numbers[0]} sentences that it announces. Correct the count."
+            )
         return Document(" ".join(tokens), mentions, pieces=pieces)

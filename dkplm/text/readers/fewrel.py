@@ -1,6 +1,7 @@
 """FewRel's layout: one JSON object from each relation to its sentences, which have a head and a tail."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from dkplm.core.files import read_json
 from dkplm.text.document import Document, Mention, whole_characters
 from dkplm.text.readers.base import Reader, Records
 
+_START = re.compile(r'\{(\s*"[^"]*"\s*:\s*\[\s*\]\s*,)*\s*"[^"]*"\s*:\s*\[\s*\{\s*"(tokens|h|t)"')
+
 
 class FewRelSentence(NamedTuple):
     document: Document
@@ -17,6 +20,11 @@ class FewRelSentence(NamedTuple):
     head: tuple[int, int]
     tail: tuple[int, int]
     """The characters of the first occurrence of each."""
+
+
+def is_fewrel(head: str) -> bool:
+    """Whether a file that starts with this text has FewRel's layout."""
+    return _START.match(head) is not None
 
 
 def fewrel_rows(relations: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
@@ -56,8 +64,12 @@ def _are_positions(tokens: object, size: int) -> bool:
 
 
 class FewRel(Reader):
+    name = "FewRel"
+
     def records(self) -> Records:
-        rows = list(fewrel_rows(read_json(self.path)))
+        if not isinstance(relations := read_json(self.path), dict):
+            raise self.fault("line 1", "this is not an object from relations to rows, as FewRel's is. Check --format.")
+        rows = list(fewrel_rows(relations))
         for done, (place, _, row) in enumerate(rows, 1):
             self._share_read = done / len(rows)
             yield place, json.dumps(row)

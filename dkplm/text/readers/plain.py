@@ -30,6 +30,9 @@ class PlainText(Reader):
         super().__init__(path)
         self.layout = layout
 
+    def reading(self) -> str:
+        return f"plain text, with a document a {self.layout.removesuffix('s')}"
+
     def records(self) -> Records:
         return self.filled_lines() if self.layout == "lines" else self._blocks()
 

@@ -23,6 +23,8 @@ def _entities(cell: str) -> tuple[str, ...]:
 
 
 class PubTator(Reader):
+    name = "PubTator"
+
     def records(self) -> Records:
         first = 0
         block: list[str] = []
@@ -50,9 +52,9 @@ class PubTator(Reader):
                 continue
             passage, cells = _PASSAGE.fullmatch(line), [cell.strip() for cell in line.split("\t")]
             if (passage[1] if passage else cells[0]) != id:
-                cause = f"{excerpt(line)} does not begin with {id}, the id of the title above it."
+                stray = f"{excerpt(line)} does not begin with {id}, the id of the title above it."
                 raise self.fault(
-                    f"line {number}", f"{cause} Keep each passage on one line, and separate cells by tabs."
+                    f"line {number}", f"{stray} Keep each passage on one line, and separate cells by tabs."
                 )
             if passage:
                 passages.append(passage[2])

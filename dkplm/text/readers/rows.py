@@ -1,50 +1,84 @@
-"""Corpora of rows with a `text`: JSON Lines, a JSON list and Parquet. WikiExtractor's JSON is among them."""
+"""Corpora of rows whose fields have names: JSON Lines, a JSON list and Parquet. WikiExtractor's JSON is among them."""
 
 import json
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from dkplm.core.compression import is_compressed
-from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
+from dkplm.core.columns import Columns, header_key
+from dkplm.core.errors import RecordError, excerpt, first_line
 from dkplm.core.files import parse_json, read_json
-from dkplm.text.document import Document, parse_mentions, whole_characters
+from dkplm.core.typed_tables import open_parquet, parquet_columns, parquet_rows
+from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
-from dkplm.text.readers.wikiextractor import parse_extracted
+from dkplm.text.readers.fields import Fields
+from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.wikilinks import Article
 
-_COLUMNS = {"text", "mentions", "id", "url", "title"}
+_ROWS_TRIED = 20
+_WIKI_KEYS = ("url", "title")
 
 
 class JsonLines(Reader):
+    """The first rows settle which keys hold the text and the id. Any row may add "id" or "mentions"."""
+
+    name = "JSON Lines"
+
+    def __init__(self, path: Path, options: CorpusOptions) -> None:
+        super().__init__(path)
+        first = self._first_values()
+        columns = Columns(path=path, header=list(first), first=list(first.values()))
+        named = Fields.named(columns, options) if first else Fields(text=[], id=None, mentions=None)
+        if first and not named.text:
+            columns.require("text", option="--text-columns")
+        header = list(first)
+        texts = [header[at] for at in named.text] or list(options.text_columns) or ["text"]
+        self._keys = [*texts, "id" if named.id is None else header[named.id], "mentions"]
+        self._fields = Fields(text=list(range(len(texts))), id=len(texts), mentions=len(texts) + 1)
+        self._details = named.describe(columns)
+
+    def reading(self) -> str:
+        return "; ".join(filter(None, [self.name, self._details]))
+
+    def _first_values(self) -> dict[str, Any]:
+        """Each key of the first rows, and its first value. A bad row is reported later, when it is read."""
+        values: dict[str, tuple[str, Any]] = {}
+        with closing(self.records()) as records:
+            for place, raw in islice(records, _ROWS_TRIED):
+                with suppress(RecordError):
+                    for key, value in self._load(place, raw).items():
+                        values.setdefault(header_key(key), (key, value))
+        return dict(values.values())
+
     def records(self) -> Records:
         return self.filled_lines()
 
-    def load(self, place: str, raw: str) -> Any:
+    def _load(self, place: str, raw: str) -> dict[str, Any]:
         try:
-            return parse_json(raw, self.path)
+            row = parse_json(raw, self.path)
         except RecordError as error:
             raise self.fault(place, error.cause) from None
         except ValueError as error:
-            raise self.fault(place, f"not valid JSON ({excerpt(first_line(error))}). Mend it.") from None
+            raise self.fault(place, f"not valid JSON ({excerpt(first_line(error))}). Correct the syntax.") from None
+        if not isinstance(row, dict):
+            raise self.fault(place, f'found {excerpt(row)}. Give an object such as {{"text": "..."}}.')
+        return row
 
     def parse(self, place: str, raw: str) -> Document | Article:
-        value = self.load(place, raw)
-        if not isinstance(value, dict):
-            raise self.fault(place, f'found {excerpt(value)}. Give an object such as {{"text": "..."}}.')
-        row = {key.strip().lower(): item for key, item in value.items()} | value
-        if "text" not in row:
-            raise self.fault(place, f'there is no "text" among its keys {excerpt(list(value))}. Add one.')
-        if not isinstance(row["text"], str):
-            raise self.fault(place, f'"text" is {excerpt(row["text"])}. Give a string.')
-        text, mentions = whole_characters(row["text"]), row.get("mentions")
-        if mentions is not None:
-            return Document(text, parse_mentions(mentions, text, self.path, place), row.get("id"))
-        if "url" in row and "title" in row:
-            return parse_extracted(text, row.get("id"))
-        return Document(text, None, row.get("id"))
+        given = self._load(place, raw)
+        row = {key.strip().lower(): item for key, item in given.items()} | given
+        keys = [key if key in row else key.strip().lower() for key in self._keys]
+        if not any(keys[at] in row for at in self._fields.text):
+            raise self.fault(place, f'there is no "{self._keys[0]}" among its keys {excerpt(list(given))}. Add one.')
+        is_wiki = all(key in row for key in _WIKI_KEYS)
+        return self._fields.document(lambda at: row.get(keys[at]), self.path, place, is_wiki=is_wiki)
 
 
 class JsonList(JsonLines):
     """One JSON value over many lines: a list of rows, or a single row. It is loaded whole."""
+
+    name = "a JSON list"
 
     def records(self) -> Records:
         value = read_json(self.path)
@@ -55,34 +89,23 @@ class JsonList(JsonLines):
 
 
 class Parquet(JsonLines):
+    name = "Parquet"
+
+    def _first_values(self) -> dict[str, Any]:
+        names = parquet_columns(self.path)
+        _, first = next(parquet_rows(self.path, names), (0, [None] * len(names)))
+        return dict(zip(names, first, strict=True))
+
     def records(self) -> Records:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
-        # Small reads keep memory flat, but they go back and forth between columns, and a compressed stream must rewind.
-        buffer_size = 0 if is_compressed(self.path) else 2**20
-        try:
-            with self.open() as stream, pq.ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False) as file:
-                names = file.schema_arrow.names
-                columns = [name for name in names if name.strip().lower() in _COLUMNS]
-                if not any(name.strip().lower() == "text" for name in columns):
-                    raise DkplmError(f'{self.path}: there is no "text" among its columns {excerpt(names)}. Add one.')
-                batches = file.iter_batches(256, columns=columns, use_threads=False)
-                for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                    self._share_read = number / file.metadata.num_rows
-                    if any(value is not None for value in row.values()):
-                        yield f"row {number}", json.dumps(row, ensure_ascii=False, default=_plain)
-        except pa.ArrowException as error:
-            cause = first_line(error)
-            raise DkplmError(f"{self.path}: cannot be read as Parquet ({cause}). Check that it is whole.") from None
-
-    def load(self, place: str, raw: str) -> Any:
-        # Tables that came from a spreadsheet or a database hold their lists as JSON strings.
-        load = super().load
-        return {
-            key: load(place, value or "null") if key.strip().lower() == "mentions" and isinstance(value, str) else value
-            for key, value in load(place, raw).items()
-        }
+        wanted = {*map(header_key, self._keys), *_WIKI_KEYS}
+        names = [name for name in parquet_columns(self.path) if header_key(name) in wanted]
+        with open_parquet(self.path) as file:
+            total = file.metadata.num_rows
+        for number, values in parquet_rows(self.path, names):
+            self._share_read = number / total
+            if any(value is not None for value in values):
+                row = dict(zip(names, values, strict=True))
+                yield f"row {number}", json.dumps(row, ensure_ascii=False, default=_plain)
 
 
 def _plain(value: object) -> str:

@@ -15,11 +15,13 @@ def is_wikidata5m(lines: list[str]) -> bool:
 
 
 class Wikidata5m(Reader):
+    name = "Wikidata5m's corpus, an id and a text a line"
+
     def records(self) -> Records:
         return self.filled_lines()
 
     def parse(self, place: str, raw: str) -> Document:
         if not (found := _LINE.fullmatch(raw)):
-            raise self.fault(place, f"{excerpt(raw)} does not begin with an id and a tab, as the others do. Mend it.")
+            raise self.fault(place, f"{excerpt(raw)} does not begin with an id and a tab. Add them, or remove it.")
         [text] = unquoted([found[2].strip()])
         return Document(text.strip(), None, found[1])

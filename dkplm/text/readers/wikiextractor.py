@@ -10,7 +10,8 @@ from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
 from dkplm.text.wikilinks import Article, join_links
 
-_LINK = re.compile(r'<a href="([^"\n]*)">((?>[^<]|<(?!/a>|a href))*+)</a>')
+# Some versions leave the target unescaped, so it can hold quote marks.
+_LINK = re.compile(r'<a href="([^<>\n]*)">((?>[^<]|<(?!/a>|a href))*+)</a>')
 # Version 3 escapes all the text, its own links included.
 _ESCAPE = re.compile(r"&(?:amp|lt|gt|quot);")
 _ID = re.compile(r' id="([^"]*)"')
@@ -26,6 +27,8 @@ def parse_extracted(text: str, id: object) -> Document | Article:
 
 
 class WikiExtractor(Reader):
+    name = "WikiExtractor's output"
+
     def records(self) -> Records:
         first, size = 0, 0
         block: list[str] = []
@@ -45,6 +48,8 @@ class WikiExtractor(Reader):
                 block = []
         if block:
             yield f"line {first}", "\n".join(block)
+        elif not first and next(self.filled_lines(), None):
+            raise self.fault("line 1", "no line begins with <doc, so this is not WikiExtractor's. Check --format.")
 
     def parse(self, place: str, raw: str) -> Document | Article:
         opening, _, rest = raw.partition("\n")

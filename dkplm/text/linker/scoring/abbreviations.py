@@ -90,10 +90,10 @@ def abbreviated_spans(text: str) -> dict[tuple[int, int], Definition]:
     )
     found = matcher.find_matches_as_indexes(whole_characters(text), overlapping=True)
     uses, taken = {}, 0
-    for form, start, end in sorted(found, key=lambda match: (match[1], -match[2])):
+    for number, start, end in sorted(found, key=lambda match: (match[1], -match[2])):
         if start >= taken and not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()):
-            earlier = bisect_right(definitions[form], start, key=lambda definition: definition.start)
-            uses[start, end], taken = definitions[form][max(earlier - 1, 0)], end
+            earlier = bisect_right(definitions[number], start, key=lambda definition: definition.start)
+            uses[start, end], taken = definitions[number][max(earlier - 1, 0)], end
     return uses
 
 
