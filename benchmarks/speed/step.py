@@ -132,6 +132,8 @@ def measure(trial: Trial, options: Options, warm_up: int, after_step: Callable[[
         clock = time.process_time if torch.get_num_threads() == 1 and not on_gpu else time.perf_counter
         with patch.object(StepTimer, "clock", clock):
             job = Pretraining(options) if isinstance(options, PretrainOptions) else Finetuning(options)
+            if isinstance(job, Finetuning):
+                job.prepare(cluster)
             if trial.model in ("stock", "compiled"):
                 rows = step_stock.train(job, options, cluster, compiled=trial.model == "compiled", cudnn=trial.cudnn)
             else:

@@ -1,17 +1,14 @@
 """A trained model, ready for text."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import count, groupby
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dkplm.core.errors import StrPath
 from dkplm.core.precision import Precision
-from dkplm.core.progress import progress
 from dkplm.explain.explanation import Comparison, Explanation
 from dkplm.explain.trace import explain
 from dkplm.inference.fill import Answer, fill
@@ -19,14 +16,12 @@ from dkplm.inference.loaded import LoadedModel
 from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.graph_link import remember_graph
 from dkplm.storage.source import ModelSource
-from dkplm.tasks.examples import Example
 from dkplm.tasks.features.windows import frame
 from dkplm.tasks.readers.records import Place, Record, Span
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Prediction
 from dkplm.text.document import Mention
 
-BATCH_TOKENS = 4096
 CALLER = Place("the input", "row 1")
 
 
@@ -76,35 +71,17 @@ class Predictor(LoadedModel):
         return Comparison([self.explain(text) for text in texts])
 
     def predict_many(self, records: Iterable[Mapping[str, Any]]) -> list[Prediction]:
-        places = (replace(CALLER, where=f"row {number}") for number in count(1))
-        rows = [row for record in records for row in self.task_model.task.parse(Record(dict(record), next(places)))]
+        task = self.task_model.task
+        rows = (row for record in task.records(records, labelled=False) for row in task.parse(record))
         return list(self.predict_rows(rows))
 
-    def predict_rows(self, rows: Sequence[Row]) -> Iterator[Prediction]:
+    def predict_rows(self, rows: Iterable[Row]) -> Iterator[Prediction]:
         """In order, each with its row's `id` if it has one."""
-        for row, prediction in zip(rows, self._run(self.task_model.featuriser(rows).items), strict=True):
-            yield prediction if row.id is None else {"id": row.id, **prediction}
+        return self.task_model.predict(rows)
 
     def evaluate(self, path: StrPath, *, keep_asked_facts: bool = False) -> dict[str, Any]:
         """The task's scores on a labelled file, with the settings and the counts behind them."""
-        task_model, task = self.task_model, self.task_model.task
-        examples = task_model.to_score(path, keep_asked_facts=keep_asked_facts)
-        tallies = [task.tally(row, found) for row, found in zip(examples.rows, self._run(examples.items), strict=True)]
-        settings = task_model.settings()
-        settings["keep_asked_facts"] |= keep_asked_facts
-        scores = task.scores(np.array(tallies, np.float64))
-        return {**scores, "data": task_model.featuriser.report(examples), "settings": settings}
-
-    @torch.no_grad()
-    def _run(self, items: Sequence[Example]) -> Iterator[Prediction]:
-        lengths = np.cumsum([sum(len(window.tokens) for window in item.windows) for item in items])
-        with progress("Predicting", len(items), "row") as bar:
-            for _, numbers in groupby(range(len(items)), key=lambda at: lengths[at] // BATCH_TOKENS):
-                group = [items[at] for at in numbers]
-                inputs = self.collator([window for item in group for window in item.windows])
-                logits = self.model(**{name: value.to(self.model.device) for name, value in inputs.items()}).logits
-                yield from self.task_model.predictions(group, logits)
-                bar.update(len(group))
+        return self.task_model.evaluate(path, keep_asked_facts=keep_asked_facts)
 
     @torch.no_grad()
     def embed(

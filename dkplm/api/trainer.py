@@ -1,12 +1,13 @@
 """The pieces that `transformers.Trainer`, or a loop of your own, needs to fine-tune a model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from dkplm.core.atomic import new_folder
 from dkplm.core.errors import StrPath
 from dkplm.finetuning.options import FinetuneOptions
-from dkplm.finetuning.setup import new_task_model
+from dkplm.finetuning.setup import learn_task, new_task_model
 from dkplm.storage.model_folder import write_model
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
@@ -16,16 +17,14 @@ class Prepared:
     """Made by `dkplm.prepare`."""
 
     def __init__(self, options: FinetuneOptions) -> None:
-        self._task_model, rows = new_task_model(ModelSource.load(options.init), options)
+        learnt = learn_task(options, options.train)
+        self._task_model = new_task_model(ModelSource.load(options.init), options, learnt)
         self.model, self.collator = self._task_model.model, self._task_model.collator
-        self.train_dataset = self._task_model.featuriser(rows, labelled=True).windows
+        self.train_dataset = self._task_model.dataset(options.train, training=True, format=options.format)
 
-    def dataset(self, path: StrPath) -> list[Window]:
+    def dataset(self, path: StrPath) -> Sequence[Window]:
         """Another file's rows, for `eval_dataset`. It is checked as `dkplm evaluate` would check it."""
-        examples = self._task_model.to_score(path)
-        for item in examples.items:
-            self._task_model.task.label(item.row, item.texts, item.windows)
-        return examples.windows
+        return self._task_model.dataset(path)
 
     def save(self, out: StrPath) -> None:
         """Writes a folder that `dkplm.load` and every command can use."""

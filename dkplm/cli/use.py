@@ -78,7 +78,7 @@ def predict(
     if out:
         refuse_existing(out)
     predictor = load(model, graph=graph, device=device, precision=precision)
-    rows = predictor.task_model.task.read(file)
+    rows = predictor.task_model.task.rows(file, labelled=False)
     with ExitStack() as stack:
         stream = sys.stdout
         if out:

@@ -2,99 +2,107 @@
 
 import logging
 import shutil
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
-from dkplm.batching.order import Order
-from dkplm.core.atomic import write_json
+from dkplm.batching.order import Order, seed_of
+from dkplm.core.atomic import staged, write_json
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import open_bytes, read_json
-from dkplm.core.fingerprint import fingerprint
+from dkplm.core.files import read_json, save_array
+from dkplm.core.readings import collect_readings
+from dkplm.finetuning.identity import LINKER, check_rerun, command_identity, files_identity
 from dkplm.finetuning.options import FinetuneOptions
-from dkplm.finetuning.setup import new_task_model
+from dkplm.finetuning.setup import check_first_row, learn_task, new_task_model
+from dkplm.finetuning.splits import Split, prepare_split, remove_splits
 from dkplm.model.folder import WEIGHTS_FILE
 from dkplm.storage.model_folder import METRICS_FILE, write_model
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
-from dkplm.tasks.asked_facts import answered
-from dkplm.tasks.examples import Examples
 from dkplm.tasks.features.windows import Window
-from dkplm.training.cluster import join
+from dkplm.training.cluster import Cluster, join
 from dkplm.training.engine import Engine
 from dkplm.training.job import Job
 from dkplm.training.loop import Loop, open_loop
-from dkplm.training.options import TrainingOptions
-from dkplm.training.setup import run_identity
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_EPOCHS = 5
 
-def _digest(path: Any) -> str | None:
-    if path is None:
+
+def _present_start(options: FinetuneOptions) -> ModelSource | None:
+    """What --init holds now. A run that has begun does not need it, so it may be gone."""
+    if Path(options.init).resolve() == options.out.resolve():
         return None
-    with open_bytes(path) as stream:
-        return fingerprint(stream.read())
+    try:
+        return ModelSource.load(options.init)
+    except DkplmError:
+        return None
 
 
 class Finetuning(Job):
+    """Call `prepare` before training."""
+
     def __init__(self, options: FinetuneOptions) -> None:
-        run = RunFolder(options.out)
+        self.options, run = options, RunFolder(options.out)
         run.refuse_foreign()
-        files = {"train": options.train, "dev": options.dev, "test": options.test}
-        self.identity = {"job": "fine-tuning", **{f"--{name} file": _digest(path) for name, path in files.items()}}
-        if resuming := run.has_weights():
-            run.refuse_changes(self.identity)
-        source = ModelSource.of_run(run, None) if resuming else ModelSource.load(options.init)
-        self.task_model, rows = new_task_model(source, options)
-        self.model, self.tokenizer, graph = self.task_model.model, source.tokenizer, self.task_model.graph
-        self.identity |= {f"--{name.replace('_', '-')}": value for name, value in options.task_settings().items()}
-        self.identity |= {"graph": graph and graph.fingerprint, "--max-neighbours": self.model.config.max_neighbours}
-        self.identity |= run_identity(options.init, self.model.config, self.task_model.vectors, options)
-        if resuming:
-            run.refuse_changes(self.identity)
+        identity = files_identity(options)
+        last_file = METRICS_FILE if options.shuffle_entities else WEIGHTS_FILE
+        self.is_finished = run.exists() and any((run.path / name).exists() for name in (last_file, WEIGHTS_FILE))
+        if has_begun := self.is_finished or run.has_weights():
+            run.refuse_changes(identity | {"--task": options.task})
+            source, start = ModelSource.of_run(run, None), _present_start(options)
+            learnt = (source.config.task or {})["learnt"]
+        else:
+            learnt = learn_task(options, options.train)
+            for path in filter(None, (options.dev, options.test)):
+                check_first_row(options, path, learnt)
+            source = start = ModelSource.load(options.init)
+        self.task_model = new_task_model(source, options, learnt)
+        self.model, self.tokenizer, self.task = self.task_model.model, source.tokenizer, self.task_model.task
+        identity |= command_identity(options, start, self.task_model)
+        self.identity = check_rerun(run, identity, options, self.is_finished) if has_begun else identity
+        self.splits: dict[str, Split] = {}
 
-        given = {name: path for name, path in files.items() if path is not None}
-        self.splits = {
-            name: self.task_model.to_score(path, list(given.values()))
-            for name, path in given.items()
-            if name != "train"
-        }
-        train = self.task_model.featuriser(rows, labelled=True)
-        self.reports = {
-            name: self._report(name, examples) for name, examples in {"train": train, **self.splits}.items()
-        }
-        self.windows = train.windows
-        self.order = Order(samples=len(self.windows), batch_size=options.batch_size, seed=options.seed, block=1)
-        self.steps = options.total_steps(self.order.steps_per_epoch, default_epochs=5)
-        self.sample_tokens = int(np.percentile([len(window.tokens) for window in self.windows], 90))
+    def prepare(self, cluster: Cluster) -> None:
+        """Rows that are to be scored come first, so that a fault in them is found before the longer work."""
+        options, files = self.options, self.options.files()
+        for number, (name, path) in reversed(list(enumerate(files.items()))):
+            is_scored = name != "train"
+            preparation = self.task_model.preparation(scored=is_scored, task=self.task.reading(format=options.format))
+            inputs = [self.identity[key] for key in (f"--{name} file", "--format", "graph", LINKER)]
+            inputs += [name, self.model.config.task, self.tokenizer.fingerprint]
+            inputs += [preparation.taught and preparation.taught.fingerprint]
+            self.splits[name] = split = prepare_split(cluster, preparation, path, options.out, inputs)
+            logger.info("%s: %s.", name, split.coverage.summary())
+            if is_scored:
+                with cluster.together():
+                    self.task_model.refuse_answered(split.coverage, list(files.values()))
+            if options.shuffle_entities:
+                split.file.shuffle_entities(seed_of(options.seed, number))
+        self.windows = self.splits["train"].file
+        self.sample_tokens = self.windows.usual_tokens
+        self.count_steps(len(self.windows))
 
-    def _report(self, name: str, examples: Examples) -> dict[str, Any]:
-        graph, report = self.task_model.graph, self.task_model.featuriser.report(examples)
-        line = f"{name}: {report['rows']:,} rows, {report['rows_cut_to_fit']:,} of them cut to fit"
-        if graph:
-            line += f". {report['share_of_mentions_in_graph']:.1%} of {report['mentions']:,} mentions are in the graph"
-            if self.task_model.task.marked_spans == 2:
-                report["rows_answered_by_graph"] = len(answered(graph, examples.marked_entities()))
-                line += f", which has an edge between head and tail for {report['rows_answered_by_graph']:,} rows"
-        logger.info("%s.", line)
-        return report
+    def count_steps(self, samples: int) -> None:
+        self.order = Order(samples=samples, batch_size=self.options.batch_size, seed=self.options.seed, block=1)
+        self.steps = self.options.total_steps(self.order.steps_per_epoch, DEFAULT_EPOCHS)
 
     def _micro_batch(self, windows: list[Window]) -> MicroBatch:
-        """A rank with no window left runs another, with nothing to predict, to keep in step."""
+        """A rank that has no window left runs one with nothing to predict, to keep in step with the others."""
         inputs = self.task_model.collator(windows or self.windows[:1])
         batch = inputs.pop("batch")
         inputs = inputs if windows else {name: tensor[:0] for name, tensor in inputs.items()}
         micro = MicroBatch.of(batch, real=bool(windows), **inputs)
-        micro.counts["loss"] = len(inputs["readouts"])
+        micro.counts["loss"] = len(inputs["labels"])
         return micro
 
     def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:
-        return [
-            self._micro_batch([self.windows[at] for at in part]) for part in plan.micro_batches(self.order.batch(step))
-        ]
+        parts = plan.micro_batches(self.order.batch(step))
+        return [self._micro_batch([self.windows[at] for at in part.tolist()]) for part in parts]
 
     def sums(self, output: Any, micro: MicroBatch) -> dict[str, Tensor]:
         return {"loss": output.loss * micro.counts["loss"]}
@@ -106,73 +114,99 @@ class Finetuning(Job):
         return self.validates_at(step)
 
     def best(self, validations: list[dict[str, Any]]) -> dict[str, Any] | None:
-        return max(validations, key=lambda scores: scores[self.task_model.task.main_score], default=None)
+        return max(validations, key=lambda scores: scores[self.task.main_score], default=None)
 
     def protected_steps(self, validations: list[dict[str, Any]]) -> list[int]:
         return [best["step"]] if (best := self.best(validations)) else []
 
     def validate(self, engine: Engine) -> dict[str, float]:
-        return self.score(engine, "dev")
+        return self.task.scores(self.tally(engine, "dev"))
 
-    def score(self, engine: Engine, split: str) -> dict[str, float]:
+    def tally(self, engine: Engine, split: str) -> np.ndarray:
         """Each rank fills in the tallies of its own rows, so their sum has every row once."""
-        task, items = self.task_model.task, self.splits[split].items
-        tallies = np.zeros((len(items), task.tally_size))
-        for part in engine.plan.passes(np.arange(len(items))):
-            mine = [items[at] for at in part]
-            output = engine.infer(self._micro_batch([window for item in mine for window in item.windows]))
-            for at, prediction in zip(part, self.task_model.predictions(mine, output.logits), strict=True):
-                tallies[at] = task.tally(items[at].row, prediction)
-        return task.scores(engine.cluster.sum(engine.cluster.tensor(tallies)).cpu().numpy())
+        file = self.splits[split].file
+        tallies = np.zeros((file.num_rows, self.task.tally_size))
+        for part in engine.plan.passes(np.arange(file.num_rows)):
+            items = [file.example(at) for at in part]
+            output = engine.infer(self._micro_batch([window for item in items for window in item.windows]))
+            predictions = self.task_model.predictions(items, output.logits, link=False)
+            for at, item, prediction in zip(part, items, predictions, strict=True):
+                tallies[at] = self.task.tally(item.row, prediction)
+        return engine.cluster.sum(engine.cluster.tensor(tallies)).cpu().numpy()
 
     def summarise(self, scores: dict[str, float]) -> str:
-        return f"{self.task_model.task.main_score} {scores[self.task_model.task.main_score]:.4f}"
+        return f"{self.task.main_score} {scores[self.task.main_score]:.4f}"
 
 
-def _finish(job: Finetuning, loop: Loop, options: TrainingOptions) -> dict[str, Any]:
+def _finish(job: Finetuning, loop: Loop, options: FinetuneOptions) -> dict[str, Any]:
     best = job.best(loop.validations)
     step = best["step"] if best else job.steps
-    sign = loop.damage(step)
+    damage = loop.damage(step)
     with loop.cluster.together():
-        if sign:
-            raise DkplmError(f"{loop.run.checkpoints.path(step)}: the best epoch is damaged: {sign}. Train again.")
+        if damage:
+            raise DkplmError(f"{loop.run.checkpoints.path(step)}: the best epoch is damaged: {damage}. Train again.")
     state = loop.run.checkpoints.state(step)
-    metrics: dict[str, Any] = {"dev": {name: best[name] for name in best if name != "step"}} if best else {}
-    if "test" in job.splits:
+    scored = [name for name in options.files() if name != "train"]
+    if scored:
         loop.engine.set_weights(state)
-        metrics["test"] = job.score(loop.engine, "test")
+    tallies = {name: job.tally(loop.engine, name) for name in scored}
+    data = {name: job.splits[name].report() for name in options.files()}
+    data["train"]["samples"] = len(job.windows)
     training = {"steps": job.steps, "batch_size": options.batch_size, "lr": options.lr, "seed": options.seed}
-    metrics |= {
+    training |= {"new_lr": options.lr_of_new_weights, "dropout": job.model.config.hidden_dropout_prob}
+    metrics = {name: job.task.scores(tallies[name]) for name in scored} | {
         "best_epoch": job.order.epoch(step) + 1,
-        "data": job.reports,
-        "settings": job.task_model.settings() | training | {"new_lr": options.lr_of_new_weights},
+        "data": data,
+        "settings": job.task_model.settings()
+        | training
+        | {"format": options.format, "shuffle_entities": options.shuffle_entities},
     }
     with loop.cluster.together():
         if loop.cluster.is_main:
+            for name in scored:
+                for kind, array in (("tallies", tallies[name]), ("linked", job.splits[name].file.linked_rows())):
+                    with staged(options.out / f"{kind}-{name}.npy") as stage:
+                        save_array(stage, array)
             write_json(options.out / METRICS_FILE, metrics)
-            write_model(job.model, options.out, state.weights())
+            if not options.shuffle_entities:
+                write_model(job.model, options.out, state.weights())
             shutil.rmtree(loop.run.checkpoints.folder, ignore_errors=True)
     return metrics
 
 
-def _finished_metrics(job: Finetuning, options: TrainingOptions) -> dict[str, Any] | None:
+def _finished_metrics(job: Finetuning, cluster: Cluster) -> dict[str, Any]:
     """The figures of a run that has ended. Its test rows are not scored twice."""
-    if not (options.out / WEIGHTS_FILE).exists():
-        return None
-    if RunFolder(options.out).read()["schedule"] != options.schedule(job.steps):
-        raise DkplmError(f"{options.out}: holds a finished model with another length or rate. Name another --out.")
-    logger.info("%s is finished already.", options.out)
-    return read_json(options.out / METRICS_FILE)
+    out = job.options.out
+    with cluster.together():
+        metrics = read_json(out / METRICS_FILE)
+    if "samples" in metrics["data"]["train"]:
+        job.count_steps(metrics["data"]["train"]["samples"])
+    else:
+        job.prepare(cluster)
+    with cluster.together():
+        if RunFolder(out).read()["schedule"] != job.options.schedule(job.steps):
+            raise DkplmError(f"{out}: holds a finished model with another length or rate. Name another --out.")
+    logger.info("%s is finished already.", out)
+    return metrics
 
 
 def finetune(options: FinetuneOptions) -> dict[str, Any] | None:
     """Runs or resumes fine-tuning on every rank. Rank 0 gets the metrics. Raises Stopped if it ends early."""
-    with join(options.timeout_minutes, options.max_minutes) as cluster:
+    # Collecting makes a file that is read twice be reported once.
+    with join(options.timeout_minutes, options.max_minutes) as cluster, collect_readings():
         with cluster.together():
             job = Finetuning(options)
-            metrics = _finished_metrics(job, options)
-        if metrics is None:
-            with open_loop(job, options, cluster) as loop:
-                loop.train()
-                metrics = _finish(job, loop, options)
+        try:
+            if job.is_finished:
+                metrics = _finished_metrics(job, cluster)
+            else:
+                job.prepare(cluster)
+                with open_loop(job, options, cluster) as loop:
+                    loop.train()
+                    metrics = _finish(job, loop, options)
+                job.is_finished = True
+        finally:
+            # A run that can be resumed keeps its prepared rows.
+            if cluster.is_main and (job.is_finished or not RunFolder(options.out).exists()):
+                remove_splits(options.out)
         return metrics if cluster.is_main else None

@@ -12,7 +12,7 @@ class FinetuneOptions(TaskOptions, TrainingOptions):
     """Fine-tune on a task. Running the same command again resumes it."""
 
     init: str
-    """A pre-training run, an exported model, or a BERT or RoBERTa checkpoint."""
+    """A pre-training run, an exported model, or a backbone such as BERT or RoBERTa."""
     train: Path
     """The rows to train on."""
     dev: Path | None = None
@@ -23,3 +23,10 @@ class FinetuneOptions(TaskOptions, TrainingOptions):
     """The cap on an entity's edges, or 0 for none. By default, as in --init, or else 20."""
     lr: float = 2e-5
     """The peak learning rate of the backbone's weights."""
+    shuffle_entities: bool = False
+    """A control: permute the entities among each file's mentions. The run gives scores, and no model."""
+
+    def files(self) -> dict[str, Path]:
+        """The splits that were given, by name."""
+        files = {"train": self.train, "dev": self.dev, "test": self.test}
+        return {name: path for name, path in files.items() if path is not None}

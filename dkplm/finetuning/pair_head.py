@@ -30,7 +30,7 @@ def match_relations(task: Task, graph: Graph) -> dict[str, int]:
         for table, names in ((ids, [graph.relation_id(relation)]), (labels, [label]), (aliases, others)):
             for name in names:
                 table[_spelling(name)].add(relation)
-    negative, matches = task.learnt.get("negative_label"), {}
+    negative, matches = task.negative_label, {}
     for label in task.labels:
         found = next((table[_spelling(label)] for table in named if _spelling(label) in table), ())
         if len(found) == 1 and label != negative:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import logging
+import os
+from typing import Any
 
 import torch
 
@@ -13,9 +15,9 @@ from dkplm.model.config import DkplmConfig
 from dkplm.storage.graph_choice import choose_graph
 from dkplm.storage.graph_link import remember_graph
 from dkplm.storage.source import ModelSource
+from dkplm.tasks.readers.sources import RowSource
 from dkplm.tasks.registry import make_task
-from dkplm.tasks.rows import Row
-from dkplm.tasks.task_model import TaskModel
+from dkplm.tasks.task_model import TaskModel, pretraining_graph
 from dkplm.training.setup import configure
 
 logger = logging.getLogger(__name__)
@@ -24,29 +26,35 @@ USUAL_LENGTH, SHORTEST_LENGTH = 256, 16
 MARKERS = "dkplm.embeddings.marker.weight"
 
 
-def new_task_model(source: ModelSource, options: FinetuneOptions) -> tuple[TaskModel, list[Row]]:
-    """A model with a new head for the labels of `options.train`, and that file's rows."""
+def check_first_row(options: FinetuneOptions, source: RowSource, learnt: dict[str, Any] | None = None) -> None:
+    """Most faults of a file show in its first row, and finding them needs no model."""
+    task = make_task(options.task_settings(), learnt)
+    task.label_of(next(task.rows(source)))
+
+
+def learn_task(options: FinetuneOptions, train: RowSource) -> dict[str, Any]:
+    """What the training rows decide, such as the labels. It reads them all, and needs no model."""
+    task = make_task(options.task_settings())
+    task.learn(task.rows(train))
+    return task.learnt
+
+
+def new_task_model(source: ModelSource, options: FinetuneOptions, learnt: dict[str, Any]) -> TaskModel:
+    """A model with a new head for what `learn_task` gave. A source without weights is a run that resumes."""
     max_length = options.max_length or min(USUAL_LENGTH, source.config.max_tokens)
     if not SHORTEST_LENGTH <= max_length <= source.config.max_tokens:
         raise DkplmError(f"--max-length is {max_length}. Give from {SHORTEST_LENGTH} to {source.config.max_tokens}.")
-    settings = options.task_settings() | {"max_length": max_length}
-    task = make_task(settings)
-    rows = task.read(options.train)
-    task.learn(rows)
-
+    settings = options.task_settings() | {"max_length": max_length, "format": "auto"}
+    task = make_task(settings, learnt)
     config = configure(
         source,
         options,
-        task={"options": settings, "learnt": task.learnt},
-        problem_type=task.problem_type,
-        id2label=dict(enumerate(task.labels or ("start", "end"))),
-        label2id=task.label_ids,
-        markers=2 * task.marked_spans,
-        readout_tokens=max(task.marked_spans, 1),
-        numbers=len(rows[0].numbers),
+        task={"options": settings, "learnt": learnt},
         max_neighbours=source.config.max_neighbours if options.max_neighbours is None else options.max_neighbours,
     )
     graph = _choose_graph(source, config, options)
+    config.update(task.config_fields(config))
+    _locate_pretraining_graph(source, config, options)
     weights = source.weights and {name: w for name, w in source.weights.items() if not name.startswith("classifier.")}
     matches = {}
     if weights is not None:
@@ -56,10 +64,10 @@ def new_task_model(source: ModelSource, options: FinetuneOptions) -> tuple[TaskM
             matches = match_relations(task, graph)
         config.pair_head = bool(matches)
     torch.manual_seed(options.seed)
-    task_model = TaskModel(dataclasses.replace(source, weights=weights), config, graph)
+    task_model = TaskModel.build(dataclasses.replace(source, weights=weights), config, graph)
     if matches:
         start_classifier(task_model.model, task, matches)
-    return task_model, rows
+    return task_model
 
 
 def _choose_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOptions) -> Graph | None:
@@ -77,3 +85,14 @@ def _choose_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOpt
     else:
         remember_graph(config, graph, options.out)
     return graph
+
+
+def _locate_pretraining_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOptions) -> None:
+    """The source's record of that graph counts from the source's folder, and the new model will be elsewhere."""
+    if graph := pretraining_graph(config, source.folder):
+        relative = os.path.relpath(graph.path, options.out.resolve())
+        config.pretraining_graph = {
+            "path": str(graph.path),
+            "relative_path": relative,
+            "fingerprint": graph.fingerprint,
+        }

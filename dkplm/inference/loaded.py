@@ -27,7 +27,7 @@ class LoadedModel:
         self.name, self.config, self.tokenizer, self.graph = source.name, source.config, source.tokenizer, graph
         self.config.kernel = "auto"
         self.folder = source.folder
-        self._task_model = TaskModel(source, self.config, graph) if self.config.task else None
+        self._task_model = TaskModel.build(source, self.config, graph) if self.config.task else None
         self.model: DkplmPreTrainedModel = (
             self._task_model.model if self._task_model else source.build_with(DkplmForPreTraining, self.config, graph)
         )

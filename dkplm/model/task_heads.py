@@ -20,6 +20,13 @@ class TaskOutput(ModelOutput):
     logits: Tensor | None = None
 
 
+def _group_means(values: Tensor, sizes: Tensor) -> Tensor:
+    """The mean of each run of consecutive rows, in fp32. An empty run gives zeros."""
+    groups = torch.repeat_interleave(sizes, output_size=len(values))
+    sums = values.new_zeros(len(sizes), values.shape[1], dtype=torch.float32).index_add(0, groups, values.float())
+    return sums / sizes.clamp(min=1)[:, None]
+
+
 class DkplmForClassification(DkplmPreTrainedModel):
     """One class, several classes or a score, as `config.problem_type` says, for each row of `readouts`."""
 
@@ -29,15 +36,31 @@ class DkplmForClassification(DkplmPreTrainedModel):
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
         self.pair_head = RelationQuery(config) if config.pair_head else None
         width = config.key_size if config.pair_head else config.readout_tokens * config.hidden_size + config.numbers
+        width += config.entity_size if config.pools_entities else 0
         self.classifier = nn.Linear(width, len(config.id2label or ()))
         self.post_init()
 
     def forward(
-        self, batch: Batch, readouts: Tensor, numbers: Tensor | None = None, labels: Tensor | None = None
+        self,
+        batch: Batch,
+        readouts: Tensor,
+        numbers: Tensor | None = None,
+        labels: Tensor | None = None,
+        window_counts: Tensor | None = None,
     ) -> TaskOutput:
-        """`readouts` [N, config.readout_tokens] and `numbers` [N, config.numbers] -> logits [N, labels]."""
-        hidden = self.dkplm(batch).last_hidden_state
-        features = self.dropout(F.embedding(readouts, hidden).flatten(1))
+        """`readouts` [N, config.readout_tokens] and `numbers` [N, config.numbers] -> logits [N, labels].
+
+        With `window_counts` [N], each prediction is the mean over that many consecutive rows of `readouts`.
+        """
+        encoded = self.dkplm(batch, rows=readouts.flatten())
+        features = encoded.last_hidden_state.unflatten(0, readouts.shape).flatten(1)
+        if self.config.pools_entities:
+            entities = _group_means(encoded.entity_hidden_state, batch.mention_layout.offsets.diff().long())
+            # A batch that only keeps a rank in step has a sequence and no readout.
+            features = torch.cat([features, entities[: len(features)].to(features)], dim=1)
+        features = self.dropout(features)
+        if window_counts is not None:
+            features = _group_means(features, window_counts).to(features)
         if self.pair_head is not None:
             features = self.pair_head.make_query(features)
         if numbers is not None:

@@ -13,6 +13,7 @@ import numpy as np
 from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.graph.store import Graph
+from dkplm.tasks.coverage import Coverage
 from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
@@ -23,9 +24,9 @@ logger = logging.getLogger(__name__)
 Pair = tuple[str, str]
 
 
-def _pairs(row: Row, mentions: Sequence[Mention]) -> list[Pair]:
+def _pairs(row: Row, mentions: Sequence[Mention]) -> list[tuple[Mention, Mention]]:
     """Each link that overlaps the head with each that overlaps the tail, since a threshold could choose any."""
-    heads, tails = ([m.entity for m in mentions if m.overlaps(*span)] for span in row.spans)
+    heads, tails = ([link for link in mentions if link.overlaps(*span)] for span in row.spans)
     return list(product(heads, tails))
 
 
@@ -36,34 +37,40 @@ def build_without_asked_facts(build: Callable[[Path, list[Pair]], Graph], out: P
     is built again until none that it links is answered.
     """
     refuse_existing(out)
-    rows = [row for file in files for row in make_task({"task": "relation"}).read(file)]
-    pairs = [pair for row in rows for pair in _pairs(row, row.texts[0].mentions or [])]
-    bare = [row for row in rows if row.texts[0].mentions is None]
+    rows = [row for file in files for row in make_task({"task": "relation"}).rows(file, labelled=False)]
+    pairs = [(head.entity, tail.entity) for row in rows for head, tail in _pairs(row, row.texts[0].mentions or [])]
     with staged(out) as stage:
-        while leaks := _linked_and_answered(build(stage, pairs), bare):
-            logger.info("The linker found %d more asked pair(s), so the graph is built again.", len(leaks))
+        while leaks := _linked_and_answered(build(stage, pairs), rows):
+            logger.info("The graph still joins %d asked pair(s), so it is built again without them.", len(leaks))
             pairs += leaks
             shutil.rmtree(stage)
     return Graph(out)
 
 
 def _linked_and_answered(graph: Graph, rows: Sequence[Row]) -> list[Pair]:
-    linked = RowLinker(graph, 0, marks_spans=True).link(rows, Counter())
-    pairs = list({pair: None for row, [links] in zip(rows, linked, strict=True) for pair in _pairs(row, list(links))})
-    return [pairs[at] for at in answered(graph, graph.find([name for pair in pairs for name in pair]).reshape(-1, 2))]
+    linked = zip(rows, RowLinker(graph, -np.inf, marks_spans=True).link(rows, Counter()), strict=True)
+    ends = {(links[head], links[tail]) for row, [links] in linked for head, tail in _pairs(row, list(links))}
+    pairs = np.array(sorted(ends), np.int64).reshape(-1, 2)
+    return [(graph.entity_id(head), graph.entity_id(tail)) for head, tail in pairs[graph.connected(*pairs.T)]]
 
 
-def answered(graph: Graph, marked: np.ndarray) -> np.ndarray:
-    """Which rows have an edge between the entities on their markers, [rows, 2]."""
-    return np.flatnonzero(graph.connected(marked[:, 0], marked[:, 1]))
-
-
-def refuse_answered(graph: Graph, rows: Sequence[Row], marked: np.ndarray, files: Sequence[StrPath]) -> None:
-    if len(found := answered(graph, marked)):
-        first = rows[found[0]].place
-        raise DkplmError(
-            f"{first.file}: for {len(found):,} of {len(rows):,} rows, first {first.where}, the graph has an edge "
-            "between the head and the tail, which gives the answer away. Run `dkplm graph build ... --out NEW "
-            f"--exclude-pairs {shlex.join(map(str, files))}`, then `dkplm graph embed NEW --from "
-            f"{shlex.quote(str(graph.path))}`, and pass --graph NEW. --keep-asked-facts gives the paper's protocol."
-        )
+def refuse_answered(coverage: Coverage, files: Sequence[StrPath], graph: Graph | None, taught: Graph | None) -> None:
+    """Raises if the graph, or the one that the model was `taught` in pre-training, answers some of the rows."""
+    is_taught = taught is not None and coverage.counts["taught"] > 0
+    kind, holder = ("taught", taught) if is_taught else ("answered", graph)
+    if holder is None or not coverage.counts[kind]:
+        return
+    file, first = coverage.first[kind]
+    build = f"dkplm graph build ... --out NEW --exclude-pairs {shlex.join(map(str, files))}"
+    if is_taught:
+        cause = f"the model was pre-trained on a graph ({holder.path}) that has"
+        remedy = f"Run `{build}`, then `dkplm graph embed NEW`, and build shards and pre-train with that graph."
+    else:
+        cause = "the graph has"
+        embed = f"dkplm graph embed NEW --from {shlex.quote(str(holder.path))}"
+        remedy = f"Run `{build}`, then `{embed}`, and pass --graph NEW."
+    raise DkplmError(
+        f"{file}: for {coverage.counts[kind]:,} of {coverage.counts['rows']:,} rows, first {first}, {cause} an edge "
+        f"between the head and the tail, which gives the answer away. {remedy} "
+        "--keep-asked-facts gives the paper's protocol."
+    )

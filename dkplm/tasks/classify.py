@@ -1,23 +1,40 @@
 """A class or a similarity score for one text or a pair, read from the first token."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from array import array
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
-from dkplm.tasks.readers.columns import LABELS, table_records, text_columns
-from dkplm.tasks.readers.records import Record, is_json, label_of, number
+from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
+from dkplm.core.json_files import JSON_NAMES, json_layout
+from dkplm.core.readings import report_reading
+from dkplm.core.tables import SAMPLE_ROWS
+from dkplm.tasks.features.windows import Encoded, Piece, Shape, Window, frame
+from dkplm.tasks.readers.columns import ColumnChooser, Roles, record_columns, table_records
+from dkplm.tasks.readers.records import Record, json_records, label_of, number
 from dkplm.tasks.rows import Row
-from dkplm.tasks.task import OneClassTask, Prediction
+from dkplm.tasks.task import OneClassTask, Prediction, pooled_logits
 from dkplm.text.document import Document
 
+if TYPE_CHECKING:
+    from dkplm.model.config import DkplmConfig
 
-def _scale(values: Sequence[Any]) -> list[list[float]]:
+POOLED_TOKENS = 4096
+"""The most tokens of a text that are pooled for one loss. A longer text makes several samples, to bound memory."""
+_POSITIVE = ("1", "+1", "+", "true", "yes", "pos", "positive", "spam", "duplicate", "equivalent", "acceptable")
+_NEGATIVE = ("0", "-1", "false", "no", "neg", "negative", "none", "other")
+
+
+def _scale(values: np.ndarray, weights: Sequence[int] | None = None) -> list[list[float]]:
     """Each column's mean and standard deviation."""
-    array = np.array(values, np.float64).reshape(len(values), -1)
-    return [array.mean(0).tolist(), np.where(array.std(0) > 0, array.std(0), 1).tolist()]
+    shares = np.ones(len(values)) if weights is None else np.array(weights, np.float64)
+    mean = shares @ values / shares.sum()
+    deviation = np.sqrt(shares @ (values - mean) ** 2 / shares.sum())
+    return [mean.tolist(), np.where(deviation > 0, deviation, 1).tolist()]
 
 
 def _has_fractions(labels: Iterable[str]) -> bool:
@@ -28,10 +45,40 @@ def _has_fractions(labels: Iterable[str]) -> bool:
         return False
 
 
+def _no_label_marks(classes: Collection[str], texts: int) -> set[str]:
+    """SNLI marks a pair without consensus with a dash, and its copy in `datasets` with -1. Either may be a class."""
+    marks = set() if "+" in classes else {"-"}
+    return marks | {"-1"} if texts == 2 and set(classes) - {"-1"} == {"0", "1", "2"} else marks
+
+
+def _even_parts(piece: Piece, count: int) -> list[Piece]:
+    return [piece[len(piece) * at // count : len(piece) * (at + 1) // count] for at in range(count)]
+
+
+def _pair_parts(first: Piece, second: Piece, room: int) -> list[tuple[Piece, ...]]:
+    """The fewest pairs that fit. A text that takes at most half the room is repeated beside each part of the other."""
+    shorter = min(first, second, key=len)
+    if len(first) + len(second) <= room:
+        return [(first, second)]
+    if len(shorter) <= room // 2:
+        longer = second if shorter is first else first
+        parts = _even_parts(longer, -(-len(longer) // (room - len(shorter))))
+        return [(shorter, part) if shorter is first else (part, shorter) for part in parts]
+    count = -(-(len(first) + len(second)) // (room - 1))
+    return list(zip(_even_parts(first, count), _even_parts(second, count), strict=True))
+
+
 class Classify(OneClassTask):
+    """A text that is longer than one sequence is read in several, whose logits are averaged."""
+
     @property
     def is_score(self) -> bool:
         return "score_scale" in self.learnt
+
+    @property
+    def reads_whole_text(self) -> bool:
+        """False for a model in format 1, which was trained on the start of each text and predicts from it."""
+        return self.learnt.get("reads_whole_text", False)
 
     @property
     def main_score(self) -> str:
@@ -41,93 +88,177 @@ class Classify(OneClassTask):
     def problem_type(self) -> str | None:
         return "regression" if self.is_score else super().problem_type
 
+    def config_fields(self, config: "DkplmConfig") -> dict[str, Any]:
+        # An entity enters its mention's token after attention, so only a later layer can carry it to the first token.
+        has_one_aggregator = config.knowledge != "none" and config.num_hidden_layers - config.text_layers == 1
+        return super().config_fields(config) | {
+            "numbers": len(self.options.numeric_columns),
+            "pools_entities": has_one_aggregator and self.reads_whole_text,
+        }
+
     @property
     def text_fields(self) -> tuple[str, ...]:
         return tuple(self.options.text_columns)
 
-    def rows(self, path: StrPath) -> Iterator[Row]:
-        if len(self.options.text_columns) > 2:
-            raise DkplmError(f"--text-columns names {len(self.options.text_columns)} columns. Name one or two.")
-        if is_json(path):
-            yield from super().rows(path)
-        else:
-            for record in table_records(path, self.options):
-                yield from self.parse(record)
+    @property
+    def _chooser(self) -> ColumnChooser:
+        classes = () if self.is_score else self.learnt.get("labels", ())
+        inherited, count = self.inherits_columns, self.learnt.get("texts")
+        return ColumnChooser(options=self.options, inherited=inherited, text_count=count, classes=classes)
+
+    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
+        return table_records(path, self._chooser, labelled)
+
+    def json_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
+        layout = json_layout(path) or "lines"
+        return self.keyed_records(json_records(path, layout), labelled, JSON_NAMES[layout])
+
+    def keyed_records(self, records: Iterator[Record], labelled: bool, layout: str = "") -> Iterator[Record]:
+        """The first records show whether the keys leave a choice open."""
+        if sample := list(islice(records, SAMPLE_ROWS)):
+            columns = record_columns(sample[0])
+            cells = [[record.raw.get(name) for name in columns.header or ()] for record in sample]
+            roles = self._chooser.roles(columns, cells, labelled=labelled)
+            if layout:
+                extras = {name: columns.matching([name]) for name in ("id", "mentions", "pair_mentions")}
+                report_reading(columns.path, f"{layout}; {columns.describe(**roles.for_report(), **extras)}")
+        return chain(sample, records)
+
+    @cached_property
+    def _known_keys(self) -> dict[tuple[str, ...], tuple[list[str], str | None]]:
+        return {}
+
+    def _keys(self, record: Record) -> tuple[list[str], str | None]:
+        """The keys of the record's texts, and that of its label if exactly one fits."""
+        keys = tuple(str(key) for key, value in record.raw.items() if value is not None)
+        if keys not in self._known_keys:
+            columns, roles = record_columns(record), None
+            with suppress(DkplmError):
+                roles = self._chooser.roles(columns, labelled=True)
+            try:
+                chosen: Roles = roles or self._chooser.roles(columns, labelled=False)
+            except DkplmError as error:
+                raise record.place.error(str(error).removeprefix(f"{record.place.file}: ")) from None
+            label = None if chosen.label is None else keys[chosen.label]
+            self._known_keys[keys] = [keys[at] for at in chosen.texts], label
+        return self._known_keys[keys]
 
     def parse(self, record: Record) -> Iterator[Row]:
-        options, place = self.options, record.place
-        columns = text_columns(record, options)
-        texts = [record.text(name) for name in columns]
+        place, (text_keys, label_key) = record.place, self._keys(record)
+        texts = [record.text(key) for key in text_keys]
         if (expected := self.learnt.get("texts", len(texts))) != len(texts):
-            raise place.error(f"has {len(texts)} text(s), and the training rows have {expected}. Give {expected}.")
+            cause = f"has {len(texts)} text(s), and the training rows have {expected}"
+            raise place.error(f"{cause}. Give {expected}, or choose with --text-columns.")
         documents = tuple(
             Document(text, record.mentions(text, key))
             for text, key in zip(texts, ("mentions", "pair_mentions"), strict=False)
         )
-        numbers = tuple(
-            number(record.require(object, "a number", name), place, f'its "{name}"') for name in options.numeric_columns
-        )
-        taken = {*columns, *options.numeric_columns}
-        label = record.get(*([options.label_column] if options.label_column else [n for n in LABELS if n not in taken]))
-        yield Row(place=place, texts=documents, label=label_of(label, place), numbers=numbers, id=record.get("id"))
+        numbers = tuple(number(record.get(name), place, f'its "{name}"') for name in self.options.numeric_columns)
+        label = label_of(record.get(label_key), place) if label_key else None
+        yield Row(place=place, texts=documents, label=label, numbers=numbers, id=record.get("id"))
 
-    def missing_label(self) -> str:
-        column = self.options.label_column
-        return (
-            f"has no label in a column {excerpt(column or LABELS[0])}. Fill it in, or name another with --label-column."
-        )
+    def learn(self, rows: Iterable[Row]) -> None:
+        numbers, texts = array("d"), 0
+        not_a_score: RecordError | None = None
 
-    def learn(self, rows: Sequence[Row]) -> None:
-        self.require_labels(rows)
-        for row in rows:
-            if len(row.texts) != len(rows[0].texts):
-                raise row.place.error(f"has {len(row.texts)} text(s), unlike the first row. Give every row as many.")
-        self.learnt |= {"texts": len(rows[0].texts), "number_scale": _scale([row.numbers for row in rows])}
+        def observed() -> Iterator[Row]:
+            nonlocal texts, not_a_score
+            for row in rows:
+                if len(row.texts) != (texts := texts or len(row.texts)):
+                    raise row.place.error(
+                        f"has {len(row.texts)} text(s), unlike the first row. Give every row as many."
+                    )
+                numbers.extend(row.numbers)
+                try:
+                    if not not_a_score and row.label not in ("-", None):
+                        self._score(row)
+                except RecordError as error:
+                    not_a_score = error
+                yield row
+
+        counts, file = self.count_labels(observed())
+        columns = np.array(numbers).reshape(counts.total(), len(self.options.numeric_columns))
+        self.learnt |= {"texts": texts, "number_scale": _scale(columns), "reads_whole_text": True}
+        for mark in _no_label_marks(counts, texts):
+            del counts[mark]
         kind = self.options.label_kind
-        if kind == "score" or (kind == "auto" and _has_fractions(row.label for row in rows)):
-            self.learnt |= {"labels": ["score"], "score_scale": _scale([self._score(row) for row in rows])}
-        else:
-            super().learn(rows)
+        if counts and (kind == "score" or (kind == "auto" and _has_fractions(counts))):
+            if not_a_score:
+                raise not_a_score
+            scale = _scale(np.array([[float(label)] for label in counts]), list(counts.values()))
+            self.learnt |= {"labels": ["score"], "score_scale": scale}
+            return
+        self.set_classes(counts, file)
+        if (asked := self.options.positive_label) is not None and asked not in self.labels:
+            raise DkplmError(f"{file}: no row has the --positive-label {excerpt(asked)}. Check its spelling.")
 
     def _score(self, row: Row) -> float:
-        return number(row.label, row.place, "its score")
+        return number(self.label_of(row), row.place, "its score")
 
-    def check(self, rows: Sequence[Row]) -> None:
+    def is_unlabelled(self, row: Row) -> bool:
+        is_mark = row.label in ("-", "-1") and row.label not in self.label_ids
+        return is_mark and row.label in _no_label_marks(self.labels, self.learnt["texts"])
+
+    def unknown_labels(self, row: Row) -> list[str]:
         if not self.is_score:
-            super().check(rows)
-            return
-        self.require_labels(rows)
-        for row in rows:
-            self._score(row)
+            return super().unknown_labels(row)
+        self._score(row)
+        return []
+
+    @property
+    def positive_label(self) -> str | None:
+        if self.options.positive_label is not None or len(self.labels) != 2:
+            return self.options.positive_label
+        for label, other in (self.labels, self.labels[::-1]):
+            is_negated = other.casefold().replace("-", "_").replace(" ", "_") in (f"not_{label}", f"non_{label}")
+            if label.casefold() in _POSITIVE or other.casefold() in _NEGATIVE or is_negated:
+                return label
+        return None
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         pieces = [text.piece() for text in texts]
-        if len(pieces) == 1:
-            sizes = [shape.max_length - 2]
+        if not self.reads_whole_text:
+            sequences = [self._start_only(pieces, shape)]
+        elif len(pieces) == 1:
+            parts = _even_parts(pieces[0], max(-(-len(pieces[0]) // (shape.max_length - 2)), 1))
+            sequences = [frame(shape.tokenizer, part) for part in parts]
         else:
+            sequences = [frame(shape.tokenizer, *pair) for pair in _pair_parts(*pieces, shape.room_for_pair)]  # type: ignore[call-arg, arg-type]
+        # Each window of a very long text takes sequences from all over it.
+        count = -(-len(sequences) // max(POOLED_TOKENS // shape.max_length, 1))
+        windows = sequences[:count]
+        for at, window in enumerate(windows):
+            window.rest = sequences[at + count :: count]
+            if row.numbers:
+                mean, deviation = self.learnt["number_scale"]
+                window.numbers = ((np.array([row.numbers]) - mean) / deviation).astype(np.float32)
+        return windows
+
+    @staticmethod
+    def _start_only(pieces: Sequence[Piece], shape: Shape) -> Window:
+        sizes = [shape.max_length - 2]
+        if len(pieces) == 2:
             # The longer text is the one that is cut, until both are as long.
             room = shape.room_for_pair
             first = min(len(pieces[0]), max(room - len(pieces[1]), room // 2))
             sizes = [first, room - first]
         window = frame(shape.tokenizer, *(piece[:size] for piece, size in zip(pieces, sizes, strict=True)))
         window.cut = any(len(piece) > size for piece, size in zip(pieces, sizes, strict=True))
-        if row.numbers:
-            mean, deviation = self.learnt["number_scale"]
-            window.numbers = ((np.array([row.numbers]) - mean) / deviation).astype(np.float32)
-        return [window]
+        return window
 
     def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
-        if self.is_score:
-            [mean], [deviation] = self.learnt["score_scale"]
-            windows[0].labels = np.array([[(self._score(row) - mean) / deviation]], np.float32)
-        else:
+        if not self.is_score:
             super().label(row, texts, windows)
+            return
+        [mean], [deviation] = self.learnt["score_scale"]
+        for window in windows:
+            window.labels = np.array([[(self._score(row) - mean) / deviation]], np.float32)
 
     def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
         if not self.is_score:
             return super().predict(row, texts, windows, logits)
         [mean], [deviation] = self.learnt["score_scale"]
-        return {"score": mean + deviation * logits.item()}
+        return {"score": mean + deviation * pooled_logits(windows, logits).item()}
 
     def verdict(self, prediction: Prediction) -> str:
         return f"{prediction['score']:.3g}" if self.is_score else super().verdict(prediction)

@@ -1,5 +1,6 @@
 """Entity typing: any number of labels for one marked span, read from its [ENT] marker."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,12 +9,35 @@ from scipy.special import expit
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
-from dkplm.tasks.readers.conll import chunks, read_sentences
-from dkplm.tasks.readers.records import Record, is_json
+from dkplm.tasks.readers.annotated import annotated_in, typed_rows
+from dkplm.tasks.readers.conll import tagged_records
+from dkplm.tasks.readers.records import Record
+from dkplm.tasks.readers.sources import field_records, open_table
+from dkplm.tasks.readers.tags import chunks, to_bio
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.scores import harmonic_mean, micro_scores
 from dkplm.tasks.task import Prediction, Task
 from dkplm.text.document import Document
+
+TEXTS = ("text", "sent", "sentence")
+
+
+def _figer_rows(record: Record) -> Iterator[Row]:
+    """BIO tags whose types are joined by commas. Each span is a row."""
+    text, places = join_words(record.strings("tokens"))
+    if len(tags := to_bio(record.strings("tags"), record.place)) != len(places):
+        raise record.place.error(f"has {len(places)} words and {len(tags)} tags. Give one tag a word.")
+    # The words of one span do not always list its types in one order.
+    for first, last, types in chunks([tag[:2] + ",".join(sorted(set(tag[2:].split(",")))) for tag in tags]):
+        span, label = (places[first][0], places[last - 1][1]), list(filter(None, types.split(",")))
+        yield Row(place=record.place, texts=(Document(text, None),), spans=(span,), label=label)
+
+
+def _split_labels(record: Record) -> Record:
+    """A table's cell lists its labels with commas, semicolons or bars. An empty cell is an empty list."""
+    keys = [key for key in record.raw if key.casefold() in ("labels", "label")]
+    cells = {key: str(record.raw[key] or "") for key in keys if not isinstance(record.raw[key], list)}
+    return Record(record.raw | {key: re.findall(r"[^,;|\s][^,;|]*", cell) for key, cell in cells.items()}, record.place)
 
 
 class Typing(Task):
@@ -24,24 +48,26 @@ class Typing(Task):
     def problem_type(self) -> str:
         return "multi_label_classification"
 
-    def rows(self, path: StrPath) -> Iterator[Row]:
-        return super().rows(path) if is_json(path) else self._figer(path)
-
-    def _figer(self, path: StrPath) -> Iterator[Row]:
-        """BIO tags whose types are joined by commas. Each span is a row."""
-        for place, words, tags in read_sentences(path):
-            text, places = join_words(words)
-            # The words of one span do not always list its types in one order.
-            ordered = [tag[:2] + ",".join(sorted(set(tag[2:].split(",")))) for tag in tags or []]
-            for first, last, types in chunks(ordered):
-                span = (places[first][0], places[last - 1][1])
-                yield Row(place=place, texts=(Document(text, None),), spans=(span,), label=types.split(","))
-
     def lacks_spans(self, record: Record) -> bool:
         return not record.find("spans", "start")
 
+    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
+        format = self.options.format
+        if open_table(path, TEXTS, format, spaces=True).matching(["spans", "start"]):
+            return map(_split_labels, field_records(path, format, TEXTS, (), "JSON"))
+        # The tags are what marks the spans, so they are needed for predicting too.
+        return tagged_records(path, self.options, inherited=self.inherits_columns, labelled=True)
+
     def parse(self, record: Record) -> Iterator[Row]:
-        text = record.text("text", "sent")
+        if annotated := annotated_in(record):
+            yield from typed_rows(annotated, record.place)
+        elif record.find("tokens") and record.find("tags") and self.lacks_spans(record):
+            yield from _figer_rows(record)
+        else:
+            yield self._row(record)
+
+    def _row(self, record: Record) -> Row:
+        text = record.text(*TEXTS)
         if record.find("start", "end"):
             spans: tuple[tuple[int, int], ...] = (record.span(record.get("start"), record.get("end"), len(text)),)
         else:
@@ -51,21 +77,25 @@ class Typing(Task):
         if key := record.find("labels", "label"):
             names = [record.get(key)] if isinstance(record.get(key), str) else record.strings(key)
             label = sorted(set(map(str.strip, names)))
-        yield Row(place=record.place, texts=(Document(text, mentions),), spans=spans, label=label, id=record.get("id"))
+        return Row(place=record.place, texts=(Document(text, mentions),), spans=spans, label=label, id=record.get("id"))
 
     def names_in(self, label: Any) -> Iterable[str]:
         return label
 
-    def learn(self, rows: Sequence[Row]) -> None:
-        super().learn(rows)
-        if not self.labels:
-            raise DkplmError(f"{rows[0].place.file}: every row's list of labels is empty. Give some rows a label.")
+    def learn(self, rows: Iterable[Row]) -> None:
+        counts, file = self.count_labels(rows)
+        if not counts:
+            raise DkplmError(f"{file}: every row's list of labels is empty. Give some rows a label.")
+        self.learnt["labels"] = sorted(counts)
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         return [mark(texts[0], row.spans, shape)]
 
     def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
-        windows[0].labels = np.array([[label in row.label for label in self.labels]], np.float32)
+        windows[0].labels = labels = np.zeros((1, len(self.labels)), np.uint8)
+        for name in row.label:
+            if name in self.label_ids:
+                labels[0, self.label_ids[name]] = 1
 
     def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
         chosen = logits[0] > 0

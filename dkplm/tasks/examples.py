@@ -1,21 +1,25 @@
 """Rows that have been linked, tokenised and cut into windows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
-from dkplm.core.progress import progress
 from dkplm.graph.store import Graph
-from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.coverage import Coverage
+from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.features.windows import Encoded, Shape, Window
+from dkplm.tasks.readers.words import split_words
+from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Task
 from dkplm.text.tokenizer import Tokenizer
 
-CHUNK = 2048
+if TYPE_CHECKING:
+    from dkplm.model.config import DkplmConfig
+
+CHUNK_ROWS, CHUNK_CHARACTERS = 1024, 500_000
+"""The most that is linked and tokenised at once."""
 
 
 @dataclass(slots=True)
@@ -24,26 +28,33 @@ class Example:
     texts: list[Encoded]
     windows: list[Window]
 
+    @property
+    def is_linked(self) -> bool:
+        """Whether the model reads an entity anywhere in the row."""
+        return any(len(sequence.mention_token) for window in self.windows for sequence in window.sequences)
+
 
 @dataclass
 class Examples:
     items: list[Example]
-    counts: Counter[str]
-
-    @property
-    def rows(self) -> list[Row]:
-        return [item.row for item in self.items]
+    coverage: Coverage
 
     @property
     def windows(self) -> list[Window]:
         return [window for item in self.items for window in item.windows]
 
-    def marked_entities(self) -> np.ndarray:
-        """[rows, marked spans]: the graph row on each opening marker, or -1."""
-        on_token = (dict(zip(w.mention_token.tolist(), w.mention_entity.tolist(), strict=True)) for w in self.windows)
-        return np.array(
-            [[on.get(at, -1) for at in w.readouts[0]] for on, w in zip(on_token, self.windows, strict=True)]
-        )
+
+def chunked(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    chunk: list[Row] = []
+    characters = 0
+    for row in rows:
+        chunk.append(row)
+        characters += sum(len(text.text) for text in row.texts)
+        if len(chunk) == CHUNK_ROWS or characters >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
 
 
 def encode(
@@ -60,40 +71,72 @@ def encode(
 
 
 class Featuriser:
-    """Without a graph, it finds no entities."""
+    """Turns rows into examples. Without a graph, it finds no entities."""
 
     def __init__(self, task: Task, shape: Shape, graph: Graph | None) -> None:
-        self.task, self.shape = task, shape
-        self.linker = RowLinker(graph, task.options.link_threshold, task.marked_spans > 0) if graph else None
+        self.task, self.shape, self.graph = task, shape, graph
+        self.linker = self._linker_for(graph) if graph else None
 
-    def __call__(self, rows: Sequence[Row], *, labelled: bool = False) -> Examples:
-        examples = Examples([], Counter())
-        with progress("Preparing rows", len(rows), "row") as bar:
-            for start in range(0, len(rows), CHUNK):
-                chunk = rows[start : start + CHUNK]
-                encoded = encode(chunk, self.shape.tokenizer, self.linker, examples.counts)
-                for row, texts in zip(chunk, encoded, strict=True):
-                    windows = self.task.windows(row, texts, self.shape)
-                    if labelled:
-                        self.task.label(row, texts, windows)
-                    examples.items.append(Example(row, texts, windows))
-                bar.update(len(chunk))
-        return examples
+    @classmethod
+    def for_config(cls, config: "DkplmConfig", tokenizer: Tokenizer, graph: Graph | None) -> Self:
+        """The featuriser of a fine-tuned model. It needs no weights."""
+        assert config.task is not None
+        max_length = config.task["options"]["max_length"]
+        shape = Shape(tokenizer=tokenizer, first_marker=config.vocab_size, max_length=max_length)
+        return cls(make_task(**config.task), shape, graph)
 
-    def report(self, examples: Examples) -> dict[str, Any]:
-        """How many rows were cut to fit, and how much of them the graph knows."""
-        counts = examples.counts
-        report: dict[str, Any] = {
-            "rows": len(examples.items),
-            "rows_cut_to_fit": sum(any(window.cut for window in item.windows) for item in examples.items),
-        }
-        if self.linker:
-            report |= {
-                "mentions": counts["mentions"],
-                "mentions_from_linker": counts["from_linker"],
-                "links_below_threshold": counts["below_threshold"],
-                "share_of_mentions_in_graph": counts["in_graph"] / max(counts["mentions"], 1),
-            }
-            if self.task.marked_spans:
-                report["share_of_spans_in_graph"] = float(np.mean(examples.marked_entities() >= 0))
-        return report
+    def _linker_for(self, graph: Graph) -> RowLinker:
+        return RowLinker(graph, self.task.options.link_threshold, self.task.marked_spans > 0)
+
+    def __call__(self, rows: Iterable[Row], *, labelled: bool = False) -> Examples:
+        """Holds all the examples in memory, so give it one of `chunked` at a time where the rows are many.
+
+        If the rows are `labelled`, their labels are checked, and those that are marked as having none are left out.
+        """
+        items, coverage, task = [], Coverage(), self.task
+        for chunk in chunked(rows):
+            if labelled:
+                coverage.counts["unlabelled"] += sum(map(task.is_unlabelled, chunk))
+                chunk = [row for row in chunk if not task.is_unlabelled(row)]
+                coverage.unknown_labels.update(name for row in chunk for name in task.unknown_labels(row))
+            for row, texts in zip(
+                chunk, encode(chunk, self.shape.tokenizer, self.linker, coverage.counts), strict=True
+            ):
+                items.append(Example(row, texts, task.windows(row, texts, self.shape)))
+                if labelled:
+                    task.label(row, texts, items[-1].windows)
+        self._count(items, coverage)
+        return Examples(items, coverage)
+
+    def _count(self, items: Sequence[Example], coverage: Coverage) -> None:
+        coverage.counts.update(rows=len(items), cut=sum(any(window.cut for window in item.windows) for item in items))
+        if self.graph is None:
+            return
+        marked = [entity for item in items for entity in item.windows[0].marked]
+        coverage.counts.update(
+            linked=sum(item.is_linked for item in items),
+            links=sum(len(text.links) for item in items for text in item.texts),
+            words=sum(len(split_words(text.text)) for item in items for text in item.row.texts),
+            spans=len(marked),
+            spans_in_graph=sum(entity >= 0 for entity in marked),
+        )
+        asking = [item for item in items if self.task.asks_for_fact(item.row)]
+        ends = [item.windows[0].marked for item in asking]
+        _count_answered(self.graph, [item.row for item in asking], ends, coverage, "answered")
+
+    def count_taught(self, rows: Sequence[Row], taught: Graph, coverage: Coverage) -> None:
+        """Counts the rows that the graph of pre-training answers. It may have entities that today's graph lacks."""
+        asking, ends = [row for row in rows if self.task.asks_for_fact(row)], []
+        for row, [links] in zip(asking, self._linker_for(taught).link(asking, Counter()), strict=True):
+            ends.append(tuple(-1 if link is None else links[link] for link in best_links(links, row.spans)))
+        _count_answered(taught, asking, ends, coverage, "taught")
+
+
+def _count_answered(
+    graph: Graph, rows: Sequence[Row], ends: Sequence[tuple[int, ...]], coverage: Coverage, kind: str
+) -> None:
+    if rows:
+        found = graph.connected(*zip(*ends, strict=True)).nonzero()[0]
+        coverage.counts[kind] += len(found)
+        if len(found):
+            coverage.first.setdefault(kind, rows[found[0]].place)

@@ -3,31 +3,44 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+TaskFormat = Literal[
+    "auto", "json", "tsv", "csv", "semicolons", "bars", "spaces", "lines", "parquet", "xlsx", "pubtator", "brat"
+]
+
+READING_OPTIONS = ("format", "text_columns", "label_column")
+"""The options that only say how a file is laid out."""
+
 
 @dataclass(kw_only=True)
 class TaskOptions:
-    """A fine-tuned model keeps these, and reads later files in the same way."""
+    """A fine-tuned model keeps these, except for `format`, and reads later files in the same way."""
 
     task: Literal["typing", "relation", "classify", "qa", "tag"]
     """Entity typing, relation classification, text classification or similarity, answer spans, or BIO tags."""
+    format: TaskFormat = "auto"
+    """The format of the files, where their content and suffix leave it open. lines is one text a line."""
     max_length: int | None = None
     """Tokens in a sequence: by default 256, or what the backbone allows if that is less."""
     link_threshold: float = 0.3
     """A link in a file is used if its score is above this."""
     negative_label: str | None = None
-    """relation: the label that scores leave out. By default, no_relation or NA."""
+    """relation: the label that scores leave out. By default, one such as no_relation, NA or Other."""
     keep_asked_facts: bool = False
-    """relation: score rows even if the graph has an edge between their head and tail, as the paper does."""
+    """relation: show the model an edge between a row's head and tail, and score such rows, as the paper does."""
+    sentence_gap: int = 0
+    """relation: in PubTator and BRAT files, also pair mentions that are up to this many sentences apart."""
     at_least_one_label: bool = False
     """typing: always predict the top label, as FIGER's scorer does."""
     text_columns: tuple[str, ...] = ()
-    """classify: one or two columns, by name, or by number from 1. By default, columns with usual names."""
+    """classify: one or two columns, by name or by number from 1. tag: the words' column. By default, by header."""
     label_column: str | None = None
-    """classify: the column of the class or score."""
+    """classify: the column of the class or score. tag: the column of the tags."""
     numeric_columns: tuple[str, ...] = ()
     """classify: columns of numbers to join to the text's vector."""
     label_kind: Literal["auto", "class", "score"] = "auto"
     """classify: auto takes labels for scores if all are numbers and some have fractions."""
+    positive_label: str | None = None
+    """classify: the class whose F1 is reported as positive_f1. By default, of two classes, one such as 1 or yes."""
 
     def task_settings(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(TaskOptions)}

@@ -2,58 +2,70 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
 
-from dkplm.core.errors import excerpt
+from dkplm.core.errors import StrPath, excerpt
+from dkplm.core.typed_tables import cell_text
 from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
-from dkplm.tasks.readers.records import Place, Record, Span
+from dkplm.tasks.readers.records import Place, Record, Span, is_whole
+from dkplm.tasks.readers.sources import field_records
+from dkplm.tasks.readers.words import UNSPACED, split_words
 from dkplm.tasks.rows import Row
 from dkplm.tasks.scores import micro_scores
 from dkplm.tasks.task import Prediction, Task
 from dkplm.text.document import Document
 
+if TYPE_CHECKING:
+    from dkplm.model.config import DkplmConfig
+    from dkplm.model.encoder import DkplmPreTrainedModel
+
 LONGEST_ANSWER = 40
 """Tokens."""
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(NamedTuple):
     text: str
-    span: Span
+    span: Span | None
+    """None if the answer's place in the context is unknown. It can still be scored, by its text."""
 
 
 def answer_words(answer: str) -> list[str]:
-    """SQuAD's comparison ignores case, punctuation and articles."""
+    """SQuAD's comparison ignores case, punctuation and articles. As in MLQA, unspaced scripts count by character."""
     bare = answer.lower().translate(str.maketrans("", "", string.punctuation))
-    return re.sub(r"\b(an?|the)\b", " ", bare).split()
+    if UNSPACED.search(bare):
+        bare = "".join(character for character in bare if unicodedata.category(character)[0] != "P")
+    return split_words(re.sub(r"\b(an?|the)\b", " ", bare))
+
+
+def _answer(record: Record, context: str) -> Answer:
+    """If the offset misses the answer, it is placed only where the context has it exactly once."""
+    value, start = record.require(str | int | float, "a text", "text"), record.get("answer_start")
+    text = value if isinstance(value, str) else cell_text(value)
+    if not (is_whole(start) and start >= 0 and context.startswith(text, int(start))):
+        start = context.index(text) if context.count(text) == 1 else None
+    return Answer(text, (int(start), int(start) + len(text)) if start is not None and text.strip() else None)
 
 
 def _answers(record: Record, context: str) -> list[Answer] | None:
     if (given := record.get("answers")) is None:
-        return None
+        if not record.find("answer", "answer_text"):
+            return None
+        given = [{"text": record.get("answer", "answer_text"), "answer_start": record.get("answer_start")}]
     if isinstance(given, dict):
         # As Hugging Face's datasets write it: one list for each field.
         lists = Record(given, record.place)
-        pairs = zip(lists.strings("text"), lists.require(list, "a list of offsets", "answer_start"), strict=False)
-        given = [{"text": text, "answer_start": start} for text, start in pairs]
-    if not given or not isinstance(given, list):
-        raise record.place.error("has no answer. Give every question one, as SQuAD 1.1 does.")
-    answers = []
-    for answer in (Record(item, record.place) for item in given):
-        text, start = answer.text("text"), answer.require(int | float, "a character offset", "answer_start")
-        span = record.span(start, start + len(text), len(context))
-        if (found := context[slice(*span)]) != text:
-            raise record.place.error(
-                f"its answer is {excerpt(text)}, but offset {start} has {excerpt(found)}. Mend it."
-            )
-        answers.append(Answer(text, span))
-    return answers
+        starts = iter(lists.require(list, "a list of offsets", "answer_start") if lists.find("answer_start") else ())
+        given = [{"text": text, "answer_start": next(starts, None)} for text in lists.require(list, "a list", "text")]
+    if not isinstance(given, list):
+        raise record.place.error(f'its "answers" is {excerpt(given)}. Give a list, as SQuAD does.')
+    items = (item if isinstance(item, dict) else {"text": item} for item in given)
+    return [_answer(Record(item, record.place), context) for item in items]
 
 
 def _row(question: Record, paragraph: Record) -> Row:
@@ -72,6 +84,11 @@ def _children(record: Record, key: str, name: str, inside: str) -> Iterator[Reco
         yield Record(item, Place(record.place.file, f"{inside}{name} {number}"))
 
 
+def _placed(answers: Iterable[Answer]) -> Span | None:
+    """Where the first answer with a known place is."""
+    return next((span for _, span in answers if span), None)
+
+
 class QuestionAnswering(Task):
     """A window's readouts are its first token, which stands for "not here", and then its part of the context."""
 
@@ -87,17 +104,47 @@ class QuestionAnswering(Task):
     def text_fields(self) -> tuple[str, ...]:
         return ("context",)
 
+    def head(self) -> "type[DkplmPreTrainedModel]":
+        from dkplm.model.task_heads import DkplmForQuestionAnswering
+
+        return DkplmForQuestionAnswering
+
+    def config_fields(self, config: "DkplmConfig") -> dict[str, Any]:
+        return super().config_fields(config) | {"id2label": {0: "start", 1: "end"}}
+
+    def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
+        """SQuAD's layout is one object, which is cut into its paragraphs."""
+        for record in records:
+            if not record.find("data"):
+                yield record
+                continue
+            for article in _children(record, "data", "article", ""):
+                yield from _children(article, "paragraphs", "paragraph", f"{article.place.where}, ")
+
+    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
+        return field_records(path, self.options.format, ("question", "context"), (), "JSON in SQuAD's layout")
+
     def parse(self, record: Record) -> Iterator[Row]:
-        if not record.find("data"):
-            yield _row(record, record)
-            return
-        for article in _children(record, "data", "article", ""):
-            for paragraph in _children(article, "paragraphs", "paragraph", f"{article.place.where}, "):
-                for question in _children(paragraph, "qas", "question", f"{paragraph.place.where}, "):
-                    yield _row(question, paragraph)
+        questions = _children(record, "qas", "question", f"{record.place.where}, ") if record.find("qas") else [record]
+        return (_row(question, record) for question in questions)
 
     def names_in(self, label: Any) -> Iterable[str]:
         return ()
+
+    def label_of(self, row: Row) -> Any:
+        if not row.label:
+            raise row.place.error("has no answer. Give every question one, as SQuAD 1.1 does.")
+        return row.label
+
+    def learn(self, rows: Iterable[Row]) -> None:
+        self.learnt["labels"] = []
+        for row in rows:
+            if _placed(self.label_of(row)) is None:
+                answer = row.label[0].text
+                raise row.place.error(
+                    f'its answer {excerpt(answer)} is not at its "answer_start", and occurs '
+                    f"{row.texts[1].text.count(answer) * bool(answer.strip())} times in its context. Correct it."
+                )
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         question, context = texts[0].piece()[: shape.room_for_pair // 3], texts[1].piece()
@@ -113,13 +160,13 @@ class QuestionAnswering(Task):
         return windows
 
     def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
-        if (covered := texts[1].tokens.span(*row.label[0].span)) is None:
-            raise row.place.error(f"its answer {excerpt(row.label[0].text)} holds no token. Give one that does.")
+        """An answer that has no place, or no token, is in no window."""
+        covered = texts[1].tokens.span(*_placed(row.label) or (0, 0)) or (0, 0)
         inside = [min(covered[1], w.start + w.readouts.size - 1) - max(covered[0], w.start) for w in windows]
         for window, overlap in zip(windows, inside, strict=True):
             # An answer too long for any window is cut to the windows that hold most of it.
             first = max(covered[0] - window.start, 0) + 1
-            window.labels = np.array([[first, first + overlap - 1] if overlap == max(inside) else [0, 0]])
+            window.labels = np.array([[first, first + overlap - 1] if overlap == max(inside) > 0 else [0, 0]])
 
     def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
         best, start, end = -np.inf, 0, 0
@@ -136,7 +183,7 @@ class QuestionAnswering(Task):
         return f"{prediction['answer']} ({prediction['probability']:.0%})"
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
-        words, golds = answer_words(prediction["answer"]), [answer_words(answer.text) for answer in row.label]
+        words, golds = answer_words(prediction["answer"]), [answer_words(text) for text, _ in row.label]
         shared = [(Counter(words) & Counter(gold)).total() for gold in golds]
         f1 = max(micro_scores(n, len(words), len(gold))["micro_f1"] for n, gold in zip(shared, golds, strict=True))
         return [words in golds, f1]

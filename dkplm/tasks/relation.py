@@ -1,122 +1,129 @@
 """Relation classification: one label for a head and a tail, read from their [HD] and [TL] markers."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
-from dkplm.core.errors import DkplmError, excerpt
+import numpy as np
+
+from dkplm.core.columns import header_key
+from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.core.tables import typed_format
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
-from dkplm.tasks.readers.records import Place, Record, Span, label_of
-from dkplm.tasks.rows import Row, join_words
-from dkplm.tasks.task import OneClassTask
-from dkplm.text.document import Document, Mention
+from dkplm.tasks.pairs import TypePairs
+from dkplm.tasks.readers.annotated import annotated_in, relation_records
+from dkplm.tasks.readers.records import Place, Record, label_of
+from dkplm.tasks.readers.relations import TEXTS, has_pair, is_semeval, pair_types, parse_pair, semeval_records
+from dkplm.tasks.readers.sources import field_records
+from dkplm.tasks.rows import Row
+from dkplm.tasks.scores import class_counts, macro_scores
+from dkplm.tasks.task import OneClassTask, Prediction
+from dkplm.text.readers.annotated import AnnotatedFormat
+from dkplm.text.readers.fewrel import fewrel_rows
 
-NEGATIVE_LABELS = ("no_relation", "NA")
-_BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
-
-Parsed = tuple[Document, tuple[Span, ...]]
-
-
-class _Words:
-    """A record whose spans count words."""
-
-    def __init__(self, record: Record) -> None:
-        self.record = record
-        words = record.strings("tokens", "token")
-        self.text, self.places = join_words([_BRACKETS.get(word, word) for word in words])
-
-    def span(self, first: object, end: object) -> Span:
-        first, end = self.record.span(first, end, len(self.places), "tokens")
-        return self.places[first][0], self.places[end - 1][1]
+NEGATIVE_LABELS = ("no_relation", "NA", "N/A", "none", "unrelated", "false", "Other")
+"""The first of these that the labels have, in any letter case, is the negative one."""
+_DIRECTION = re.compile(r"\(\s*(e1\s*,\s*e2|e2\s*,\s*e1)\s*\)$")
 
 
-def _ernie(record: Record) -> Parsed:
-    """`ents` holds the head and the tail. In TACRED's files it gives their names, and `ann` holds the links."""
-    text = record.text("text")
-    if len(pair := record.ernie_links(text, "ents")) != 2:
-        raise record.place.error(f'its "ents" has {len(pair)} entries. Give the head, then the tail.')
-    # The head's and tail's ids are given, not guessed, so no threshold applies to them.
-    links = record.ernie_links(text, "ann") if record.find("ann") else [replace(link, score=1.0) for link in pair]
-    return Document(text, links), tuple((link.start, link.end) for link in pair)
-
-
-def _fewrel(record: Record) -> Parsed:
-    """Each entity lists the words of all its mentions. The first is the one that is marked."""
-    words, spans, links = _Words(record), [], []
-    for key in ("h", "t"):
-        match record.get(key):
-            case [_, entity, [_, *_] as places] if all(isinstance(place, list) and place for place in places):
-                found = [
-                    words.span(place[0], place[-1] + 1 if type(place[-1]) is int else place[-1]) for place in places
-                ]
-                spans.append(found[0])
-                links += [Mention(*span, str(entity)) for span in found if entity]
-            case other:
-                raise record.place.error(f'its "{key}" is {excerpt(other)}. Write it as [name, id, [[token, ...]]].')
-    return Document(words.text, links or None), tuple(spans)
-
-
-def _opennre(record: Record) -> Parsed:
-    """`pos` counts tokens where the record has them, and otherwise characters."""
-    words = _Words(record) if record.find("token", "tokens") else None
-    text, spans, links = words.text if words else record.text("text"), [], []
-    for key in ("h", "t"):
-        match record.get(key):
-            case {"pos": [start, end], **rest}:
-                spans.append(words.span(start, end) if words else record.span(start, end, len(text)))
-                if rest.get("id"):
-                    links.append(Mention(*spans[-1], str(rest["id"])))
-            case other:
-                raise record.place.error(f'its "{key}" is {excerpt(other)}. Write it as {{"pos": [start, end]}}.')
-    return Document(text, links or None), tuple(spans)
-
-
-def _tacred(record: Record) -> Parsed:
-    words = _Words(record)
-    ends = [
-        [record.require(int, "a token's place", f"{role}_{end}") for end in ("start", "end")]
-        for role in ("subj", "obj")
-    ]
-    return Document(words.text, None), tuple(words.span(first, last + 1) for first, last in ends)
-
-
-def _own(record: Record) -> Parsed:
-    text = record.text("text")
-    return Document(text, record.mentions(text)), record.spans(text, 2)
-
-
-def _row(record: Record, label: object = None) -> Row:
-    if record.find("subj_start"):
-        document, spans = _tacred(record)
-    elif record.find("h"):
-        document, spans = _fewrel(record) if isinstance(record.get("h"), list) else _opennre(record)
-    else:
-        document, spans = _ernie(record) if record.find("ents") else _own(record)
-    label = label_of(label or record.get("label", "relation"), record.place)
-    return Row(place=record.place, texts=(document,), spans=spans, label=label, id=record.get("id"))
+def usual_negative(labels: Iterable[str]) -> str | None:
+    spelt = {header_key(label): label for label in labels}
+    return next((spelt[key] for key in map(header_key, NEGATIVE_LABELS) if key in spelt), None)
 
 
 class Relation(OneClassTask):
     marked_spans = 2
+    tally_size = 4
+
+    @cached_property
+    def negative_label(self) -> str | None:
+        """An empty --negative-label says that there is none."""
+        asked = self.options.negative_label
+        return usual_negative(self.labels) if asked is None else asked or None
+
+    @property
+    def pair_types(self) -> TypePairs | None:
+        """The entity types of the related pairs in training, or None if its rows gave none."""
+        return {(head, tail) for head, tail in self.learnt.get("pair_types", ())} or None
+
+    @cached_property
+    def is_directed(self) -> bool:
+        """Whether the labels are SemEval's kind, such as Cause-Effect(e2,e1)."""
+        return all(_DIRECTION.search(label) for label in self.labels if label != self.negative_label)
+
+    @property
+    def main_score(self) -> str:
+        return "macro_f1" if self.is_directed else "micro_f1"
 
     def lacks_spans(self, record: Record) -> bool:
-        return not record.find("spans", "ents", "h", "subj_start")
+        return not has_pair(record)
+
+    def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
+        """FewRel's layout is one object, from each relation's name to its rows."""
+        for record in records:
+            groups = record.raw.values()
+            if groups and all(isinstance(rows, list) and all(isinstance(r, dict) for r in rows) for rows in groups):
+                for where, label, row in fewrel_rows(record.raw):
+                    yield Record(row | {"label": label}, Place(record.place.file, where))
+            else:
+                yield record
+
+    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
+        if self.options.format == "auto" and not typed_format(path) and is_semeval(path):
+            return semeval_records(path)
+        return field_records(path, self.options.format, TEXTS, ("tokens", "token"), "JSON, PubTator or BRAT")
+
+    def annotated_records(self, path: StrPath, format: AnnotatedFormat, labelled: bool) -> Iterator[Record]:
+        negative = (self.negative_label if self.learnt else self.options.negative_label) or NEGATIVE_LABELS[0]
+        return relation_records(
+            path, format, self.pair_types, self.options.sentence_gap, negative if labelled else None
+        )
 
     def parse(self, record: Record) -> Iterator[Row]:
-        groups = record.raw.values()
-        if not groups or not all(isinstance(rows, list) and all(isinstance(r, dict) for r in rows) for rows in groups):
-            yield _row(record)
+        if annotated := annotated_in(record):
+            yield from record.raw["pairing"].rows(annotated, record.place)
             return
-        # FewRel's layout: each relation's name, and its rows.
-        for label, rows in record.raw.items():
-            for number, row in enumerate(rows, 1):
-                yield _row(Record(row, Place(record.place.file, f"row {number} of {excerpt(label)}")), label)
+        document, spans = parse_pair(record)
+        label, types = label_of(record.get("label", "relation"), record.place), pair_types(record)
+        yield Row(place=record.place, texts=(document,), spans=spans, label=label, id=record.get("id"), types=types)
 
-    def learn(self, rows: Sequence[Row]) -> None:
-        super().learn(rows)
-        if (asked := self.options.negative_label) is not None and asked not in self.labels:
-            raise DkplmError(f"{rows[0].place.file}: no row has the --negative-label {excerpt(asked)}. Check it.")
-        usual = {label.casefold() for label in NEGATIVE_LABELS}
-        self.learnt["negative_label"] = asked or next((name for name in self.labels if name.casefold() in usual), None)
+    def learn(self, rows: Iterable[Row]) -> None:
+        typed: set[tuple[str, tuple[str, ...]]] = set()
+
+        def observed() -> Iterator[Row]:
+            for row in rows:
+                typed.add((row.label, row.types))
+                yield row
+
+        counts, file = self.count_labels(observed())
+        self.set_classes(counts, file)
+        if (asked := self.options.negative_label) and asked not in self.labels:
+            raise DkplmError(f"{file}: no row has the --negative-label {excerpt(asked)}. Check its spelling.")
+        related = {types for label, types in typed if types and label != self.negative_label}
+        self.learnt["pair_types"] = sorted(map(list, related))
+        # A model in format 1 lacks this key. It was shown the edge, and predicts as it did.
+        self.learnt["cuts_asked_edge"] = not self.options.keep_asked_facts
+
+    def asks_for_fact(self, row: Row) -> bool:
+        return row.label is not None and row.label != self.negative_label
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
-        return [mark(texts[0], row.spans, shape)]
+        """The edge is cut whatever the label, so that its absence says nothing."""
+        window = mark(texts[0], row.spans, shape)
+        if self.learnt.get("cuts_asked_edge") and min(window.marked) >= 0:
+            window.asked = window.marked
+        return [window]
+
+    def tally(self, row: Row, prediction: Prediction) -> list[float]:
+        """The gold and the predicted label, and then the same two without their directions."""
+        undirected = (self.class_id(_DIRECTION.sub("", label)) for label in (row.label, prediction["label"]))
+        return [*super().tally(row, prediction), *undirected]
+
+    def scores(self, tallies: np.ndarray) -> dict[str, float]:
+        """SemEval-2010's official macro scores count both directions as one relation, and the wrong one as a miss."""
+        scores = super().scores(tallies)
+        if self.is_directed:
+            gold, predicted, gold_relation, predicted_relation = tallies.astype(np.int64).T
+            relations = np.setdiff1d(gold_relation, [self.label_ids.get(self.negative_label or "", -1)])
+            scores |= macro_scores(class_counts(relations, gold_relation, predicted_relation, gold == predicted))
+        return scores

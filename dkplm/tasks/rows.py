@@ -1,4 +1,4 @@
-"""One question put to a model, whatever file it came from."""
+"""One input to a model, whatever file it came from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +17,13 @@ class Row:
     spans: tuple[Span, ...] = ()
     """The characters of the first text that are marked, or that are its words."""
     label: Any = None
-    """None where the file gives none."""
+    """A JSON value, or None where the file gives no label."""
     numbers: tuple[float, ...] = ()
     id: object = None
+    types: tuple[str, ...] = ()
+    """The entity type of each marked span, where the file gives them."""
+    within: tuple[str, int] | None = None
+    """The document that the text was cut from, and the text's offset in it. The linker reads the whole document."""
 
 
 def join_words(words: Sequence[str]) -> tuple[str, list[Span]]:

@@ -1,58 +1,84 @@
 """Sequence tagging: a BIO tag for each word, read from its first subword."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
-from dkplm.tasks.readers.conll import chunks, clean_tag, read_sentences
-from dkplm.tasks.readers.records import Record, is_json
+from dkplm.tasks.readers.annotated import annotated_in, tag_records, tagged_rows
+from dkplm.tasks.readers.conll import tagged_records, word_row_records
+from dkplm.tasks.readers.records import Record
+from dkplm.tasks.readers.tag_columns import NER_TAGS, SENTENCE_IDS, TAGS, TEXTS, WORDS, items_of
+from dkplm.tasks.readers.tags import chunks, to_bio
+from dkplm.tasks.readers.words import TAGGED_WORD
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.scores import micro_scores
-from dkplm.tasks.task import Prediction, Task
+from dkplm.tasks.task import UNKNOWN_LABEL, Prediction, Task
 from dkplm.text.document import Document
-
-# Chinese and Japanese are tagged by the character.
-_WORD = re.compile(r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S")
+from dkplm.text.readers.annotated import AnnotatedFormat
 
 
 class Tag(Task):
     tally_size = 3
+    predicts_each_word = True
 
-    def rows(self, path: StrPath) -> Iterator[Row]:
-        if is_json(path):
-            yield from super().rows(path)
-            return
-        for place, words, tags in read_sentences(path):
-            text, spans = join_words(words)
-            yield Row(place=place, texts=(Document(text, None),), spans=tuple(spans), label=tags)
+    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
+        return tagged_records(path, self.options, inherited=self.inherits_columns, labelled=labelled)
+
+    def annotated_records(self, path: StrPath, format: AnnotatedFormat, labelled: bool) -> Iterator[Record]:
+        return tag_records(path, format, labelled)
+
+    def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
+        records = chain(first := list(islice(records, 1)), records)
+        if first and isinstance(first[0].get(*WORDS), str) and first[0].find(*SENTENCE_IDS):
+            return word_row_records(records, self.options, labelled=labelled)
+        return records
 
     def parse(self, record: Record) -> Iterator[Row]:
-        if record.find("tokens", "words"):
-            text, spans = join_words(record.strings("tokens", "words"))
+        if annotated := annotated_in(record):
+            yield from tagged_rows(annotated, record.place)
+            return
+        tags = self._tags(record)
+        keys = (*self.options.text_columns, *WORDS, *TEXTS)
+        words = record.require(str | list, "a text or a list of words", *keys)
+        if isinstance(words, list):
+            text, spans = join_words(record.strings(*keys))
         else:
-            text = record.text("text")
-            spans = [match.span() for match in _WORD.finditer(text)]
-        tags = None
-        if key := record.find("tags", "ner_tags", "labels"):
-            tags = [clean_tag(tag, record.place) for tag in record.strings(key)]
-            if len(tags) != len(spans):
-                raise record.place.error(f"has {len(spans)} words and {len(tags)} tags. Give one tag a word.")
+            text, spans = words, [match.span() for match in TAGGED_WORD.finditer(words)]
+            if tags is not None and len(spans) != len(tags) == len(words.split()):
+                spans = [match.span() for match in re.finditer(r"\S+", words)]
+        if tags is not None and len(tags) != len(spans):
+            raise record.place.error(f"has {len(spans)} words and {len(tags)} tags. Give one tag a word.")
         document = Document(text, record.mentions(text))
         yield Row(place=record.place, texts=(document,), spans=tuple(spans), label=tags, id=record.get("id"))
 
+    def _tags(self, record: Record) -> list[str] | None:
+        if not (key := record.find(*filter(None, [self.options.label_column]), *NER_TAGS, *TAGS)):
+            return None
+        if isinstance(tags := record.get(key), list) and any(isinstance(tag, int) for tag in tags):
+            raise record.place.error(f'its "{key}" are numbers, {excerpt(tags)}. Give names, such as O and B-LOC.')
+        return to_bio(items_of(tags) if isinstance(tags, str) else record.strings(key), record.place)
+
     def names_in(self, label: Any) -> Iterable[str]:
         """Both tags of each type, as a type seen only on single words may still span several."""
-        return {f"{prefix}-{tag[2:]}" for tag in label if tag != "O" for prefix in "BI"} | {"O"}
+        return {prefix + tag[1:] for tag in label if tag != "O" for prefix in "BI"} | {"O"}
 
-    def learn(self, rows: Sequence[Row]) -> None:
-        super().learn(rows)
-        if len(self.labels) < 2:
-            raise DkplmError(f"{rows[0].place.file}: every tag is O. Give some words a type.")
+    def learn(self, rows: Iterable[Row]) -> None:
+        counts, file = self.count_labels(rows)
+        if len(counts) < 2:
+            raise DkplmError(f"{file}: every tag is O. Tag some spans, or name another column with --label-column.")
+        self.learnt["labels"] = sorted(counts)
+
+    def unknown_labels(self, row: Row) -> list[str]:
+        return [name[2:] or name for name in super().unknown_labels(row) if name[0] == "B"]
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         """A long sentence is split between words, so that each is tagged once."""
@@ -70,7 +96,7 @@ class Tag(Task):
         return windows
 
     def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
-        ids = np.array([self.label_ids[tag] for tag in row.label], np.int64)
+        ids = np.array([self.label_ids.get(tag, UNKNOWN_LABEL) for tag in row.label], np.int64)
         for window in windows:
             window.labels = ids[window.start : window.start + len(window.readouts)]
 
@@ -86,8 +112,20 @@ class Tag(Task):
             ],
         }
 
+    def link_predictions(self, rows: Sequence[Row], predictions: Sequence[Prediction], linker: RowLinker) -> None:
+        """Each span is looked up as a name. Its `entity` is None unless a link covers at least half of it."""
+        found = [(row, prediction["spans"]) for row, prediction in zip(rows, predictions, strict=True)]
+        marked = [replace(row, spans=tuple((s["start"], s["end"]) for s in spans)) for row, spans in found if spans]
+        linked = linker.link(marked, Counter(), marks_spans=True)
+        for row, [links], spans in zip(marked, linked, (spans for _, spans in found if spans), strict=True):
+            for span, link in zip(spans, best_links(links, row.spans), strict=True):
+                shared = min(link.end, span["end"]) - max(link.start, span["start"]) if link else 0
+                span["entity"] = link.entity if link and 2 * shared >= span["end"] - span["start"] else None
+
     def verdict(self, prediction: Prediction) -> str:
-        return ", ".join(f"{span['text']}: {span['type']}" for span in prediction["spans"]) or "no span"
+        return (
+            ", ".join(f"{span['text']}: {span['type']}".removesuffix(": ") for span in prediction["spans"]) or "no span"
+        )
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         gold, predicted = set(chunks(row.label)), set(chunks(prediction["tags"]))

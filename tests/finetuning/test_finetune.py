@@ -1,9 +1,12 @@
 import shlex
+import shutil
 from functools import partial
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import dkplm
 from dkplm.cli.main import main
@@ -16,12 +19,67 @@ from tests.world import read_rows, write_rows
 def test_the_graph_answers_what_the_text_cannot(world, typer, tmp_path):
     metrics = read_json(typer / "metrics.json")
     assert metrics["test"]["micro_f1"] > 0.9
-    assert metrics["data"]["test"]["share_of_mentions_in_graph"] == 1
+    assert metrics["data"]["test"].items() >= {"share_of_rows_linked": 1, "read_as": "JSON Lines"}.items()
+    tallies, linked = (np.load(typer / f"{kind}-test.npy") for kind in ("tallies", "linked"))
+    assert (2 * tallies[:, 0].sum() / tallies[:, 1:].sum(), len(linked)) == pytest.approx(
+        (metrics["test"]["micro_f1"], metrics["data"]["test"]["rows"])
+    )
     assert metrics["settings"]["at_least_one_label"] is True
     succeed("finetune", init=world.backbones["bert"], out=tmp_path, **world.typing_options())
     plain = read_json(tmp_path / "metrics.json")
     assert (plain["settings"]["knowledge"], plain["test"]["micro_f1"] < 0.5) == ("none", True)
-    assert not (typer / "checkpoints").exists()
+    assert not any((typer / name).exists() for name in ("checkpoints", ".rows"))
+
+
+def test_shuffled_entities_do_not_answer_and_leave_no_model(world, typer, tmp_path):
+    options = {"init": typer.parent / "run", "out": tmp_path, "shuffle_entities": True, **world.typing_options()}
+    succeed("finetune", **options | {"epochs": 3})
+    assert read_json(tmp_path / "metrics.json")["test"]["micro_f1"] < 0.5
+    assert not (tmp_path / "model.safetensors").exists()
+    assert "is finished already" in succeed("finetune", **options | {"epochs": 3})
+
+
+def test_a_rerun_is_known_by_its_starts_content_and_by_every_option(world, tmp_path):
+    start = shutil.copytree(world.backbones["bert"], tmp_path / "start")
+    rows = write_rows(tmp_path / "rows.jsonl", toy_rows("score"))
+    options = {"task": "classify", "init": start, "train": rows, "out": tmp_path / "model", "steps": 1, "dropout": 0.3}
+    succeed("finetune", **options)
+    assert "is finished already" in succeed("finetune", **options | {"init": world.backbones["bert"]})
+    for change in ({"dropout": 0.2}, {"dropout": None}, {"weight_decay": 0.5}):
+        assert next(iter(change)).replace("_", "-") in refuse("finetune", **options | change)
+    weights = load_file(start / "model.safetensors")
+    save_file({name: tensor + 0.01 for name, tensor in weights.items()}, start / "model.safetensors", {"format": "pt"})
+    assert "was started from other weights" in refuse("finetune", **options)
+
+
+def test_a_bad_row_is_reported_before_the_model_is_looked_for(tmp_path):
+    good = write_rows(tmp_path / "good.jsonl", toy_rows("score"))
+    bad = write_rows(tmp_path / "bad.jsonl", [{"text": 7, "label": 1.5}])
+    options = {"task": "classify", "init": tmp_path / "absent", "out": tmp_path / "model"}
+    assert "bad.jsonl, line 1" in refuse("finetune", train=good, test=bad, **options)
+
+
+def test_the_graph_reaches_a_classifier_through_a_single_aggregator(world, tmp_path):
+    """The text is the same in every row, so only the linked entity tells the class."""
+    rows = [
+        {"text": "a city", "mentions": [{"start": 2, "end": 6, "entity": city}], "label": city}
+        for city in ("lyon", "osaka", "lima")
+    ]
+    file = write_rows(tmp_path / "rows.jsonl", [*rows * 8, {"text": "a", "mentions": [], "label": "lyon"}])
+    layers = read_json(Path(world.backbones["bert"], "config.json"))["num_hidden_layers"]
+    options = {"graph": world.graph.path, "text_layers": layers - 1, "steps": 25, "batch_size": 3, "new_lr": 3e-2}
+    succeed(
+        "finetune",
+        2,
+        task="classify",
+        init=world.backbones["bert"],
+        train=file,
+        test=file,
+        out=tmp_path / "m",
+        **options,
+    )
+    metrics = read_json(tmp_path / "m/metrics.json")
+    assert (metrics["test"]["accuracy"] > 0.9, metrics["data"]["test"]["share_of_rows_linked"]) == (True, 24 / 25)
 
 
 def test_a_killed_run_ends_as_an_unbroken_one_and_a_finished_one_is_left_alone(world, typer, tmp_path):
@@ -68,6 +126,8 @@ def toy_rows(task):
             yield {"text": f"a visit to {city}", "text_pair": "rain", "n": 100 * yes, "label": yes}
         elif task == "score":
             yield {"text": "rain " * (at % 4) + "city " * (3 - at % 4), "label": 100.5 + at % 4}
+        elif task == "long":
+            yield {"text": "we " * (20 + at % 17) + ("rain", "city")[yes], "label": yes}
         elif task == "tag":
             words = ["we"] * (at % 9) + [city, "had", "rain"]
             yield {"tokens": words, "tags": ["B-city" if word == city else "O" for word in words]}
@@ -85,6 +145,7 @@ def toy_rows(task):
     [
         ("classify", {"numeric_columns": "n", "knowledge": "static"}, "accuracy"),
         ("score", {"knowledge": "mean", "hops": 1}, "pearson"),
+        ("long", {"max_length": 16}, "accuracy"),
         ("tag", {"max_length": 16}, "micro_f1"),
         ("qa", {"max_length": 16}, "f1"),
     ],
@@ -92,7 +153,7 @@ def toy_rows(task):
 def test_each_task_learns_on_two_ranks_with_a_batch_that_does_not_divide(world, tmp_path, task, more, score):
     rows = write_rows(tmp_path / "rows.jsonl", toy_rows(task))
     options = {
-        "task": "classify" if task == "score" else task,
+        "task": "classify" if task in ("score", "long") else task,
         "steps": 40,
         "batch_size": 20,
         "lr": 3e-3,
@@ -105,8 +166,8 @@ def test_each_task_learns_on_two_ranks_with_a_batch_that_does_not_divide(world, 
 
 
 @pytest.mark.parametrize("linked", [True, False])
-def test_asked_facts_are_refused_until_the_printed_cure_is_followed(world, tmp_path, linked):
-    facts = [("Lyon", "France", "in"), ("Osaka", "Japan", "in"), ("Lima", "Kenya", "no_relation")]
+def test_asked_facts_are_refused_until_the_printed_remedy_is_followed(world, tmp_path, linked):
+    facts = [("Lyon", "France", "in"), ("Osaka", "Japan", "in"), ("Lima", "Peru", "no_relation")]
     rows = [
         {
             "text": f"{a} or {b}",
@@ -119,6 +180,7 @@ def test_asked_facts_are_refused_until_the_printed_cure_is_followed(world, tmp_p
     file = write_rows(tmp_path / "my rows.jsonl", rows)
     options = {"task": "relation", "init": world.bert_model, "train": file, "test": file, "steps": 1}
     refusal = refuse("finetune", out=tmp_path / "model", **options)
+    # The negative row has an edge too, which does not answer it.
     assert "for 2 of 3 rows, first line 1, the graph has an edge" in refusal
     assert not (tmp_path / "model").exists()
 
@@ -140,3 +202,14 @@ def test_asked_facts_are_refused_until_the_printed_cure_is_followed(world, tmp_p
     if linked:
         succeed("finetune", out=tmp_path / "paper", keep_asked_facts=True, **options)
         assert read_json(tmp_path / "paper/metrics.json")["settings"]["keep_asked_facts"] is True
+
+
+def test_facts_that_pretraining_was_taught_count_as_seen(world, typer, tmp_path):
+    rows = [{"text": "<e1>Lyon</e1> <e2>France</e2>", "label": "in"}, {"text": "<e1>a</e1> <e2>b</e2>", "label": "by"}]
+    file = write_rows(tmp_path / "rows.jsonl", rows)
+    inputs = [world.sample / "triples.tsv", "--labels", world.sample / "labels.tsv", "--exclude-pairs", file]
+    main(["graph", "build", *map(str, inputs), "--out", str(tmp_path / "new")])
+    main(["graph", "embed", str(tmp_path / "new"), "--from", str(world.graph.path)])
+    options = {"task": "relation", "init": typer.parent / "run", "train": file, "test": file, "out": tmp_path / "model"}
+    for graph in ({"graph": tmp_path / "new"}, {"knowledge": "none"}):
+        assert "for 1 of 2 rows, first line 1, the model was pre-trained on" in refuse("finetune", **options, **graph)

@@ -60,6 +60,9 @@ RELATION_LAYOUTS = {
         [{"token": WORDS, "subj_start": 0, "subj_end": 1, "obj_start": 5, "obj_end": 5, "relation": "in"}],
         None,
     ),
+    "chemprot": ({"text": "<< São Paulo >> 🌆 lies in [[ Brazil ]]", "label": "in", "metadata": []}, None),
+    "semeval": ({"sentence": "<e1>São Paulo</e1> 🌆 lies in <e2>Brazil</e2>", "relation": "in"}, None),
+    "names": ({"text": TEXT, "head": "São Paulo", "tail": "Brazil", "label": "in"}, None),
     "own": ({"Text": TEXT, "Spans": [[0, 9], [20, 26]], "Label": "in", "mentions": []}, []),
 }
 
@@ -145,7 +148,7 @@ SQUAD = {
     "data": [
         {
             "paragraphs": [
-                {"context": TEXT, "qas": [{"question": "Where?", "answers": [{"text": "Brazil", "answer_start": 19}]}]}
+                {"context": TEXT, "qas": [{"question": "Where?", "answers": [{"text": "l", "answer_start": 19}]}]}
             ]
         }
     ]
@@ -172,18 +175,18 @@ HEADED = "tweet_body,klass\n" + "some words here,a\nmore words there,b\n" * 10
         ("relation", {"text": "a b", "spans": [[0, 1]]}, {}, "line 1: has 1 span"),
         ("relation", {"text": "a b", "spans": [[0, 1], [2, 3]]}, {}, "line 1: has no label"),
         ("relation", "[]", {}, "holds no rows"),
-        ("relation", "[" * 100_000, {}, "nested too deeply"),
+        ("relation", '[{"a": ' * 100_000, {}, "nested too deeply"),
         ("classify", "text,label\na,b\n", {"text_columns": ["body"]}, "has no column 'body'"),
-        ("classify", "text,label\na,b\n", {"label_column": "class"}, "line 2: has no label in a column 'class'"),
+        ("classify", "text,label\na,b\n", {"label_column": "class"}, "has no column 'class'"),
         ("classify", "text,label\na,x\nb, c,y\n", {}, "line 3: has 3 cells"),
         ("classify", "text,label\na,Good\nb,good\n", {}, "line 3: .*only in letter case"),
         ("classify", "text;score\na;1,5\nb;2\n", {}, "line 2: its score is '1,5'"),
         ("classify", "text,n,label\na,,x\n", {"numeric_columns": ["n"]}, "line 2: its \"n\" is ''"),
         ("classify", HEADED, {}, "line 1: .*looks like a title or a header"),
-        ("classify", "1\ta\tb\n2\tc\td\n", {}, "has 3 columns, and no header"),
+        ("classify", "1\ta\tb\n2\tc\td\n", {}, "has 3 columns and no known header"),
         ("tag", "a\tO\nb\tPER\n", {}, "line 2: its tag is 'PER'"),
         ("tag", "a\tO\nb\n", {}, "line 2: has only 'b'"),
-        ("qa", SQUAD, {}, "article 1, paragraph 1, question 1: its answer is 'Brazil', but offset 19 has ' Brazi'"),
+        ("qa", SQUAD, {}, "article 1, paragraph 1, question 1: its answer 'l' is not at.*occurs 3 times"),
     ],
     ids=lambda value: str(value)[:24],
 )
@@ -192,11 +195,20 @@ def test_bad_input_names_the_file_the_place_and_the_cause(read, task, content, o
         read(task, content, learn=True, **options)
 
 
-def test_a_label_that_train_lacks_is_refused(read):
+def test_a_label_that_train_lacks_is_named_unless_only_its_case_differs(read):
     task = make_task({"task": "classify"})
     task.learn(read("classify", "text,label\na,x\nb,y\n"))
-    with pytest.raises(DkplmError, match="line 3: its label 'z' is in no training row"):
-        task.check(read("classify", "text,label\na,x\nb,z\n"))
+    known, new, capital = read("classify", "text,label\na,x\nb,z\nc,Y\n")
+    assert (task.unknown_labels(known), task.unknown_labels(new)) == ([], ["z"])
+    with pytest.raises(DkplmError, match="line 4: its label 'Y' differs from 'y' only in letter case"):
+        task.unknown_labels(capital)
+
+
+def test_an_answer_is_placed_by_its_offset_or_else_where_it_alone_occurs(read):
+    given = [("l", 10 + TEXT[10:].index("l")), ("Brazil", 19), ("l", -1), ("Peru", 3)]
+    answers = [{"text": text, "answer_start": start} for text, start in given]
+    [row] = read("qa", {"question": "Where?", "context": TEXT, "answers": answers}, learn=True)
+    assert row.label == [("l", (12, 13)), ("Brazil", (20, 26)), ("l", None), ("Peru", None)]
 
 
 @pytest.mark.parametrize(
@@ -211,6 +223,9 @@ def test_a_label_that_train_lacks_is_refused(read):
         ("classify", "uci-sentiment/amazon_cells_labelled.txt", 1000, 2),
         ("classify", "banking77/train.csv", 10003, 77),
         ("classify", "snli-cad/train.tsv", 1666, 3),
+        ("relation", "task-layouts/semeval-train.txt.gz", 6507, 18),
+        ("relation", "biomedical/chemprot-dev.txt", 2427, 12),
+        ("qa", "task-layouts/cmrc2018_trial.json", 1002, 0),
         ("qa", "xquad/xquad.en.json", 1190, 0),
         ("tag", "wnut17/wnut17train.conll", 3394, 13),
         ("tag", "wnut17/emerging.dev.conll", 1009, 13),
@@ -224,3 +239,14 @@ def test_real_files_load_whole(data, task, file, rows, labels):
     if task == "tag":
         tags = Counter(tag[0] for row in found for tag in row.label)
         assert (tags.total(), tags["B"]) == {3394: (62730, 1975), 1009: (15733, 836)}[rows]
+
+
+def test_real_files_with_numbered_columns_load_whole(data):
+    rows = make_task({"task": "tag"}).read(data / "task-layouts/germeval-dev.tsv")
+    assert (marked(rows[0])[:2], sum(tag[0] == "B" for row in rows for tag in row.label)) == (
+        ["Gleich", "darauf"],
+        2674,
+    )
+    task = make_task({"task": "classify", "text_columns": ["6", "7"], "label_column": "5"})
+    task.learn(rows := task.read(data / "task-layouts/sts-dev.tsv"))
+    assert (len(rows), task.is_score, rows[1].label) == (1500, True, "4.750")

@@ -22,6 +22,7 @@ def score(name, golds, predictions, train=None, **options):
     return task.scores(np.array(tallies, np.float64))
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:A single label was found")
 NAMES = ["NA", "a", "b", "c"]
 
 
@@ -41,7 +42,33 @@ def test_class_scores_are_scikit_learns(name, negative, left_out, pairs):
         expected |= {
             f"{average}_{part}": value for part, value in zip(("precision", "recall", "f1"), values, strict=False)
         }
-    assert ours == pytest.approx(expected)
+    assert ours == pytest.approx(expected | {"matthews_correlation": metrics.matthews_corrcoef(gold, predicted)})
+
+
+@pytest.mark.parametrize(
+    ("names", "asked", "positive"),
+    [("01", None, "1"), (("spam", "ham"), None, "spam"), (("not_same", "same"), None, "same"), ("ab", "a", "a")],
+)
+def test_the_positive_class_is_scored_by_itself(names, asked, positive):
+    gold, predicted = ([names[at] for at in places] for places in ([0, 0, 0, 1, 1, 1, 1], [0, 1, 1, 1, 1, 1, 0]))
+    ours = score("classify", gold, [{"label": label} for label in predicted], positive_label=asked)
+    assert ours["positive_f1"] == pytest.approx(metrics.f1_score(gold, predicted, pos_label=positive))
+
+
+def test_labels_that_train_lacks_count_as_wrong_each_as_its_own_class():
+    gold, predicted = ["a", "b", "new", "newer", "a"], ["a", "b", "a", "b", "a"]
+    ours = score("classify", gold, [{"label": label} for label in predicted], ["a", "b"])
+    assert (ours["accuracy"], ours["macro_f1"]) == pytest.approx(
+        (0.6, metrics.f1_score(gold, predicted, average="macro"))
+    )
+
+
+def test_semeval_leaves_other_out_and_counts_a_wrong_direction_as_a_miss():
+    forward, backward, part = "Cause(e1,e2)", "Cause(e2,e1)", "Part(e1,e2)"
+    gold = [forward, forward, backward, part, "Other", "Other", "Part(e2,e1)"]
+    predicted = [forward, backward, backward, part, "Other", part, "Other"]
+    ours = score("relation", gold, [{"label": label} for label in predicted], [forward, backward, part, "Other"])
+    assert (ours["micro_f1"], ours["macro_f1"]) == pytest.approx((3 / 5, (2 / 3 + 1 / 2) / 2))
 
 
 @given(st.lists(st.tuples(st.sets(st.sampled_from(NAMES)), st.sets(st.sampled_from(NAMES))), min_size=1, max_size=8))
@@ -66,6 +93,14 @@ def test_answers_are_compared_as_squad_does():
     predictions = [{"answer": text} for text in ("Eiffel tower!", "in 1889", "red beer", "Rome")]
     ours = score("qa", [[Answer(text, (0, 1)) for text in texts] for texts in golds], predictions)
     assert ours == pytest.approx({"exact_match": 1 / 4, "f1": (1 + 0.8 + 0.4 + 0) / 4})
+
+
+@pytest.mark.parametrize(
+    ("gold", "predicted", "f1"), [("東京", "東京大学。", 2 / 3), ("กทม", "กท", 0.8), ("iPhone 手机", "iphone手", 0.8)]
+)
+def test_unspaced_scripts_are_compared_by_the_character(gold, predicted, f1):
+    ours = score("qa", [[Answer(gold, None)]], [{"answer": predicted}], [[Answer("a", (0, 1))]])
+    assert ours["f1"] == pytest.approx(f1)
 
 
 def test_a_span_counts_only_with_both_ends_and_its_type():

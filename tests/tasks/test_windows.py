@@ -3,7 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dkplm.model.config import DkplmConfig
 from dkplm.tasks.examples import Featuriser
+from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.features.windows import Shape
 from dkplm.tasks.readers.records import Place, Record
 from dkplm.tasks.registry import make_task
@@ -20,14 +22,15 @@ WORDS = st.lists(
 def prepare(world):
     tokenizers = {family: world.tokenizer(family) for family in world.backbones}
 
-    def prepare(name, record, family="bert", max_length=24, train=(), **options):
+    def prepare(name, record, family="bert", max_length=24, train=(), learnt=None, **options):
         task = make_task({"task": name, **options})
         rows = [row for one in (record, *train) for row in task.parse(Record(one, Place("f", "row 1")))]
+        task.learnt |= learnt or {}
         if labelled := rows[0].label is not None:
             task.learn(rows)
         shape = Shape(tokenizer=tokenizers[family], first_marker=MARKER, max_length=max_length)
         example = Featuriser(task, shape, world.graph)(rows[:1], labelled=labelled).items[0]
-        assert all(len(window.tokens) <= max_length for window in example.windows)
+        assert all(len(one.tokens) <= max_length for window in example.windows for one in window.sequences)
         return task, example
 
     return prepare
@@ -131,9 +134,39 @@ def test_every_word_is_tagged_once_from_its_first_subword(world, prepare, family
 @pytest.mark.parametrize(
     ("sizes", "kept"), [((3, 40), (3, 18)), ((40, 3), (18, 3)), ((40, 40), (10, 11)), ((2, 2), (2, 2))]
 )
-def test_the_longer_text_of_a_pair_is_cut(prepare, sizes, kept):
+def test_a_model_in_format_1_cuts_the_longer_text_of_a_pair(prepare, sizes, kept):
     [window] = prepare("classify", {"text": "a " * sizes[0], "text_pair": "b " * sizes[1]})[1].windows
     assert (window.second - 2, len(window.tokens) - window.second - 1, window.cut) == (*kept, sizes != kept)
+
+
+@given(st.lists(st.integers(0, 90), min_size=1, max_size=2))
+def test_classify_reads_every_token_of_a_long_text_or_pair(prepare, sizes):
+    record = {key: word * size for key, word, size in zip(("text", "text_pair"), ("a ", "b "), sizes, strict=False)}
+    _, example = prepare("classify", record, learnt={"reads_whole_text": True})
+    [window] = example.windows
+    for text, size in zip(example.texts, sizes, strict=True):
+        seen = [np.isin(one.tokens, text.tokens.ids).sum() for one in window.sequences]
+        assert sum(seen) == size or set(seen) == {size}
+    assert not window.cut
+
+
+def test_a_very_long_text_makes_several_samples_whose_logits_are_weighed_by_their_sequences(prepare):
+    record = {"text": "a " * 1022 * 5, "label": "x"}
+    task, example = prepare("classify", record, max_length=1024, train=[{"text": "b", "label": "y"}])
+    assert [(len(window.sequences), window.labels.item()) for window in example.windows] == [(3, 0), (2, 0)]
+    prediction = task.predict(example.row, example.texts, example.windows, np.array([[2.0, 0], [0, 3]]))
+    assert prediction["probabilities"] == pytest.approx({"x": 0.5, "y": 0.5})
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_relation_rows_subgraph_lacks_the_edge_that_it_asks_for(world, prepare, keep):
+    record = {"text": "Lyon or France", "spans": [[0, 4], [8, 14]], "label": "in"}
+    _, example = prepare("relation", record, train=[record | {"label": "near"}], keep_asked_facts=keep)
+    batch = Collator(DkplmConfig(max_neighbours=0), world.graph).batch(example.windows)
+    asked = set(world.graph.find(["lyon", "france"]).tolist())
+    for block in batch.blocks:
+        near = block.entity[block.offsets[:-1]].repeat_interleave(block.offsets.diff())
+        assert any({a, b} == asked for a, b in zip(near.tolist(), block.entity.tolist(), strict=True)) == keep
 
 
 def test_scores_and_numbers_are_standardised_and_scores_come_back_in_their_own_units(prepare):

@@ -21,28 +21,35 @@ class Collator:
         self.graph, self.hops, self.max_neighbours = graph, config.subgraph_hops, config.max_neighbours
 
     def batch(self, windows: Sequence[Window]) -> Batch:
-        distinct = [np.unique(window.mention_entity, return_inverse=True) for window in windows]
+        sequences = [sequence for window in windows for sequence in window.sequences]
+        distinct = [np.unique(sequence.mention_entity, return_inverse=True) for sequence in sequences]
         if self.graph is None:
-            trees = [empty_subgraph(self.hops)] * len(windows)
+            trees = [empty_subgraph(self.hops)] * len(sequences)
         else:
             trees = subgraphs(self.graph, [roots for roots, _ in distinct], max(self.hops, 1), self.max_neighbours)
         items = [
-            Item(window.tokens, window.second, window.mention_token, places, tree)
-            for window, (_, places), tree in zip(windows, distinct, trees, strict=True)
+            Item(
+                one.tokens, one.second, one.mention_token, places, tree.without_pair(*one.asked) if one.asked else tree
+            )
+            for one, (_, places), tree in zip(sequences, distinct, trees, strict=True)
         ]
         return collate(items, self.hops)
 
     def __call__(self, windows: Sequence[Window]) -> dict[str, Any]:
         batch = self.batch(windows)
-        width = max(window.readouts.shape[1] for window in windows)
-        readouts = np.full((sum(len(window.readouts) for window in windows), width), -1)
+        sequences = [sequence for window in windows for sequence in window.sequences]
+        width = max(sequence.readouts.shape[1] for sequence in sequences)
+        readouts = np.full((sum(len(sequence.readouts) for sequence in sequences), width), -1)
         row = 0
-        for window, start in zip(windows, batch.first_tokens.tolist(), strict=True):
-            height, length = window.readouts.shape
-            readouts[row : row + height, :length] = window.readouts + start
+        for sequence, start in zip(sequences, batch.first_tokens.tolist(), strict=True):
+            height, length = sequence.readouts.shape
+            readouts[row : row + height, :length] = sequence.readouts + start
             row += height
         inputs = {"batch": batch, "readouts": torch.from_numpy(readouts)}
+        if len(sequences) > len(windows):
+            inputs["window_counts"] = torch.tensor([len(window.sequences) for window in windows])
         for name in ("numbers", "labels"):
             if getattr(windows[0], name) is not None:
-                inputs[name] = torch.from_numpy(np.concatenate([getattr(window, name) for window in windows]))
+                values = torch.from_numpy(np.concatenate([getattr(window, name) for window in windows]))
+                inputs[name] = values if values.dtype == torch.int64 else values.float()
         return inputs

@@ -4,10 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from dkplm.graph.store import Graph
+from dkplm.tasks.pairs import links_between
 from dkplm.tasks.readers.records import Span
 from dkplm.tasks.rows import Row
-from dkplm.text.document import Mention
+from dkplm.text.document import Document, Mention
+from dkplm.text.entity_ids import IdMatcher
 from dkplm.text.linker import Linker, fills
 
 Links = dict[Mention, int]
@@ -41,48 +45,70 @@ def _with_named(row: Row, found: list[Mention], named: list[Mention]) -> list[Me
     return kept + named
 
 
+def _linked_text(row: Row, text: Document) -> str:
+    return row.within[0] if row.within else text.text
+
+
 class RowLinker:
     def __init__(self, graph: Graph, threshold: float, marks_spans: bool) -> None:
         self.graph, self.threshold, self.marks_spans = graph, threshold, marks_spans
 
     @cached_property
-    def _linker(self) -> Linker:
+    def linker(self) -> Linker:
         return Linker(self.graph)
 
-    def link(self, rows: Sequence[Row], counts: Counter[str]) -> list[list[Links]]:
-        """For each text of each row. Adds to `counts` how many mentions there were, and what became of them."""
-        # Questions share their context, so each text is linked once.
-        bare = list({text.text: None for row in rows for text in row.texts if text.mentions is None})
-        found = dict(zip(bare, self._linker.link(bare), strict=True)) if bare else {}
-        named = self._look_up_spans(rows, found)
-        result: list[list[Links]] = []
-        for number, row in enumerate(rows):
-            result.append([])
-            for text in row.texts:
-                if text.mentions is None:
-                    mentions = _with_named(row, found[text.text], named[number])
-                    counts["from_linker"] += len(mentions)
-                else:
-                    mentions = [mention for mention in text.mentions if mention.score > self.threshold]
-                    counts["below_threshold"] += len(text.mentions) - len(mentions)
-                entities = self.graph.find([mention.entity for mention in mentions]).tolist() if mentions else []
-                result[-1].append({mention: at for mention, at in zip(mentions, entities, strict=True) if at >= 0})
-                counts["mentions"] += len(mentions)
-                counts["in_graph"] += sum(at >= 0 for at in entities)
-        return result
+    @cached_property
+    def _ids(self) -> IdMatcher:
+        return IdMatcher(self.graph)
 
-    def _look_up_spans(self, rows: Sequence[Row], found: dict[str, list[Mention]]) -> dict[int, list[Mention]]:
-        """A marked span is known to be a name, so it is looked up where the linker missed it or cut it otherwise."""
-        owners, questions = [], []
-        for number, row in enumerate(rows):
-            if self.marks_spans and row.texts[0].mentions is None:
-                text = row.texts[0].text
-                for start, end in row.spans:
-                    if not any(fills(link, text, start, end) for link in found[text]):
-                        owners.append(number)
-                        questions.append((text, start, end, found[text]))
+    def link(self, rows: Sequence[Row], counts: Counter[str], *, marks_spans: bool = False) -> list[list[Links]]:
+        """The links of each text of each row. Adds to `counts` what became of the links that the rows gave."""
+        found = self._from_linker(rows, self.marks_spans or marks_spans)
+        given = [link for row in rows for text in row.texts for link in text.mentions or ()]
+        kept = [link.entity for link in given if link.score > self.threshold]
+        ids = list({*kept, *(link.entity for links in found.values() for link in links)})
+        entities = dict(zip(ids, self._graph_rows(ids), strict=True))
+        counts.update(given=len(kept), below_threshold=len(given) - len(kept))
+        counts.update(given_in_graph=sum(entities[id] >= 0 for id in kept), from_linker=sum(map(len, found.values())))
+
+        def links_of(number: int, at: int, text: Document) -> Links:
+            links = (
+                found[number, at] if text.mentions is None else [m for m in text.mentions if m.score > self.threshold]
+            )
+            return {link: entities[link.entity] for link in links if entities[link.entity] >= 0}
+
+        return [[links_of(number, at, text) for at, text in enumerate(row.texts)] for number, row in enumerate(rows)]
+
+    def _graph_rows(self, ids: list[str]) -> list[int]:
+        rows = self.graph.find(ids)
+        if len(missing := np.flatnonzero(rows < 0)):
+            rows[missing] = self.graph.find(self._ids.match([ids[at] for at in missing]))
+        return rows.tolist()
+
+    def _from_linker(self, rows: Sequence[Row], marks_spans: bool) -> dict[tuple[int, int], list[Mention]]:
+        """The links of the texts that have none of their own, by the index of the row and of the text in it."""
+        bare = [
+            (n, at, row, text)
+            for n, row in enumerate(rows)
+            for at, text in enumerate(row.texts)
+            if text.mentions is None
+        ]
+        # Rows share contexts and documents, so each is linked once.
+        texts = list(dict.fromkeys(_linked_text(row, text) for _, _, row, text in bare))
+        linked = dict(zip(texts, self.linker.link(texts), strict=True)) if texts else {}
+        found, owners, questions = {}, [], []
+        for number, at, row, text in bare:
+            links = linked[_linked_text(row, text)]
+            if row.within:
+                links = links_between(links, row.within[1], row.within[1] + len(text.text))
+            found[number, at] = links
+            # A marked span is known to be a name, so it is looked up where the linker missed it or cut it otherwise.
+            for start, end in row.spans if marks_spans and at == 0 else ():
+                if not any(fills(link, text.text, start, end) for link in links):
+                    owners.append(number)
+                    questions.append((text.text, start, end, links))
         named = defaultdict(list)
-        for number, link in zip(owners, self._linker.link_spans(questions) if questions else [], strict=True):
+        for number, link in zip(owners, self.linker.link_spans(questions) if questions else [], strict=True):
             if link:
                 named[number].append(link)
-        return named
+        return found | {(number, 0): _with_named(rows[number], found[number, 0], named[number]) for number in named}

@@ -1,5 +1,6 @@
 """Cuts a tokenised, linked text into sequences that the model can read."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from dkplm.text.tokenizer import Tokenizer
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    """What a model can read."""
+    """The limits and the special tokens of the sequences that a model reads."""
 
     tokenizer: Tokenizer
     first_marker: int
@@ -36,7 +37,7 @@ class Encoded:
     """Each link's row in the graph. Links may overlap."""
 
     def token_links(self, without: Sequence[Span] = ()) -> dict[int, Mention]:
-        """The link on each first subword, in text order, but for the links that overlap these spans."""
+        """The link on each first subword, in text order, leaving out the links that overlap these spans."""
         free = (link for link in self.links if not any(link.overlaps(*span) for span in without))
         token_links: dict[int, Mention] = {}
         for link in resolve_overlaps(free):
@@ -53,6 +54,8 @@ class Encoded:
 
 @dataclass(slots=True)
 class Piece:
+    """A run of tokens, with no special token."""
+
     ids: np.ndarray
     entities: np.ndarray
     """The graph row that sits on each token, or -1."""
@@ -75,12 +78,27 @@ class Window:
     readouts: np.ndarray
     """[predictions, tokens that each reads]."""
     labels: np.ndarray | None = None
-    """One row a prediction."""
+    """One row a prediction. Integers of 64 bits are classes or places, and any other type is read as floats."""
     numbers: np.ndarray | None = None
     start: int = 0
     """Where a sliding window begins, in the tokens or words of its text."""
     cut: bool = False
     """Whether some of the row's text is in no window."""
+    rest: Sequence["Window"] = ()
+    """Further sequences of the same text. The head averages their logits with this one's."""
+    marked: tuple[int, ...] = ()
+    """The graph row on each opening marker, or -1."""
+    asked: tuple[int, ...] = ()
+    """A pair of graph rows whose edges are left out of the subgraph."""
+
+    @property
+    def sequences(self) -> list["Window"]:
+        return [self, *self.rest]
+
+    @property
+    def size(self) -> int:
+        """The tokens of all its sequences."""
+        return sum(len(sequence.tokens) for sequence in self.sequences)
 
 
 def frame(tokenizer: Tokenizer, first: Piece, second: Piece | None = None) -> Window:
@@ -91,11 +109,12 @@ def frame(tokenizer: Tokenizer, first: Piece, second: Piece | None = None) -> Wi
         ids += [tokenizer.between, second.ids]
         entities += [[-1] * len(tokenizer.between), second.entities]
     rows = np.concatenate(entities)
+    linked = (rows >= 0).nonzero()[0]
     return Window(
-        tokens=np.concatenate([*ids, [tokenizer.sep_id]]).astype(np.int32),
+        tokens=np.concatenate([*ids, [tokenizer.sep_id]], dtype=np.int32, casting="unsafe"),
         second=0 if second is None else 1 + len(first) + len(tokenizer.between),
-        mention_token=np.flatnonzero(rows >= 0),
-        mention_entity=rows[rows >= 0],
+        mention_token=linked,
+        mention_entity=rows[linked],
         readouts=np.zeros((1, 1), np.int64),
     )
 
@@ -111,19 +130,22 @@ def _nearest(size: int, pairs: np.ndarray, room: int) -> np.ndarray:
 
 def mark(text: Encoded, spans: Sequence[Span], shape: Shape) -> Window:
     """Puts a pair of markers around each span, and the span's best link on the opening one, which the head reads."""
-    covered = text.tokens.spans(*zip(*spans, strict=True))
+    starts, ends = text.tokens.starts.tolist(), text.tokens.ends.tolist()
+    covered = [(bisect_right(ends, start), bisect_left(starts, end)) for start, end in spans]
     # A span of white space has no token, so its markers stand side by side.
-    covered[:, 0] = covered.min(1)
-    before, kinds = place_markers(covered)
-    entities = np.full((len(spans), 2), -1)
-    entities[:, 0] = [-1 if link is None else text.links[link] for link in best_links(text.links, spans)]
+    before, kinds = place_markers(np.array([(min(first, last), last) for first, last in covered]))
+    marked = tuple(-1 if link is None else text.links[link] for link in best_links(text.links, spans))
+    # Lists are several times quicker than arrays at the length of a sentence.
     plain = text.piece(without=spans)
-    ids = np.insert(plain.ids, before, shape.first_marker + kinds)
-    piece = Piece(ids, np.insert(plain.entities, before, entities.ravel()[kinds]))
-    pairs = (before + np.arange(len(before)))[np.argsort(kinds)].reshape(-1, 2)
-
-    kept = _nearest(len(piece), pairs, shape.max_length - 2)
-    window = frame(shape.tokenizer, piece[kept])
-    window.readouts = 1 + kept.searchsorted(pairs[:, 0])[None]
-    window.cut = len(kept) < len(piece)
+    ids, entities, places = plain.ids.tolist(), plain.entities.tolist(), [0] * len(kinds)
+    for inserted, (token, kind) in enumerate(zip(before.tolist(), kinds.tolist(), strict=True)):
+        places[kind] = token + inserted
+        ids.insert(places[kind], shape.first_marker + kind)
+        entities.insert(places[kind], -1 if kind % 2 else marked[kind // 2])
+    piece, openings = Piece(np.array(ids), np.array(entities)), places[::2]
+    if is_cut := len(piece) > shape.max_length - 2:
+        kept = _nearest(len(piece), np.reshape(places, (-1, 2)), shape.max_length - 2)
+        piece, openings = piece[kept], kept.searchsorted(openings).tolist()
+    window = frame(shape.tokenizer, piece)
+    window.readouts, window.cut, window.marked = np.array([[1 + at for at in openings]]), is_cut, marked
     return window

@@ -1,22 +1,23 @@
-"""JSON records in task files, and their fields, checked as they are read."""
+"""The records of task files, and their fields, checked as they are read."""
 
 import json
 import math
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+from dkplm.core.columns import header_key
 from dkplm.core.errors import RecordError, StrPath, excerpt
-from dkplm.core.files import open_text, parse_json, read_json, read_lines
-from dkplm.core.tables import header_key
+from dkplm.core.json_files import JSON_NAMES, JsonLayout, json_layout, json_rows
+from dkplm.core.readings import report_reading
 from dkplm.text.document import Mention, parse_mentions
 
 Span = tuple[int, int]
 
+_key = lru_cache(4096)(header_key)
 
-@dataclass(frozen=True, slots=True)
-class Place:
+
+class Place(NamedTuple):
     file: str
     where: str
 
@@ -25,20 +26,26 @@ class Place:
 
 
 class Record:
-    """One JSON object. Keys match whatever their case."""
+    """One JSON object, or one row of a table by its header. Keys match whatever their case."""
 
     def __init__(self, value: object, place: Place) -> None:
         if not isinstance(value, dict):
             raise place.error(f"is {excerpt(value)}. Write each row as a JSON object.")
         self.raw, self.place = value, place
-        self._fields = {header_key(str(key)): item for key, item in value.items() if item is not None}
+        self._fields = {_key(str(key)): item for key, item in value.items() if item is not None}
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any], Place]]:
+        return Record, (self.raw, self.place)
 
     def find(self, *keys: str) -> str | None:
         """The first of these keys that the record has."""
-        return next((key for key in keys if header_key(key) in self._fields), None)
+        for key in keys:
+            if _key(key) in self._fields:
+                return key
+        return None
 
     def get(self, *keys: str) -> Any:
-        return self._fields[header_key(key)] if (key := self.find(*keys)) is not None else None
+        return self._fields[_key(key)] if (key := self.find(*keys)) is not None else None
 
     def require(self, kind: Any, what: str, *keys: str) -> Any:
         if (value := self.get(*keys)) is None:
@@ -65,7 +72,7 @@ class Record:
         return values
 
     def span(self, start: object, end: object, size: int, unit: str = "characters") -> Span:
-        if not all(type(offset) in (int, float) and float(offset).is_integer() for offset in (start, end)):  # type: ignore[arg-type]
+        if not (is_whole(start) and is_whole(end)):
             raise self.place.error(f"a span runs from {excerpt(start)} to {excerpt(end)}. Give whole numbers.")
         first, last = int(start), int(end)  # type: ignore[call-overload]
         if not 0 <= first < last <= size:
@@ -76,7 +83,7 @@ class Record:
         return first, last
 
     def spans(self, text: str, count: int | None) -> tuple[Span, ...]:
-        """The project's own form."""
+        """The `spans` field, which must hold `count` spans unless that is None."""
         spans = self.items("spans", 2, "[start, end]")
         if count not in (None, len(spans)):
             raise self.place.error(f"has {len(spans)} span(s), and this task marks {count}. Give {count}.")
@@ -92,6 +99,11 @@ class Record:
             Mention(*self.span(start, end, len(text)), str(entity), number(score, self.place, "a link's score"))
             for entity, start, end, score in links
         ]
+
+
+def is_whole(value: object) -> bool:
+    """Data frames write a whole number as 3.0 once its column has a gap."""
+    return type(value) is int or (type(value) is float and value.is_integer())
 
 
 def number(value: object, place: Place, what: str) -> float:
@@ -112,26 +124,13 @@ def label_of(value: object, place: Place) -> str | None:
     return None if value is None else (value.strip() if isinstance(value, str) else json.dumps(value)) or None
 
 
-def is_json(path: StrPath) -> bool:
-    with open_text(path) as stream:
-        return re.match(r'\s*(\{\s*["}]|\[\s*[{\]])', stream.read(2**16)) is not None
-
-
-def _is_json_lines(path: StrPath) -> bool:
-    first = next((line.strip() for _, line in read_lines(path) if line.strip()), "{}")
-    if not first.startswith("{"):
-        return False
-    # An indented document opens with a line that holds no whole value, but so does a broken first row.
-    return first.endswith("}") or (len(first) > 1 and not first.endswith(("[", "{", ",")))
-
-
 def read_records(path: StrPath) -> Iterator[Record]:
     """The objects of JSON Lines or of a JSON list, or the one object that is the whole file."""
-    if _is_json_lines(path):
-        for line, text in read_lines(path):
-            if text.strip():
-                yield Record(parse_json(text, path, line), Place(str(path), f"line {line}"))
-    elif isinstance(value := read_json(path), list):
-        yield from (Record(item, Place(str(path), f"row {row}")) for row, item in enumerate(value, 1))
-    else:
-        yield Record(value, Place(str(path), "line 1"))
+    layout = json_layout(path) or "lines"
+    report_reading(path, JSON_NAMES[layout])
+    return json_records(path, layout)
+
+
+def json_records(path: StrPath, layout: JsonLayout) -> Iterator[Record]:
+    file = str(path)
+    return (Record(value, Place(file, where)) for where, value in json_rows(path, layout))

@@ -1,0 +1,96 @@
+"""What a fine-tuning run was started with, so that a changed command is never given an earlier run's results."""
+
+import hashlib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dkplm.core.errors import DkplmError
+from dkplm.core.files import open_bytes
+from dkplm.core.fingerprint import fingerprint
+from dkplm.finetuning.options import FinetuneOptions
+from dkplm.storage.run_folder import RunFolder
+from dkplm.storage.source import ModelSource
+from dkplm.tasks.options import READING_OPTIONS, TaskOptions
+from dkplm.tasks.readers.sources import source_kind
+from dkplm.tasks.task_model import TaskModel
+from dkplm.text.linker import linker_fingerprint
+from dkplm.text.readers.annotated import read_annotated
+from dkplm.training.options import TrainingOptions
+from dkplm.training.setup import run_identity
+
+INIT_NAME, INIT_WEIGHTS, LINKER = "--backbone or --init", "set of weights in --init", "linker"
+_MODEL_OPTIONS = ("knowledge", "scorer", "hops", "text_layers", "dropout")
+_MAY_CHANGE_ON_RESUME = ("--weight-decay", "--precision", LINKER)
+"""Like the schedule, these may change while a run is unfinished. A finished run is the result of its own."""
+_BLOCK = 2**22
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _file_digest(path: Path, options: TaskOptions) -> str:
+    """`fingerprint` of the file's bytes, without holding them. That digest starts with their number."""
+    if source_kind(path, options.format) == "brat":
+        return fingerprint(*(repr(record.annotated) for record in read_annotated(path, "brat")))
+    with open_bytes(path) as stream:
+        digest = hashlib.sha256(f"{sum(map(len, iter(lambda: stream.read(_BLOCK), b'')))}:".encode())
+    with open_bytes(path) as stream:
+        while block := stream.read(_BLOCK):
+            digest.update(block)
+    return digest.hexdigest()[:16]
+
+
+def files_identity(options: FinetuneOptions) -> dict[str, Any]:
+    digests = {f"--{name} file": _file_digest(path, options) for name, path in options.files().items()}
+    return {"job": "fine-tuning"} | dict.fromkeys(("--train file", "--dev file", "--test file")) | digests
+
+
+def weights_digest(source: ModelSource) -> str:
+    weights = sorted((source.weights or {}).items())
+    return fingerprint(*(fingerprint(name, tensor.flatten().view(torch.uint8).numpy()) for name, tensor in weights))
+
+
+def command_identity(options: FinetuneOptions, start: ModelSource | None, task_model: TaskModel) -> dict[str, Any]:
+    """`start` is what --init holds now, or None if a run that has begun can no longer read it."""
+    config, graph = task_model.model.config, task_model.graph
+    identity = run_identity(options.init, config, task_model.vectors, options)
+    identity |= {_flag(name): value for name, value in options.task_settings().items()}
+    identity |= {"graph": graph and graph.fingerprint, "--max-neighbours": config.max_neighbours}
+    # A run that resumes takes its model from its own config, which would hide an option that is now left out.
+    inherited = {field.name for base in (TaskOptions, TrainingOptions) for field in fields(base)}
+    own = [field.name for field in fields(options) if field.name not in {*inherited, "init", "train", "dev", "test"}]
+    identity |= {f"value of {_flag(name)}": getattr(options, name) for name in (*_MODEL_OPTIONS, *own)}
+    identity |= {"--weight-decay": options.weight_decay, "--precision": options.precision}
+    identity[LINKER] = graph and linker_fingerprint(graph)
+    if start:
+        identity[INIT_WEIGHTS] = weights_digest(start)
+        if graph and options.graph is None:
+            identity["graph"] = (start.config.graph or {}).get("fingerprint")
+    return identity
+
+
+def check_rerun(run: RunFolder, identity: dict[str, Any], options: FinetuneOptions, finished: bool) -> dict[str, Any]:
+    """Raises unless the command describes the run. Gives the identity to record, which keeps the run's own start."""
+    stored = run.read()["identity"]
+    if stored.get(INIT_WEIGHTS, identity.get(INIT_WEIGHTS)) != identity.get(INIT_WEIGHTS, stored.get(INIT_WEIGHTS)):
+        remedy = "" if finished else f", or resume this run from its earlier start with --init {run.path}"
+        raise DkplmError(
+            f"{run.path}: was started from other weights than {options.init} holds now. Name another --out{remedy}."
+        )
+    skipped = {INIT_WEIGHTS, *(() if finished else _MAY_CHANGE_ON_RESUME)}
+    if (INIT_WEIGHTS in stored and INIT_WEIGHTS in identity) or Path(options.init).resolve() == run.path.resolve():
+        skipped.add(INIT_NAME)
+    if LINKER not in stored:
+        # A run in format 1 recorded less. It also guessed at columns, which its user may now have to name.
+        skipped |= {name for name in identity if name not in stored and name != "--scorer"}
+        skipped |= {_flag(name) for name in READING_OPTIONS if not stored.get(_flag(name))}
+        dropout = ModelSource.of_run(run, None).config.hidden_dropout_prob
+        if options.dropout not in (None, dropout):
+            raise DkplmError(f"{run.path}: this run was started with --dropout {dropout}. Name another --out.")
+    run.refuse_changes({name: value for name, value in identity.items() if name not in skipped})
+    start = {name: stored[name] for name in (INIT_NAME, INIT_WEIGHTS) if name in stored}
+    return {name: value for name, value in identity.items() if name != INIT_WEIGHTS} | start

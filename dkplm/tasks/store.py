@@ -1,0 +1,181 @@
+"""Prepared examples in an Arrow file, which is memory-mapped, so that ranks and loader processes share its pages.
+
+The file has a record for each sequence. The first sequence of a window holds the window's labels, and the first of a
+row that is to be scored holds the row, as JSON.
+"""
+
+import json
+import mmap
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+import pyarrow as pa
+
+from dkplm.core.ragged import starts_of
+from dkplm.tasks.examples import Example
+from dkplm.tasks.features.windows import Encoded, Window
+from dkplm.tasks.readers.records import Place
+from dkplm.tasks.rows import Row
+from dkplm.text.document import Document
+from dkplm.text.encoding import Tokens
+
+_CONTINUES, _OPENS_WINDOW, _OPENS_ROW = range(3)
+_READS_BETWEEN_RELEASES = 64
+_NOTHING = np.zeros(0, np.int32)
+
+
+def _lists(arrays: Sequence[Any], dtype: Any) -> pa.ListArray:
+    offsets = starts_of(np.fromiter(map(len, arrays), np.int64, len(arrays))).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, np.concatenate(arrays, dtype=dtype, casting="unsafe"))
+
+
+def _row_json(example: Example) -> str:
+    """What `Task.predict` and `Task.tally` read."""
+    row = example.row
+    texts = [
+        [one.text, e.tokens.starts.tolist(), e.tokens.ends.tolist()]
+        for one, e in zip(row.texts, example.texts, strict=True)
+    ]
+    return json.dumps([row.place, row.spans, row.label, texts])
+
+
+def record_batch(examples: Sequence[Example], *, keep_rows: bool) -> pa.RecordBatch:
+    """For examples that have their labels."""
+    sequences, opens, rows = [], [], []
+    for example in examples:
+        for number, window in enumerate(example.windows):
+            sequences += window.sequences
+            opens += [_OPENS_WINDOW if number else _OPENS_ROW, *[_CONTINUES] * len(window.rest)]
+            rows += [_row_json(example) if keep_rows and not number else None, *[None] * len(window.rest)]
+    labels = sequences[0].labels
+    assert labels is not None
+    columns = {
+        "opens": pa.array(opens, pa.int8()),
+        "second": pa.array([one.second for one in sequences], pa.int32()),
+        "start": pa.array([one.start for one in sequences], pa.int32()),
+        "readout_width": pa.array([one.readouts.shape[1] for one in sequences], pa.int32()),
+        "label_axes": pa.array(np.full(len(sequences), labels.ndim, np.int8)),
+        "tokens": _lists([one.tokens for one in sequences], np.int32),
+        "mention_token": _lists([one.mention_token for one in sequences], np.int32),
+        "mention_entity": _lists([one.mention_entity for one in sequences], np.int32),
+        "readouts": _lists([one.readouts.ravel() for one in sequences], np.int32),
+        "asked": _lists([one.asked or _NOTHING for one in sequences], np.int32),
+        "labels": _lists([_NOTHING if one.labels is None else one.labels.ravel() for one in sequences], labels.dtype),
+        "numbers": _lists([_NOTHING if one.numbers is None else one.numbers[0] for one in sequences], np.float32),
+        "row": pa.array(rows, pa.large_string()),
+    }
+    return pa.RecordBatch.from_pydict(columns)
+
+
+class _Chunk:
+    """One record batch as NumPy views, which are quicker to index than Arrow's scalars."""
+
+    def __init__(self, batch: pa.RecordBatch) -> None:
+        self.rows = batch["row"]
+        columns = {name: batch[name] for name in batch.schema.names if name != "row"}
+        lists = {name: column for name, column in columns.items() if isinstance(column, pa.ListArray)}
+        self.values = {
+            name: (lists[name].values if name in lists else column).to_numpy() for name, column in columns.items()
+        }
+        self.offsets = {name: column.offsets.to_numpy() for name, column in lists.items()}
+
+    def array(self, name: str, at: int) -> np.ndarray:
+        """A copy, so that it outlives the mapping and can be written to."""
+        offsets = self.offsets[name]
+        return self.values[name][offsets[at] : offsets[at + 1]].copy()
+
+    def sequence(self, at: int) -> Window:
+        values, labels, numbers = self.values, self.array("labels", at), self.array("numbers", at)
+        return Window(
+            tokens=self.array("tokens", at),
+            second=int(values["second"][at]),
+            mention_token=self.array("mention_token", at),
+            mention_entity=self.array("mention_entity", at),
+            readouts=self.array("readouts", at).reshape(-1, values["readout_width"][at]),
+            labels=labels if values["label_axes"][at] == 1 else labels[None],
+            numbers=numbers[None] if len(numbers) else None,
+            start=int(values["start"][at]),
+            asked=tuple(self.array("asked", at).tolist()),
+        )
+
+
+class ExampleFile(Sequence[Window]):
+    """The windows of a file of `record_batch`es. It stays readable after the file is removed."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as stream:
+            self._mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        reader = pa.ipc.open_file(pa.py_buffer(self._mapping))
+        self._chunks, self._reads, opens, lengths = [], 0, [], []
+        for number in range(reader.num_record_batches):
+            self._chunks.append(chunk := _Chunk(reader.get_batch(number)))
+            opens.append(chunk.values["opens"].copy())
+            lengths.append(np.diff(chunk.offsets["tokens"]))
+            self._release_pages()
+        self._chunk_starts = starts_of(np.array([len(one) for one in opens])).tolist()
+        self._opens = np.concatenate(opens)
+        self._window_starts = np.append(np.flatnonzero(self._opens), len(self._opens))
+        sizes = np.add.reduceat(np.concatenate(lengths), self._window_starts[:-1])
+        self.usual_tokens = int(np.percentile(sizes, 90))
+        """The tokens of a long window."""
+
+    def _release_pages(self) -> None:
+        """Pages that were read count towards this process's memory, until the whole file does. They stay cached."""
+        self._reads += 1
+        if self._reads % _READS_BETWEEN_RELEASES == 0:
+            self._mapping.madvise(mmap.MADV_DONTNEED)
+
+    def __len__(self) -> int:
+        return len(self._window_starts) - 1
+
+    def _locate(self, window: int) -> tuple[_Chunk, range]:
+        first, end = self._window_starts[window : window + 2].tolist()
+        number = bisect_right(self._chunk_starts, first) - 1
+        return self._chunks[number], range(first - self._chunk_starts[number], end - self._chunk_starts[number])
+
+    @overload
+    def __getitem__(self, which: int) -> Window: ...
+    @overload
+    def __getitem__(self, which: slice) -> list[Window]: ...
+    def __getitem__(self, which: int | slice) -> Window | list[Window]:
+        if isinstance(which, slice):
+            return [self[at] for at in range(len(self))[which]]
+        chunk, places = self._locate(range(len(self))[which])
+        window, *window.rest = map(chunk.sequence, places)
+        self._release_pages()
+        return window
+
+    @cached_property
+    def _row_starts(self) -> np.ndarray:
+        return np.append(np.flatnonzero(self._opens[self._window_starts[:-1]] == _OPENS_ROW), len(self))
+
+    @property
+    def num_rows(self) -> int:
+        return len(self._row_starts) - 1
+
+    def example(self, number: int) -> Example:
+        """A row that was kept for scoring. Its texts have their tokens' offsets, and neither ids nor links."""
+        first, end = self._row_starts[number : number + 2].tolist()
+        chunk, places = self._locate(first)
+        place, spans, label, texts = json.loads(chunk.rows[places[0]].as_py())
+        documents = tuple(Document(text, []) for text, _, _ in texts)
+        row = Row(place=Place(*place), texts=documents, spans=tuple(map(tuple, spans)), label=label)
+        encoded = [Encoded(Tokens(_NOTHING, np.array(starts), np.array(ends)), {}) for _, starts, ends in texts]
+        return Example(row, encoded, self[first:end])
+
+    def linked_rows(self) -> np.ndarray:
+        """Whether the model reads an entity in each row."""
+        mentions = np.concatenate([np.diff(chunk.offsets["mention_token"]) for chunk in self._chunks])
+        return np.add.reduceat(mentions, np.flatnonzero(self._opens == _OPENS_ROW)) > 0
+
+    def shuffle_entities(self, seed: int) -> None:
+        """Permutes the entities among all the mentions, in memory. The mentions stay where they are."""
+        entities = [chunk.values["mention_entity"] for chunk in self._chunks]
+        shuffled = np.random.default_rng(seed).permutation(np.concatenate(entities))
+        parts = np.split(shuffled, np.cumsum([len(part) for part in entities[:-1]], dtype=np.int64))
+        for chunk, part in zip(self._chunks, parts, strict=True):
+            chunk.values["mention_entity"] = part

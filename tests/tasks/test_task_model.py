@@ -1,0 +1,105 @@
+from itertools import count, cycle, islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from transformers import Trainer, TrainingArguments
+
+from dkplm.core.errors import DkplmError
+from dkplm.finetuning.options import FinetuneOptions
+from dkplm.finetuning.setup import learn_task, new_task_model
+from dkplm.storage.source import ModelSource
+from dkplm.tasks import preparation, task_model
+from dkplm.tasks.examples import CHUNK_ROWS
+
+TEXT = "From Lyon to Osaka " + "in the rain " * 6
+ROWS = {
+    "classify": [{"text": TEXT, "n": 1, "label": "a"}, {"text": "", "n": 2, "label": "b"}],
+    "typing": [{"text": TEXT, "spans": [[5, 9]], "labels": labels} for labels in (["a", "b"], [])],
+    "relation": [{"text": TEXT, "spans": [[5, 9], [13, 18]], "label": label} for label in "ab"],
+    "tag": [{"text": TEXT, "tags": ["O", "B-city"] * 2 + ["O"] * 18}, {"tokens": [], "tags": []}],
+    "qa": [{"question": "To?", "context": context, "answer": "Osaka"} for context in (TEXT, "Osaka")],
+}
+
+
+@pytest.fixture(scope="module")
+def make(world):
+    source = ModelSource.load(str(world.bert_model))
+
+    def make(task):
+        numbers = ("n",) * (task == "classify")
+        options = FinetuneOptions(task=task, init="", train=Path(), out=Path(), max_length=16, numeric_columns=numbers)
+        model = new_task_model(source, options, learn_task(options, ROWS[task]))
+        model.model.eval()
+        return model
+
+    return make
+
+
+def tensors(inputs):
+    found = [inputs[name] for name in sorted(inputs) if name != "batch"]
+    inputs["batch"].map(found.append)
+    return found
+
+
+@pytest.mark.parametrize("task", ROWS)
+def test_rows_prepared_by_workers_give_the_batches_and_scores_of_rows_in_memory(make, task, monkeypatch):
+    monkeypatch.setattr(preparation, "CHUNK_ROWS", 3)
+    monkeypatch.setattr(preparation, "usable_cores", lambda: 2)
+    model, records = make(task), ROWS[task] * 7
+    rows = model.task.read(records)
+    examples = model.featuriser(rows, labelled=True)
+    stored = model.dataset(records, training=True)
+    torch.testing.assert_close(tensors(model.collator(stored[:])), tensors(model.collator(examples.windows)))
+
+    whole = model.predictions(examples.items, model.model(**model.collator(examples.windows)).logits.detach())
+    monkeypatch.setattr(task_model, "BATCH_TOKENS", 20)
+    assert list(map(model.task.verdict, model.predict(rows))) == list(map(model.task.verdict, whole))
+    expected = model.task.scores(np.array(list(map(model.task.tally, rows, whole)), np.float64))
+    assert model.evaluate(records).items() >= expected.items()
+
+
+def test_a_workers_error_names_its_row(make, monkeypatch):
+    monkeypatch.setattr(preparation, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(preparation, "usable_cores", lambda: 2)
+    with pytest.raises(DkplmError, match="row 11: has no label"):
+        make("relation").evaluate([*ROWS["relation"] * 5, ROWS["relation"][0] | {"label": None}])
+
+
+def test_evaluation_reports_links_and_labels_that_train_lacks(make):
+    rows = [
+        {"text": text, "n": 1, "label": label} for text, label in [("Lyon or Osaka", "new"), ("a b", "new"), ("c", "-")]
+    ]
+    scores = make("classify").evaluate(rows)
+    expected = {"rows": 2, "rows_unlabelled": 1, "labels_not_in_train": {"new": 2}}
+    expected |= {"share_of_rows_linked": 0.5, "links_per_1000_words": 400}
+    assert (scores["accuracy"], scores["data"].items() >= expected.items()) == (0, True)
+    assert "share_of_mentions_in_graph" not in scores["data"]
+
+
+def test_prediction_streams_an_endless_source(make):
+    model, taken = make("classify"), count()
+    records = ({"text": "a", "n": 1, "id": next(taken)} for _ in cycle("x"))
+    assert [found["id"] for found in islice(model.predict(model.task.rows(records, labelled=False)), 2)] == [0, 1]
+    assert next(taken) <= CHUNK_ROWS + 1
+
+
+def test_a_taggers_spans_carry_their_entities(make):
+    model = make("tag")
+    [item] = model.featuriser(model.task.read(["To Lyon or zzz"], labelled=False)).items
+    logits = torch.eye(3)[[model.task.label_ids[tag] for tag in ["O", "B-city"] * 2]]
+    [found] = model.predictions([item], logits)
+    assert [(span["text"], span["entity"]) for span in found["spans"]] == [("Lyon", "lyon"), ("zzz", None)]
+
+
+@pytest.mark.parametrize("processes", ["1", "2"])
+def test_trainer_scores_every_word_at_any_batch_size(make, tmp_path, monkeypatch, processes):
+    model = make("tag")
+    with monkeypatch.context() as patch:
+        patch.setenv("WORLD_SIZE", processes)
+        dataset = model.dataset([{"tokens": ["to", "a", "city"], "tags": ["O", "O", "B-city"]}] * 3)
+    for size in (2, 8):
+        arguments = TrainingArguments(tmp_path, per_device_eval_batch_size=size, disable_tqdm=True, use_cpu=True)
+        result = Trainer(model.model, arguments, model.collator).predict(dataset)
+        assert (len(result.predictions), result.label_ids.tolist()) == (9, [2, 2, 0] * 3)
