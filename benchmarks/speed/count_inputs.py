@@ -41,7 +41,9 @@ class CountInputs:
             vocab_size=VOCABULARY, max_position_embeddings=514, type_vocab_size=1, **SHAPES[size]
         )
         self.graph = synthetic_graph(work, entities, entities // 3)
-        save_vectors(self.graph, *(np.ones((rows, WIDTH)) for rows in (self.graph.num_entities, self.graph.num_relations)))
+        save_vectors(
+            self.graph, *(np.ones((rows, WIDTH)) for rows in (self.graph.num_entities, self.graph.num_relations))
+        )
         # With no merges, each character is one token.
         pieces = ["<s>", "<pad>", "</s>", "<unk>", *sorted(pre_tokenizers.ByteLevel.alphabet()), "<mask>"]
         for part in (self.backbone, RobertaTokenizer(vocab={piece: at for at, piece in enumerate(pieces)}, merges=[])):

@@ -84,7 +84,8 @@ class Trace:
 def _size(*tensors: Tensor) -> int:
     """A broadcast dimension is read once."""
     return sum(
-        tensor.element_size() * math.prod(n for n, step in zip(tensor.shape, tensor.stride(), strict=True) if step or not n)
+        tensor.element_size()
+        * math.prod(n for n, step in zip(tensor.shape, tensor.stride(), strict=True) if step or not n)
         for tensor in tensors
     )
 

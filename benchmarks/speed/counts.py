@@ -60,7 +60,9 @@ def _kernel_rows(counted: Trace) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["Modelled ms"])
 
 
-def main(as_json: Annotated[bool, tyro.conf.arg(name="json")] = False, kernels: bool = False, save: bool = False) -> None:
+def main(
+    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False, kernels: bool = False, save: bool = False
+) -> None:
     """Traces the GPU code path of DKPLM, of `--knowledge none` and of stock RoBERTa, and prices each kernel.
 
     Args:

@@ -1,5 +1,7 @@
 """The scorers, which give the S-GNN a score for every signed relation from the text."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -58,6 +60,20 @@ class RelationQuery(nn.Module):
         return self.query(F.gelu(self.dense(states)))
 
 
+class _SumAndPick(torch.autograd.Function):
+    """`masks @ tokens` and `tokens[rows]`, with one [T, hidden] gradient where autograd would make and add two."""
+
+    @staticmethod
+    def forward(ctx: Any, tokens: Tensor, masks: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(masks, rows)
+        return masks @ tokens, tokens.index_select(0, rows)
+
+    @staticmethod
+    def backward(ctx: Any, grad_sums: Tensor, grad_picked: Tensor) -> tuple[Tensor, None, None]:
+        masks, rows = ctx.saved_tensors
+        return (masks.T @ grad_sums.to(masks.dtype)).index_add_(0, rows, grad_picked), None, None
+
+
 class NamedScorer(RelationQuery):
     """The text encoder's states [T, hidden] -> [B + roots, signed relations], in fp32.
 
@@ -70,9 +86,9 @@ class NamedScorer(RelationQuery):
         # A product with the sequences' masks sums in fp32 on every device, which index_add does not.
         places = torch.arange(len(tokens), device=tokens.device)
         masks = (places >= offsets[:-1, None]) & (places < offsets[1:, None])
-        text = F.layer_norm(masks.to(tokens.dtype) @ tokens, (width,))
+        sums, mentions = _SumAndPick.apply(tokens, masks.to(tokens.dtype), batch.mention_token)
+        text = F.layer_norm(sums, (width,))
         text = torch.cat([text, text.index_select(0, batch.blocks[-1].sequence)])
-        mentions = tokens.index_select(0, batch.mention_token)
         own = mentions.new_zeros(text.shape).index_add(0, batch.mention_root + sequences, mentions)
         query = self.make_query(torch.cat([F.layer_norm(own, (width,)), text], dim=1))
         query = query.add(F.pad(text, (0, keys.shape[1] - width)), alpha=NAME_MATCH / width**0.5)

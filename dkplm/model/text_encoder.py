@@ -1,12 +1,21 @@
 """The text encoder (Eq. 1): the embeddings and the lower layers. Each family in `backbones` subclasses them."""
 
+from typing import Any
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.sublayers import activation_of
-from dkplm_kernels import MentionIndex
+from dkplm_kernels import FeedForward, MentionIndex, feed_forward
+
+KEEPING_SHARE = 0.3
+"""On a GPU, this share of the layers keeps its feed-forward activations for the backward pass. The rest recompute them.
+
+Recomputing saves a quarter of a layer's memory, and adds a tenth to its elementwise traffic.
+"""
 
 
 class InputEmbeddings(nn.Module):
@@ -22,6 +31,9 @@ class InputEmbeddings(nn.Module):
         """The embeddings of words and of markers, whose ids follow the vocabulary's."""
         if self.marker is None:
             return self.word(tokens)
+        if not tokens.is_cpu:
+            # With a GPU's large batches, joining the tables moves less memory than two lookups for every token.
+            return F.embedding(tokens, torch.cat([self.word.weight, self.marker.weight]))
         marker = tokens - self.config.vocab_size
         words = self.word(tokens.clamp(max=self.config.vocab_size - 1))
         return torch.where((marker >= 0)[:, None], self.marker(marker.clamp(min=0)), words)
@@ -33,6 +45,7 @@ class TextLayer(nn.Module):
     def __init__(self, config: DkplmConfig, index: int) -> None:
         super().__init__()
         self.config, self.activation = config, activation_of(config)
+        self.recomputes = index >= int(KEEPING_SHARE * config.num_hidden_layers)
 
     def attend(self, tokens: Tensor, batch: Batch, rows: Tensor | None) -> Tensor:
         """The attention sublayer, with its residual connection."""
@@ -41,8 +54,13 @@ class TextLayer(nn.Module):
     def feed_forward(
         self, tokens: Tensor, term: Tensor | None = None, mentions: MentionIndex | None = None, pick: bool = False
     ) -> tuple[Tensor, Tensor | None]:
-        """The feed-forward sublayer, and `picked`. The last three arguments go to `dkplm_kernels.feed_forward`."""
+        """The feed-forward sublayer, and `picked`. The last three arguments go to `mlp`."""
         raise NotImplementedError
+
+    def mlp(self, x: Tensor, weight: Tensor, bias: Tensor | None, output_weight: Tensor, **entity: Any) -> FeedForward:
+        """`dkplm_kernels.feed_forward` with this layer's settings."""
+        settings = {"recompute": self.recomputes, "backend": self.config.kernel}
+        return feed_forward(x, weight, bias, output_weight, self.activation, **entity | settings)
 
     def forward(self, tokens: Tensor, batch: Batch, rows: Tensor | None = None) -> Tensor:
         return self.feed_forward(self.attend(tokens, batch, rows))[0]

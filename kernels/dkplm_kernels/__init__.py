@@ -1,6 +1,6 @@
 """DKPLM's fused operations. Each has a folder with its Triton kernels, its autograd wrapper and its reference."""
 
-from dkplm_kernels.activation.api import ACTIVATIONS, MentionIndex, feed_forward
+from dkplm_kernels.activation.api import ACTIVATIONS, FeedForward, MentionIndex, feed_forward
 from dkplm_kernels.activation.check import check_feed_forward
 from dkplm_kernels.backend import resolve_backend
 from dkplm_kernels.comparison import KernelMismatchError
@@ -17,6 +17,7 @@ from dkplm_kernels.vocabulary.check import check_vocabulary_loss
 
 __all__ = [
     "ACTIVATIONS",
+    "FeedForward",
     "KernelMismatchError",
     "MentionIndex",
     "add_dropped",

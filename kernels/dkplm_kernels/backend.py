@@ -45,11 +45,12 @@ def require_runnable(tensor: Tensor) -> None:
         )
 
 
-def triton_operator(module: str) -> Callable[[Callable[..., Any]], Any]:
+def triton_operator(module: str, mutates: tuple[str, ...] = ()) -> Callable[[Callable[..., Any]], Any]:
     """Makes the operator `dkplm::NAME` from a function NAME that allocates its outputs.
 
     The function NAME in `module` fills them. It is given the inputs, made contiguous, and then the outputs.
     An operator cannot return None, so an output that is not wanted is an empty tensor.
+    The inputs that `mutates` names must be contiguous already.
     """
 
     def register(allocate: Callable[..., Any]) -> Any:
@@ -63,7 +64,7 @@ def triton_operator(module: str) -> Callable[[Callable[..., Any]], Any]:
                 fill(*contiguous, *(outputs if isinstance(outputs, tuple) else [outputs]))
             return outputs
 
-        operator = torch.library.custom_op(f"dkplm::{allocate.__name__}", run, mutates_args=())
+        operator = torch.library.custom_op(f"dkplm::{allocate.__name__}", run, mutates_args=mutates)
         operator.register_fake(allocate)
         return operator
 

@@ -63,9 +63,9 @@ def multiprocessors(tensor: Tensor) -> int:
     return torch.cuda.get_device_properties(tensor.device).multi_processor_count if tensor.is_cuda else 1
 
 
-def column_tile(width: int) -> dict[str, int]:
+def column_tile(width: int, most_columns: int = 256) -> dict[str, int]:
     """A tile for a kernel in which columns are independent: 16 elements for each thread of 4 warps."""
-    columns = min(256, max(16, triton.next_power_of_2(width)))
+    columns = min(most_columns, max(16, triton.next_power_of_2(width)))
     return {"WIDTH": width, "ROWS": 2048 // columns, "COLUMNS": columns, "num_warps": 4}
 
 

@@ -1,7 +1,7 @@
-"""Compiles for a GPU that need not be there: `python -m tests.kernels.compile_ahead CAPABILITY`. Prints JSON.
+"""Compiles for a GPU that need not be there: `python -m tests.kernels.compile_ahead CAPABILITY [--thorough]`.
 
 The real launch code runs, on CPU tensors, with each launch turned into a warm-up. So what is compiled is what a GPU
-would get, with the same specialisation. This needs a process of its own, without the interpreter.
+would get, with the same specialisation. This needs a process of its own, without the interpreter. It prints JSON.
 """
 
 import json
@@ -9,13 +9,14 @@ import re
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from types import SimpleNamespace
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from dkplm_kernels import backend, sgnn_aggregate
+from dkplm_kernels import MentionIndex, add_norm, backend, feed_forward, project_qkv, sgnn_aggregate, vocabulary_loss
 from tests.kernels.cases import make_case
 
 FP32, BF16, FP16 = torch.float32, torch.bfloat16, torch.float16
@@ -30,16 +31,77 @@ VARIANTS = {
 SIZES = ([1], [2] * 16, [3, 70, 0])
 
 
-def launched_by(case):
+def launched_by(function):
     kernels = []
 
-    def warm_up(function, grid):
-        return lambda *args, **kwargs: kernels.append(function.run(*args, grid=grid, warmup=True, **kwargs))
+    def warm_up(kernel, grid):
+        return lambda *args, **kwargs: kernels.append(kernel.run(*args, grid=grid, warmup=True, **kwargs))
 
     triton.JITFunction.__getitem__ = warm_up
-    out = sgnn_aggregate(**case, backend="triton")
-    out.backward(torch.ones_like(out))
+    outputs = [output for output in function() if output is not None and output.requires_grad]
+    torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
     return kernels
+
+
+def leaf(*shape, dtype=BF16, offset=0):
+    """ZeRO keeps parameters end to end in one buffer, so a vector may start at any `offset`."""
+    return torch.zeros(torch.Size(shape).numel() + offset, dtype=dtype)[offset:].view(shape).requires_grad_()
+
+
+def norm(rows, width, dtype=BF16, x_dtype=None, dropout=0.1, drop_output=False, offset=0):
+    bias, weight, shift = (leaf(width, dtype=dtype, offset=offset) for _ in range(3))
+    x, skip = leaf(rows, width, dtype=x_dtype or dtype), leaf(rows, width, dtype=dtype)
+    return [add_norm(x, bias, skip, weight, shift, 1e-5, dropout, drop_output=drop_output, backend="triton")]
+
+
+def mlp(rows, inner, activation="gelu", dtype=BF16, gated=False, mentions=True, offset=0, **options):
+    if mentions:
+        index = MentionIndex(torch.zeros(rows, dtype=torch.int64), rows)
+        options = {"term": leaf(rows, inner, dtype=dtype), "mentions": index, "pick": True} | options
+    x, weight, output_weight = (
+        leaf(*shape, dtype=dtype) for shape in ((rows, 8), (inner * (1 + gated), 8), (8, inner))
+    )
+    bias = None if gated else leaf(inner, dtype=dtype, offset=offset)
+    return feed_forward(x, weight, bias, output_weight, activation, backend="triton", **options)
+
+
+def qkv(rows, width):
+    return project_qkv(leaf(rows, 8), leaf(3 * width, 8), leaf(3 * width), backend="triton")
+
+
+def vocabulary(rows, words, dtype=BF16):
+    tensors = (leaf(*shape, dtype=dtype) for shape in ((rows, 8), (words, 8), (words,)))
+    return [vocabulary_loss(*tensors, torch.zeros(rows, dtype=torch.int64), backend="triton")]
+
+
+LAYERS = {
+    "norm 1024": partial(norm, width=1024),
+    "norm 768, of the embeddings, misaligned": partial(norm, width=768, drop_output=True, offset=1),
+    "norm 100": partial(norm, width=100),
+    "norm 1024, autocast": partial(norm, width=1024, dtype=FP32, x_dtype=FP16),
+    "norm 4096, no dropout": partial(norm, width=4096, dropout=0.0),
+    "gelu 4096": partial(mlp, inner=4096),
+    "gelu 1152, gated": partial(mlp, inner=1152, gated=True),
+    "gelu_tanh 3072, fp32": partial(mlp, inner=3072, activation="gelu_tanh", dtype=FP32, offset=1),
+    "relu 1536, kept": partial(mlp, inner=1536, activation="relu", mentions=False, recompute=False),
+    "qkv 1024": partial(qkv, width=1024),
+    "vocabulary 50265": partial(vocabulary, words=50265),
+}
+MORE_LAYERS = {
+    **{f"norm {width}": partial(norm, width=width) for width in (32, 45, 128, 312, 384, 512, 768, 2048, 4096)},
+    **{f"norm {width}, fp32": partial(norm, width=width, dtype=FP32) for width in (100, 768, 1024, 4096)},
+    **{f"norm {width}, misaligned": partial(norm, width=width, offset=1) for width in (100, 1024, 4096)},
+    **{f"gelu {inner}": partial(mlp, inner=inner) for inner in (45, 512, 1200, 3072)},
+    **{f"{name} 4096, plain": partial(mlp, inner=4096, activation=name, mentions=False) for name in ("gelu", "silu")},
+    "gelu 4096, kept": partial(mlp, inner=4096, recompute=False),
+    "gelu 4096, last": partial(mlp, inner=4096, pick=False),
+    "gelu 4096, misaligned": partial(mlp, inner=4096, offset=1),
+    "gelu 2624, gated, fp32": partial(mlp, inner=2624, gated=True, dtype=FP32),
+    **{f"qkv {width}": partial(qkv, width=width) for width in (128, 384, 768)},
+    **{f"vocabulary {words}": partial(vocabulary, words=words) for words in (263, 30522, 250002)},
+    "vocabulary 50368, fp32": partial(vocabulary, words=50368, dtype=FP32),
+}
+"""Compiled only with --thorough."""
 
 
 def misaligned(case):
@@ -58,11 +120,20 @@ def describe(kernel):
         "kernel": kernel.name,
         "target": re.search(r"\.target sm_(\d+)", kernel.asm["ptx"])[1],
         "tensor_cores": "mma" in kernel.asm["ptx"],
+        "vector_loads": bool(re.search(r"ld\.global[.\w:]*\.v[24]", kernel.asm["ptx"])),
         **resources,
     }
 
 
-def main(capability):
+def summarise(variant, launches):
+    """A row a kernel. `launches` has the kernels of the same call at several sizes."""
+    return [
+        {"variant": variant, "builds": len({kernel.hash for kernel in versions}), **describe(versions[0])}
+        for versions in zip(*launches, strict=True)
+    ]
+
+
+def main(capability, thorough):
     driver = SimpleNamespace(
         get_current_device=lambda: 0,
         get_current_stream=lambda device: 0,
@@ -74,12 +145,12 @@ def main(capability):
     for variant, options in VARIANTS.items():
         for first_layer in (True, False):
             cases = [make_case(degrees, first_layer=first_layer, device="cpu", **options) for degrees in SIZES]
-            launches = [launched_by(case) for case in (*cases, misaligned(cases[-1]))]
-            for versions in zip(*launches, strict=True):
-                builds = len({kernel.hash for kernel in versions})
-                rows.append({"variant": variant, "first_layer": first_layer, "builds": builds, **describe(versions[0])})
+            calls = (partial(sgnn_aggregate, **case, backend="triton") for case in (*cases, misaligned(cases[-1])))
+            rows += summarise(variant, [launched_by(lambda call=call: [call()]) for call in calls])
+    for variant, call in (LAYERS | MORE_LAYERS if thorough else LAYERS).items():
+        rows += summarise(variant, [launched_by(partial(call, count)) for count in (1, 16, 37)])
     print(json.dumps(rows))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), "--thorough" in sys.argv)

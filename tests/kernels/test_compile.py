@@ -9,7 +9,11 @@ import pytest
 
 from tests.kernels.cases import ROOT
 
-KERNELS = ["locate_edges", "sum_chunks", "merge_pieces", "pull_edges", "score_gradients"]
+KERNELS = {
+    *("locate_edges", "sum_chunks", "merge_pieces", "pull_edges", "score_gradients"),
+    *("normalise_rows", "norm_gradients", "activate", "activation_gradients"),
+    *("sum_query_and_value", "row_losses", "logit_gradients", "add_partials"),
+}
 
 
 @pytest.mark.parametrize("capability", ["80", "90"])
@@ -24,7 +28,9 @@ def test_kernels_compile_once_and_do_not_spill(capability, tmp_path):
     assert done.returncode == 0, done.stderr
     rows = json.loads(done.stdout)
     assert {row["variant"] for row in rows} >= {"fp32", "bf16", "fp16"}
-    assert [row["kernel"] for row in rows] == KERNELS * 2 * len({row["variant"] for row in rows})
+    assert {row["kernel"] for row in rows} == KERNELS
+    # A row whose width divides by 8 must be read several columns at a time.
+    assert all(row["vector_loads"] for row in rows if row["variant"][-4:] in ("1024", "4096", "0265"))
     for row in rows:
         assert row["target"] == capability, row
         assert row["builds"] == 1, row

@@ -11,7 +11,7 @@ from dkplm.model.batch import Batch
 from dkplm.model.config import BACKBONE_FIELDS, DkplmConfig
 from dkplm.model.sublayers import Residual, SelfAttention
 from dkplm.model.text_encoder import InputEmbeddings, TextLayer
-from dkplm_kernels import MentionIndex, add_norm, feed_forward
+from dkplm_kernels import MentionIndex, add_norm
 
 
 class BertEmbeddings(InputEmbeddings):
@@ -50,9 +50,7 @@ class BertLayer(TextLayer):
         self, tokens: Tensor, term: Tensor | None = None, mentions: MentionIndex | None = None, pick: bool = False
     ) -> tuple[Tensor, Tensor | None]:
         weights = self.intermediate.weight, self.intermediate.bias, self.output.dense.weight
-        skip, product, picked = feed_forward(
-            tokens, *weights, self.activation, term=term, mentions=mentions, pick=pick, backend=self.config.kernel
-        )
+        skip, product, picked = self.mlp(tokens, *weights, term=term, mentions=mentions, pick=pick)
         return self.output.finish(product, skip), picked
 
 

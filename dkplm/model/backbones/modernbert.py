@@ -13,7 +13,7 @@ from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.sublayers import select
 from dkplm.model.text_encoder import InputEmbeddings, TextLayer
-from dkplm_kernels import MentionIndex, add_dropped, feed_forward, linear
+from dkplm_kernels import MentionIndex, add_dropped, linear
 
 BIASES = ("attention_bias", "mlp_bias", "norm_bias")
 """Which layers have a bias. None does in the released models."""
@@ -81,9 +81,7 @@ class ModernBertLayer(TextLayer):
     ) -> tuple[Tensor, Tensor | None]:
         """The entity term joins the half of the hidden layer that is activated, and not the gate."""
         inputs = self.mlp_norm(tokens), self.intermediate.weight, self.intermediate.bias, self.output.weight
-        _, product, picked = feed_forward(
-            *inputs, self.activation, term=term, mentions=mentions, pick=pick, backend=self.config.kernel
-        )
+        _, product, picked = self.mlp(*inputs, term=term, mentions=mentions, pick=pick)
         bias = self.output.bias
         return self._add(tokens, product if bias is None else product + bias), picked
 

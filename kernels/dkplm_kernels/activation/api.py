@@ -50,11 +50,10 @@ def feed_forward(
     term: Tensor | None = None,
     mentions: MentionIndex | None = None,
     pick: bool = False,
+    recompute: bool = True,
     backend: str = "auto",
 ) -> FeedForward:
     """hidden @ output_weight.T, where hidden = activation(x @ weight.T + bias + term on the mentions' rows).
-
-    The Triton backend does not keep `hidden`: its backward pass computes it again beside the gradient.
 
     Args:
         x: [rows, size].
@@ -65,6 +64,7 @@ def feed_forward(
         term: [mentions, inner].
         mentions: the row of each item of `term`. Its values are not checked.
         pick: whether to return `hidden` at the mentions' rows too.
+        recompute: whether the Triton backend frees `hidden` and writes it again beside the gradient, or keeps it.
         backend: "auto", "triton" or "reference".
     """
     inner = output_weight.shape[1]
@@ -78,9 +78,8 @@ def feed_forward(
     # The kernel's bias covers the activated half alone, so a gated layer's is added by the matrix product.
     skip, projected = project(x, weight, bias if gated else None, backend=backend)
     index = mentions.by_row if mentions else (None, None, None)
-    output, picked = _ActivateAndProject.apply(
-        projected, None if gated else bias, term, output_weight.to(projected.dtype), *index, activation, gated, pick
-    )
+    tensors = projected, None if gated else bias, term, output_weight.to(projected.dtype), *index
+    output, picked = _ActivateAndProject.apply(*tensors, activation, gated, pick, recompute)
     return FeedForward(skip, output, picked if pick else None)
 
 
@@ -128,24 +127,27 @@ def activation_backward(
     mention: Tensor | None,
     row_start: Tensor | None,
     activation: str,
+    recompute: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The hidden layer again, and the gradients of `x`, `bias` and `term`."""
+    """The hidden layer again if that is wanted, and the gradients of `x`, `bias` and `term`."""
     grad_bias, grad_term = (x.new_empty((0,)) if like is None else like.new_empty(like.shape) for like in (bias, term))
-    return x.new_empty(grad_hidden.shape), x.new_empty(x.shape), grad_bias, grad_term
+    return x.new_empty(grad_hidden.shape if recompute else (0,)), x.new_empty(x.shape), grad_bias, grad_term
 
 
 class _ActivateAndProject(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
-        x, bias, term, output_weight, *index, ctx.activation, gated, pick = inputs
+        x, bias, term, output_weight, *index, ctx.activation, gated, pick, recompute = inputs
         hidden, picked = activation_forward(x, bias, term, *index, ctx.activation, gated, pick)
-        ctx.save_for_backward(output_weight, x, bias, term, *index)
+        ctx.save_for_backward(output_weight, None if recompute else hidden, x, bias, term, *index)
         return hidden @ output_weight.T, picked
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_output: Tensor, grad_picked: Tensor) -> tuple[Tensor | None, ...]:
-        (output_weight, *saved), needed = ctx.saved_tensors, ctx.needs_input_grad
-        hidden, *gradients = activation_backward(grad_output @ output_weight, grad_picked, *saved, ctx.activation)
-        gradients.append(grad_output.T @ hidden if needed[3] else None)
-        return *(gradient if need else None for gradient, need in zip(gradients, needed, strict=False)), *[None] * 6
+        (output_weight, kept, *saved), needed = ctx.saved_tensors, ctx.needs_input_grad
+        hidden, *gradients = activation_backward(
+            grad_output @ output_weight, grad_picked, *saved, ctx.activation, kept is None
+        )
+        gradients.append(grad_output.T @ (hidden if kept is None else kept) if needed[3] else None)
+        return *(gradient if need else None for gradient, need in zip(gradients, needed, strict=False)), *[None] * 7

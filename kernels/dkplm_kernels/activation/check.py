@@ -18,9 +18,11 @@ def check_feed_forward(
     """Raises KernelMismatchError unless the backends agree, with mentions that share a row and with no mention."""
     check = Comparison(device, dtype, f"{activation} of width {inner}")
 
-    def function(row: Tensor, backend: str, **tensors: Tensor) -> list[Tensor]:
+    def function(row: Tensor, recompute: bool, backend: str, **tensors: Tensor) -> list[Tensor]:
         mentions = MentionIndex(row, rows)
-        result = feed_forward(**tensors, activation=activation, mentions=mentions, pick=True, backend=backend)
+        result = feed_forward(
+            **tensors, activation=activation, mentions=mentions, pick=True, recompute=recompute, backend=backend
+        )
         return [tensor for tensor in result if tensor is not None]
 
     def eighths(*shape: int) -> Tensor:
@@ -31,5 +33,5 @@ def check_feed_forward(
     inputs = {"x": eighths(rows, SIZE), "weight": eighths(width, SIZE), "bias": eighths(width)}
     inputs["output_weight"] = check.normal(SIZE, inner, scale=inner**-0.5)
     scattered = torch.cat([check.index(rows, 1 + rows // 16), torch.tensor([rows - 1, 0, 0], device=device)])
-    for row in (scattered, scattered[:0]):
-        check.backends_agree(partial(function, row), **inputs, term=eighths(len(row), inner))
+    for row, recompute in ((scattered, True), (scattered[:0], False)):
+        check.backends_agree(partial(function, row, recompute), **inputs, term=eighths(len(row), inner))

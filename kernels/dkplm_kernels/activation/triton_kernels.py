@@ -170,7 +170,8 @@ def activation_gradients(
             value *= gate
             grad *= gate
         grad *= slope
-        store_tile(hidden, row, column, mask, WIDTH, value)
+        if hidden is not None:
+            store_tile(hidden, row, column, mask, WIDTH, value)
         store_tile(grad_x, row, column, mask, STRIDE, grad)
         if term is not None:
             store_mentions(grad, grad_term, mention_row, mention, first, end, row, column, WIDTH)
@@ -215,6 +216,7 @@ def activation_backward(
     mention: Tensor | None,
     row_start: Tensor | None,
     activation: str,
+    recompute: bool,
     hidden: Tensor,
     grad_x: Tensor,
     grad_bias: Tensor,
@@ -223,12 +225,12 @@ def activation_backward(
     if not (rows := len(x)):
         grad_bias.zero_()
         return
-    tile = column_tile(hidden.shape[1])
+    tile = column_tile(grad_hidden.shape[1])
     grid = summing_grid(x, tile)
     partials = x.new_empty(grid[1], len(grad_bias), dtype=torch.float32)
     activation_gradients[grid](
         grad_hidden, wanted(grad_picked), x, bias, *_mention_arguments(term, mention_row, mention, row_start),
-        hidden, grad_x, wanted(grad_term), wanted(partials), rows, activation, x.shape[1], **tile,
+        wanted(hidden), grad_x, wanted(grad_term), wanted(partials), rows, activation, x.shape[1], **tile,
     )  # fmt: skip
     if bias is not None:
         sum_partials(partials, grad_bias)

@@ -15,7 +15,9 @@ MIN_PRODUCTS = 2**22
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x @ weight.T + bias, by the operator that `torch.compile` uses for it."""
+    """x @ weight.T + bias. The operator for large products is the one that `torch.compile` uses."""
+    if len(x) * weight.numel() < MIN_PRODUCTS:
+        return F.linear(x, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
@@ -37,13 +39,10 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """[rows, inputs] -> [rows, outputs]."""
-    if (
-        HAS_ONEDNN
-        and x.is_cpu
-        and matmul_dtype(x) == weight.dtype == torch.float32
-        and x.ndim == 2
-        and len(x) * weight.numel() >= MIN_PRODUCTS
-    ):
-        return _OneDnnLinear.apply(x, weight, bias)
+    """[rows, inputs] -> [rows, outputs].
+
+    The autograd graph does not depend on the number of rows, as ZeRO needs the gradients in one order on every rank.
+    """
+    if HAS_ONEDNN and x.is_cpu and x.ndim == 2 and matmul_dtype(x) == weight.dtype == torch.float32:
+        return _OneDnnLinear.apply(x, weight, bias) if torch.is_grad_enabled() else _product(x, weight, bias)
     return F.linear(x, weight, bias)

@@ -37,7 +37,8 @@ def qkv_bias_gradient(grad_query: Tensor, grad_value: Tensor, out: Tensor) -> No
     if not (rows := len(grad_query)):
         out.zero_()
         return
-    tile = column_tile(grad_query.shape[1])
+    # Narrow tiles fill the GPU with fewer groups of rows, and so with fewer partial sums.
+    tile = column_tile(grad_query.shape[1], most_columns=64)
     grid = summing_grid(grad_query, tile)
     partials = out.new_empty(grid[1], len(out), dtype=torch.float32)
     sum_query_and_value[grid](grad_query, grad_value, partials, rows, **tile)

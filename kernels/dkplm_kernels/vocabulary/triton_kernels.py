@@ -1,4 +1,4 @@
-"""The kernels of `vocabulary_loss`. Each direction reads the logits once, and no probability is ever stored."""
+"""The kernels of `vocabulary_loss`. One pass over the logits gives the loss, and one turns them into their gradient."""
 
 import torch
 import triton
@@ -14,6 +14,16 @@ from dkplm_kernels.triton_tiles import (
     sum_partials,
     summing_grid,
 )
+
+
+@triton.jit
+def load_logits(
+    logits: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor, bias: tl.tensor, WIDTH: tl.constexpr
+) -> tl.tensor:
+    """With the bias added. A padding column has a bias of -inf, and its logits were never written."""
+    offset = load_vector(bias, column, WIDTH)
+    z = load_tile(logits, row, column, mask, WIDTH) + offset
+    return tl.where(mask & (offset != float("-inf")), z, float("-inf"))
 
 
 @triton.jit(do_not_specialize=["labels"])
@@ -32,8 +42,7 @@ def row_losses(
     total = tl.zeros((), tl.float32)
     for start in range(0, WIDTH, COLUMNS):
         column = start + tl.arange(0, COLUMNS)
-        z = load_tile(logits, row, column, column < WIDTH, WIDTH) + load_vector(bias, column, WIDTH)
-        z = tl.where(column < WIDTH, z, float("-inf"))
+        z = load_logits(logits, row, column, column < WIDTH, bias, WIDTH)
         higher = tl.maximum(peak, tl.max(z, axis=0))
         total = total * tl.exp(peak - higher) + tl.sum(tl.exp(z - higher), axis=0)
         peak = higher
@@ -45,13 +54,12 @@ def row_losses(
     tl.store(log_total + row, peak + tl.log(total))
 
 
-@triton.jit(do_not_specialize=["labels", "scale", "rows"])
+@triton.jit(do_not_specialize=["labels", "rows"])
 def logit_gradients(
     logits: tl.tensor,
     bias: tl.tensor,
     labels: tl.tensor,
     log_total: tl.tensor,
-    scale: tl.tensor,
     grad_logits: tl.tensor,
     partials: tl.tensor,
     rows: tl.tensor,
@@ -59,44 +67,34 @@ def logit_gradients(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """scale * (softmax - one-hot label)."""
+    """The softmax, minus one at the label."""
     group, column = tl.program_id(1), tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    offset, factor = load_vector(bias, column, WIDTH), tl.load(scale)
     totals = tl.zeros((ROWS, COLUMNS), tl.float32)
     start = group * ROWS
     while start < rows:
         row = start + tl.arange(0, ROWS)[:, None]
         mask = (row < rows) & (column < WIDTH)
-        z = load_tile(logits, row, column, mask, WIDTH) + offset - tl.load(log_total + row, row < rows, other=0.0)
+        z = load_logits(logits, row, column, mask, bias, WIDTH) - tl.load(log_total + row, row < rows, other=0.0)
         is_label = column == tl.load(labels + row, row < rows, other=-1)
-        grad = factor * (tl.exp(tl.where(mask, z, float("-inf"))) - tl.where(is_label, 1.0, 0.0))
+        grad = tl.exp(z) - tl.where(is_label, 1.0, 0.0)
         store_tile(grad_logits, row, column, mask, WIDTH, grad)
         totals += grad
         start += tl.num_programs(1) * ROWS
     store_partial(partials, group, column, WIDTH, totals)
 
 
-def cross_entropy_forward(logits: Tensor, bias: Tensor, labels: Tensor, losses: Tensor, log_total: Tensor) -> None:
-    rows, width = logits.shape
-    if rows:
-        columns = min(4096, triton.next_power_of_2(width))
-        row_losses[(rows,)](logits, bias, labels, losses, log_total, width, columns, num_warps=8)
-
-
-def cross_entropy_backward(
-    logits: Tensor,
-    bias: Tensor,
-    labels: Tensor,
-    log_total: Tensor,
-    scale: Tensor,
-    grad_logits: Tensor,
-    grad_bias: Tensor,
+def cross_entropy_(
+    logits: Tensor, bias: Tensor, labels: Tensor, training: bool, losses: Tensor, grad_bias: Tensor
 ) -> None:
-    if not (rows := len(logits)):
+    rows, width = logits.shape
+    if not rows:
         grad_bias.zero_()
         return
-    tile = column_tile(len(bias))
-    grid = summing_grid(logits, tile)
-    partials = logits.new_empty(grid[1], len(bias), dtype=torch.float32)
-    logit_gradients[grid](logits, bias, labels, log_total, scale, grad_logits, partials, rows, **tile)
-    sum_partials(partials, grad_bias)
+    log_total, columns = torch.empty_like(losses), min(4096, triton.next_power_of_2(width))
+    row_losses[(rows,)](logits, bias, labels, losses, log_total, width, columns, num_warps=8)
+    if training:
+        tile = column_tile(width)
+        grid = summing_grid(logits, tile)
+        partials = losses.new_empty(grid[1], width)
+        logit_gradients[grid](logits, bias, labels, log_total, logits, partials, rows, **tile)
+        sum_partials(partials, grad_bias)
