@@ -1,6 +1,7 @@
 """The text that the benchmarks pre-train on, with everything that they score kept out of it."""
 
 import json
+import random
 import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations, pairwise
@@ -10,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from dkplm.core.files import read_json, read_lines
+from dkplm.graph import signed
 from dkplm.graph.pairs import FactFinder
 from dkplm.graph.store import Graph
 from dkplm.text.graph_sentences import patterns_for, relation_phrases
+from dkplm.text.linker import Linker
 from dkplm.text.sentences import sentence_starts
 
 LONGEST = 220
 """Characters in a sentence. Longer ones cost more tokens for each fact, and state it less often."""
+SENTENCES_A_RELATION = 500
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
@@ -68,13 +72,31 @@ def _sentences(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield {"text": row["text"][start:end].rstrip(), "mentions": moved}
 
 
+def _with_more_links(rows: list[dict[str, Any]], linker: Linker) -> list[dict[str, Any]]:
+    """The corpora link few of their names, so the linker adds those that overlap no link."""
+    for row, found in zip(rows, linker.link([row["text"] for row in rows]), strict=True):
+        new = [link for link in found if not any(link.overlaps(old["start"], old["end"]) for old in row["mentions"])]
+        row["mentions"] += [{"start": link.start, "end": link.end, "entity": link.entity} for link in new]
+    return rows
+
+
 def training_sentences(data: Path, graph: Graph, held_out: HeldOut) -> Iterator[dict[str, Any]]:
-    """The short sentences of T-REx and of the featured articles that mention both ends of a fact."""
-    finder, seen = FactFinder(graph), set()
-    trex, featured = (read_rows(data / f"linked-text/{name}.jsonl.gz") for name in ("trex", "wikipedia-featured"))
-    for row in (*trex, *(sentence for paragraph in featured for sentence in _sentences(paragraph))):
+    """Short sentences of T-REx and of the featured articles that mention both ends of a fact, in a random order.
+
+    A sentence is left out if each of its relations has enough sentences already.
+    """
+    finder, linker, seen, taken = FactFinder(graph), Linker(graph), set(), np.zeros(graph.num_relations, int)
+    trex, featured = (
+        _with_more_links(read_rows(data / f"linked-text/{name}.jsonl.gz"), linker)
+        for name in ("trex", "wikipedia-featured")
+    )
+    rows = [*trex, *(sentence for paragraph in featured for sentence in _sentences(paragraph))]
+    random.Random(0).shuffle(rows)
+    for row in rows:
         if len(row["mentions"]) > 1 and len(row["text"]) <= LONGEST and row["text"] not in seen:
             entities = np.unique(graph.find([mention["entity"] for mention in row["mentions"]]))
-            if len(finder.among(entities[entities >= 0])) and not held_out.touches(row):
+            relations = signed.relation_of(finder.among(entities[entities >= 0])[:, 1])
+            if (taken[relations] < SENTENCES_A_RELATION).any() and not held_out.touches(row):
                 seen.add(row["text"])
+                taken[relations] += 1
                 yield {"text": row["text"], "mentions": row["mentions"]}

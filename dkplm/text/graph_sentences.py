@@ -10,7 +10,7 @@ from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.text.document import Document, Mention
 
-FREQUENCY_POWER = 0.3
+FREQUENCY_POWER = 0.4
 """A relation's share of the sentences grows as this power of its number of facts, so rare relations are covered."""
 LABEL_SHARE = 0.3
 """How often a relation's label is used for certain. Otherwise any of its names is."""

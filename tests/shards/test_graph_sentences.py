@@ -80,8 +80,8 @@ def test_rare_relations_are_drawn_more_often_and_unnamed_entities_never(tmp_path
     facts = draw_facts(graph, 5000, seed=0)
     assert len(facts) == 5000
     assert graph.find(["nameless"])[0] not in facts[:, ::2]
-    assert np.mean(facts[:, 1] == 1) == pytest.approx(1 / (1 + 100**0.3), abs=0.02)
-    assert 15 < min(Counter(facts[facts[:, 1] == 0, 0].tolist()).values()) < 40
+    assert np.mean(facts[:, 1] == 1) == pytest.approx(1 / (1 + 100**0.4), abs=0.02)
+    assert 15 < min(Counter(facts[facts[:, 1] == 0, 0].tolist()).values()) < 43
 
 
 def test_ids_serve_as_names_and_braces_stay_text(tmp_path):

@@ -121,7 +121,7 @@ class BlankHead(nn.Module):
 
 
 class Blank(Objective):
-    name, head, rewrite_share = "blank", BlankHead, 0.45
+    name, head, rewrite_share = "blank", BlankHead, 0.3
 
     @classmethod
     def unmet_need(cls, config: DkplmConfig) -> str | None:

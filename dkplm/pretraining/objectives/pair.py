@@ -22,7 +22,7 @@ HEAD_FIRST = 0.7
 """How often the first marked mention is the fact's head."""
 UNRELATED = 0.15
 """How often a text that states a fact is asked about a pair with no edge, if it has one."""
-NAMES_ALONE = 0.4
+NAMES_ALONE = 0.6
 """The share of graph sentences that lose their other words, which would spell out the answer."""
 NO_RELATION = signed.SELF
 """No two entities are joined by the self edge, so its class stands for "no relation"."""
@@ -58,7 +58,7 @@ class Pair(Objective):
     The head then learns the evidence for a relation, and not that the corpus states only some of them.
     """
 
-    name, head, markers, rewrite_share = "pair", PairHead, 4, 0.45
+    name, head, markers, rewrite_share = "pair", PairHead, 4, 0.62
 
     def __init__(self, data: PretrainingData) -> None:
         super().__init__(data)
