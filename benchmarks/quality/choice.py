@@ -16,6 +16,7 @@ from scipy.stats import sem
 
 import dkplm
 from dkplm.explain.trace import run
+from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.tasks.readers.records import Record
 from dkplm.tasks.registry import make_task
@@ -32,9 +33,10 @@ def asked_facts(rows: list[Row], graph: Graph) -> list[tuple[Row, dict[str, Rank
         relation = int(graph.relation_ids.find([row.label])[0])
         if min(head, tail, relation) < 0:
             continue
+        outgoing, incoming = signed.outgoing(relation), signed.incoming(relation)
         out, into = (slice(graph.offsets[entity] + 1, graph.offsets[entity + 1]) for entity in (head, tail))
-        if ((graph.neighbours[out] == tail) & (graph.relations[out] == 2 + 2 * relation)).any():
-            ends = {"head": (graph.relations[out], 2 + 2 * relation), "tail": (graph.relations[into], 1 + 2 * relation)}
+        if ((graph.neighbours[out] == tail) & (graph.relations[out] == outgoing)).any():
+            ends = {"head": (graph.relations[out], outgoing), "tail": (graph.relations[into], incoming)}
             found.append((row, ends))
     return found
 
@@ -59,12 +61,19 @@ def effect_of_text(own: np.ndarray, other: np.ndarray, rankings: list[Ranking]) 
 
 
 def model_scores(path: Path, rows: list[Row], graph: Graph) -> np.ndarray:
-    """The top S-GNN layer's, which depend on the text alone."""
+    """The top S-GNN layer's for the head, which depend on the text alone."""
     model = dkplm.load(path)
     if model.graph is None or list(model.graph.relation_ids) != list(graph.relation_ids):
         raise SystemExit(f"{path}: its graph has other relations than {graph.path}.")
-    records = (Record({"text": row.texts[0].text, "spans": row.spans, "mentions": []}, row.place) for row in rows)
-    return np.stack([run(model, record).scores[-1][0].numpy() for record in records])
+    scores = []
+    for row in rows:
+        head = (row.texts[0].mentions or [])[0]
+        mention = {"start": head.start, "end": head.end, "entity": head.entity}
+        table, [own] = run(
+            model, Record({"text": row.texts[0].text, "spans": row.spans, "mentions": [mention]}, row.place)
+        ).scores[-1]
+        scores.append(table[own].numpy())
+    return np.stack(scores)
 
 
 def main(rows: Path, full_graph: Path, models: list[Path], /) -> None:
@@ -77,7 +86,7 @@ def main(rows: Path, full_graph: Path, models: list[Path], /) -> None:
     """
     graph = Graph(full_graph)
     facts = asked_facts(make_task({"task": "relation"}).read(rows), graph)
-    frequency = np.tile(np.bincount(graph.relations, minlength=1 + 2 * graph.num_relations), (len(facts), 1))
+    frequency = np.tile(np.bincount(graph.relations, minlength=signed.count(graph.num_relations)), (len(facts), 1))
     # Each row is given the text of the row after it in a random cycle, so never its own.
     cycle = np.random.default_rng(0).permutation(len(facts))
     other = np.roll(cycle, -1)[np.argsort(cycle)]

@@ -2,7 +2,10 @@
 
 import json
 import random
+import time
 from collections.abc import Iterable, Sequence
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,8 @@ class Inputs:
     def __init__(self, data: Path, work: Path) -> None:
         self.data, self.work, self.log = data, work, work / "prepare.log"
         self.fewrel = {split: data / "fewrel-ernie-layout" / f"{split}.json" for split in SPLITS}
+        self.open_entity = {split: data / "open-entity" / f"{split}.json" for split in SPLITS}
+        self.triples = [data / "wikidata/triples.tsv.gz", data / "wikidata/triples-trex.tsv.gz"]
         work.mkdir(parents=True, exist_ok=True)
 
     def build_graph(self, name: str, relation_labels: Path | None = None, triples: Sequence[Path] = ()) -> Path:
@@ -34,9 +39,8 @@ class Inputs:
             names = ["--labels", wikidata / "entity_labels.tsv.gz", wikidata / "entity_labels-trex.tsv.gz"]
             names += ["--titles", wikidata / "wikipedia_titles.tsv.gz"]
             names += ["--relation-labels", relation_labels or wikidata / "relation_labels.tsv"]
-            triples = triples or [wikidata / "triples.tsv.gz", wikidata / "triples-trex.tsv.gz"]
             excluded = ["--exclude-pairs", *self.fewrel.values()]
-            dkplm("graph", "build", *triples, *names, *excluded, "--out", out, log=self.log)
+            dkplm("graph", "build", *(triples or self.triples), *names, *excluded, "--out", out, log=self.log)
         return out
 
     def graph(self) -> Path:
@@ -57,6 +61,27 @@ class Inputs:
             options += [] if graph_sentences is None else ["--graph-sentences", graph_sentences]
             dkplm("shards", "build", corpus, *options, "--valid-share", 0.03, "--out", out, log=self.log)
         return out
+
+    def few_rows(self, most: int) -> Path:
+        """The first so many of each relation's FewRel training rows."""
+        rows = sorted(read_json(self.fewrel["train"]), key=itemgetter("label"))
+        chosen = (row for _, some in groupby(rows, itemgetter("label")) for row in islice(some, most))
+        return write_rows(self.work / f"fewrel-{most}.jsonl", chosen)
+
+    def run(self, command: str, name: str, **options: object) -> Path:
+        """Runs `dkplm pretrain` or `finetune`, unless it has ended before. Gives its folder."""
+        out, done = self.work / name, self.work / f"{name}.done"
+        if not done.exists():
+            flags = []
+            for key, value in options.items():
+                flags += [f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value])]
+            started = time.monotonic()
+            dkplm(command, *flags, "--keep", 1, "--out", out, log=self.work / f"{name}.log")
+            done.write_text(f"{time.monotonic() - started:.0f}\n")
+        return out
+
+    def minutes(self, run: Path) -> float:
+        return int(run.with_name(f"{run.name}.done").read_text()) / 60
 
     def xquad(self) -> dict[str, Path]:
         """XQuAD has no splits, so its 48 articles are dealt out 36, 4 and 8."""

@@ -1,6 +1,9 @@
 import pytest
 import torch
+import torch.nn.functional as F
 
+from dkplm.graph import signed
+from dkplm.model.scorers import NAME_MATCH
 from dkplm_kernels.sgnn import ops
 from tests.kernels import oracle
 from tests.world import inputs_of
@@ -76,3 +79,24 @@ def test_that_comparison_catches_a_sign_flipped_score_gradient(world, monkeypatc
 def test_a_batch_with_other_hops_is_refused(world):
     with pytest.raises(ValueError, match="subgraphs of 1 hops"):
         world.model()[0](**inputs_of(world.model(hops=1)[1], 0))
+
+
+@torch.no_grad()
+def test_the_named_scorer_is_a_query_for_each_entity_against_names_vectors_and_directions(world):
+    model, batches = world.model()
+    encoder, graph, tokenizer = model.dkplm, world.graph, world.tokenizer()
+    batch, scorer, width = inputs_of(batches, 0, 9)["batch"], encoder.sgnn.scorer, model.config.hidden_size
+    tokens = torch.randn(len(batch.tokens), width)
+    table, rows = encoder.sgnn(tokens, batch, encoder.vectors, encoder.relation_keys(tokens))[1][-1]
+    texts = [F.layer_norm(text.sum(0), (width,)) for text in tokens.split(batch.token_layout.offsets.diff().tolist())]
+    for root, sequence in enumerate(batch.blocks[-1].sequence.tolist()):
+        own = F.layer_norm(tokens[batch.mention_token[batch.mention_root == root]].sum(0), (width,))
+        query = scorer.query(F.gelu(scorer.dense(torch.cat([own, texts[sequence]]))))
+        expected = [0.0]
+        for relation in range(graph.num_relations):
+            [words] = tokenizer.encode([graph.relation_label(relation)])
+            name = F.normalize(encoder.embeddings.word.weight[words.ids].mean(0), dim=0)
+            for row, sign in ((signed.incoming(relation), -1), (signed.outgoing(relation), 1)):
+                key = torch.cat([name, sign * name, encoder.vectors.relation[row], torch.tensor([sign < 0, sign > 0])])
+                expected.append(query @ key + NAME_MATCH * F.cosine_similarity(texts[sequence], name, dim=0))
+        torch.testing.assert_close(table[rows[root]], torch.tensor(expected), atol=1e-4, rtol=0)
