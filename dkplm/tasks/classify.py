@@ -14,8 +14,9 @@ from dkplm.core.json_files import JSON_NAMES, json_layout
 from dkplm.core.readings import report_reading
 from dkplm.core.tables import SAMPLE_ROWS
 from dkplm.tasks.features.windows import Encoded, Piece, Shape, Window, frame
-from dkplm.tasks.readers.columns import ColumnChooser, Roles, record_columns, table_records
+from dkplm.tasks.readers.columns import ColumnChooser, Roles, table_records
 from dkplm.tasks.readers.records import Record, json_records, label_of, number
+from dkplm.tasks.readers.sources import record_columns
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import OneClassTask, Prediction, pooled_logits
 from dkplm.text.document import Document

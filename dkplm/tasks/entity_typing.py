@@ -12,7 +12,7 @@ from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
 from dkplm.tasks.readers.annotated import annotated_in, typed_rows
 from dkplm.tasks.readers.conll import tagged_records
 from dkplm.tasks.readers.records import Record
-from dkplm.tasks.readers.sources import field_records, open_table
+from dkplm.tasks.readers.sources import Fields, open_table
 from dkplm.tasks.readers.tags import chunks, to_bio
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.scores import harmonic_mean, micro_scores
@@ -20,6 +20,7 @@ from dkplm.tasks.task import Prediction, Task
 from dkplm.text.document import Document
 
 TEXTS = ("text", "sent", "sentence")
+SPAN_FIELDS = ("spans", "start")
 
 
 def _figer_rows(record: Record) -> Iterator[Row]:
@@ -41,6 +42,7 @@ def _split_labels(record: Record) -> Record:
 
 
 class Typing(Task):
+    fields = Fields(texts=TEXTS[:1], label="labels", other_texts=TEXTS[1:])
     marked_spans = 1
     tally_size = 3
 
@@ -49,12 +51,11 @@ class Typing(Task):
         return "multi_label_classification"
 
     def lacks_spans(self, record: Record) -> bool:
-        return not record.find("spans", "start")
+        return not record.find(*SPAN_FIELDS)
 
     def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
-        format = self.options.format
-        if open_table(path, TEXTS, format, spaces=True).matching(["spans", "start"]):
-            return map(_split_labels, field_records(path, format, TEXTS, (), "JSON"))
+        if open_table(path, SPAN_FIELDS, self.options.format, spaces=True).matching(SPAN_FIELDS):
+            return map(_split_labels, super().table_records(path, labelled))
         # The tags are what marks the spans, so they are needed for predicting too.
         return tagged_records(path, self.options, inherited=self.inherits_columns, labelled=True)
 

@@ -9,10 +9,10 @@ from dkplm.graph.store import Graph
 from dkplm.tasks.coverage import Coverage
 from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.features.windows import Encoded, Shape, Window
-from dkplm.tasks.readers.words import split_words
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Task
+from dkplm.text.spacing import split_words
 from dkplm.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:

@@ -32,9 +32,9 @@ class TaskOptions:
     at_least_one_label: bool = False
     """typing: always predict the top label, as FIGER's scorer does."""
     text_columns: tuple[str, ...] = ()
-    """classify: one or two columns, by name or by number from 1. tag: the words' column. By default, by header."""
+    """The text's column, by name or by number from 1. classify takes one or two, and qa its question and context."""
     label_column: str | None = None
-    """classify: the column of the class or score. tag: the column of the tags."""
+    """The column of the label, score, tags or answer. By default, the header decides."""
     numeric_columns: tuple[str, ...] = ()
     """classify: columns of numbers to join to the text's vector."""
     label_kind: Literal["auto", "class", "score"] = "auto"

@@ -6,8 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from dkplm.tasks.readers.records import Place, Span
-from dkplm.tasks.rows import Row
+from dkplm.tasks.rows import Place, Row, Span
 from dkplm.text.annotations import TypedSpan
 from dkplm.text.document import Document, Mention
 from dkplm.text.sentences import sentence_starts

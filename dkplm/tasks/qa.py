@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from dkplm.core.errors import StrPath, excerpt
+from dkplm.core.errors import excerpt
 from dkplm.core.typed_tables import cell_text
 from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
-from dkplm.tasks.readers.records import Place, Record, Span, is_whole
-from dkplm.tasks.readers.sources import field_records
-from dkplm.tasks.readers.words import UNSPACED, split_words
-from dkplm.tasks.rows import Row
+from dkplm.tasks.readers.records import Record, is_whole
+from dkplm.tasks.readers.sources import Fields
+from dkplm.tasks.rows import Place, Row, Span
 from dkplm.tasks.scores import micro_scores
 from dkplm.tasks.task import Prediction, Task
 from dkplm.text.document import Document
+from dkplm.text.spacing import UNSPACED, split_words
 
 if TYPE_CHECKING:
     from dkplm.model.config import DkplmConfig
@@ -53,10 +53,10 @@ def _answer(record: Record, context: str) -> Answer:
 
 
 def _answers(record: Record, context: str) -> list[Answer] | None:
-    if (given := record.get("answers")) is None:
-        if not record.find("answer", "answer_text"):
-            return None
-        given = [{"text": record.get("answer", "answer_text"), "answer_start": record.get("answer_start")}]
+    if (given := record.get("answers", "answer", "answer_text")) is None:
+        return None
+    if isinstance(given, str | int | float):
+        given = [{"text": given, "answer_start": record.get("answer_start")}]
     if isinstance(given, dict):
         # As Hugging Face's datasets write it: one list for each field.
         lists = Record(given, record.place)
@@ -92,6 +92,8 @@ def _placed(answers: Iterable[Answer]) -> Span | None:
 class QuestionAnswering(Task):
     """A window's readouts are its first token, which stands for "not here", and then its part of the context."""
 
+    fields = Fields(texts=("question", "context"), label="answers")
+
     @property
     def main_score(self) -> str:
         return "f1"
@@ -114,15 +116,12 @@ class QuestionAnswering(Task):
 
     def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
         """SQuAD's layout is one object, which is cut into its paragraphs."""
-        for record in records:
+        for record in super().keyed_records(records, labelled):
             if not record.find("data"):
                 yield record
                 continue
             for article in _children(record, "data", "article", ""):
                 yield from _children(article, "paragraphs", "paragraph", f"{article.place.where}, ")
-
-    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
-        return field_records(path, self.options.format, ("question", "context"), (), "JSON in SQuAD's layout")
 
     def parse(self, record: Record) -> Iterator[Row]:
         questions = _children(record, "qas", "question", f"{record.place.where}, ") if record.find("qas") else [record]

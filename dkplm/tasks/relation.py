@@ -12,10 +12,10 @@ from dkplm.core.tables import typed_format
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
 from dkplm.tasks.pairs import TypePairs
 from dkplm.tasks.readers.annotated import annotated_in, relation_records
-from dkplm.tasks.readers.records import Place, Record, label_of
+from dkplm.tasks.readers.records import Record, label_of
 from dkplm.tasks.readers.relations import TEXTS, has_pair, is_semeval, pair_types, parse_pair, semeval_records
-from dkplm.tasks.readers.sources import field_records
-from dkplm.tasks.rows import Row
+from dkplm.tasks.readers.sources import Fields
+from dkplm.tasks.rows import Place, Row
 from dkplm.tasks.scores import class_counts, macro_scores
 from dkplm.tasks.task import OneClassTask, Prediction
 from dkplm.text.readers.annotated import AnnotatedFormat
@@ -32,6 +32,7 @@ def usual_negative(labels: Iterable[str]) -> str | None:
 
 
 class Relation(OneClassTask):
+    fields = Fields(texts=TEXTS[:1], label="label", other_texts=TEXTS[1:], word_lists=("tokens", "token"))
     marked_spans = 2
     tally_size = 4
 
@@ -60,7 +61,7 @@ class Relation(OneClassTask):
 
     def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
         """FewRel's layout is one object, from each relation's name to its rows."""
-        for record in records:
+        for record in super().keyed_records(records, labelled):
             groups = record.raw.values()
             if groups and all(isinstance(rows, list) and all(isinstance(r, dict) for r in rows) for rows in groups):
                 for where, label, row in fewrel_rows(record.raw):
@@ -71,7 +72,7 @@ class Relation(OneClassTask):
     def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
         if self.options.format == "auto" and not typed_format(path) and is_semeval(path):
             return semeval_records(path)
-        return field_records(path, self.options.format, TEXTS, ("tokens", "token"), "JSON, PubTator or BRAT")
+        return super().table_records(path, labelled)
 
     def annotated_records(self, path: StrPath, format: AnnotatedFormat, labelled: bool) -> Iterator[Record]:
         negative = (self.negative_label if self.learnt else self.options.negative_label) or NEGATIVE_LABELS[0]

@@ -18,8 +18,7 @@ import pyarrow as pa
 from dkplm.core.ragged import starts_of
 from dkplm.tasks.examples import Example
 from dkplm.tasks.features.windows import Encoded, Window
-from dkplm.tasks.readers.records import Place
-from dkplm.tasks.rows import Row
+from dkplm.tasks.rows import Place, Row
 from dkplm.text.document import Document
 from dkplm.text.encoding import Tokens
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,9 @@ from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
 from dkplm.tasks.readers.annotated import annotated_in, tag_records, tagged_rows
 from dkplm.tasks.readers.conll import tagged_records, word_row_records
 from dkplm.tasks.readers.records import Record
+from dkplm.tasks.readers.sources import Fields, record_columns
 from dkplm.tasks.readers.tag_columns import NER_TAGS, SENTENCE_IDS, TAGS, TEXTS, WORDS, items_of
-from dkplm.tasks.readers.tags import chunks, to_bio
-from dkplm.tasks.readers.words import TAGGED_WORD
+from dkplm.tasks.readers.tags import TAGGED_WORD, chunks, to_bio
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.scores import micro_scores
 from dkplm.tasks.task import UNKNOWN_LABEL, Prediction, Task
@@ -27,6 +27,7 @@ from dkplm.text.readers.annotated import AnnotatedFormat
 
 
 class Tag(Task):
+    fields = Fields(texts=WORDS[:1], label=NER_TAGS[0])
     tally_size = 3
     predicts_each_word = True
 
@@ -37,17 +38,21 @@ class Tag(Task):
         return tag_records(path, format, labelled)
 
     def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
-        records = chain(first := list(islice(records, 1)), records)
-        if first and isinstance(first[0].get(*WORDS), str) and first[0].find(*SENTENCE_IDS):
-            return word_row_records(records, self.options, labelled=labelled)
-        return records
+        if (first := next(records, None)) is None:
+            return records
+        if isinstance(first.get(*WORDS), str) and first.find(*SENTENCE_IDS):
+            return word_row_records(chain([first], records), self.options, labelled=labelled)
+        if labelled and self.options.label_column is None:
+            # This raises if two keys could hold the tags.
+            record_columns(first).find("tags", NER_TAGS, TAGS, option="--label-column")
+        return super().keyed_records(chain([first], records), labelled)
 
     def parse(self, record: Record) -> Iterator[Row]:
         if annotated := annotated_in(record):
             yield from tagged_rows(annotated, record.place)
             return
         tags = self._tags(record)
-        keys = (*self.options.text_columns, *WORDS, *TEXTS)
+        keys = (*WORDS, *TEXTS)
         words = record.require(str | list, "a text or a list of words", *keys)
         if isinstance(words, list):
             text, spans = join_words(record.strings(*keys))
@@ -61,7 +66,7 @@ class Tag(Task):
         yield Row(place=record.place, texts=(document,), spans=tuple(spans), label=tags, id=record.get("id"))
 
     def _tags(self, record: Record) -> list[str] | None:
-        if not (key := record.find(*filter(None, [self.options.label_column]), *NER_TAGS, *TAGS)):
+        if not (key := record.find(*NER_TAGS, *TAGS)):
             return None
         if isinstance(tags := record.get(key), list) and any(isinstance(tag, int) for tag in tags):
             raise record.place.error(f'its "{key}" are numbers, {excerpt(tags)}. Give names, such as O and B-LOC.')

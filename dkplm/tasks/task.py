@@ -19,7 +19,7 @@ from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.readers.annotated import NAMES, annotated_records
 from dkplm.tasks.readers.memory import memory_records
 from dkplm.tasks.readers.records import Record, read_records
-from dkplm.tasks.readers.sources import RowSource, source_kind, source_name
+from dkplm.tasks.readers.sources import Fields, RowSource, field_records, renamed_records, source_kind, source_name
 from dkplm.tasks.rows import Row
 from dkplm.tasks.scores import class_scores
 from dkplm.text.readers.annotated import AnnotatedFormat
@@ -41,6 +41,8 @@ class Task(ABC):
     task does not import torch, so that a file can be checked before a model is loaded.
     """
 
+    fields: ClassVar[Fields]
+    """The names of a table's columns and a record's keys. A task that finds its columns otherwise needs none."""
     marked_spans: ClassVar[int] = 0
     tally_size: ClassVar[int] = 2
     predicts_each_word: ClassVar[bool] = False
@@ -137,12 +139,12 @@ class Task(ABC):
         return self.keyed_records(read_records(path), labelled)
 
     def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
-        """Splits or joins JSON objects and rows in memory, for the layouts in which one is not one row."""
-        return records
+        """Takes JSON objects and rows in memory. A task may also split or join them, where one is not one row."""
+        return renamed_records(records, self.fields, self.options, inherited=self.inherits_columns, labelled=labelled)
 
-    @abstractmethod
     def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
         """The records of delimited text, plain lines, Parquet or a workbook."""
+        return field_records(path, self.fields, self.options, inherited=self.inherits_columns, labelled=labelled)
 
     def annotated_records(self, path: StrPath, format: AnnotatedFormat, labelled: bool) -> Iterator[Record]:
         report_reading(path, NAMES[format])

@@ -63,6 +63,7 @@ class TaskModel:
     def __init__(self, model: DkplmPreTrainedModel) -> None:
         """The model's config names the task, and the model has its tokenizer and graph attached."""
         self.model, resources = model, model.resources
+        assert resources is not None
         self.tokenizer, self.graph, self.vectors = resources.tokenizer, resources.graph, resources.vectors
         self.featuriser = Featuriser.for_config(model.config, self.tokenizer, self.graph)
         self.task, self.collator = self.featuriser.task, Collator(model.config, self.graph)
@@ -139,7 +140,7 @@ class TaskModel:
             return None
         if self.graph and self.graph.fingerprint == record["fingerprint"]:
             return self.graph
-        if not (graph := pretraining_graph(self.model.config, Path(self.model.name_or_path))):
+        if not (graph := pretraining_graph(self.model.config, Path(self.model.name_or_path or ""))):
             logger.warning(
                 "The graph of pre-training is no longer at %s. Rows cannot be checked for facts that it held.",
                 record["path"],

@@ -263,3 +263,22 @@ def test_brat_relates_mentions_in_one_direction(tmp_path):
     assert tagged(make_task({"task": "tag"}).read(tmp_path / "a.txt")) == [
         "Ann/B-Per hired/O Bo/B-Per in/O Oslo/B-Loc ./O"
     ]
+
+
+@pytest.mark.parametrize(
+    ("task", "content", "columns", "expected"),
+    [
+        ("relation", "in\t<e1>Lima</e1> <e2>Peru</e2>\n", "2 1", ("Lima Peru", "in")),
+        ("relation", '{"s": "<e1>Lima</e1> <e2>Peru</e2>", "label": 3, "name": "in"}', "s name", ("Lima Peru", "in")),
+        ("typing", "line,start,end,kinds\nLima,0,4,city\n", "line kinds", ("Lima", ["city"])),
+        ("qa", "q,passage,a\nWhere?,In Lima,Lima\n", "q passage a", ("Where?", "In Lima", [("Lima", (3, 7))])),
+        ("tag", '{"w": ["Lima"], "tags": ["O"], "labels": ["B"]}', "w labels", ("Lima", ["B"])),
+    ],
+)
+def test_every_task_takes_columns_by_name_or_number(read, task, content, columns, expected):
+    *text_columns, label_column = columns.split()
+    with pytest.raises(DkplmError):
+        read(task, content)
+    with pytest.raises(DkplmError, match=r"has no (column|key) 'typo'"):
+        read(task, content, text_columns=text_columns, label_column="typo")
+    assert texts(read(task, content, text_columns=text_columns, label_column=label_column)) == [expected]

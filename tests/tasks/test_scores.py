@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from dkplm.tasks.qa import Answer
-from dkplm.tasks.readers.records import Place
 from dkplm.tasks.registry import make_task
-from dkplm.tasks.rows import Row
+from dkplm.tasks.rows import Place, Row
 from dkplm.text.document import Document
 
 

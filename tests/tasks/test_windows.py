@@ -7,9 +7,9 @@ from dkplm.model.config import DkplmConfig
 from dkplm.tasks.examples import Featuriser
 from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.features.windows import Shape
-from dkplm.tasks.readers.records import Place, Record
+from dkplm.tasks.readers.records import Record
 from dkplm.tasks.registry import make_task
-from dkplm.tasks.rows import join_words
+from dkplm.tasks.rows import Place, join_words
 
 MARKER = 10_000
 FAMILIES = pytest.mark.parametrize("family", ["bert", "roberta"])

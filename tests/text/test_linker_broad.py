@@ -6,8 +6,7 @@ import pytest
 
 from dkplm.graph.writer.build import build_graph
 from dkplm.tasks.features.links import RowLinker, best_links
-from dkplm.tasks.readers.records import Place
-from dkplm.tasks.rows import Row
+from dkplm.tasks.rows import Place, Row
 from dkplm.text.document import Document
 from dkplm.text.linker import Linker, prepare_linker
 from dkplm.text.linker.index import kinds

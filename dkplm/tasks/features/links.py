@@ -8,8 +8,7 @@ import numpy as np
 
 from dkplm.graph.store import Graph
 from dkplm.tasks.pairs import links_between
-from dkplm.tasks.readers.records import Span
-from dkplm.tasks.rows import Row
+from dkplm.tasks.rows import Row, Span
 from dkplm.text.document import Document, Mention
 from dkplm.text.entity_ids import IdMatcher
 from dkplm.text.linker import Linker, fills

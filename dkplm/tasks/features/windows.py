@@ -8,7 +8,7 @@ import numpy as np
 
 from dkplm.batching.markers import place_markers
 from dkplm.tasks.features.links import best_links
-from dkplm.tasks.readers.records import Span
+from dkplm.tasks.rows import Span
 from dkplm.text.document import Mention, resolve_overlaps
 from dkplm.text.encoding import Tokens
 from dkplm.text.tokenizer import Tokenizer

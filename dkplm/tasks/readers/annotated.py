@@ -8,9 +8,9 @@ from itertools import product
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.readings import report_reading
 from dkplm.tasks.pairs import Candidate, TypePairs, candidate_pairs, pair_row, sentence_bounds
-from dkplm.tasks.readers.records import Place, Record
-from dkplm.tasks.readers.words import TAGGED_WORD
-from dkplm.tasks.rows import Row
+from dkplm.tasks.readers.records import Record
+from dkplm.tasks.readers.tags import TAGGED_WORD
+from dkplm.tasks.rows import Place, Row
 from dkplm.text.annotations import AnnotatedText, TypedSpan
 from dkplm.text.document import Document
 from dkplm.text.readers.annotated import AnnotatedFormat, read_annotated

@@ -14,8 +14,8 @@ from dkplm.core.tables import Table, read_table, typed_format
 from dkplm.core.typed_tables import cell_text
 from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.readers.records import Record
-from dkplm.tasks.readers.sources import checked_values, open_table, place_in, structured
-from dkplm.tasks.readers.words import split_words
+from dkplm.tasks.readers.sources import checked_values, open_table, place_in, resolve_column, structured
+from dkplm.text.spacing import split_words
 
 PAIRS = (
     ("text", "text_pair"),
@@ -66,11 +66,11 @@ class ColumnChooser:
         """`sample` is some rows' cells. They can show that a choice is open, but never overrule a header."""
         if len(self.options.text_columns) > 2:
             raise DkplmError(f"--text-columns names {len(self.options.text_columns)} columns. Name one or two.")
-        numbers = [_resolve(columns, name, "--numeric-columns") for name in self.options.numeric_columns]
+        numbers = [resolve_column(columns, name, "--numeric-columns") for name in self.options.numeric_columns]
         label = None
         if (asked := self.options.label_column) is not None:
             with suppress(*[DkplmError] * (self.inherited or not labelled)):
-                label = _resolve(columns, asked, "--label-column")
+                label = resolve_column(columns, asked, "--label-column")
         taken = numbers if label is None or not labelled else [*numbers, label]
         texts = self._asked_texts(columns, labelled)
         if not columns.header:
@@ -83,7 +83,7 @@ class ColumnChooser:
 
     def _asked_texts(self, columns: Columns, labelled: bool) -> list[int]:
         try:
-            texts = [_resolve(columns, name, "--text-columns") for name in self.options.text_columns]
+            texts = [resolve_column(columns, name, "--text-columns") for name in self.options.text_columns]
         except DkplmError:
             if self.inherited:
                 return []
@@ -152,15 +152,6 @@ class ColumnChooser:
         raise AmbiguousFileError(columns.path, "it has no header, and either column could be the label", readings)
 
 
-def _resolve(columns: Columns, asked: str, option: str) -> int:
-    if not isinstance(columns, Table) and not columns.matching([asked]):
-        # The keys of a JSON object have no order to count by.
-        raise DkplmError(
-            f"{columns.path}: has no key {excerpt(asked)}, only {excerpt(columns.header)}. Change {option}."
-        )
-    return columns.resolve(asked, option)
-
-
 def _several(
     columns: Columns, question: str, choices: Sequence[Sequence[int]], *, whole_lines: bool = False
 ) -> AmbiguousFileError:
@@ -209,12 +200,6 @@ def _label_sides(two: list[list[str]]) -> set[int]:
         ],
     ]
     return {sign.index(True) for sign in signs if sum(sign) == 1}
-
-
-def record_columns(record: Record) -> Columns:
-    """A record's keys as columns. A key whose value is null counts as absent."""
-    fields = {str(key): value for key, value in record.raw.items() if value is not None}
-    return Columns(path=record.place.file, header=list(fields) or ["(none)"], first=list(fields.values()))
 
 
 def _open(path: StrPath, chooser: ColumnChooser, labelled: bool) -> Table:

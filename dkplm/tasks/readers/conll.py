@@ -16,8 +16,7 @@ from dkplm.tasks.readers.memory import IN_MEMORY
 from dkplm.tasks.readers.records import Record
 from dkplm.tasks.readers.sources import open_table, place_in, structured
 from dkplm.tasks.readers.tag_columns import NER_TAGS, SENTENCE_IDS, TAGS, TEXTS, WORDS, TagColumns, is_comment, items_of
-from dkplm.tasks.readers.tags import check_tag, is_tag
-from dkplm.tasks.readers.words import TAGGED_WORD
+from dkplm.tasks.readers.tags import TAGGED_WORD, check_tag, is_tag
 
 _SAMPLE_ROWS = 5000
 """Enough to meet a tag other than O in a column of rare tags."""

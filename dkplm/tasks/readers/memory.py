@@ -7,7 +7,8 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.typed_tables import class_names, with_class_names
-from dkplm.tasks.readers.records import Place, Record
+from dkplm.tasks.readers.records import Record
+from dkplm.tasks.rows import Place
 
 IN_MEMORY = "the input"
 """What messages call such rows."""

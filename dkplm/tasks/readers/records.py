@@ -4,25 +4,16 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from dkplm.core.columns import header_key
-from dkplm.core.errors import RecordError, StrPath, excerpt
+from dkplm.core.errors import StrPath, excerpt
 from dkplm.core.json_files import JSON_NAMES, JsonLayout, json_layout, json_rows
 from dkplm.core.readings import report_reading
+from dkplm.tasks.rows import Place, Span
 from dkplm.text.document import Mention, parse_mentions
 
-Span = tuple[int, int]
-
 _key = lru_cache(4096)(header_key)
-
-
-class Place(NamedTuple):
-    file: str
-    where: str
-
-    def error(self, cause: str) -> RecordError:
-        return RecordError(self.file, self.where, cause)
 
 
 class Record:

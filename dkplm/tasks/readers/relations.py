@@ -8,8 +8,8 @@ from itertools import islice
 from dkplm.core.errors import StrPath, excerpt
 from dkplm.core.files import read_lines
 from dkplm.core.readings import report_reading
-from dkplm.tasks.readers.records import Place, Record, Span
-from dkplm.tasks.rows import join_words
+from dkplm.tasks.readers.records import Record
+from dkplm.tasks.rows import Place, Span, join_words
 from dkplm.text.document import Document, Mention
 from dkplm.text.readers.fewrel import parse_fewrel
 

@@ -10,7 +10,7 @@ from dkplm.core.tables import Table
 from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.readers.sources import structured
 from dkplm.tasks.readers.tags import is_tag
-from dkplm.tasks.readers.words import split_words
+from dkplm.text.spacing import split_words
 
 WORDS = ("tokens", "words", "token", "word", "form", "char")
 TEXTS = ("text", "text_a", "sentence")
