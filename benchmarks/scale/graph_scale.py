@@ -1,6 +1,6 @@
 """Times `dkplm graph build` on a generated graph of the paper's size, and measures its peak memory.
 
-python -m benchmarks.graph_scale [--labels]
+python -m benchmarks.graph_scale [--labels | --save]
 """
 
 import os
@@ -8,8 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +19,7 @@ import pyarrow.compute as pc
 import tyro
 from pyarrow import csv
 
+from benchmarks.tables import markdown, save_table
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import subgraphs
 from dkplm.text.linker import Linker
@@ -54,7 +57,7 @@ def generate(path: Path, labels: Path | None, entities: int, relations: int, tri
         _write_labels(labels, ids, random)
 
 
-def main(entities: int = 5_040_986, relations: int = 927, triples: int = 24_267_796, labels: bool = False) -> None:
+def measure(entities: int, relations: int, triples: int, labels: bool) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         source, out = Path(folder, "triples.tsv"), Path(folder, "graph")
         names = Path(folder, "labels.tsv") if labels else None
@@ -62,31 +65,44 @@ def main(entities: int = 5_040_986, relations: int = 927, triples: int = 24_267_
         writer = get_context("spawn").Process(target=generate, args=(source, names, entities, relations, triples))
         writer.start()
         writer.join()
-        start = time.perf_counter()
         arguments = [source, "--out", out, *(["--labels", names] if names else [])]
         build = subprocess.Popen([sys.executable, "-m", "dkplm", "graph", "build", *map(str, arguments)])
         _, status, usage = os.wait4(build.pid, 0)
         if status:
             raise SystemExit("the build failed")
-        print(f"build: {time.perf_counter() - start:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} s of CPU")
-        print(f"peak memory: {usage.ru_maxrss * 1024 / 1e9:.2f} GB")
-        print(f"on disk: {sum(file.stat().st_size for file in out.rglob('*.npy')) / 1e9:.2f} GB")
-
-        start = time.perf_counter()
+        row = {
+            "Names": "a label for every entity" if labels else "none",
+            "Build, CPU s": usage.ru_utime + usage.ru_stime,
+            "Peak GB": usage.ru_maxrss * 1024 / 1e9,
+            "Disk GB": sum(file.stat().st_size for file in out.rglob("*.npy")) / 1e9,
+        }
         graph = Graph(out)
-        print(f"open: {1000 * (time.perf_counter() - start):.0f} ms")
-        Linker(graph)
-        print(f"open with the linker: {1000 * (time.perf_counter() - start):.0f} ms")
+        row["Full check, ms"] = 1000 * _cpu_seconds(graph.verify)
+        row["Open, ms"] = 1000 * _cpu_seconds(lambda: Graph(out))
+        row["Open the linker, ms"] = 1000 * _cpu_seconds(lambda: Linker(graph))
         rows = np.random.default_rng(0).integers(graph.num_entities, size=80_000)
-        ids = [graph.entity_id(row) for row in rows]
-        start = time.process_time()
-        graph.find(ids)
-        print(f"find: {len(ids) / (time.process_time() - start):,.0f} ids a CPU-second")
+        ids = [graph.entity_id(at) for at in rows]
+        row["Ids found a second"] = len(ids) / _cpu_seconds(lambda: graph.find(ids))
         roots = [np.unique(eight) for eight in rows.reshape(-1, 8)]
-        start = time.process_time()
-        trees = [tree for at in range(0, len(roots), 1000) for tree in subgraphs(graph, roots[at : at + 1000], 2, 20)]
-        rate, edges = len(trees) / (time.process_time() - start), np.mean([len(tree.entity) for tree in trees])
-        print(f"subgraphs: {rate:,.0f} samples a CPU-second, with {edges:.0f} edges each")
+        batches = [roots[at : at + 1000] for at in range(0, len(roots), 1000)]
+        row["Subgraphs a second"] = len(roots) / _cpu_seconds(lambda: [subgraphs(graph, one, 2, 20) for one in batches])
+    return row
+
+
+def _cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def main(
+    entities: int = 5_040_986, relations: int = 927, triples: int = 24_267_796, labels: bool = False, save: bool = False
+) -> None:
+    """With --save, it measures the graph both without labels and with them, and stores the table."""
+    rows = [measure(entities, relations, triples, named) for named in ((False, True) if save else (labels,))]
+    print(markdown(rows))
+    if save:
+        save_table("graph-scale", rows, entities=entities, relations=relations, triples=triples)
 
 
 if __name__ == "__main__":

@@ -14,14 +14,14 @@ from typing import Any, Self
 
 from dkplm.core.errors import DkplmError
 
-_BYTES_A_WORKER = 2**17
+_BYTES_PER_WORKER = 2**17
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 _worker: object = None
 
 
 def workers_for(size: int) -> int:
-    """One a core, unless a corpus of so many bytes has too little work for them all."""
-    return min(usable_cores(), 1 + size // _BYTES_A_WORKER)
+    """One worker for each core, unless a corpus of `size` bytes has too little work for them all."""
+    return min(usable_cores(), 1 + size // _BYTES_PER_WORKER)
 
 
 def usable_cores() -> int:
@@ -34,10 +34,10 @@ def _start(worker: object, parent: int) -> None:
     _worker = worker
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
 
 
-def _end_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)

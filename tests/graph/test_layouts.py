@@ -86,6 +86,7 @@ def test_a_bar_in_an_id_is_a_list_or_text_as_the_user_says(make, write):
         "row_id,TownID,CountyName,TownName,Synonyms\n7,oslo,Viken,Oslo,Christiania; Tiger City\n",
         "id,english,synonyms\noslo,Oslo,Christiania,Tiger City\n",
         "oslo\tOslo\tChristiania|Tiger City\n",
+        "id\tsynonyms\noslo\tOslo|Christiania|Tiger City\n",
         "node1\tlabel\tnode2\noslo\tlabel\t'Oslo'@en|'Осло'@ru\noslo\talias\t'Christiania'@en|\"Tiger City\"\n"
         "oslo\tdescription\t'a capital'@en\n",
     ],
@@ -99,6 +100,8 @@ def test_names_under_other_headers(make, write, text):
     "text",
     [
         "id,english,french\noslo,Oslo,Oslo\nnorway,Norway,Norvège\n",
+        "key,nom,note\noslo,Oslo,a city\nnorway,Norway,a country\n",
+        "oslo\tOslo\tPlace\nnorway\tNorway\tPlace\n",
         "oslo\ten\tOslo\nnorway\ten\tNorway\n",
         "TownID,CountryID,name\noslo,norway,Oslo\nnorway,oslo,Norway\n",
     ],

@@ -111,6 +111,18 @@ def test_xml_is_read_in_the_encoding_that_it_declares(make, tmp_path, encoding):
     assert names_of(make(tmp_path / "b.owl")) == BIKE_NAMES
 
 
+def test_rdf_xml_that_was_cut_short_is_refused(make, write):
+    with pytest.raises(DkplmError, match="not valid XML"):
+        make(write(converted("rdf").removesuffix("</rdf:RDF>"), "b.owl"))
+
+
+def test_obo_instances_braces_and_the_older_synonym_tags(make, write):
+    text = '[Term]\nid: C:1\nname: N-{x} acid\nexact_synonym: "Nx" []\n[Instance]\nid: I:1\ninstance_of: C:1\n'
+    graph = make(write(text, "c.obo"))
+    assert names_of(graph) == {("N-{x} acid", "C:1", "label"), ("Nx", "C:1", "alias")}
+    assert (graph.num_triples, graph.relation_label(0)) == (1, "instance of")
+
+
 def test_an_ontology_can_name_another_files_ids(make, write):
     graph = make([("BIKE:3", "sold in", "shop")], labels=[write(OBO, "b.obo")])
     assert names_of(graph) == {("bicycle", "BIKE:3", "label")}
@@ -147,6 +159,8 @@ def test_a_table_of_terms_gives_parents_and_synonyms(make, write):
     names = {("Wheel, front", "P:1", "label"), ("Hoop", "P:1", "alias"), ("Wheel, fore", "P:1", "alias")}
     assert (facts_of(graph), names_of(graph)) == (parents, names | {("Part", "P:2", "label")})
     assert names_of(make([("P:1", "fits", "bike")], labels=[write(TERMS)])) == names
+    shouted = TERMS.replace("PartName\tPartID\tAltPartIDs\tParentIDs", "PARTNAME\tPARTID\tALTPARTIDS\tPARENTIDS")
+    assert names_of(make(write(shouted))) == names_of(graph)
     makers = {("P:1", "made by", "acme"), ("P:1", "made by", "zenith")}
     assert facts_of(make(write(TERMS), relation_columns=["Makers=made by"])) == parents | makers
 

@@ -11,8 +11,11 @@ from dkplm.graph.writer.edges import distinct_triples
 FEW_EDGES = 10
 """An entity with no more edges than this has a vector that is little more than a copy of its neighbours'."""
 MANY_EDGES = 100
-"""One fact hardly moves the vector of an entity with more edges than this."""
+"""Where an end has more edges than this, one fact moved it so little that its neighbours need no new start."""
+HUB_EDGES = 1000
+"""An entity with more edges than this neither holds a trace of one fact, nor passes one on to its neighbours."""
 COPY_HOPS = 2
+"""How far from a withdrawn fact the copies of its ends' vectors start again."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,7 +47,7 @@ def plan_refit(old: Graph, new: Graph) -> Refit:
     for _ in range(COPY_HOPS):
         copies |= _neighbours_of(copies, triples) & (degree <= FEW_EDGES)
     restarts |= copies
-    is_fitted = restarts | _neighbours_of(ends, triples)
+    is_fitted = restarts | (_neighbours_of(ends & (degree <= HUB_EDGES), triples) & (degree <= HUB_EDGES))
     return Refit(entity_source=np.where(restarts, -1, entity), is_fitted=is_fitted, relation_source=relation)
 
 

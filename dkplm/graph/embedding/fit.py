@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dkplm.core.progress import progress
 
-GROUPS_A_THREAD = 4
+GROUPS_PER_THREAD = 4
 """With less work than this, threads mostly wait for each other, and a busy core makes a step several times slower."""
 
 
@@ -107,7 +107,7 @@ def fit(
     groups = min(max(len(triples) // (1000 * group), 1), 32)
     steps = math.ceil(len(triples) / (groups * group))
     stored = torch.from_numpy(triples).to(device)
-    with _threads(groups // GROUPS_A_THREAD), progress("TransE", epochs * steps * groups * group, " triples") as bar:
+    with _threads(groups // GROUPS_PER_THREAD), progress("TransE", epochs * steps * groups * group, " triples") as bar:
         for epoch in range(epochs):
             order = np.resize(random.permutation(len(triples)), (steps, groups, group))
             drawn = _draw_negatives(triples, len(entities.values), (steps, groups), random, settings)

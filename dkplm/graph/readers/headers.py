@@ -36,15 +36,19 @@ _THINGS = "(entity|relation|property|item|node|concept|term|wikidata)"
 _KINDS = {
     "parent": r"(parent|broader|hypernym)s?(ids?)?|isa|subclassof|superclass(es)?",
     "alias": rf"{_THINGS}?(alias(es)?|(exact)?synonyms?|(alt|alternat(iv)?e|other)(label|name)s?)\d*|alsoknownas|aka",
-    "id": rf"{_THINGS}(id)?|[qp]?id|identifier|[ui]ri|cui|curie",
+    "id": rf"{_THINGS}(id)?|[qp]?id|identifier|[ui]ri|cui|curie|child(id)?",
     "name": rf"name|{_THINGS}(name|label)|pref(erred)?(name|label|term)",
     "label": "label",
     "title": r"(wikipedia|page)?title|page|article|anchor",
 }
 _ENDS_IN = {
-    kind: re.compile(rf"(?!(?i:alt))(.+[\s_.-](?i:{word})|.*[a-z]({word.title()}|{word.upper()}))")
+    kind: re.compile(
+        rf"(?!(?i:alt))(.+[\s_.-](?i:{word})|.*[a-z]{word.title()}|[A-Za-z]{{3,}}{word.upper()}|[a-z]{{3,}}{word})"
+    )
     for kind, word in {"other id": "id", "other name": "name", "alias": "synonyms"}.items()
 }
+OTHER_WORDS = ("description", "definition", "comment", "type", "kind", "class", "category", "language", "obsolete")
+"""Columns that hold no names, but whose titles show that a row is a header."""
 KINDS = [*_KINDS, "other id", "other name"]
 
 
@@ -70,5 +74,7 @@ def columns_of(header: Iterable[str] | None, *kinds: str) -> list[int]:
 
 def split_list(cell: str, marks: str = "|") -> list[str]:
     """The items of a cell, split at the first of these marks that it holds."""
-    mark = next((mark for mark in marks if mark in cell), marks[0])
-    return [item for item in map(str.strip, cell.split(mark)) if item]
+    for mark in marks:
+        if mark in cell:
+            return [item for item in map(str.strip, cell.split(mark)) if item]
+    return [cell] if cell else []

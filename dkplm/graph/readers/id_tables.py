@@ -31,7 +31,8 @@ def read_numbered_ids(path: StrPath, *, format: TableFormat = "auto", columns: S
     words = [*chain(*_NUMBER_WORDS, *_ID_WORDS), *(word for word in columns if not word.isdecimal())]
     min_matches = 1 if len(columns) == 1 and not columns[0].isdecimal() else 2
     table = read_table(path, words, format=format, min_matches=min_matches, spaces=True, format_option="--id-format")
-    rows = list(counted(table))
+    if not (rows := list(counted(table))):
+        raise DkplmError(f"{path}: holds no ids. Name a file with an id on each row.")
     if not (columns or table.header or format != "auto" or _has_numbers(table, rows)):
         # Ids may hold spaces and commas, so such lines are taken whole.
         whole = dict(read_table(path, format="lines").rows) if table.separator else {}
@@ -46,7 +47,7 @@ def read_numbered_ids(path: StrPath, *, format: TableFormat = "auto", columns: S
         if earlier := lines.get(name) or (number in ids and lines[ids[number]]):
             raise table.error(line, f"it repeats the id or the number of {table.place(earlier)}. Remove one.")
         ids[number], lines[name] = name, line
-    if not ids or max(ids) >= len(ids):
+    if max(ids) >= len(ids):
         missing = next(number for number in range(len(ids) + 1) if number not in ids)
         raise DkplmError(
             f"{path}: no id has the number {missing}. Number them from 0, with no gaps. "
@@ -64,14 +65,14 @@ def _has_numbers(table: Table, rows: list[TableRow]) -> bool:
     """Whether rows have a second column. A tab always begins one, and another separator only before a number."""
     if table.format in ("tsv", "xlsx", "parquet"):
         return any(len(cells) > 1 for _, cells in rows[:100])
-    return bool(rows) and max(_numeric_share(rows, 0), _numeric_share(rows, -1)) > 0.5
+    return max(_numeric_share(rows, 0), _numeric_share(rows, -1)) > 0.5
 
 
 def _choose(table: Table, rows: list[TableRow], columns: Sequence[str]) -> tuple[int, int | None]:
     """The id's column and the number's."""
     if columns:
         return table.resolve(columns[0], _OPTION), table.resolve(columns[1], _OPTION) if columns[1:] else None
-    if all(len(cells) == 1 for _, cells in rows[:100]):
+    if len(table.header or ()) < 2 and all(len(cells) == 1 for _, cells in rows[:100]):
         return 0, None
     if table.header:
         number = table.require("number", *_NUMBER_WORDS, option=f"{_OPTION} ID,NUMBER")

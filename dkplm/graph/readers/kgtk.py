@@ -33,7 +33,7 @@ def raw_rows(table: Table) -> Iterator[TableRow]:
 def without_literals(triples: Iterator[Triple], facts: Facts, language: str) -> Iterator[Triple]:
     """The triples between entities. Rows that give a label or an alias are added to the names."""
     for head, relation, tail in triples:
-        if tail[0] in "'\"" or (_VALUE.fullmatch(tail) and not head.isdecimal()):
+        if _TEXT.fullmatch(tail) or (_VALUE.fullmatch(tail) and not head.isdecimal()):
             facts.skipped["literals"] += 1
             add_name(facts, (head, relation, tail), language)
         else:

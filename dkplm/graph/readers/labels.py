@@ -12,7 +12,7 @@ from dkplm.core.tables import Table, TableFormat, read_table
 from dkplm.graph.readers import kgtk, read_file
 from dkplm.graph.readers.facts import Facts, NamePairs, Names
 from dkplm.graph.readers.formats import detect_format
-from dkplm.graph.readers.headers import KINDS, columns_of, kind_of, plain_key
+from dkplm.graph.readers.headers import KINDS, OTHER_WORDS, columns_of, kind_of, plain_key
 from dkplm.graph.readers.name_columns import LABEL_KINDS, TITLE_KINDS, NameColumns, name_columns, only_column
 from dkplm.graph.readers.options import GraphFormat, ReadOptions
 from dkplm.graph.readers.triple_columns import by_header
@@ -75,7 +75,7 @@ def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOption
 
 
 def _open(path: Path, format: TableFormat, files: NameFiles, ids: Container[str]) -> Table:
-    """The table, with a header if two cells are known words, or if one heads ids or aliases and none is an id."""
+    """The table, with a header if two cells are known words, or if a first row with no id looks like one."""
     asked = {plain_key(word) for word in files.columns if not word.isdecimal()}
 
     def key(cell: str) -> str:
@@ -86,10 +86,16 @@ def _open(path: Path, format: TableFormat, files: NameFiles, ids: Container[str]
 
     table = opened([*KINDS, *asked, "node1", "node2", "subject", "predicate", "object"], 2)
     first = [str(cell) for cell in table.header or table.first]
-    has_id = any(cell in ids for cell in first)
-    if table.header and has_id and not columns_of(first, "id", "other id") and table.format != "parquet" and not asked:
+    has_id = any(cell in ids and not columns_of([cell], "id", "name", "label", "alias") for cell in first)
+    if table.header and has_id and table.format != "parquet" and not asked and "node1" not in first:
         return opened([])
-    if not table.header and not has_id and (columns_of(first[:1], "id", "other id") or columns_of(first, "alias")):
+    if table.header or has_id or not first:
+        return table
+    # The row names nothing in the graph, so nothing is lost by taking it for a header, which then decides or asks.
+    below = [cells for _, cells in table.sample[1:]]
+    is_only_stranger = bool(below) and all(len(cells) <= len(first) and cells[0] in ids for cells in below)
+    has_word = columns_of(first[:1], "id", "other id") or columns_of(first, "alias", *OTHER_WORDS)
+    if has_word or (is_only_stranger and len(first) > 2 and not any(map(str.isdigit, first[0]))):
         return opened(list(map(key, first)))
     return table
 
@@ -101,12 +107,13 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], names: Names
     kinds = TITLE_KINDS if files.kind == "title" else LABEL_KINDS
     columns = cast(NameColumns, name_columns(table, id_column, files.columns[1:], files.option, kinds=kinds))
     if files.kind == "title":
-        columns = NameColumns(id=id_column, label=columns.label)
-        table.report(id=id_column, title=columns.label)
+        title = columns.aliases[0] if columns.label is None else columns.label
+        columns = NameColumns(id=id_column, label=title)
+        table.report(id=id_column, title=title)
     else:
-        table.report(**columns.roles())
+        table.report(**columns.roles(table.width))
     labels, aliases = files.lists_in(names)
-    used = rows = 0
+    used, rows, widest = 0, 0, table.width if table.header and columns.open_from is None else None
     with progress(f"Reading {table.path}", unit=" rows") as bar:
         for number, cells in table.rows:
             rows += 1
@@ -114,11 +121,11 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], names: Names
             if len(cells) == 1 and cells[0] not in ids and cells[0].split()[-1 if id_column else 0] in ids:
                 raise table.error(number, f"the id and the name share one cell, {excerpt(cells[0])}. Separate them.")
             if len(cells) > id_column and cells[id_column] in ids:
-                if table.header and len(cells) > table.width and columns.open_from is None:
+                if widest and len(cells) > widest:
                     cause = f"found {len(cells)} cells, not {table.width}. Quote any name that holds the separator."
                     raise table.error(number, cause)
-                if files.kind == "title" and len(cells) > columns.label:
-                    cells[columns.label] = normalise_title(cells[columns.label])
+                if files.kind == "title" and len(cells) > title:
+                    cells[title] = normalise_title(cells[title])
                 used += columns.add(cells, labels, aliases)
     if not used:
         raise DkplmError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.readings import AmbiguousFileError
@@ -17,7 +18,7 @@ TITLE_KINDS = ("title", "name", "label", "other name")
 @dataclass(frozen=True, kw_only=True)
 class NameColumns:
     id: int
-    label: int
+    label: int | None
     aliases: Sequence[int] = ()
     list_marks: str = "|"
     """What separates the aliases in one cell."""
@@ -26,17 +27,21 @@ class NameColumns:
 
     def add(self, cells: list[str], labels: NamePairs, aliases: NamePairs) -> bool:
         """Adds a row's names, and says whether it had any. If its label is empty, its first alias is the label."""
-        listed = [cells[at] for at in self.aliases if at < len(cells)]
-        if self.open_from is not None:
+        identifier, width = cells[self.id], len(cells)
+        if is_named := self.label is not None and self.label < width and cells[self.label] != "":
+            labels.add(identifier, cells[self.label])
+        listed = [cells[at] for at in self.aliases if at < width] if self.aliases else []
+        if self.open_from is not None and width > self.open_from:
             listed += cells[self.open_from :]
-        names = [name for name in cells[self.label : self.label + 1] if name]
-        names += [name for cell in listed for name in split_list(cell, self.list_marks)]
-        for at, name in enumerate(names):
-            (aliases if at else labels).add(cells[self.id], name)
-        return bool(names)
+        for cell in listed:
+            for name in split_list(cell, self.list_marks):
+                (aliases if is_named else labels).add(identifier, name)
+                is_named = True
+        return is_named
 
-    def roles(self) -> dict[str, int | Sequence[int]]:
-        return {"id": self.id, "label": self.label, "aliases": self.aliases}
+    def roles(self, width: int) -> dict[str, int | Sequence[int] | None]:
+        further = range(self.open_from or width, width)
+        return {"id": self.id, "label": self.label, "aliases": [*self.aliases, *further]}
 
 
 def only_column(table: Table, role: str, candidates: Sequence[int], option: Callable[[int], str]) -> int:
@@ -77,7 +82,9 @@ def name_columns(
         if required:
             raise DkplmError(f"{table.path}: has ids and no names in {excerpt(table.header)}. Add a column of names.")
         return None
-    label = only_column(table, "label", candidates or [id_column], lambda at: _option(table, option, id_column, at))
+    if not candidates and not columns_of([(table.header or [])[id_column]], "id", "other id"):
+        candidates = [id_column]
+    label = only_column(table, "label", candidates, partial(_option, table, option, id_column)) if candidates else None
     # Aliases may run on past the header's end, unless that shows a cell with an unquoted separator in it.
     runs_on = len(chosen) < 2 and table.header is not None and table.width - 1 in (label, *aliases)
     open_from = table.width if runs_on and (table.format == "tsv" or table.width - 1 in aliases) else None
@@ -109,14 +116,15 @@ def _without_header(table: Table, id_column: int, option: str) -> NameColumns:
     """Rows of id, label and aliases, or of name and id."""
     if id_column:
         return NameColumns(id=id_column, label=0)
-    rows = [cells for _, cells in table.sample if len(cells) > 2]
-    labels, ids = {cells[1] for cells in rows}, {cells[0] for cells in rows}
-    # Names seldom repeat, so a second column that does holds a class or a language.
-    if (
-        len(rows) == len(table.sample)
-        and len(ids) >= max(2 * len(labels), 2)
-        and len({cells[2] for cells in rows}) > len(labels)
-    ):
-        readings = {_option(table, option, 0, at): table.show(id=0, label=at) for at in (2, 1)}
-        raise AmbiguousFileError(table.path, "it has no header, and column 2 repeats too much for names", readings)
-    return NameColumns(id=0, label=1, aliases=range(2, table.width), open_from=max(table.width, 2))
+    if all(len(cells) > 2 for _, cells in table.sample):
+        ids, second, third = (len({cells[at] for _, cells in table.sample}) for at in range(3))
+        # Names seldom repeat, so a column that does holds a class or a language.
+        if ids >= 2 * min(second, third) and second != third:
+            repeating, label = (1, 2) if second < third else (2, 1)
+            readings = {
+                _option(table, option, 0, label): table.show(id=0, label=label),
+                _option(table, option, 0, 1, 2): table.show(id=0, label=1, alias=2),
+            }
+            question = f"it has no header, and column {repeating + 1} repeats too much for names"
+            raise AmbiguousFileError(table.path, question, readings)
+    return NameColumns(id=0, label=1, open_from=2)

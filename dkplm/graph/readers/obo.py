@@ -12,8 +12,11 @@ from dkplm.graph.readers.facts import IS_A, Facts
 from dkplm.graph.readers.ontology import ALTERNATIVE_TERM, EQUIVALENT_TO, INSTANCE_OF, Ontology, short_id
 from dkplm.graph.readers.options import ReadOptions
 
-_TERM_TAGS = {"is_a": IS_A, "instance_of": INSTANCE_OF, "equivalent_to": EQUIVALENT_TO}
-_READ_TAGS = {"id", "name", "synonym", "is_obsolete", "relationship", "intersection_of", *_TERM_TAGS}
+_TERM_TAGS = {"is_a": IS_A, "equivalent_to": EQUIVALENT_TO}
+_READ_TAGS = {"id", "is_obsolete", "relationship", "intersection_of", *_TERM_TAGS}
+_SYNONYM = re.compile(
+    r'(?:(?P<old>exact|broad|narrow|related)_)?synonym:\s*(?P<text>"(?:[^"\\]|\\.)*")\s*(?P<scope>EXACT)?'
+)
 _JSON_RELATIONS = {"is_a": IS_A, "type": INSTANCE_OF}
 
 
@@ -21,6 +24,7 @@ def read_obo(path: Path, facts: Facts, options: ReadOptions) -> None:
     import fastobo
 
     ontology = Ontology(facts, options)
+    ontology.relation_ids["instance_of"] = INSTANCE_OF
     try:
         for frame in fastobo.iter(_wanted_lines(path), threads=1):
             if isinstance(frame, fastobo.typedef.TypedefFrame):
@@ -28,42 +32,44 @@ def read_obo(path: Path, facts: Facts, options: ReadOptions) -> None:
             else:
                 _add_term(ontology, frame)
     except SyntaxError as error:
-        cause = f"not valid OBO ({first_line(error)}). Correct the line, or use the ontology's OWL file."
+        cause = f"not valid OBO ({error.msg}). Correct the line, or use the ontology's OWL file."
         raise RecordError(path, f"line {error.lineno}", cause) from None
     ontology.finish()
     report_reading(path, f"an OBO ontology, with {options.synonyms} synonyms")
 
 
 def _wanted_lines(path: Path) -> io.BytesIO:
-    """The file with its other lines left empty, which keeps the line numbers.
+    """The file with the lines that a graph does not need left empty, which keeps the line numbers.
 
     fastobo refuses a whole file for one bad date or cross-reference, and many published ontologies have one.
     """
     wanted, stanza = io.BytesIO(), ""
     with open_text(path) as lines:
         for line in map(str.strip, lines):
-            tag, colon, value = line.partition(":")
-            if line.startswith("["):
-                stanza = line
-            elif tag == "synonym":
-                line = _without_sources(line)
-            elif colon and " " not in tag and not (stanza and _is_read(stanza, tag, value.strip())):
-                line = ""
-            wanted.write(f"{line}\n".encode())
+            stanza = line if line.startswith("[") else stanza
+            wanted.write(f"{_simplified(line, stanza)}\n".encode())
     wanted.seek(0)
     return wanted
 
 
-def _is_read(stanza: str, tag: str, value: str) -> bool:
+def _simplified(line: str, stanza: str) -> str:
+    """A line in the form that fastobo accepts, or "". It cannot parse an instance, so each is given as a term."""
+    tag, colon, value = line.partition(":")
+    if not colon or " " in tag:
+        return line.replace("[Instance]", "[Term]")
+    if match := _SYNONYM.match(line):
+        return f"synonym: {match['text']} {'EXACT' if match['scope'] or match['old'] == 'exact' else 'RELATED'} []"
+    # A relation with a `gci_filler` holds only for some of the term's instances.
+    if not stanza or "gci_filler=" in value:
+        return ""
+    if tag == "name":
+        # Names hold braces and "!", which few files escape. A qualifier is `{key="value"}`, and a comment is spaced.
+        return line if re.search(r'\{\S+="', line) else re.sub(r"(?<!\\)([{}]|(?<! )!)", r"\\\1", line)
+    if tag == "instance_of":
+        return f"relationship: instance_of {value}"
     if tag == "property_value":
-        return stanza == "[Instance]" or value.startswith(ALTERNATIVE_TERM)
-    return tag in _READ_TAGS or (stanza == "[Typedef]" and tag in ("xref", "is_metadata_tag"))
-
-
-def _without_sources(line: str) -> str:
-    """A synonym's text and scope. A synonym with no scope is a related one."""
-    match = re.match(r'(synonym:\s*"(?:[^"\\]|\\.)*")\s*(EXACT|BROAD|NARROW|RELATED)?', line)
-    return f"{match[1]} {match[2] or 'RELATED'} []" if match else line
+        return line if stanza == "[Instance]" or value.strip().startswith(ALTERNATIVE_TERM) else ""
+    return line if tag in _READ_TAGS or (stanza == "[Typedef]" and tag in ("xref", "is_metadata_tag")) else ""
 
 
 def _id(ident: Any) -> str:

@@ -18,6 +18,7 @@ _SHORTENED = re.compile(
     r"https?://(?:www\.wikidata\.org/(?:entity/([QP]\d+)|prop/direct/(P\d+))"
     r"|purl\.obolibrary\.org/obo/(?:([A-Za-z][A-Za-z0-9_]*)_([A-Za-z0-9.-]+)|[\w/.-]+#(\w+)))"
 )
+_EVERYTHING = {f"{OWL}Thing", "owl:Thing"}
 _STANDARD_LABELS = {IS_A: "is a", INSTANCE_OF: "instance of", EQUIVALENT_TO: "equivalent to"}
 
 
@@ -51,7 +52,7 @@ class Ontology:
         self._links = Facts()
 
     def link(self, head: str, relation: str, tail: str) -> None:
-        if tail != f"{OWL}Thing":
+        if tail not in _EVERYTHING:
             self._links.add([(head, relation, tail)])
 
     def name(self, thing: str, text: str, *, is_label: bool, in_language: bool = False) -> None:
@@ -80,7 +81,7 @@ class Ontology:
         relation_ids = [self.relation_ids.get(relation, relation) for relation in links.relations]
         facts.add_renumbered(triples, list(links.entities), relation_ids)
 
-        for term in self.terms - self.obsolete - self.schema - {f"{OWL}Thing"}:
+        for term in self.terms - self.obsolete - self.schema - _EVERYTHING:
             facts.add_entity(term)
             facts.fallback_names.labels.add(term, _words_in(term))
         for relation in relation_ids:

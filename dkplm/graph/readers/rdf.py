@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 import pyoxigraph
 from pyoxigraph import BlankNode, Literal, NamedNode, Quad
 
-from dkplm.core.errors import DkplmError, first_line
+from dkplm.core.errors import DkplmError, RecordError, first_line
 from dkplm.core.files import open_bytes
 from dkplm.core.progress import progress
 from dkplm.core.readings import report_reading
@@ -82,10 +83,17 @@ def read_rdf(path: Path, facts: Facts, options: ReadOptions) -> None:
 def _statements(path: Path, syntax: pyoxigraph.RdfFormat) -> Iterator[Quad]:
     with open_bytes(path) as stream, progress(f"Reading {path}", unit=" statements") as bar:
         try:
+            if syntax == pyoxigraph.RdfFormat.RDF_XML:
+                # pyoxigraph takes a file that was cut short for a whole one.
+                expat.ParserCreate().ParseFile(stream)
+                stream.seek(0)
             quads = pyoxigraph.parse(_as_utf8(stream, syntax), syntax, base_iri=_BASE, lenient=True)
             while batch := list(islice(quads, 1000)):
                 yield from batch
                 bar.update(len(batch))
+        except expat.ExpatError as error:
+            cause = f"not valid XML ({expat.ErrorString(error.code)}). Check that the file is whole."
+            raise RecordError(path, f"line {error.lineno}", cause) from None
         except SyntaxError as error:
             detail = re.sub(r"^Parser error [^:]*: ", "", first_line(error))
             cause = f"not valid {syntax.name} ({detail[:200]}). Correct it, or name its syntax with --format."

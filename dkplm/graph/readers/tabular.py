@@ -131,6 +131,8 @@ def _checked(table: Table, rows: Iterator[TableRow], places: list[int], widest: 
             raise table.error(number, f"found {len(cells)} cells, not {widest}: {excerpt(cells)}. {remedy}.")
         else:
             cause = f"found {excerpt(cells)}, but a triple needs a head, a relation and a tail."
+            if table.width == 2:
+                raise table.error(number, f"{cause} For pairs, name their relation with `--relation-columns 2=NAME`.")
             raise table.error(number, f"{cause} Fill in the empty cell, or remove the row.")
 
 

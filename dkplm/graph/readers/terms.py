@@ -30,7 +30,7 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
     # --columns ID,LABEL,ALIAS... names them all, as --label-columns does.
     names = name_columns(table, head, options.columns[1:], "--columns", required=False, taken=relations)
     tails = {f"tails of {relation}": at for at, relation in relations.items()}
-    table.report("a row for each entity", **(names.roles() if names else {"id": head}), **tails)
+    table.report("a row for each entity", **(names.roles(table.width) if names else {"id": head}), **tails)
     _add_rows(table, facts, head, relations, names, split=options.bars != "text")
 
 
@@ -49,6 +49,7 @@ def _add_rows(
 ) -> None:
     if IS_A in relations.values():
         facts.fallback_names.relation_labels.add(IS_A, "is a")
+    obsolete = table.column("obsolete", "is_obsolete", "deprecated")
     with progress(f"Reading {table.path}", unit=" rows") as bar:
         for number, cells in table.rows:
             if len(cells) > table.width:
@@ -57,6 +58,9 @@ def _add_rows(
             cells += [""] * (table.width - len(cells))
             if not (entity := cells[head]):
                 raise table.error(number, f"{excerpt(cells)} has no id in column {head + 1}. Fill it in, or remove it.")
+            if obsolete is not None and cells[obsolete].lower() in ("true", "yes", "1"):
+                facts.skipped["obsolete terms"] += 1
+                continue
             facts.add_entity(entity)
             for at, relation in relations.items():
                 tails = split_list(cells[at], "|;") if split else filter(None, [cells[at]])

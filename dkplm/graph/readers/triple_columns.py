@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from dkplm.core.columns import header_key
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.readings import AmbiguousFileError
 from dkplm.core.tables import Table
-from dkplm.graph.readers.headers import INITIALS, ROLES, TIERS
+from dkplm.graph.readers.headers import INITIALS, ROLES, TIERS, TRIPLE_WORDS, plain_key
 
 
 def gives_order(columns: Sequence[str]) -> bool:
@@ -20,8 +21,12 @@ def gives_order(columns: Sequence[str]) -> bool:
 def choose_columns(table: Table, columns: Sequence[str]) -> list[int]:
     """The places of the head, the relation and the tail. `columns` is empty, an order, or three names or numbers."""
     if gives_order(columns):
-        named = [table.matching([role]) for role in ROLES]
-        return [at[0] for at in named] if all(named) else [list(map(header_key, columns)).index(role) for role in ROLES]
+        order = [list(map(header_key, columns)).index(role) for role in ROLES]
+        # The usual order is also how a user says that another file's first row is no header.
+        if order == [0, 1, 2] or all(table.matching([role]) for role in ROLES):
+            with suppress(AmbiguousFileError):
+                return _by_role_names(table) or by_header(table) or order
+        return order
     if columns:
         places = [table.resolve(word, "--columns") for word in columns]
         if len(set(places)) == len(places) == 3:
@@ -39,14 +44,19 @@ def choose_columns(table: Table, columns: Sequence[str]) -> list[int]:
     )
 
 
+def _by_role_names(table: Table) -> list[int]:
+    """The columns headed head, relation and tail, or by their initials."""
+    for names in (ROLES, *INITIALS):
+        if all(named := [table.matching([name]) for name in names]):
+            return [at[0] for at in named]
+    return []
+
+
 def by_header(table: Table) -> list[int]:
     """The three places, or none if the header does not name all three."""
-    for letters in INITIALS:
-        if all(named := [table.matching([letter]) for letter in letters]):
-            return [at[0] for at in named]
     found = [[at for words in TIERS[role] if (at := table.matching(words))] for role in ROLES]
     if not all(found):
-        return []
+        return _by_role_names(table)
     candidates = [tiers[0] for tiers in found]
     # A "relationship_id" that differs on every row may number the rows, and not name their relations.
     best = candidates[1][0]
@@ -84,7 +94,12 @@ def refuse_unknown_header(table: Table, places: Sequence[int], triples: np.ndarr
     relations = np.count_nonzero(uses)
     # In a small file, a relation that is used once is no surprise, unless the format is one that usually has a header.
     is_odd_one = table.stands_out(places[1]) and (relations == 2 or table.format not in ("tsv", "spaces"))
-    if (is_odd_one or len(triples) >= 5 * relations) and not any(_looks_like_an_id(table, at) for at in places):
+    has_known_word = any(plain_key(str(table.first[at])) in TRIPLE_WORDS for at in places)
+    if (
+        len(triples) > 1
+        and (has_known_word or is_odd_one or len(triples) >= 5 * relations)
+        and not any(_looks_like_an_id(table, at) for at in places)
+    ):
         names, second = [str(table.first[at]) for at in places], table.sample[1][1]
         below = ", ".join(f"{role}={excerpt(second[at])}" for role, at in zip(ROLES, places, strict=True))
         question = f"{table.place(table.sample[0][0])} could be a header or a triple, as none of its words recurs"
@@ -106,7 +121,9 @@ def refuse_other_order(table: Table, triples: np.ndarray, entities: dict[str, in
         is_apart = not (own & other).any() and not own[as_entities].any()
         holds_entities = 3 * np.count_nonzero(other[as_entities]) >= middle
         is_far_wider = column == 2 and middle >= max(5, 3 * distinct)
-        if middle > max(100, 2 * distinct) or (is_apart and distinct < middle and (holds_entities or is_far_wider)):
+        # Relations that are numbered as the entities are do not stand apart from them.
+        is_vast = middle > max(100, 2 * distinct) and (is_apart or "".join(map(str, table.first)).isdecimal())
+        if is_vast or (is_apart and distinct < middle and (holds_entities or is_far_wider)):
             question = f"it has no header, and column {column + 1} looks more like the relations than column 2 does"
             other_order = [0, 2, 1] if column == 2 else [1, 0, 2]
             raise AmbiguousFileError(table.path, question, _in_order(table, other_order) | _in_order(table, [0, 1, 2]))

@@ -1,4 +1,4 @@
-"""From numbered triples to edge lists in the cap's order."""
+"""Turns numbered triples into edge lists, ordered so that a cap on neighbours keeps a varied prefix."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor

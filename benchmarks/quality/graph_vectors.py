@@ -1,0 +1,76 @@
+"""Scores and times `graph embed`, and measures how highly `--from` still ranks facts that were excluded.
+
+python -m benchmarks.graph_vectors --data DIR [--save]
+"""
+
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tyro
+
+from benchmarks.tables import markdown, save_table
+from dkplm.graph.embedding.ranking import rank_held_out
+from dkplm.graph.embedding.transe import embed_graph
+from dkplm.graph.store import Graph
+from dkplm.graph.vectors import load_vectors
+from dkplm.graph.writer.build import build_graph
+
+GRAPHS = {"CoDEx-S": "codex-s/train.txt", "T-REx": "wikidata/triples-trex.tsv.gz"}
+FACTS = 200
+
+
+def excluded_mrr(source: Path, folder: Path, seed: int) -> dict[str, float]:
+    """The MRR of some facts whose ends both have other edges, under each way of making the new graph's vectors."""
+    old = build_graph([source], folder / "old")
+    triples, degree = old.triples(), np.diff(old.offsets) - 1
+    facts = np.random.default_rng(seed).choice(triples[(degree[triples[:, ::2]] > 1).all(1)], FACTS, replace=False)
+    pairs = [(old.entity_id(head), old.entity_id(tail)) for head, _, tail in facts]
+    new, never = (build_graph([source], folder / name, exclude_pairs=pairs) for name in ("new", "never"))
+
+    def mrr(graph: Graph) -> float:
+        return rank_held_out(new, load_vectors(graph), facts).mrr
+
+    embed_graph(old, seed=seed)
+    embed_graph(never, seed=seed)
+    scores = {"Fitted with the facts": mrr(old)}
+    for name, start in {"Then `--from`": old, "The same refit, of vectors that never had them": never}.items():
+        embed_graph(new, start_from=old, start_vectors=load_vectors(start), seed=100 + seed, replace=True)
+        scores[name] = mrr(new)
+    return scores | {"Fitted without them": mrr(never)}
+
+
+def fitted(source: Path, name: str, **options: Any) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        graph, start = build_graph([source], folder), time.process_time()
+        report = embed_graph(graph, **options)
+    row = {"Graph": name, "Entities": graph.num_entities, "Triples": graph.num_triples, "Epochs": report.epochs}
+    row["CPU seconds"] = time.process_time() - start
+    return row | ({"MRR": report.valid.mrr, "Hits@10": report.valid.hits_at_10} if report.valid else {})
+
+
+def main(data: Path, seeds: int = 3, save: bool = False) -> None:
+    rows, every_score = [], {}
+    for name, file in GRAPHS.items():
+        scores = every_score[name] = defaultdict(list)
+        for seed in range(seeds):
+            with tempfile.TemporaryDirectory() as folder:
+                for way, score in excluded_mrr(data / file, Path(folder), seed).items():
+                    scores[way].append(score)
+        rows.append({"Graph": name} | {way: f"{np.mean(x):.3f} ± {np.std(x, ddof=1):.3f}" for way, x in scores.items()})
+        print(markdown(rows), flush=True)
+    fits = [
+        fitted(data / GRAPHS["CoDEx-S"], "CoDEx-S", valid=data / "codex-s/valid.txt"),
+        fitted(data / "wikidata/triples.tsv.gz", "Wikidata", epochs=1),
+    ]
+    print(markdown(fits))
+    if save:
+        save_table("graph-excluded-facts", rows, scores=every_score)
+        save_table("graph-vectors", fits)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
