@@ -9,7 +9,7 @@ A benchmark stores a table with `save_table(NAME, rows)`. A page shows it betwee
 import os
 import platform
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,7 @@ def _cell(value: Any, template: str | None) -> str:
     return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 99.95 else f"{value:#.3g}"
 
 
-def markdown(rows: list[Row], formats: Mapping[str, str] | None = None) -> str:
+def markdown(rows: Sequence[Row], formats: Mapping[str, str] | None = None) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
     cells = [[_cell(row.get(column), (formats or {}).get(column)) for column in columns] for row in rows]
     heading, *body = (f"| {' | '.join(line)} |\n" for line in [columns, *cells])

@@ -1,113 +1,40 @@
-"""Test scores on real tasks: FewRel with every ablation, Open Entity, and the other tasks against trivial baselines.
+"""Fine-tuning with no pre-training of ours: Open Entity by backbone, and each task against a trivial baseline.
 
-    python -m benchmarks.quality DATA WORK [--parts fewrel open-entity others] [--jobs N]
+    python -m benchmarks.quality DATA WORK [--parts open-entity others] [--jobs N] [--save]
 
-Runs that are finished in WORK are not repeated. Settings are chosen on dev alone.
+Runs that have ended in WORK are not repeated. No setting was tuned.
 """
 
-import json
 import statistics
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import tyro
 
-import dkplm
-from benchmarks import commands
-from benchmarks.quality.data import SMALL_BERT, SPLITS, Inputs, write_rows
+from benchmarks.quality.data import SMALL_BERT, SPLITS, Inputs, report
 from dkplm.core.files import read_json
-from dkplm.graph.store import Graph
 from dkplm.tasks.registry import make_task
 
-RATES = ((1.5e-4, 1e-3), (3e-4, 1e-3), (6e-4, 3e-3), (1.2e-3, 3e-3))
-"""The backbone's and the new weights'. `none` and `attention` are also run with the pair that is best on dev."""
-ABLATION_RATES = RATES[1]
-SEEDS = (0, 1, 2)
+BACKBONES = ("google-bert/bert-base-uncased", "answerdotai/ModernBERT-base")
 
 
-def finetune(out: Path, files: dict[str, Path], **options: object) -> dict[str, Any]:
-    if not (out / "model.safetensors").exists():
-        flags = [word for name, value in (files | options).items() for word in (f"--{name.replace('_', '-')}", value)]
-        commands.dkplm("finetune", *flags, "--keep", 1, "--out", out, log=out.with_name(f"{out.name}.log"))
-    return read_json(out / "metrics.json")
-
-
-def fewrel(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]]:
-    def run(name: str, rates: tuple[float, float], seed: int, options: dict[str, object]) -> dict[str, Any]:
-        settings = {
-            "task": "relation",
-            "init": SMALL_BERT,
-            "graph": inputs.graph(),
-            "epochs": 6,
-            "seed": seed,
-        } | options
-        out = inputs.work / f"fewrel-{name}-lr{rates[0]}-seed{seed}"
-        return finetune(out, inputs.fewrel, lr=rates[0], new_lr=rates[1], **settings)
-
-    def tune(knowledge: str) -> tuple[float, float]:
-        runs = pool.map(lambda rates: run(knowledge, rates, 0, {"knowledge": knowledge}), RATES)
-        return RATES[int(np.argmax([metrics["dev"]["accuracy"] for metrics in runs]))]
-
-    inputs.graph()
-    variants: dict[str, dict[str, object]] = {
-        "none": {"knowledge": "none"},
-        "attention": {"knowledge": "attention"},
-        "pretrained": {"init": inputs.pretrained()},
-        "static": {"knowledge": "static"},
-        "attention-1-hop": {"hops": 1},
-        "mean": {"knowledge": "mean"},
-        "refitted": {"graph": inputs.refitted_graph()},
-        "pretrained-selection-loss": {"init": inputs.pretrained("--selection-loss")},
-    }
-    rows = []
-    tuned = [(name, tune(name)) for name in ("none", "attention")]
-    for name, rates in [*tuned, *((name, ABLATION_RATES) for name in variants)]:
-        options = variants[name]
-        runs = list(pool.map(partial(run, name, rates, options=options), SEEDS))
-        tests = [metrics["test"]["accuracy"] for metrics in runs]
-        dev = statistics.mean(metrics["dev"]["accuracy"] for metrics in runs)
-        rows.append(
-            {
-                "model": name,
-                "rates": rates,
-                "dev": dev,
-                "test": statistics.mean(tests),
-                "spread": statistics.stdev(tests),
-            }
-        )
-    return rows
+def test_scores(inputs: Inputs, name: str, **options: object) -> dict[str, float]:
+    return read_json(inputs.run("finetune", name, graph=inputs.graph(), **options) / "metrics.json")["test"]
 
 
 def open_entity(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]]:
-    files = {split: inputs.data / "open-entity" / f"{split}.json" for split in SPLITS}
-    graph = Graph(inputs.graph())
+    settings = {"config": "open-entity", "batch_size": 16, "lr": 5e-5, "epochs": 3}
+    files = {split: inputs.open_entity[split] for split in ("train", "test")}
 
-    def has_link(row: dict[str, Any]) -> bool:
-        on_span = [
-            e for e, start, end, score in row["ents"] if score > 0.3 and start < row["end"] and row["start"] < end
-        ]
-        return bool((graph.find(on_span) >= 0).any())
+    def run(backbone: str) -> dict[str, Any]:
+        test = test_scores(inputs, f"open-entity-{Path(backbone).name}", init=backbone, **files, **settings)
+        scores = {"Precision": "micro_precision", "Recall": "micro_recall", "Micro F1": "micro_f1"}
+        return {"Backbone": f"`{backbone}`"} | {heading: 100 * test[name] for heading, name in scores.items()}
 
-    linked = write_rows(inputs.work / "open-entity-linked.jsonl", filter(has_link, read_json(files["test"])))
-    settings = {"config": "open-entity", "init": "google-bert/bert-base-uncased", "graph": graph.path}
-    settings |= {"precision": "bf16", "batch_size": 32, "lr": 5e-5, "epochs": 4}
-
-    def run(knowledge: str) -> dict[str, Any]:
-        out = inputs.work / f"open-entity-{knowledge}"
-        test = finetune(out, files, knowledge=knowledge, **settings)["test"]
-        on_linked = dkplm.load(out).evaluate(linked)
-        return {
-            "model": knowledge,
-            **test,
-            "linked_rows": on_linked["data"]["rows"],
-            "linked_f1": on_linked["micro_f1"],
-        }
-
-    return list(pool.map(run, ("none", "attention")))
+    return list(pool.map(run, BACKBONES))
 
 
 def trivial_score(name: str, files: dict[str, Path]) -> float:
@@ -136,50 +63,53 @@ def others(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]]:
     data = inputs.data
     sentiment = data / "uci-sentiment"
     sets = {
-        "banking77": ("classify", 4, {split: data / f"banking77/{split}.csv" for split in ("train", "test")}),
-        "uci-sentiment": (
+        "Banking77": ("classify", 4, {split: data / f"banking77/{split}.csv" for split in ("train", "test")}),
+        "UCI-sentiment": (
             "classify",
             4,
             {"train": sentiment / "imdb_labelled.txt", "test": sentiment / "yelp_labelled.txt"},
         ),
-        "snli": ("classify", 6, {split: data / f"snli-cad/{split}.tsv" for split in SPLITS}),
-        "xquad": ("qa", 5, inputs.xquad()),
-        "wnut17": ("tag", 5, {"train": data / "wnut17/wnut17train.conll", "test": data / "wnut17/emerging.dev.conll"}),
+        "SNLI": ("classify", 6, {split: data / f"snli-cad/{split}.tsv" for split in SPLITS}),
+        "XQuAD": ("qa", 5, inputs.xquad()),
+        "WNUT-17": ("tag", 5, {"train": data / "wnut17/wnut17train.conll", "test": data / "wnut17/emerging.dev.conll"}),
     }
-    settings = {"init": SMALL_BERT, "graph": inputs.graph(), "lr": 5e-4, "new_lr": 2e-3}
+    settings = {"init": SMALL_BERT, "lr": 5e-4, "new_lr": 2e-3}
 
     def run(name: str) -> dict[str, Any]:
         task, epochs, files = sets[name]
-        test = finetune(inputs.work / name, files, task=task, epochs=epochs, **settings)["test"]
-        return {"data": name, "task": task, "trivial": trivial_score(task, files), **test}
+        test = test_scores(inputs, name, task=task, epochs=epochs, **files, **settings)
+        score = "accuracy" if task == "classify" else "f1" if task == "qa" else "micro_f1"
+        row = {"Data": name, "Task": f"`{task}`", "Score": f"`{score}`", "Ours": 100 * test[score]}
+        return row | {"Trivial baseline": 100 * trivial_score(task, files)}
 
     return list(pool.map(run, sets))
 
 
-PARTS = {"fewrel": fewrel, "open-entity": open_entity, "others": others}
+PARTS = {"open-entity": open_entity, "others": others}
 
 
 def main(
     data: Path,
     work: Path,
     /,
-    parts: tuple[Literal["fewrel", "open-entity", "others"], ...] = ("fewrel", "open-entity", "others"),
+    parts: tuple[Literal["open-entity", "others"], ...] = ("open-entity", "others"),
     jobs: int = 1,
+    save: bool = False,
 ) -> None:
-    """Writes each part's rows to WORK/PART.json, and prints them.
+    """Prints a table for each part.
 
     Args:
         data: The folder of public data sets.
-        work: Where graphs, runs and results go.
+        work: Where graphs and runs go.
         parts: Which tables to make.
         jobs: Runs at a time. Set OMP_NUM_THREADS to match.
+        save: Store the tables in benchmarks/results.
     """
     inputs = Inputs(data, work)
+    inputs.graph()
     with ThreadPoolExecutor(jobs) as pool:
         for part in parts:
-            rows = PARTS[part](inputs, pool)
-            (work / f"{part}.json").write_text(json.dumps(rows, indent=2) + "\n", encoding="utf-8")
-            print(*map(json.dumps, rows), sep="\n")
+            report(f"finetuning-{part}", PARTS[part](inputs, pool), save)
 
 
 if __name__ == "__main__":

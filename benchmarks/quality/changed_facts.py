@@ -16,7 +16,8 @@ from dkplm.graph.store import Graph
 
 def with_new_answers(graph: Graph, questions: Sequence[Question]) -> list[Question]:
     """One question for each subject, whose answer becomes another subject's answer for the same relation."""
-    random, by_subject, pool = np.random.default_rng(0), defaultdict(list), defaultdict(set)
+    random, by_subject = np.random.default_rng(0), defaultdict(list)
+    pool: dict[str, set[str]] = defaultdict(set)
     for question in questions:
         by_subject[question.subject].append(question)
         pool[question.relation] |= question.answers

@@ -11,6 +11,7 @@ from typing import Any
 
 from benchmarks.commands import dkplm
 from benchmarks.quality.corpus import HeldOut, training_sentences
+from benchmarks.tables import markdown, save_table
 from dkplm.core.files import read_json
 from dkplm.graph.store import Graph
 
@@ -89,3 +90,11 @@ class Inputs:
         random.Random(0).shuffle(articles)
         parts = dict(zip(SPLITS, (articles[:36], articles[36:40], articles[40:]), strict=True))
         return {split: write_rows(self.work / f"xquad-{split}.json", [{"data": part}]) for split, part in parts.items()}
+
+
+def report(name: str, rows: list[dict[str, Any]], save: bool) -> None:
+    """Prints a table of scores with one decimal, and perhaps stores it."""
+    formats = {column: "{:.1f}" for row in rows for column, value in row.items() if isinstance(value, float)}
+    print(markdown(rows, formats), flush=True)
+    if save:
+        save_table(name, rows, formats)

@@ -16,8 +16,7 @@ import dkplm
 from benchmarks.quality import questions as asking
 from benchmarks.quality.changed_facts import changed_graph, with_new_answers
 from benchmarks.quality.corpus import read_rows
-from benchmarks.quality.data import MINILM, SMALL_BERT, Inputs
-from benchmarks.tables import markdown, save_table
+from benchmarks.quality.data import MINILM, SMALL_BERT, Inputs, report
 from dkplm.core.files import read_json
 from dkplm.graph.store import Graph
 
@@ -186,7 +185,7 @@ def typing(benchmark: Benchmark) -> Table:
 
 def mlm(benchmark: Benchmark) -> Table:
     settings = {"shards": benchmark.inputs.shards(SMALL_BERT), "graph": benchmark.graph, "steps": 400, "batch_size": 64}
-    rows = []
+    rows: Table = []
     for name, options in {"The paper's": {"scorer": "paper", "objectives": "paper"}, "The default": {}}.items():
         run = benchmark.inputs.run("pretrain", f"mlm-{len(rows)}", **settings, **options)
         before, after = (f"{scores['mlm_loss']:.3f}" for scores in read_rows(run / "validation.jsonl"))
@@ -212,11 +211,7 @@ def main(data: Path, work: Path, /, parts: tuple[str, ...] = tuple(PARTS), save:
     print(f"{len(benchmark.questions):,} questions. Ignoring their words gets at most", end=" ")
     print(f"{asking.commonest_relation_first(benchmark.questions):.1%}.")
     for part in parts:
-        rows = PARTS[part](benchmark)
-        formats = {column: "{:.1f}" for row in rows for column, value in row.items() if isinstance(value, float)}
-        print(markdown(rows, formats), flush=True)
-        if save:
-            save_table(f"minilm-{part}", rows, formats)
+        report(f"minilm-{part}", PARTS[part](benchmark), save)
 
 
 if __name__ == "__main__":

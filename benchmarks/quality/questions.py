@@ -85,7 +85,7 @@ def with_other_words(questions: Sequence[Question]) -> list[Question]:
     random = np.random.default_rng(0)
     shuffled = []
     for question in questions:
-        while (other := questions[random.integers(len(questions))]).relation == question.relation:
+        while (other := questions[int(random.integers(len(questions)))]).relation == question.relation:
             pass
         shuffled.append(replace(question, template=other.template))
     return shuffled
