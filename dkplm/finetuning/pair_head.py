@@ -24,15 +24,15 @@ def match_relations(task: Task, graph: Graph) -> dict[str, int]:
 
     If any label matches, the task's negative label stands for "no relation".
     """
-    ids, labels, aliases = named = [defaultdict(set) for _ in range(3)]
+    named: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
     for relation in range(graph.num_relations):
         label, *others = graph.relation_names(relation)
-        for table, names in ((ids, [graph.relation_id(relation)]), (labels, [label]), (aliases, others)):
+        for table, names in zip(named, ([graph.relation_id(relation)], [label], others), strict=True):
             for name in names:
                 table[_spelling(name)].add(relation)
     negative, matches = task.negative_label, {}
     for label in task.labels:
-        found = next((table[_spelling(label)] for table in named if _spelling(label) in table), ())
+        found = next((table[_spelling(label)] for table in named if _spelling(label) in table), set())
         if len(found) == 1 and label != negative:
             matches[label] = signed.outgoing(*found)
     return matches | ({negative: NO_RELATION} if matches and negative else {})

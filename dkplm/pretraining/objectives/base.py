@@ -1,7 +1,6 @@
 """What every objective provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -18,10 +17,10 @@ class Objective(ABC):
     """The methods run in the loader's workers, and only the head runs on the device."""
 
     name: ClassVar[str]
-    head: ClassVar[Callable[[DkplmConfig], nn.Module]]
-    """Called as `head(hidden, labels, encoding)`, it gives sums by name. The one that is trained on is `NAME_loss`.
+    head: ClassVar[type[nn.Module]]
+    """Made from the config. Called with `(hidden, labels, encoding)`, it gives sums by name.
 
-    It must use all its parameters in every call, on zero rows if need be.
+    `NAME_loss` is trained on. It must use all its parameters in every call, on zero rows if need be.
     """
     markers: ClassVar[int] = 0
     """How many marker tokens it inserts."""
