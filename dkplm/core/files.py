@@ -96,7 +96,8 @@ def parse_json(text: str, path: StrPath, line: int = 1) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         place = f"line {line + error.lineno - 1}"
-        raise RecordError(path, place, f"not valid JSON at column {error.colno} ({error.msg}). Fix it.") from None
+        cause = f"not valid JSON at column {error.colno} ({error.msg}). Correct the syntax there."
+        raise RecordError(path, place, cause) from None
     except RecursionError:
         raise RecordError(path, f"line {line}", "its JSON is nested too deeply. Flatten it.") from None
 

@@ -17,7 +17,7 @@ from dkplm.core.leftovers import this_machine
 logger = logging.getLogger(__name__)
 
 PREFIX = ".lock-"
-BEAT_SECONDS = 2.0
+HEARTBEAT_SECONDS = 2.0
 EXPIRY_SECONDS = 75.0
 """Longer than the minute for which an NFS client may cache a file's attributes."""
 
@@ -37,10 +37,10 @@ def _is_held(lock: Path) -> bool:
         logger.info(
             "%s was locked on another machine. Waiting up to %d s for it to expire.", lock.parent, EXPIRY_SECONDS
         )
-        beat, deadline = lock.stat().st_mtime_ns, time.monotonic() + EXPIRY_SECONDS
+        touched, deadline = lock.stat().st_mtime_ns, time.monotonic() + EXPIRY_SECONDS
         while time.monotonic() < deadline:
-            time.sleep(BEAT_SECONDS / 4)
-            if lock.stat().st_mtime_ns != beat:
+            time.sleep(HEARTBEAT_SECONDS / 4)
+            if lock.stat().st_mtime_ns != touched:
                 return True
     except (FileNotFoundError, psutil.NoSuchProcess):
         pass
@@ -75,13 +75,13 @@ def lease(folder: Path) -> Iterator[Callable[[], None]]:
         if not is_ours():
             raise in_use
 
-    def beat() -> None:
-        while not released.wait(BEAT_SECONDS):
+    def heartbeat() -> None:
+        while not released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
                 os.utime(lock)
 
     released = threading.Event()
-    threading.Thread(target=beat, daemon=True).start()
+    threading.Thread(target=heartbeat, daemon=True).start()
     try:
         yield confirm
     finally:

@@ -11,7 +11,7 @@ from dkplm.core.lease import lease
 
 @pytest.fixture
 def foreign(tmp_path, monkeypatch):
-    monkeypatch.setattr(leases, "BEAT_SECONDS", 0.02)
+    monkeypatch.setattr(leases, "HEARTBEAT_SECONDS", 0.02)
     (tmp_path / ".lock-4").write_text(json.dumps({"machine": "another node", "pid": 1, "since": 0}))
     return tmp_path / ".lock-4"
 

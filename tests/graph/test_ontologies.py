@@ -173,6 +173,11 @@ def test_a_table_of_pairs_takes_its_relation_from_the_option(make, write):
     assert facts_of(make(write("part,maker\nwheel,acme\n"), relation_columns=["maker"])) == {("wheel", "maker", "acme")}
 
 
+def test_a_tails_name_is_not_given_to_the_head(make, write):
+    graph = make(write("PartID,MakerID,MakerName\np,m,Acme\n"), columns=["PartID"], relation_columns=["MakerID=by"])
+    assert (facts_of(graph), names_of(graph)) == ({("p", "by", "m")}, set())
+
+
 def test_the_ctd_vocabulary(make, data):
     graph = make(data / "biomedical/CTD_diseases.tsv.gz")
     assert ("MESH:C538288", "is_a", "MESH:D002872") in facts_of(graph)

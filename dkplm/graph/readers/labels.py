@@ -1,6 +1,7 @@
 """Files of names: labels with their aliases, and Wikipedia titles."""
 
 import logging
+import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,9 +43,9 @@ class NameFiles:
         """Where the first name of a row goes, and where the others go."""
         if self.kind == "title":
             return [names.titles, NamePairs()]
-        return (
-            [names.labels, names.aliases] if self.kind == "label" else [names.relation_labels, names.relation_aliases]
-        )
+        if self.kind == "label":
+            return [names.labels, names.aliases]
+        return [names.relation_labels, names.relation_aliases]
 
 
 def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOptions) -> None:
@@ -87,6 +88,10 @@ def _open(path: Path, format: TableFormat, files: NameFiles, ids: Container[str]
     table = opened([*KINDS, *asked, "node1", "node2", "subject", "predicate", "object"], 2)
     first = [str(cell) for cell in table.header or table.first]
     has_id = any(cell in ids and not columns_of([cell], "id", "name", "label", "alias") for cell in first)
+    if table.header and table.sample:
+        # A row such as (P1476, title, name) is data too, even if the graph lacks its id.
+        shapes = {re.sub(r"\d+", "0", str(cells[0])) for cells in (first, table.first)}
+        has_id |= len(shapes) == 1 and "0" in shapes.pop()
     if table.header and has_id and table.format != "parquet" and not asked and "node1" not in first:
         return opened([])
     if table.header or has_id or not first:

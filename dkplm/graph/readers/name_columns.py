@@ -100,14 +100,12 @@ def _named_candidates(table: Table, id_column: int, kinds: Sequence[str], others
     header = table.header or []
     if kind_of(header[id_column]) in kinds[:1]:
         return [id_column]
-    # `DiseaseName` goes with `DiseaseID`, and `ChemicalName` does not.
-    stem = plain_key(header[id_column]).removesuffix("id")
-    if (
-        stem
-        and "title" not in kinds[:1]
-        and (paired := [at for at in others if plain_key(header[at]) == f"{stem}name"])
-    ):
+    # `DiseaseName` names the ids under `DiseaseID`, and no others.
+    name_of = {at: plain_key(header[at]).removesuffix("id") + "name" for at in columns_of(header, "id", "other id")}
+    paired = [at for at in others if plain_key(header[at]) == name_of.get(id_column)]
+    if paired and kinds != TITLE_KINDS:
         return paired
+    others = [at for at in others if at in paired or plain_key(header[at]) not in {*name_of.values()} - {"name"}]
     found = next((found for kind in kinds if (found := [at for at in columns_of(header, kind) if at in others])), [])
     return found or ([id_column] if kind_of(header[id_column]) in kinds else [])
 

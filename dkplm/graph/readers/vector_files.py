@@ -72,8 +72,8 @@ def _is_number(text: str) -> bool:
 
 def _is_heading(cells: list[str], below: list[str]) -> bool:
     """Whether a row holds no number, or counts the columns from 0 as pandas does."""
-    counts_columns = cells[1:] in ([str(at + first) for at in range(len(cells) - 1)] for first in (0, 1))
-    is_from_pandas = counts_columns and len(cells) > 2 and "." in below[-1] and (cells[0] == "0" or cells[1] == "0")
+    numbers = cells[1:] if cells[0] in ("", "id") else cells
+    is_from_pandas = len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))) and "." in below[-1]
     return is_from_pandas or not any(map(_is_number, cells))
 
 
