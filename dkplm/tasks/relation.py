@@ -1,6 +1,7 @@
 """Relation classification: one label for a head and a tail, read from their [HD] and [TL] markers."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -9,6 +10,7 @@ import numpy as np
 from dkplm.core.columns import header_key
 from dkplm.core.errors import DkplmError, StrPath, excerpt
 from dkplm.core.tables import typed_format
+from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
 from dkplm.tasks.pairs import TypePairs
 from dkplm.tasks.readers.annotated import annotated_in, relation_records
@@ -23,6 +25,8 @@ from dkplm.text.readers.fewrel import fewrel_rows
 
 NEGATIVE_LABELS = ("no_relation", "NA", "N/A", "none", "unrelated", "false", "Other")
 """The first of these that the labels have, in any letter case, is the negative one."""
+TYPED_ENTITIES = 500
+"""The most entity ids that a model keeps for each type. Extraction infers other entities' types from them."""
 _DIRECTION = re.compile(r"\(\s*(e1\s*,\s*e2|e2\s*,\s*e1)\s*\)$")
 
 
@@ -90,10 +94,14 @@ class Relation(OneClassTask):
 
     def learn(self, rows: Iterable[Row]) -> None:
         typed: set[tuple[str, tuple[str, ...]]] = set()
+        examples: dict[str, dict[str, None]] = defaultdict(dict)
 
         def observed() -> Iterator[Row]:
             for row in rows:
                 typed.add((row.label, row.types))
+                for kind, link in zip(row.types, best_links(row.texts[0].mentions or (), row.spans), strict=False):
+                    if link and len(examples[kind]) < TYPED_ENTITIES:
+                        examples[kind][link.entity] = None
                 yield row
 
         counts, file = self.count_labels(observed())
@@ -102,6 +110,7 @@ class Relation(OneClassTask):
             raise DkplmError(f"{file}: no row has the --negative-label {excerpt(asked)}. Check its spelling.")
         related = {types for label, types in typed if types and label != self.negative_label}
         self.learnt["pair_types"] = sorted(map(list, related))
+        self.learnt["typed_entities"] = {kind: sorted(ids) for kind, ids in sorted(examples.items())}
         # A model in format 1 lacks this key. It was shown the edge, and predicts as it did.
         self.learnt["cuts_asked_edge"] = not self.options.keep_asked_facts
 
