@@ -3,11 +3,11 @@
 backbone: sentence-transformers/all-MiniLM-L6-v2
 objectives: [selection, blank, pair]
 text_layers: 3
-batch_size: 64
-micro_batch_size: 64
+batch_size: 96
+micro_batch_size: 96
 lr: 2.0e-4
 new_lr: 1.0e-3
 warmup: 0.06
-steps: 2400
-validate_every: 600
+steps: 2100
+validate_every: 700
 valid_samples: 1024

@@ -25,7 +25,7 @@ Table = list[dict[str, Any]]
 GRAPH_SENTENCES = 110_000
 SEEDS = (0, 1, 2)
 PAPER: dict[str, object] = {"scorer": "paper", "objectives": ["mlm", "dea"]}
-ABLATION_STEPS = 250
+ABLATION_STEPS = 200
 ABLATIONS: dict[str, dict[str, object]] = {
     "The paper's scorer, with MLM and dEA": PAPER,
     "The paper's scorer, with selection": {"scorer": "paper", "objectives": "selection"},
