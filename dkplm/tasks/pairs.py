@@ -3,13 +3,16 @@
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import NamedTuple
 
 from dkplm.tasks.rows import Place, Row, Span
 from dkplm.text.annotations import TypedSpan
 from dkplm.text.document import Document, Mention
 from dkplm.text.sentences import sentence_starts
+
+LONGEST_SENTENCE = 1200
+"""Characters. Text that runs on for longer, such as a list, is cut, because its pairs grow with the square."""
 
 TypePairs = Collection[tuple[str, str]]
 """The entity types of a head and a tail that a relation can join."""
@@ -27,7 +30,16 @@ class Candidate(NamedTuple):
 def sentence_bounds(text: str, spans: Sequence[TypedSpan] = ()) -> list[Span]:
     """Each sentence's characters, which together cover the text. No sentence ends inside one of the spans."""
     inside = {offset for span in spans for offset in range(span.start + 1, span.end)}
-    return list(pairwise([0, *(start for start in sentence_starts(text) if start not in inside), len(text)]))
+    starts = [0]
+    for end in (*(start for start in sentence_starts(text) if start not in inside), len(text)):
+        while end - starts[-1] > LONGEST_SENTENCE:
+            cut = text.rfind(" ", starts[-1] + LONGEST_SENTENCE // 2, starts[-1] + LONGEST_SENTENCE) + 1
+            cut = next(at for at in count(cut or starts[-1] + LONGEST_SENTENCE) if at not in inside)
+            if cut >= end:
+                break
+            starts.append(cut)
+        starts.append(end)
+    return list(pairwise(starts))
 
 
 def candidate_pairs(

@@ -35,21 +35,49 @@ class RawDocument(NamedTuple):
     raw: str
 
 
-class Corpus:
-    """Opening one checks every file's format. Call `find_redirects` before `document`."""
+class CorpusFiles:
+    """What can be read without a graph. Opening one checks every file's format."""
 
-    def __init__(self, paths: Sequence[StrPath], graph: Graph, options: CorpusOptions | None = None) -> None:
-        self.graph = graph
+    def __init__(self, paths: Sequence[StrPath], options: CorpusOptions | None = None) -> None:
         self.readers = open_readers(paths, options or CorpusOptions())
         self.size = sum(reader.size for reader in self.readers)
         """The bytes that the files take on disk."""
-        self.redirects = np.empty((2, 0), np.int64)
         self._file, self._bytes_before = 0, 0
 
     def refuse_token_ids(self) -> None:
         for reader in self.readers:
             if isinstance(reader, Ernie):
                 raise DkplmError(f"{reader.path}: holds token ids, not text. Only `dkplm shards build` reads it.")
+
+    def records(self) -> Iterator[RawDocument]:
+        self._bytes_before = 0
+        for file, reader in enumerate(self.readers):
+            self._file = file
+            place = None
+            for place, raw in reader.records():
+                yield RawDocument(file, place, raw)
+            if place is None and len(self.readers) > 1:
+                log.warning("%s: holds no document.", reader.path)
+            self._bytes_before += reader.size
+
+    def position(self) -> int:
+        """How far `records` has come, from 0 to `size`."""
+        return min(self._bytes_before + self.readers[self._file].position(), self.size)
+
+    def parse(self, record: RawDocument) -> Document | Article | AnnotatedText:
+        """Raises RecordError for a bad record."""
+        reader = self.readers[record.file]
+        reader.check_utf8(record.place, record.raw)
+        return reader.parse(record.place, record.raw)
+
+
+class Corpus(CorpusFiles):
+    """Files whose links are resolved to a graph's entities. Call `find_redirects` before `document`."""
+
+    def __init__(self, paths: Sequence[StrPath], graph: Graph, options: CorpusOptions | None = None) -> None:
+        super().__init__(paths, options)
+        self.graph = graph
+        self.redirects = np.empty((2, 0), np.int64)
 
     def find_redirects(self, cache: Path | None = None, workers: int = 1) -> None:
         """Reads the redirects of all the MediaWiki dumps, in a pass of its own, with a dump for each of `workers`.
@@ -69,26 +97,9 @@ class Corpus:
             with staged(stored) as stage:
                 save_array(stage, self.redirects)
 
-    def records(self) -> Iterator[RawDocument]:
-        self._bytes_before = 0
-        for file, reader in enumerate(self.readers):
-            self._file = file
-            place = None
-            for place, raw in reader.records():
-                yield RawDocument(file, place, raw)
-            if place is None and len(self.readers) > 1:
-                log.warning("%s: holds no document.", reader.path)
-            self._bytes_before += reader.size
-
-    def position(self) -> int:
-        """How far `records` has come, from 0 to `size`."""
-        return min(self._bytes_before + self.readers[self._file].position(), self.size)
-
     def document(self, record: RawDocument) -> Document:
         """Raises RecordError for a bad record."""
-        reader = self.readers[record.file]
-        reader.check_utf8(record.place, record.raw)
-        parsed = reader.parse(record.place, record.raw)
+        parsed = self.parse(record)
         if isinstance(parsed, AnnotatedText):
             return self._ids.applied_to(parsed.document())
         return resolve_links(parsed, self.graph, self.redirects) if isinstance(parsed, Article) else parsed

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from dkplm.batching.markers import place_markers
 from dkplm.graph import signed
+from dkplm.graph.store import Graph
+from dkplm.graph.subgraph import Subgraph
 from dkplm.model.config import DkplmConfig
 from dkplm.model.pretraining import Encoding, Labels
 from dkplm.model.scorers import RelationQuery
@@ -50,6 +52,21 @@ class PairHead(RelationQuery):
             "pair_loss": -chances.masked_fill(labels.wrong, -torch.inf).logsumexp(1).sum(),
             "pair_accuracy": (~labels.wrong.gather(1, chances.argmax(1, keepdim=True))).sum(),
         }
+
+
+def cut_pair(graph: Graph, subgraph: Subgraph, roots: np.ndarray, hops: int) -> tuple[Subgraph, list[int]]:
+    """Removes the edges between two roots, and the vector of the one that has fewer edges.
+
+    TransE fitted that vector to the very fact that is asked for. The entity's other neighbours stand in for it.
+    If it has none, its root is given in the list, and its mentions must be shown no entity.
+    """
+    entities = subgraph.roots[roots]
+    subgraph = subgraph.without_pair(*entities)
+    smaller = int(roots[np.argmin(graph.offsets[entities + 1] - graph.offsets[entities])])
+    first, last = subgraph.offsets[smaller : smaller + 2]
+    if last - first == 1:
+        return subgraph, [smaller]
+    return (subgraph.keep(np.arange(len(subgraph.entity)) != first) if hops else subgraph), []
 
 
 class Pair(Objective):
@@ -99,24 +116,10 @@ class Pair(Objective):
 
         example.reserved[roots] = True
         example.shown[roots[random.random(2) < HIDDEN]] = -1
-        self._cut(example, roots)
+        example.subgraph, bare = cut_pair(self.data.graph, example.subgraph, roots, self.data.config.subgraph_hops)
+        example.shown[bare] = -1
         facts = example.facts[(example.facts[:, ::2] == roots).all(1)]
         example.notes[self.name] = example.mentions[marked, 0], facts[:, 1] if len(facts) else [NO_RELATION]
-
-    def _cut(self, example: Example, roots: np.ndarray) -> None:
-        """Removes the pair's edges, and the vector of the entity that has fewer.
-
-        TransE fitted that vector to the very fact that is asked for. The entity's other neighbours stand in for it.
-        """
-        graph, entities = self.data.graph, example.entities[roots]
-        subgraph = example.subgraph.without_pair(*entities)
-        smaller = roots[np.argmin(graph.offsets[entities + 1] - graph.offsets[entities])]
-        first, last = subgraph.offsets[smaller : smaller + 2]
-        if last - first == 1:
-            example.shown[smaller] = -1
-        elif self.data.config.subgraph_hops:
-            subgraph = subgraph.keep(np.arange(len(subgraph.entity)) != first)
-        example.subgraph = subgraph
 
     def labels(self, examples: Examples) -> PairLabels:
         noted = examples.noted_by(self.name)

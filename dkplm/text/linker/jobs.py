@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from dkplm.core.progress import progress
-from dkplm.text.corpus import Corpus, RawDocument
+from dkplm.text.corpus import CorpusFiles, RawDocument
 
 JOB = 500_000
 """Characters of records in one job."""
 
 
-def records(corpus: Corpus, doing: str) -> Iterator[RawDocument]:
+def records(corpus: CorpusFiles, doing: str) -> Iterator[RawDocument]:
     """The corpus's records, which must be text, under a progress bar."""
     corpus.refuse_token_ids()
     with progress(doing, corpus.size, "B") as bar:
