@@ -10,6 +10,7 @@ from torch import Tensor
 from dkplm.core.errors import StrPath
 from dkplm.core.precision import Precision
 from dkplm.explain.explanation import Comparison, Explanation
+from dkplm.explain.facts import TOP_FACTS
 from dkplm.explain.trace import explain
 from dkplm.inference.fill import Answer, fill
 from dkplm.inference.loaded import LoadedModel
@@ -53,9 +54,9 @@ class Predictor(LoadedModel):
         """One prediction. The other arguments are the fields of a JSON Lines row, such as `spans` and `mentions`."""
         return self.predict_many([self._record(text, fields)])[0]
 
-    def explain(self, text: str | None = None, **fields: Any) -> Explanation:
+    def explain(self, text: str | None = None, *, top: int = TOP_FACTS, **fields: Any) -> Explanation:
         """The facts that the model chose, and its prediction if it has a task. It takes what `predict` takes."""
-        return explain(self, self._record(text, fields))
+        return explain(self, self._record(text, fields), top)
 
     def fill(self, text: str, mentions: Sequence[Mapping[str, Any]] | None = None, top: int = 5) -> list[Answer]:
         """The entities that may stand at the text's [MASK], each with its probability and the fact that leads to it."""

@@ -7,6 +7,7 @@ from typing import Any
 from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.precision import Precision
+from dkplm.explain.facts import TOP_FACTS
 
 
 def _span(text: str, name: str) -> tuple[int, int]:
@@ -23,6 +24,7 @@ def explain(
     mark: tuple[str, ...] = (),
     question: str | None = None,
     pair: str | None = None,
+    top: int = TOP_FACTS,
     json: bool = False,
     html: Path | None = None,
     graph: Path | None = None,
@@ -37,6 +39,7 @@ def explain(
         mark: The words of the span to type, or of the head and the tail. By default, the first mentions.
         question: For a qa model, the question to ask of the text.
         pair: For a model that classifies pairs, the second text.
+        top: How many of each entity's facts to list, or 0 for all. The rest are counted.
         json: Print JSON in place of tables.
         html: Write a page to this file in place of tables.
         graph: A graph in the same vector space, in place of the one that the model remembers.
@@ -51,7 +54,7 @@ def explain(
     if html:
         refuse_existing(html)
     predictor = load(model, graph=graph, device=device, precision=precision)
-    fields: dict[str, Any] = {"question": question, "text_pair": pair}
+    fields: dict[str, Any] = {"question": question, "text_pair": pair, "top": top}
     result = Comparison(
         [predictor.explain(text, spans=[_span(text, name) for name in mark] or None, **fields) for text in texts]
     )

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from dkplm.core.rendering import whole_page
 from dkplm.explain import page, table
 from dkplm.explain.facts import ExplainedText
 
@@ -35,10 +36,10 @@ class Comparison:
 
     def html(self) -> str:
         """A whole page, which makes no outside request."""
-        return page.render(self.explanations, "page.html")
+        return whole_page("The facts that DKPLM chose", self._repr_html_())
 
     def _repr_html_(self) -> str:
-        return page.render(self.explanations, "explanation.html")
+        return page.render(self.explanations)
 
     def __str__(self) -> str:
         return table.render(self.explanations)

@@ -2,44 +2,47 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
-
-from dkplm.tasks.task import Prediction
+from typing import Any, Literal
 
 Direction = Literal["self", "outgoing", "incoming"]
+
+TOP_FACTS = 25
+"""How many of an entity's facts are listed by default. That is all of them under the default cap on neighbours."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fact:
-    """The far end of one edge."""
+    """The entity at the other end of one edge."""
 
     entity: str
     label: str
     weight: float
-    """Its share of the attention that the near end pays to its edges."""
+    """This edge's attention weight among the edges of the entity that it starts from."""
     onward: "Choice | None"
-    """What the layer below chose for this entity. None at the last hop that is shown."""
+    """The attention of the layer below over this entity's own edges. None at the last hop that is shown."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """Facts with one relation and direction. They tie, since a key depends on those alone (Eq. 8)."""
+    """Facts with one relation and direction. They have equal weights, since a key depends on those alone."""
 
     relation: str | None
     """None for the self edge."""
     label: str
     direction: Direction
     weight: float
-    """Of all its facts together."""
+    """The sum over all its facts, listed or not."""
     facts: list[Fact]
+    unlisted: int
+    """How many more facts the group has than `facts` lists."""
 
     @property
     def arrow(self) -> str:
         return {"self": "(itself)", "outgoing": f"{self.label} →", "incoming": f"← {self.label}"}[self.direction]
 
     def names(self, most: int = 3) -> str:
-        rest = len(self.facts) - most
-        return ", ".join(fact.label for fact in self.facts[:most]) + (f" and {rest} more" if rest > 0 else "")
+        rest = len(self.facts[most:]) + self.unlisted
+        return ", ".join(fact.label for fact in self.facts[:most]) + (f" and {rest:,} more" if rest else "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,20 +59,36 @@ class Path:
 
     @property
     def key(self) -> tuple[str | None, ...]:
-        """The same for this path in any text."""
+        """Identifies this path across texts."""
         return self.first.relation, self.first.direction, self.fact.entity, self.second.relation, self.second.direction
 
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
-    """One entity's attention over its edges. The groups' weights sum to one, and the heaviest is first."""
+    """One entity's attention over its edges. With no group unlisted, the weights sum to one."""
 
     groups: list[Group]
+    """Heaviest first. The self edge is always among them."""
+    unlisted: int
+    """How many facts the model read that no group lists."""
     left_out: int
-    """Facts of the entity that the cap on neighbours kept from the model."""
+    """How many of the entity's facts the cap on neighbours kept from the model."""
+    withheld: int
+    """How many were kept from the model because they join the head and the tail that it classifies."""
+
+    @property
+    def summary(self) -> str:
+        """Accounts for every fact that the graph has about the entity."""
+        listed = sum(len(group.facts) for group in self.groups) - 1
+        clauses = [f"{listed + self.unlisted:,} fact(s)", f"{self.left_out:,} left out by the cap"]
+        if self.unlisted:
+            clauses[0] += f", of which the top {listed:,} are listed"
+        if self.withheld:
+            clauses.insert(1, f"{self.withheld:,} withheld for joining the head and the tail")
+        return f"{', '.join(clauses[:-1])}, and {clauses[-1]}"
 
     def paths(self) -> list[Path]:
-        """Those that take two real hops and do not only lead back, heaviest first."""
+        """The two-hop paths that use no self edge and do not just return to this entity, heaviest first."""
         [itself] = (group.facts[0].entity for group in self.groups if group.direction == "self")
         paths = [
             Path(first=first, fact=fact, second=second)
@@ -88,8 +107,19 @@ class ExplainedMention:
     entity: str
     label: str
     score: float
-    """The link's."""
+    """The link's score."""
     choice: Choice
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkedSpan:
+    """A span that the prediction is about."""
+
+    role: str
+    """span for entity typing, and head or tail for a relation."""
+    start: int
+    end: int
+    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,21 +127,10 @@ class ExplainedText:
     text: str
     """The two texts of a pair are joined by a line break."""
     mentions: list[ExplainedMention]
-    prediction: Prediction | None
-
-    @property
-    def verdict(self) -> str | None:
-        """The prediction in a few words."""
-        match self.prediction:
-            case {"labels": labels, "probabilities": probabilities}:
-                return ", ".join(f"{label} ({probabilities[label]:.0%})" for label in labels) or "no label"
-            case {"label": name, "probability": probability} | {"answer": name, "probability": probability}:
-                return f"{name} ({probability:.0%})"
-            case {"spans": spans}:
-                return ", ".join(f"{span['text']}: {span['type']}" for span in spans) or "no span"
-            case {"score": score}:
-                return f"{score:.3g}"
-        return None
+    marked: list[MarkedSpan]
+    prediction: dict[str, Any] | None
+    verdict: str | None
+    """The prediction in a few words."""
 
 
 def mentions_by_entity(texts: Sequence[ExplainedText]) -> list[list[ExplainedMention | None]]:

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-import jinja2
-
+from dkplm.core.rendering import fill_template
 from dkplm.explain.facts import Choice, ExplainedMention, ExplainedText, Group, Path, mentions_by_entity
 
 DRAWN_GROUPS = 24
 
 
 def _pieces(explanation: ExplainedText) -> Iterator[tuple[str, ExplainedMention | None]]:
-    """The text in order. Where marked spans overlap, the earlier keeps the shared characters."""
+    """The text in order, cut at its mentions. Where two overlap, the earlier keeps the shared characters."""
     done = 0
     for mention in explanation.mentions:
         yield explanation.text[done : mention.start], None
@@ -27,17 +26,16 @@ def _rows(choice: Choice) -> list[tuple[Group, Path | None]]:
     ]
 
 
-def render(explanations: Sequence[ExplainedText], template: str) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("dkplm.explain"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["percent"] = "{:.1%}".format
+def render(explanations: Sequence[ExplainedText]) -> str:
+    """A fragment, for a notebook or for the body of a page."""
     entities = mentions_by_entity(explanations)
     colours = {next(filter(None, row)).entity: number % 6 for number, row in enumerate(entities)}
-    return environment.get_template(template).render(
-        explanations=explanations, entities=entities, colours=colours, pieces=_pieces, rows=_rows
+    return fill_template(
+        "dkplm.explain",
+        "explanation.html",
+        explanations=explanations,
+        entities=entities,
+        colours=colours,
+        pieces=_pieces,
+        rows=_rows,
     )

@@ -1,24 +1,27 @@
 """An explanation as tables for a terminal, like the paper's Table 2."""
 
-import io
-import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Column, Table
 
-from dkplm.explain.facts import ExplainedMention, ExplainedText, mentions_by_entity
+from dkplm.core.rendering import terminal_text
+from dkplm.explain.facts import ExplainedMention, ExplainedText, Group, Path, mentions_by_entity
 
 PATHS = 5
 
 
 def _plain(text: str) -> str:
-    """A control character in a user's text would be a command to the terminal, so it is spelt out."""
+    """A control character in a user's text would be a command to the terminal, so it is escaped."""
     return "".join(
         c if c.isprintable() or c in "\u200c\u200d" else " " if c.isspace() else ascii(c)[1:-1] for c in text
     )
+
+
+def _weights(by_text: Sequence[Mapping[Any, Group | Path]], key: Any) -> list[str]:
+    """A cell for each text. It is empty where the group or the path is not among those listed for that text."""
+    return [f"{of_text[key].weight:.1%}" if key in of_text else "" for of_text in by_text]
 
 
 def _table(mentions: list[ExplainedMention | None]) -> Table:
@@ -32,40 +35,34 @@ def _table(mentions: list[ExplainedMention | None]) -> Table:
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
     choices = [mention.choice for mention in present.values()]
-    groups = [{(group.relation, group.direction): group.weight for group in choice.groups} for choice in choices]
-    for group in choices[0].groups:
-        weights = [f"{of_text[group.relation, group.direction]:.1%}" for of_text in groups]
-        table.add_row(*weights, _plain(group.arrow), _plain(group.names()))
+
+    groups = [{(group.relation, group.direction): group for group in choice.groups} for choice in choices]
+    for key, group in {key: group for of_text in groups for key, group in of_text.items()}.items():
+        table.add_row(*_weights(groups, key), _plain(group.arrow), _plain(group.names()))
 
     paths = [{path.key: path for path in choice.paths()} for choice in choices]
-    if heaviest := sorted(paths[0], key=lambda key: -max(of_text[key].weight for of_text in paths))[:PATHS]:
+    by_weight = sorted((path for of_text in paths for path in of_text.values()), key=lambda path: -path.weight)
+    if heaviest := list({path.key: path for path in by_weight}.values())[:PATHS]:
         table.add_row(*[""] * len(headers), "Second hop:")
-    for key in heaviest:
-        path = paths[0][key]
+    for path in heaviest:
         route = f"{path.first.arrow} {path.fact.label}, {path.second.arrow}"
-        table.add_row(*(f"{of_text[key].weight:.1%}" for of_text in paths), _plain(route), _plain(path.second.names()))
+        table.add_row(*_weights(paths, path.key), _plain(route), _plain(path.second.names()))
     return table
 
 
 def render(explanations: Sequence[ExplainedText]) -> str:
-    stream = io.StringIO()
-    width = shutil.get_terminal_size((110, 24)).columns
-    console = Console(
-        file=stream, width=width, markup=False, emoji=False, highlight=False, color_system=None, force_jupyter=False
-    )
+    blocks: list[str | Table] = []
     for number, explanation in enumerate(explanations, 1):
-        console.print(f"Text{f' {number}' * (len(explanations) > 1)}: {_plain(explanation.text)}")
+        blocks.append(f"Text{f' {number}' * (len(explanations) > 1)}: {_plain(explanation.text)}")
+        blocks += [f"{span.role.capitalize()}: {_plain(span.text)}" for span in explanation.marked]
         if explanation.verdict:
-            console.print(f"Prediction: {_plain(explanation.verdict)}")
+            blocks.append(f"Prediction: {_plain(explanation.verdict)}")
         if not explanation.mentions:
-            console.print("No entity of the graph was found in it.")
+            blocks.append("No entity of the graph was found in it.")
     for mentions in mentions_by_entity(explanations):
         mention = next(filter(None, mentions))
-        shown = sum(len(group.facts) for group in mention.choice.groups) - 1
-        name = _plain(f"{mention.label} ({mention.entity})")
-        console.print(f"\n{name}: {shown:,} fact(s), and {mention.choice.left_out:,} left out by the cap")
-        console.print(_table(mentions))
-    return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
+        blocks += [f"\n{_plain(f'{mention.label} ({mention.entity})')}: {mention.choice.summary}", _table(mentions)]
+    return terminal_text(blocks)
 
 
 def render_answers(answers: list[dict[str, Any]]) -> str:

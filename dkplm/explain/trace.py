@@ -1,15 +1,17 @@
 """Reads, from one forward pass, which facts the S-GNN chose for each mention."""
 
-from collections import defaultdict
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from dkplm.core.errors import DkplmError
+from dkplm.core.ragged import ranges
 from dkplm.explain.explanation import Explanation
-from dkplm.explain.facts import Choice, Direction, ExplainedMention, Fact, Group
+from dkplm.explain.facts import Choice, ExplainedMention, Fact, Group, MarkedSpan
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.fill import count_blanks, read_with_blank
@@ -19,17 +21,21 @@ from dkplm.model.sgnn import RelationScores
 from dkplm.tasks.examples import Example
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import frame
-from dkplm.tasks.readers.records import Place, Record
+from dkplm.tasks.readers.records import Place, Record, Span
 from dkplm.tasks.task import Prediction
 from dkplm.text.document import Mention
 from dkplm_kernels import sgnn_weights
 
+logger = logging.getLogger(__name__)
+
 SHOWN_HOPS = 2
+ROLES = {1: ("span",), 2: ("head", "tail")}
+"""What a task's marked spans are called, by their number."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pass:
-    """One row's way through the model."""
+    """The inputs and the results of one row's forward pass."""
 
     graph: Graph
     example: Example
@@ -37,6 +43,7 @@ class Pass:
     scores: tuple[RelationScores, ...]
     """For each S-GNN layer, lowest first."""
     prediction: Prediction | None
+    marked: tuple[Span, ...]
     links: list[list[Mention]]
     """For each text, the links that the model read."""
 
@@ -45,9 +52,10 @@ def _example(loaded: LoadedModel, record: Record) -> tuple[Example, bool]:
     """The row as the model's task would read it and True, or as plain text and False."""
     if loaded.config.task:
         task, featuriser = loaded.task_model.task, loaded.task_model.featuriser
-        if task.marked_spans and not record.find("spans", "start", "ents", "h", "subj_start"):
+        if task.lacks_spans(record):
             found = [(link.start, link.end) for link in loaded.read(record).texts[0].token_links().values()]
             if len(found) < task.marked_spans:
+                logger.info("Too few mentions were found to predict from. Say which spans to classify, with --mark.")
                 return _plain(loaded, record), False
             record = Record(record.raw | {"spans": found[: task.marked_spans]}, record.place)
         return featuriser([next(task.parse(record))]).items[0], True
@@ -72,7 +80,7 @@ def run(loaded: LoadedModel, record: Record) -> Pass:
             "Use a model with --knowledge attention."
         )
     example, predicts = _example(loaded, record)
-    if len(example.windows) > 1 or example.windows[0].cut:
+    if len(example.windows) > 1 or example.windows[0].rest or example.windows[0].cut:
         raise record.place.error("is longer than the model reads at once. Explain a part of it.")
     inputs = {name: value.to(loaded.model.device) for name, value in loaded.collator(example.windows).items()}
     outputs: list[Any] = []
@@ -91,53 +99,81 @@ def run(loaded: LoadedModel, record: Record) -> Pass:
         batch=inputs["batch"].to("cpu"),
         scores=tuple(RelationScores(table.cpu(), rows.cpu()) for table, rows in outputs[0].relation_scores),
         prediction=prediction if predicts else None,
+        marked=marked,
         links=[sorted(set(of_text), key=lambda link: (link.start, link.end)) for of_text in links],
     )
 
 
-class _Chooser:
-    """Names the edges of a pass's blocks, from the top layer down."""
+def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:
+    """How many facts of each group to list, `top` in all. The groups take turns, so that one cannot crowd out the rest."""
+    if not top:
+        return sizes
+    limited = np.minimum(sizes, top)
+    groups, turns = np.repeat(np.arange(len(sizes)), limited), ranges(np.zeros_like(limited), limited)
+    return np.bincount(groups[np.argsort(turns, kind="stable")[:top]], minlength=len(sizes))
 
-    def __init__(self, done: Pass) -> None:
-        self.graph, self.blocks = done.graph, done.batch.blocks[::-1][:SHOWN_HOPS]
+
+class _ChoiceReader:
+    """Turns the edges of a pass's blocks into named facts, from the top layer down."""
+
+    def __init__(self, done: Pass, top: int) -> None:
+        self.graph, self.blocks, self.top = done.graph, done.batch.blocks[::-1][:SHOWN_HOPS], top
+        self.asked = done.example.windows[0].asked or ()
         self.weights = [
-            sgnn_weights(block.offsets, scores.rows, block.relation, scores.table).tolist()
+            sgnn_weights(block.offsets, scores.rows, block.relation, scores.table).double().numpy()
             for block, scores in zip(self.blocks, done.scores[::-1], strict=False)
         ]
 
     def choice(self, segment: int, hop: int = 0) -> Choice:
         block, graph = self.blocks[hop], self.graph
         first, last = block.offsets[segment : segment + 2].tolist()
-        by_relation = defaultdict(list)
-        for edge in range(first, last):
-            entity, below = int(block.entity[edge]), block.previous_row
-            onward = None if below is None or hop + 1 == SHOWN_HOPS else self.choice(int(below[edge]), hop + 1)
-            by_relation[int(block.relation[edge])].append(
-                Fact(
-                    entity=graph.entity_id(entity),
-                    label=graph.entity_label(entity),
-                    weight=self.weights[hop][edge],
-                    onward=onward,
-                )
-            )
-        groups = [self._group(row, facts) for row, facts in by_relation.items()]
-        itself = int(block.entity[first])
-        edges = int(graph.offsets[itself + 1] - graph.offsets[itself])
-        return Choice(groups=sorted(groups, key=lambda group: -group.weight), left_out=edges - (last - first))
+        # The first edge is the self edge, which is always listed.
+        relations, group_of, sizes = np.unique(
+            block.relation[first + 1 : last].numpy(), return_inverse=True, return_counts=True
+        )
+        order = np.argsort(-np.bincount(group_of, self.weights[hop][first + 1 : last]), kind="stable")
+        quotas = _quotas(sizes[order], self.top)
+        groups = [self._group(signed.SELF, np.array([first]), 1, hop)]
+        for group, quota in zip(order[quotas > 0], quotas[quotas > 0], strict=True):
+            groups.append(self._group(int(relations[group]), first + 1 + np.flatnonzero(group_of == group), quota, hop))
 
-    def _group(self, row: int, facts: list[Fact]) -> Group:
-        weight = sum(fact.weight for fact in facts)
-        if row == signed.SELF:
-            return Group(relation=None, label="", direction="self", weight=weight, facts=facts)
-        relation = signed.relation_of(row)
-        direction: Direction = "outgoing" if signed.is_outgoing(row) else "incoming"
-        name, label = self.graph.relation_id(relation), self.graph.relation_label(relation)
-        return Group(relation=name, label=label, direction=direction, weight=weight, facts=facts)
+        entity = int(block.entity[first])
+        neighbours = graph.neighbours[graph.offsets[entity] + 1 : graph.offsets[entity + 1]]
+        withheld = int(np.count_nonzero(neighbours == sum(self.asked) - entity)) if entity in self.asked else 0
+        return Choice(
+            groups=sorted(groups, key=lambda group: -group.weight),
+            unlisted=int(sizes.sum() - quotas.sum()),
+            left_out=len(neighbours) - int(sizes.sum()) - withheld,
+            withheld=withheld,
+        )
+
+    def _fact(self, edge: int, hop: int) -> Fact:
+        entity, below = int(self.blocks[hop].entity[edge]), self.blocks[hop].previous_row
+        return Fact(
+            entity=self.graph.entity_id(entity),
+            label=self.graph.entity_label(entity),
+            weight=float(self.weights[hop][edge]),
+            onward=None if below is None or hop + 1 == SHOWN_HOPS else self.choice(int(below[edge]), hop + 1),
+        )
+
+    def _group(self, row: int, edges: np.ndarray, listed: int, hop: int) -> Group:
+        relation, is_self = signed.relation_of(row), row == signed.SELF
+        return Group(
+            relation=None if is_self else self.graph.relation_id(relation),
+            label="" if is_self else self.graph.relation_label(relation),
+            direction="self" if is_self else "outgoing" if signed.is_outgoing(row) else "incoming",
+            weight=float(self.weights[hop][edges].sum()),
+            facts=[self._fact(edge, hop) for edge in edges[:listed].tolist()],
+            unlisted=len(edges[listed:]),
+        )
 
 
-def explain(loaded: LoadedModel, fields: Mapping[str, Any]) -> Explanation:
+def explain(loaded: LoadedModel, fields: Mapping[str, Any], top: int) -> Explanation:
+    """Lists up to `top` facts for each entity, or all for 0, and counts the rest."""
+    if top < 0:
+        raise DkplmError(f"--top is {top}. Give a number of facts, or 0 for all.")
     done = run(loaded, Record(dict(fields), Place("the input", "its text")))
-    chooser, roots = _Chooser(done), done.batch.roots.tolist()
+    reader, roots = _ChoiceReader(done, top), done.batch.roots.tolist()
     mentions, shift = [], 0
     for document, text, links in zip(done.example.row.texts, done.example.texts, done.links, strict=True):
         mentions += [
@@ -147,10 +183,15 @@ def explain(loaded: LoadedModel, fields: Mapping[str, Any]) -> Explanation:
                 entity=link.entity,
                 label=done.graph.entity_label(text.links[link]),
                 score=link.score,
-                choice=chooser.choice(roots.index(text.links[link])),
+                choice=reader.choice(roots.index(text.links[link])),
             )
             for link in links
         ]
         shift += len(document.text) + 1
     joined = "\n".join(document.text for document in done.example.row.texts)
-    return Explanation(text=joined, mentions=mentions, prediction=done.prediction)
+    marked = [
+        MarkedSpan(role=role, start=start, end=end, text=joined[start:end])
+        for role, (start, end) in zip(ROLES.get(len(done.marked), ()), done.marked, strict=True)
+    ]
+    verdict = None if done.prediction is None else loaded.task_model.task.verdict(done.prediction)
+    return Explanation(text=joined, mentions=mentions, marked=marked, prediction=done.prediction, verdict=verdict)

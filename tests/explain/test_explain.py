@@ -165,3 +165,44 @@ def test_relevance_takes_its_threshold_from_dev_and_scores_test(model, tmp_path)
     )
     with pytest.raises(dkplm.DkplmError, match=r"line 1: the fact .* is not in"):
         relevance(model, dev, file("wrong", lambda _: True, [("peru", "capital", "cusco")]))
+
+
+def test_a_relation_model_shows_the_pair_that_it_classified(world, tmp_path, capsys):
+    rows = [{"text": "Lima and Peru.", "spans": [[0, 4], [9, 13]], "label": label} for label in "ab"]
+    dkplm.prepare("relation", init=world.bert_model, train=write_rows(tmp_path / "train.jsonl", rows)).save(
+        tmp_path / "m"
+    )
+    text = "From Turin we flew to Lima, in Peru."
+    main(["explain", str(tmp_path / "m"), text, "--mark", "Peru", "Lima"])
+    table = capsys.readouterr().out
+    assert "Head: Peru\nTail: Lima\nPrediction: " in table
+    assert "Peru (peru): 5 fact(s), 2 withheld for joining the head and the tail, and 0 left out by the cap" in table
+    default = dkplm.load(tmp_path / "m").explain(text)
+    assert [(span["role"], span["text"]) for span in default.to_json()["marked"]] == [
+        ("head", "Turin"),
+        ("tail", "Lima"),
+    ]
+    assert "Tail: <b>Lima</b>" in default.html()
+
+
+def test_a_hub_lists_its_top_facts_and_counts_the_rest(world, tmp_path):
+    (tmp_path / "hub.tsv").write_text("".join(f"village{at}\tnear{at % 30}\tperu\n" for at in range(600)))
+    files = [world.sample / "triples.tsv", tmp_path / "hub.tsv"]
+    graph = build_graph(files, tmp_path / "graph", labels=[world.sample / "labels.tsv"])
+    embed_graph(graph, start_from=world.graph, epochs=1)
+    model = dkplm.load(world.bert_model, graph=graph.path)
+    model.collator.max_neighbours = 0
+    listed, whole = (model.explain("We left Peru.", top=top) for top in (5, 0))
+    choice, weights = (
+        listed.mentions[0].choice,
+        {group.arrow: group.weight for group in whole.mentions[0].choice.groups},
+    )
+    heaviest = [arrow for arrow in weights if arrow != "(itself)"][:5]
+    assert {group.arrow: group.weight for group in choice.groups} == {
+        arrow: weights[arrow] for arrow in [*heaviest, "(itself)"]
+    }
+    assert (choice.unlisted, whole.mentions[0].choice.unlisted) == (602, 0)
+    assert "607 fact(s), of which the top 5 are listed" in str(listed)
+    assert "and 19 more" in str(listed)
+    assert len(json.dumps(listed.to_json())) < len(json.dumps(whole.to_json())) / 50
+    assert "Text 2" in str(model.compare("We left Peru.", "The capital of Peru is far from any village."))
