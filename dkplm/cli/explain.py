@@ -4,9 +4,11 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
+from tyro.conf import OmitArgPrefixes
+
+from dkplm.cli.use import Loading
 from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.core.precision import Precision
 from dkplm.explain.facts import TOP_FACTS
 
 
@@ -27,14 +29,12 @@ def explain(
     top: int = TOP_FACTS,
     json: bool = False,
     html: Path | None = None,
-    graph: Path | None = None,
-    device: str | None = None,
-    precision: Precision = "auto",
+    loading: OmitArgPrefixes[Loading],
 ) -> None:
     """Link a text, and show the facts that the model chose for each mention, with its prediction if it has a task.
 
     Args:
-        model: A model or a run.
+        model: A model's folder or hub id, or a run.
         texts: One text, or more to set side by side.
         mark: The words of the span to type, or of the head and the tail. By default, the first mentions.
         question: For a qa model, the question to ask of the text.
@@ -42,18 +42,14 @@ def explain(
         top: How many of each entity's facts to list, or 0 for all. The rest are counted.
         json: Print JSON in place of tables.
         html: Write a page to this file in place of tables.
-        graph: A graph in the same vector space, in place of the one that the model remembers.
-        device: Such as cpu or cuda:1. By default, a GPU if there is one.
-        precision: auto is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
     """
-    from dkplm.api.predictor import load
     from dkplm.explain.explanation import Comparison
 
     if not texts:
         raise DkplmError("There is no text to explain. Give one after the model, in quotes.")
     if html:
         refuse_existing(html)
-    predictor = load(model, graph=graph, device=device, precision=precision)
+    predictor = loading.load(model)
     fields: dict[str, Any] = {"question": question, "text_pair": pair, "top": top}
     result = Comparison(
         [predictor.explain(text, spans=[_span(text, name) for name in mark] or None, **fields) for text in texts]
@@ -73,21 +69,16 @@ def relevance(
     *,
     dev: Path,
     test: Path,
-    graph: Path | None = None,
-    device: str | None = None,
-    precision: Precision = "auto",
+    loading: OmitArgPrefixes[Loading],
 ) -> None:
     """Score a model's choice of facts against files that mark facts as relevant or not.
 
     Args:
-        model: A model or a run.
+        model: A model's folder or hub id, or a run.
         dev: The rows that choose the threshold on importance.
         test: The rows to score with that threshold.
-        graph: A graph in the same vector space, in place of the one that the model remembers.
-        device: Such as cpu or cuda:1. By default, a GPU if there is one.
-        precision: auto is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
     """
-    from dkplm.api.predictor import load
+    predictor = loading.load(model)
     from dkplm.explain.relevance import relevance
 
-    print(dumps(relevance(load(model, graph=graph, device=device, precision=precision), dev, test), indent=2))
+    print(dumps(relevance(predictor, dev, test), indent=2))

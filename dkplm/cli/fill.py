@@ -1,10 +1,11 @@
 """`dkplm fill`."""
 
 from json import dumps
-from pathlib import Path
 
+from tyro.conf import OmitArgPrefixes
+
+from dkplm.cli.use import Loading
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.core.precision import Precision
 
 
 def _mention(text: str, given: str) -> dict[str, object]:
@@ -23,9 +24,7 @@ def fill(
     mention: tuple[str, ...] = (),
     top: int = 5,
     json: bool = False,
-    graph: Path | None = None,
-    device: str | None = None,
-    precision: Precision = "auto",
+    loading: OmitArgPrefixes[Loading],
 ) -> None:
     """Answer the [MASK] in a text with entities of the graph, each with its probability and the fact behind it.
 
@@ -35,13 +34,9 @@ def fill(
         mention: Entities of the text as NAME=ID, such as "Ada Lovelace=Q7259". By default, the linker finds them.
         top: How many answers to give.
         json: Print JSON in place of a table.
-        graph: A graph in the same vector space, in place of the one that the model remembers.
-        device: Such as cpu or cuda:1. By default, a GPU if there is one.
-        precision: auto is bf16 if the model was trained in it and the device has it.
     """
     mentions = [_mention(text, given) for given in mention] or None
-    from dkplm.api.predictor import load
     from dkplm.explain.table import render_answers
 
-    answers = load(model, graph=graph, device=device, precision=precision).fill(text, mentions, top)
+    answers = loading.load(model).fill(text, mentions, top)
     print(dumps(answers, indent=2, ensure_ascii=False) if json else render_answers(answers))

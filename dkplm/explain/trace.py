@@ -105,7 +105,7 @@ def run(loaded: LoadedModel, record: Record) -> Pass:
 
 
 def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:
-    """How many facts of each group to list, `top` in all. The groups take turns, so that one cannot crowd out the rest."""
+    """How many facts of each group to list, `top` in all. Groups take turns, so that none crowds out the rest."""
     if not top:
         return sizes
     limited = np.minimum(sizes, top)

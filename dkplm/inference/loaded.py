@@ -1,53 +1,60 @@
 """A model's weights together with its tokenizer, graph and linker."""
 
-from collections import Counter
-
-import numpy as np
 import torch
 
-from dkplm.core.errors import DkplmError
+from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.precision import Precision, choose_dtype
-from dkplm.graph.store import Graph
+from dkplm.inference.reader import TextReader
+from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
+from dkplm.model.folder import Resources
 from dkplm.model.pretraining import DkplmForPreTraining
+from dkplm.storage.graph_choice import graph_for_prediction
+from dkplm.storage.graph_link import adopt_vectors, remember_graph
 from dkplm.storage.source import ModelSource
-from dkplm.tasks.examples import Example, encode
 from dkplm.tasks.features.collator import Collator
-from dkplm.tasks.features.links import RowLinker
-from dkplm.tasks.readers.records import Record
-from dkplm.tasks.rows import Row
+from dkplm.tasks.registry import make_task
 from dkplm.tasks.task_model import TaskModel
-from dkplm.text.document import Document
 
 
-class LoadedModel:
-    """A pre-trained or fine-tuned model in evaluation mode, with all that turns text into its inputs."""
+def build_trained(source: ModelSource, graph: StrPath | None) -> DkplmPreTrainedModel:
+    """The source's model with its own head, on the CPU in fp32. `graph` is one that the user named."""
+    config, opened = source.config, graph_for_prediction(source, graph)
+    config.kernel = "auto"
+    if graph and opened:
+        remember_graph(config, opened, source.folder)
+    return source.build_with(make_task(**config.task).head() if config.task else DkplmForPreTraining, config, opened)
 
-    def __init__(self, source: ModelSource, graph: Graph | None, device: torch.device, precision: Precision) -> None:
-        self.name, self.config, self.tokenizer, self.graph = source.name, source.config, source.tokenizer, graph
-        self.config.kernel = "auto"
-        self.folder = source.folder
-        self._task_model = TaskModel.build(source, self.config, graph) if self.config.task else None
-        self.model: DkplmPreTrainedModel = (
-            self._task_model.model if self._task_model else source.build_with(DkplmForPreTraining, self.config, graph)
-        )
-        if precision == "auto" and self.config.precision == "fp32":
-            # Weights that were trained and scored in fp32 keep giving those results.
-            precision = "fp32"
-        self.model.to(device, choose_dtype(precision, device)).eval()
-        self.encoder = self.model.encoder
-        self.collator = Collator(self.config, graph)
-        self._linker = RowLinker(graph, threshold=-np.inf, marks_spans=True) if graph else None
+
+def prediction_dtype(config: DkplmConfig, precision: Precision, device: torch.device) -> torch.dtype:
+    """Under `auto`, weights that were trained and scored in fp32 keep giving those results."""
+    return choose_dtype("fp32" if precision == "auto" and config.precision == "fp32" else precision, device)
+
+
+def resources_of(model: DkplmPreTrainedModel) -> Resources:
+    """For a model of format version 1, `from_pretrained` gives only the vectors, so the rest is looked up here."""
+    if model.resources is None:
+        if not model.name_or_path:
+            raise DkplmError("The model has no tokenizer and no graph. Load it with `from_pretrained`.")
+        source = ModelSource.load_trained(model.name_or_path)
+        graph = graph_for_prediction(source, None)
+        model.attach(source.tokenizer, graph, adopt_vectors(source.config, graph, source.name) if graph else None)
+    assert model.resources is not None
+    return model.resources
+
+
+class LoadedModel(TextReader):
+    """A pre-trained or fine-tuned model, with all that turns text into its inputs. Messages call it `name`."""
+
+    def __init__(self, model: DkplmPreTrainedModel, name: str) -> None:
+        resources = resources_of(model)
+        super().__init__(model.config, resources.tokenizer, resources.graph)
+        self.name, self.model, self.encoder = name, model, model.encoder
+        self.collator = Collator(self.config, self.graph)
+        self._task_model = TaskModel(model) if self.config.task else None
 
     @property
     def task_model(self) -> TaskModel:
         if self._task_model is None:
             raise DkplmError(f"{self.name}: is not fine-tuned, so it has nothing to predict. Run `dkplm finetune`.")
         return self._task_model
-
-    def read(self, record: Record) -> Example:
-        """A text with no task, and no window yet. Without `mentions` it is linked, and `spans` are looked up too."""
-        text = record.text("text")
-        spans = record.spans(text, None) if record.find("spans") else ()
-        row = Row(place=record.place, texts=(Document(text, record.mentions(text)),), spans=spans)
-        return Example(row, encode([row], self.tokenizer, self._linker, Counter())[0], [])

@@ -1,4 +1,4 @@
-"""The DKPLM model. Importing this package registers it with transformers' Auto classes."""
+"""The DKPLM model. Importing this package registers it with transformers' Auto classes and pipelines."""
 
 import transformers
 
@@ -6,7 +6,8 @@ from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 from dkplm.model.pretraining import DkplmForPreTraining
-from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering
+from dkplm.model.registration import register_when_imported
+from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering, DkplmForTokenClassification
 
 __all__ = [
     "Batch",
@@ -14,6 +15,7 @@ __all__ = [
     "DkplmForClassification",
     "DkplmForPreTraining",
     "DkplmForQuestionAnswering",
+    "DkplmForTokenClassification",
     "DkplmModel",
     "DkplmPreTrainedModel",
 ]
@@ -22,5 +24,6 @@ transformers.AutoConfig.register("dkplm", DkplmConfig)
 transformers.AutoModel.register(DkplmConfig, DkplmModel)
 transformers.AutoModelForPreTraining.register(DkplmConfig, DkplmForPreTraining)
 transformers.AutoModelForSequenceClassification.register(DkplmConfig, DkplmForClassification)
-transformers.AutoModelForTokenClassification.register(DkplmConfig, DkplmForClassification)
+transformers.AutoModelForTokenClassification.register(DkplmConfig, DkplmForTokenClassification)
 transformers.AutoModelForQuestionAnswering.register(DkplmConfig, DkplmForQuestionAnswering)
+register_when_imported()

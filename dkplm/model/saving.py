@@ -107,7 +107,7 @@ class ModelWithGraph(PreTrainedModel):
             path.replace(target)
         flush(folder)
 
-    def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+    def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: Any = None, **kwargs: Any) -> Any:
         """transformers' own method leaves out nested folders. `kwargs` are those of `HfApi.upload_folder`."""
         hub = HfApi(token=token)
         with tempfile.TemporaryDirectory() as folder:

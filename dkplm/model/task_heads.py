@@ -10,6 +10,7 @@ from transformers.utils import ModelOutput
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
+from dkplm.model.registration import also_padded
 from dkplm.model.scorers import RelationQuery
 
 
@@ -40,6 +41,7 @@ class DkplmForClassification(DkplmPreTrainedModel):
         self.classifier = nn.Linear(width, len(config.id2label or ()))
         self.post_init()
 
+    @also_padded
     def forward(
         self,
         batch: Batch,
@@ -77,6 +79,10 @@ class DkplmForClassification(DkplmPreTrainedModel):
         return TaskOutput(loss=loss / max(len(logits), 1), logits=logits)
 
 
+class DkplmForTokenClassification(DkplmForClassification):
+    """The same head. Where no task says what it reads, padded inputs get a prediction for every token."""
+
+
 class DkplmForQuestionAnswering(DkplmPreTrainedModel):
     """Where an answer starts and ends, among each sequence's readouts."""
 
@@ -86,6 +92,7 @@ class DkplmForQuestionAnswering(DkplmPreTrainedModel):
         self.classifier = nn.Linear(config.hidden_size, 2)
         self.post_init()
 
+    @also_padded
     def forward(self, batch: Batch, readouts: Tensor, labels: Tensor | None = None) -> TaskOutput:
         """`readouts` [N, L], padded with -1, and `labels` [N, 2], columns of `readouts` -> logits [N, L, 2]."""
         scores = self.classifier(self.dkplm(batch).last_hidden_state).float()

@@ -20,7 +20,7 @@ def write_model(model: DkplmPreTrainedModel, folder: Path, weights: dict[str, Te
     them is complete.
     """
     metrics = read_json(folder / METRICS_FILE) if (folder / METRICS_FILE).exists() else {}
-    card = model_card(model.config, model.resources and model.resources.graph, metrics)
+    card = model_card(model.config, model.resources.graph if model.resources else None, metrics)
     with staged(folder / "README.md") as stage:
         stage.write_text(card, encoding="utf-8")
     with quietly():

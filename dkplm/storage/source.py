@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
+import torch
 from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedConfig
+from transformers.initialization import no_init_weights
 
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
@@ -88,11 +90,15 @@ class ModelSource:
 
     def build(self, kind: type[Model], config: DkplmConfig) -> Model:
         """A model with each of our weights that it has a place for. The rest are new, from torch's random state."""
-        model = kind(config)
         if self.weights is None:
-            return model
+            return kind(config)
+        # Random initialisation takes most of the time, so it is left out unless a weight turns out to be new.
+        with torch.random.fork_rng(devices=[]), no_init_weights():
+            model = kind(config)
         shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
         fitting = {name: tensor for name, tensor in self.weights.items() if shapes.get(name) == tensor.shape}
+        if len(fitting) < len(shapes):
+            model = kind(config)
         model.load_state_dict(fitting, strict=False)
         new = {
             name: next((component for component, mark in COMPONENTS.items() if mark in name), None)

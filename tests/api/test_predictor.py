@@ -1,15 +1,24 @@
 import gzip
 import json
+import subprocess
+import sys
 
+import datasets
+import pandas as pd
 import pytest
 import torch
 from transformers import AutoModelForSequenceClassification, Trainer, TrainingArguments
 
 import dkplm
 from dkplm.cli.main import main
+from dkplm.tasks.examples import CHUNK_ROWS
 from tests.world import read_rows, write_rows
 
 TEXT, SPAN = "We landed in Turin on Monday.", (13, 18)
+REVIEWS = {
+    "text": ["Well, Lyon was fine.", "Sadly, Lima had rain.", "Yes, we liked Osaka."],
+    "label": ["good", "bad", "good"],
+}
 
 
 def test_predictions_come_from_text_and_spans(typer):
@@ -88,3 +97,74 @@ def test_trainer_fine_tunes_with_our_collator(world, tmp_path):
     inputs = prepared.collator(prepared.train_dataset[:3])
     reloaded = AutoModelForSequenceClassification.from_pretrained(tmp_path / "model")
     assert torch.equal(reloaded(**inputs).logits, prepared.model.eval()(**inputs).logits)
+
+
+@pytest.fixture(scope="module")
+def classifier(world, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("classifier") / "model"
+    dkplm.prepare("classify", init=world.bert_model, train=pd.DataFrame(REVIEWS)).save(folder)
+    return folder
+
+
+def test_rows_in_memory_give_what_a_file_gives(world, classifier, tmp_path):
+    model, rows = dkplm.load(classifier), pd.DataFrame(REVIEWS).to_dict("records")
+    file = write_rows(tmp_path / "rows.jsonl", rows)
+    predictions, accuracy = model.predict_many(file), model.evaluate(file)["accuracy"]
+    numbered = datasets.Dataset.from_dict(REVIEWS).class_encode_column("label")
+    for source in (lambda: rows, lambda: iter(rows), lambda: pd.DataFrame(REVIEWS), lambda: numbered):
+        assert (model.predict_many(source()), model.evaluate(source())["accuracy"]) == (predictions, accuracy)
+        prepared = dkplm.prepare("classify", init=world.bert_model, train=source())
+        assert prepared.model.config.id2label == {0: "bad", 1: "good"}
+        assert len(prepared.train_dataset) == len(prepared.dataset(source())) == 3
+    assert model.predict_many(REVIEWS["text"]) == predictions
+    assert model.predict_many(pd.DataFrame({"a": "x", "b": REVIEWS["text"]}), text_columns=["b"]) == predictions
+    assert model.predict_many([]) == []
+
+
+def test_predict_takes_plain_lines_and_named_columns(classifier, tmp_path, capsys):
+    (tmp_path / "lines.txt").write_text("\n".join(REVIEWS["text"]))
+    pd.DataFrame({"a": "Some other words.", "b": REVIEWS["text"]}).to_csv(tmp_path / "table.dat", index=False)
+    for file, *flags in (["lines.txt"], ["table.dat", "--format", "csv", "--text-columns", "b"]):
+        main(["predict", str(classifier), str(tmp_path / file), *flags])
+        found = list(map(json.loads, capsys.readouterr().out.splitlines()))
+        assert found == dkplm.load(classifier).predict_many(REVIEWS["text"])
+
+
+def test_prediction_reads_only_a_chunk_ahead(classifier):
+    texts = iter(["Lyon."] * 20 * CHUNK_ROWS)
+    next(dkplm.load(classifier).predict_stream(texts))
+    assert len(list(texts)) >= 18 * CHUNK_ROWS
+
+
+WITHOUT_LINUX_PACKAGES = """
+import sys
+sys.modules.update(triton=None, deepspeed=None)
+from dkplm.cli.main import main
+
+model, bad, good = sys.argv[1:]
+for command in ("predict", "evaluate"):
+    try:
+        main([command, model, bad])
+    except SystemExit as error:
+        print(error, "torch" in sys.modules)
+main(["predict", model, good])
+main(["explain", model, "We left Peru."])
+print("transformers.pipelines" in sys.modules)
+from transformers import pipeline
+print(pipeline("text-classification", model=model)("We left Peru."))
+"""
+
+
+def test_a_bad_first_row_comes_before_torch_and_prediction_needs_no_triton_or_deepspeed(classifier, tmp_path):
+    files = (
+        write_rows(tmp_path / "bad.jsonl", [{"text": 5, "label": "good"}]),
+        write_rows(tmp_path / "good.jsonl", [{"text": "We left Peru."}]),
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_LINUX_PACKAGES, classifier, *files], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    lines, expected = done.stdout.splitlines(), dkplm.load(classifier).predict("We left Peru.")
+    assert all("bad.jsonl, line 1" in line and line.endswith("False") for line in lines[:2])
+    assert json.loads(lines[2])["probabilities"] == pytest.approx(expected["probabilities"])
+    assert ("Lima" in done.stdout, lines[-2], expected["label"] in lines[-1]) == (True, "False", True)

@@ -186,7 +186,9 @@ def test_a_relation_model_shows_the_pair_that_it_classified(world, tmp_path, cap
 
 
 def test_a_hub_lists_its_top_facts_and_counts_the_rest(world, tmp_path):
-    (tmp_path / "hub.tsv").write_text("".join(f"village{at}\tnear{at % 30}\tperu\n" for at in range(600)))
+    (tmp_path / "hub.tsv").write_text(
+        "head\trelation\ttail\n" + "".join(f"village{at}\tnear{at % 30}\tperu\n" for at in range(600))
+    )
     files = [world.sample / "triples.tsv", tmp_path / "hub.tsv"]
     graph = build_graph(files, tmp_path / "graph", labels=[world.sample / "labels.tsv"])
     embed_graph(graph, start_from=world.graph, epochs=1)

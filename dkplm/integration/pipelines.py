@@ -1,0 +1,141 @@
+"""transformers' pipelines for a DKPLM model. They give what `dkplm predict` gives, in the usual layout of outputs."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sized
+from itertools import tee
+from statistics import fmean
+from typing import Any, ClassVar
+
+import torch
+from transformers import FeatureExtractionPipeline, Pipeline, TextClassificationPipeline, TokenClassificationPipeline
+
+from dkplm.core.errors import DkplmError
+from dkplm.inference.embedding import window_states
+from dkplm.inference.loaded import LoadedModel, prediction_dtype
+from dkplm.integration.processor import as_row, is_one_input
+from dkplm.tasks.readers.memory import memory_records
+from dkplm.tasks.rows import Row
+from dkplm.tasks.task import Prediction
+
+UNNEEDED_OPTIONS = {"batch_size", "num_workers", "padding", "truncation", "max_length", "stride", "tokenize_kwargs"}
+"""These are accepted and have no effect. Batches are sized by their tokens, and a long text is read whole."""
+
+
+class _DkplmPipeline(Pipeline):
+    """Streams all the inputs through one call, so that they are linked and batched together."""
+
+    options: ClassVar[set[str]]
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        model: Any = self.model
+        if getattr(model, "has_default_dtype", False):
+            model.to(prediction_dtype(model.config, "auto", model.device))
+        self.loaded = LoadedModel(model, model.name_or_path or "The model")
+
+    def check_model_type(self, supported_models: Any) -> None:
+        """transformers looks only at its own classes. What matters is the task, which each pipeline checks."""
+
+    def _sanitize_parameters(self, **given: Any) -> Any:
+        if unknown := given.keys() - self.options - UNNEEDED_OPTIONS:
+            raise DkplmError(
+                f"This pipeline has no option {min(unknown)}. It takes: {', '.join(sorted(self.options))}."
+            )
+        return {}, {}, {name: given[name] for name in given.keys() & self.options}
+
+    def __call__(self, inputs: Any, **given: Any) -> Any:  # type: ignore[override]
+        options = self._postprocess_params | self._sanitize_parameters(**given)[2]
+        is_one = is_one_input(inputs, options.pop("is_split_into_words", False))
+        outputs = (
+            self.postprocess(output, **options)
+            for output in self._forward(map(self.preprocess, [inputs] if is_one else inputs))
+        )
+        if is_one:
+            return next(outputs)
+        is_lazy = isinstance(inputs, torch.utils.data.Dataset) or not isinstance(inputs, Sized)
+        return outputs if is_lazy else list(outputs)
+
+    def preprocess(self, input_: Any, **_options: Any) -> dict[str, Any]:
+        return as_row(input_)
+
+    def _forward(self, inputs: Iterable[dict[str, Any]], **_options: Any) -> Iterator[Any]:  # type: ignore[override]
+        task_model = self.loaded.task_model
+        rows, again = tee(self.loaded.rows(task_model.task.record_of(None, row) for row in inputs))
+        return zip(again, task_model.predict(rows), strict=True)
+
+    def _require_task(self, *, for_each_word: bool) -> None:
+        task = self.loaded.task_model.task
+        if task.problem_type is None or task.predicts_each_word != for_each_word:
+            raise DkplmError(
+                f"{self.loaded.name}: was fine-tuned for {task.options.task}, which is not {self.task}. "
+                "Use the pipeline for its task, or `dkplm.load`."
+            )
+
+
+class DkplmTextClassificationPipeline(_DkplmPipeline, TextClassificationPipeline):  # type: ignore[misc]
+    """Also serves typing and relation models, whose inputs are dicts with `text` and `spans`."""
+
+    options: ClassVar[set[str]] = {"top_k"}
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._require_task(for_each_word=False)
+
+    def __call__(self, inputs: Any, **given: Any) -> Any:  # type: ignore[override]
+        result = super().__call__(inputs, **given)
+        # transformers wraps a single text's result in a list, unless the call itself sets top_k.
+        return [result] if isinstance(inputs, str) and "top_k" not in given else result
+
+    def postprocess(self, output: tuple[Row, Prediction], **options: Any) -> Any:  # type: ignore[override]
+        _, prediction = output
+        scores = prediction["probabilities"] if "probabilities" in prediction else {"score": prediction["score"]}
+        ranked = [
+            {"label": label, "score": scores[label]} for label in sorted(scores, key=scores.__getitem__, reverse=True)
+        ]
+        return ranked[: options["top_k"]] if "top_k" in options else ranked[0]
+
+
+class DkplmTokenClassificationPipeline(_DkplmPipeline, TokenClassificationPipeline):  # type: ignore[misc]
+    """The model tags whole words, so every `aggregation_strategy` but "none" gives the same spans."""
+
+    options: ClassVar[set[str]] = {"aggregation_strategy", "ignore_labels", "is_split_into_words"}
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._require_task(for_each_word=True)
+
+    def postprocess(  # type: ignore[override]
+        self, output: tuple[Row, Prediction], aggregation_strategy: Any = None, ignore_labels: list[str] | None = None
+    ) -> list[dict[str, Any]]:
+        row, prediction = output
+        ignored = ["O"] if ignore_labels is None else ignore_labels
+        columns = zip(prediction["tags"], prediction["probabilities"], prediction["words"], row.spans, strict=True)
+        words = [
+            {"entity": tag, "score": score, "index": index, "word": word, "start": start, "end": end}
+            for index, (tag, score, word, (start, end)) in enumerate(columns, 1)
+        ]
+        if str(getattr(aggregation_strategy, "value", aggregation_strategy)).lower() == "none":
+            return [word for word in words if word["entity"] not in ignored]
+        groups, starts = [], [start for start, _ in row.spans]
+        for span in prediction["spans"]:
+            inside = words[bisect_left(starts, span["start"]) : bisect_left(starts, span["end"])]
+            group = {"entity_group": span["type"], "score": fmean(word["score"] for word in inside)}
+            groups.append(
+                group
+                | {"word": span["text"], "start": span["start"], "end": span["end"], "entity_id": span.get("entity")}
+            )
+        return [group for group in groups if group["entity_group"] not in ignored]
+
+
+class DkplmFeatureExtractionPipeline(_DkplmPipeline, FeatureExtractionPipeline):  # type: ignore[misc]
+    """Gives [1, tokens, hidden], with one special token at each end, however many windows a text takes."""
+
+    options: ClassVar[set[str]] = {"return_tensors"}
+
+    def _forward(self, inputs: Iterable[dict[str, Any]], **_options: Any) -> Iterator[Any]:  # type: ignore[override]
+        return window_states(self.loaded, self.loaded.read_many(memory_records(inputs)))
+
+    def postprocess(self, output: Any, return_tensors: bool = False) -> Any:  # type: ignore[override]
+        windows = output.tokens
+        states = torch.cat([windows[0][:1], *(window[1:-1] for window in windows), windows[-1][-1:]])[None]
+        return states if return_tensors else states.tolist()
