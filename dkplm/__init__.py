@@ -7,16 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dkplm.api.comparison import compare
     from dkplm.api.export import export
     from dkplm.api.predictor import Predictor, load
     from dkplm.api.trainer import prepare
     from dkplm.core.errors import DkplmError
 
-__all__ = ["DkplmError", "Predictor", "export", "load", "prepare"]
+__all__ = ["DkplmError", "Predictor", "compare", "export", "load", "prepare"]
 
 _MODULES = {
     "DkplmError": "core.errors",
     "Predictor": "api.predictor",
+    "compare": "api.comparison",
     "export": "api.export",
     "load": "api.predictor",
     "prepare": "api.trainer",

@@ -21,14 +21,15 @@ COMMANDS = {
     "shards verify": ("shards:verify", "check every byte of shards"),
     "pretrain": ("train:pretrain", "pre-train on shards"),
     "finetune": ("train:finetune", "fine-tune on a task"),
-    "export": ("use:export", "turn a run into a model folder"),
+    "compare": ("compare:compare", "test whether a graph helps a task"),
+    "export": ("use:export", "write a model folder that needs nothing else"),
     "evaluate": ("use:evaluate", "score a model on a labelled file"),
     "predict": ("use:predict", "write a model's predictions"),
     "fill": ("fill:fill", "answer a [MASK] in a text from the graph's facts"),
     "explain": ("explain:explain", "show the facts that a model chose for a text"),
     "relevance": ("explain:relevance", "score that choice against facts marked relevant"),
 }
-TAKE_RAW_ARGUMENTS = {"pretrain", "finetune"}
+TAKE_RAW_ARGUMENTS = {"pretrain", "finetune", "compare"}
 """These read a recipe before they parse their flags."""
 
 

@@ -46,14 +46,15 @@ def _flags(key: str, value: Any) -> list[str]:
     return [f"--{key}", *map(str, value if isinstance(value, list) else [value])]
 
 
-def parse(kind: type[Options], command: str, arguments: list[str]) -> Options:
+def parse(kind: type[Options], command: str, arguments: list[str], recipes: str | None = None) -> Options:
+    """`recipes` names another command whose shipped recipes this one takes."""
     early = argparse.ArgumentParser(prog=f"dkplm {command}", add_help=False, allow_abbrev=False)
     early.add_argument("--config")
     # The launchers pass these. The rank is read from the environment.
     early.add_argument("--local_rank", "--local-rank")
     early.add_argument("--deepspeed", action="store_true")
     own, arguments = early.parse_known_args(arguments)
-    recipe = _read_recipe(own.config, command, {field.name for field in fields(kind)}) if own.config else {}
+    recipe = _read_recipe(own.config, recipes or command, {field.name for field in fields(kind)}) if own.config else {}
     given = {_key(word[2:].partition("=")[0]).removeprefix("no_") for word in arguments if word.startswith("--")}
     given |= {ALTERNATIVES[name] for name in given & ALTERNATIVES.keys()}
     flags = [flag for key, value in recipe.items() if key not in given for flag in _flags(key, value)]

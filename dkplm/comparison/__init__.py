@@ -1,0 +1,1 @@
+"""`dkplm compare`: measures whether a graph helps a task, by fine-tuning with it and with two controls."""

@@ -1,0 +1,62 @@
+"""Tests whether two sets of runs differ by more than the choice of seeds and of scored rows explains."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+CONFIDENCE = 0.95
+RESAMPLES = 500
+
+Scorer = Callable[[np.ndarray], float]
+"""Gives one run's score from its tallies, which have a row for each scored row."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """The scores of runs that differ only in their seed."""
+
+    by_seed: np.ndarray
+    """[seeds], on the rows as they are."""
+    by_resample: np.ndarray
+    """[RESAMPLES]: the mean over the seeds, on rows drawn with replacement."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """A mean difference and its confidence interval."""
+
+    mean: float
+    low: float
+    high: float
+    beyond_noise: bool
+    """Whether the interval excludes zero."""
+
+
+def sample_scores(score: Scorer, runs: list[np.ndarray]) -> Sample:
+    """Scores each run's tallies. Any runs with equally many rows get the same resamples, so they can be paired."""
+    random, rows = np.random.default_rng(0), len(runs[0])
+    draws = (random.integers(rows, size=rows) for _ in range(RESAMPLES))
+    return Sample(
+        by_seed=np.array([score(tallies) for tallies in runs]),
+        by_resample=np.array([np.mean([score(tallies[drawn]) for tallies in runs]) for drawn in draws]),
+    )
+
+
+def difference(first: Sample, second: Sample, rows: int) -> Difference:
+    """A Student's t interval for `first - second`, paired by seed and by row.
+
+    Its variance is the sum of two: that of the mean over seeds, and the bootstrap variance over rows. Either alone
+    would take noise of the other kind for an effect. The degrees of freedom are Welch and Satterthwaite's. Noise that
+    belongs to one seed on one row is counted in both terms, so the interval errs on the wide side.
+    """
+    paired = first.by_seed - second.by_seed
+    variances = np.array([paired.var(ddof=1) / len(paired), (first.by_resample - second.by_resample).var(ddof=1)])
+    mean, margin = float(paired.mean()), 0.0
+    if total := variances.sum():
+        freedom = 1 / np.sum((variances / total) ** 2 / [len(paired) - 1, max(rows - 1, 1)])
+        margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(total))
+    # One row shows no variance over rows, and scores that are equal may still differ by rounding.
+    beyond_noise = rows > 1 and abs(mean) > margin + 1e-12
+    return Difference(mean=mean, low=mean - margin, high=mean + margin, beyond_noise=beyond_noise)
