@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dkplm.api.comparison import compare
     from dkplm.api.export import export
+    from dkplm.api.extract import extract
     from dkplm.api.predictor import Predictor, load
     from dkplm.api.trainer import prepare
     from dkplm.core.errors import DkplmError
 
-__all__ = ["DkplmError", "Predictor", "compare", "export", "load", "prepare"]
+__all__ = ["DkplmError", "Predictor", "compare", "export", "extract", "load", "prepare"]
 
 _MODULES = {
     "DkplmError": "core.errors",
     "Predictor": "api.predictor",
     "compare": "api.comparison",
     "export": "api.export",
+    "extract": "api.extract",
     "load": "api.predictor",
     "prepare": "api.trainer",
 }

@@ -65,14 +65,14 @@ class HeldOut:
                 yield "\t".join([graph.relation_id(relation), *names]) + "\n"
 
 
-def _sentences(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def split_sentences(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for start, end in pairwise([0, *sentence_starts(row["text"]), len(row["text"])]):
         inside = [mention for mention in row["mentions"] if start <= mention["start"] and mention["end"] <= end]
         moved = [mention | {key: mention[key] - start for key in ("start", "end")} for mention in inside]
         yield {"text": row["text"][start:end].rstrip(), "mentions": moved}
 
 
-def _with_more_links(rows: list[dict[str, Any]], linker: Linker) -> list[dict[str, Any]]:
+def with_more_links(rows: list[dict[str, Any]], linker: Linker) -> list[dict[str, Any]]:
     """The corpora link few of their names, so the linker adds those that overlap no link."""
     for row, found in zip(rows, linker.link([row["text"] for row in rows]), strict=True):
         new = [link for link in found if not any(link.overlaps(old["start"], old["end"]) for old in row["mentions"])]
@@ -87,10 +87,10 @@ def training_sentences(data: Path, graph: Graph, held_out: HeldOut) -> Iterator[
     """
     finder, linker, seen, taken = FactFinder(graph), Linker(graph), set(), np.zeros(graph.num_relations, int)
     trex, featured = (
-        _with_more_links(read_rows(data / f"linked-text/{name}.jsonl.gz"), linker)
+        with_more_links(read_rows(data / f"linked-text/{name}.jsonl.gz"), linker)
         for name in ("trex", "wikipedia-featured")
     )
-    rows = [*trex, *(sentence for paragraph in featured for sentence in _sentences(paragraph))]
+    rows = [*trex, *(sentence for paragraph in featured for sentence in split_sentences(paragraph))]
     random.Random(0).shuffle(rows)
     for row in rows:
         if len(row["mentions"]) > 1 and len(row["text"]) <= LONGEST and row["text"] not in seen:

@@ -10,6 +10,9 @@ from dkplm.core.precision import Precision
 from dkplm.explain.explanation import Comparison, Explanation
 from dkplm.explain.facts import TOP_FACTS
 from dkplm.explain.trace import explain
+from dkplm.extraction.documents import memory_texts
+from dkplm.extraction.extractor import Extractor, Fact
+from dkplm.extraction.options import ExtractOptions
 from dkplm.inference.embedding import Embeddings, embed
 from dkplm.inference.fill import Answer, fill
 from dkplm.inference.loaded import LoadedModel, build_trained, prediction_dtype
@@ -63,6 +66,15 @@ class Predictor(LoadedModel):
     def fill_many(self, records: Iterable[Any], top: int = 5) -> list[list[Answer]]:
         """`fill` for each text, or dict of `text` and perhaps `mentions`, in batches."""
         return list(fill(self, memory_records(records), top))
+
+    def extract(
+        self, texts: Any, *, tagger: LoadedModel | None = None, graph: StrPath | None = None, **options: Any
+    ) -> Iterator[Fact]:
+        """Streams the facts of one text, or of texts or rows in memory. `dkplm.extract` does so for files."""
+        extractor = Extractor(self, graph, tagger, ExtractOptions(**options))
+        return extractor.facts(
+            memory_texts([texts] if isinstance(texts, str | dict) else texts, extractor.link_threshold)
+        )
 
     def embed(
         self, text: str, spans: Sequence[Span] = (), mentions: Sequence[Mapping[str, Any]] | None = None

@@ -25,6 +25,7 @@ COMMANDS = {
     "export": ("use:export", "write a model folder that needs nothing else"),
     "evaluate": ("use:evaluate", "score a model on a labelled file"),
     "predict": ("use:predict", "write a model's predictions"),
+    "extract": ("extract:extract", "write the facts that raw text states"),
     "fill": ("fill:fill", "answer a [MASK] in a text from the graph's facts"),
     "explain": ("explain:explain", "show the facts that a model chose for a text"),
     "relevance": ("explain:relevance", "score that choice against facts marked relevant"),

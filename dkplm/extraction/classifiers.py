@@ -1,0 +1,168 @@
+"""Names the relation between two marked mentions, with a fine-tuned classifier or with the pre-trained pair head."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import log_softmax, softmax
+
+from dkplm.batching.collate import Item, collate
+from dkplm.core.errors import DkplmError
+from dkplm.finetuning.pair_head import match_relations
+from dkplm.graph import signed
+from dkplm.graph.store import Graph
+from dkplm.graph.subgraph import subgraphs
+from dkplm.inference.loaded import LoadedModel
+from dkplm.model.pretraining import Encoding
+from dkplm.pretraining.objectives.pair import NO_RELATION, PairHead, cut_pair
+from dkplm.tasks.examples import Featuriser
+from dkplm.tasks.features.windows import Shape, Window
+from dkplm.tasks.options import TaskOptions
+from dkplm.tasks.relation import Relation
+from dkplm.tasks.rows import Row
+
+logger = logging.getLogger(__name__)
+
+PRIOR_WEIGHT = 0.5
+"""The power to which a relation's frequency in the graph is raised, to give its prior in text."""
+UNRELATED_BIAS = 2.0
+"""What is added to the logit of "no relation", which is far commoner in text than among pre-training's pairs."""
+BATCH_WINDOWS, LONGEST_WINDOW = 64, 256
+
+
+class Label(NamedTuple):
+    """What one of a classifier's outputs means."""
+
+    relation: str
+    """The graph's id for it, or else the model's label."""
+    name: str
+    is_reversed: bool = False
+    """Whether the second marked mention is the head."""
+
+
+class PairClassifier(ABC):
+    threshold: ClassVar[float]
+    """The default for the lowest probability to keep."""
+    task: Relation
+    labels: list[Label | None]
+    """None stands for "no relation"."""
+    is_ordered: bool
+    """Whether each pair must be given in both orders, because the labels only lead from the first mention."""
+
+    @abstractmethod
+    def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
+        """[rows, labels]."""
+
+
+class FineTuned(PairClassifier):
+    threshold = 0.5
+
+    def __init__(self, loaded: LoadedModel, task: Relation, graph: Graph | None) -> None:
+        self.model, self.task, self.is_ordered = loaded.task_model, task, not task.is_directed
+        matches = match_relations(task, graph) if graph else {}
+
+        def meaning(label: str) -> Label | None:
+            if label == task.negative_label:
+                return None
+            if task.is_directed:
+                name, _, arguments = label.rpartition("(")
+                return Label(name.strip(), name.strip(), arguments.lstrip().startswith("e2"))
+            if graph and label in matches:
+                relation = signed.relation_of(matches[label])
+                return Label(graph.relation_id(relation), label)
+            return Label(label, label)
+
+        self.labels = list(map(meaning, task.labels))
+        if task.negative_label is None:
+            logger.warning(
+                "%s has no label for unrelated pairs, so it gives every pair one of its relations. To tell facts from "
+                "other pairs, fine-tune with such rows too.",
+                loaded.name,
+            )
+
+    def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
+        predictions = self.model._run(self.model.featuriser(rows).items)
+        return np.array([list(prediction["probabilities"].values()) for prediction in predictions])
+
+
+def log_prior(graph: Graph, weight: float = PRIOR_WEIGHT, unrelated: float = UNRELATED_BIAS) -> np.ndarray:
+    """For each signed relation. As in pre-training, the frequencies are scaled to a mean of 1."""
+    blocks = np.array_split(graph.relations, len(graph.relations) // 2**22 + 1)
+    counts = np.sum([np.bincount(block, minlength=signed.count(graph.num_relations)) for block in blocks], axis=0)
+    counts[NO_RELATION] = 0
+    frequencies = (counts + 0.5) ** weight
+    prior = np.log(frequencies / frequencies.mean())
+    prior[NO_RELATION] = unrelated
+    return prior
+
+
+class PreTrained(PairClassifier):
+    """The pair head was trained to leave out how common each relation is, so a prior is added here."""
+
+    threshold = 0.3
+    is_ordered = False
+
+    def __init__(self, loaded: LoadedModel, head: PairHead, graph: Graph) -> None:
+        self.loaded, self.head, self.graph, self.prior = loaded, head, graph, log_prior(graph)
+        self.task, config = Relation(TaskOptions(task="relation")), loaded.config
+        length = min(LONGEST_WINDOW, config.max_tokens)
+        shape = Shape(tokenizer=loaded.tokenizer, first_marker=config.vocab_size, max_length=length)
+        self.featuriser = Featuriser(self.task, shape, graph)
+        self.labels = [None] * len(self.prior)
+        for relation in range(graph.num_relations):
+            names = graph.relation_id(relation), graph.relation_label(relation)
+            self.labels[signed.outgoing(relation)] = Label(*names)
+            self.labels[signed.incoming(relation)] = Label(*names, is_reversed=True)
+
+    def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
+        return softmax(self.evidence(rows) + self.prior, axis=1)
+
+    def evidence(self, rows: Sequence[Row]) -> np.ndarray:
+        """The head's log-probabilities, averaged over both orders, since it favours the first mention as head."""
+        swapped = [replace(row, spans=row.spans[::-1]) for row in rows]
+        windows = self.featuriser([*rows, *swapped]).windows
+        parts = [self._logits(windows[at : at + BATCH_WINDOWS]) for at in range(0, len(windows), BATCH_WINDOWS)]
+        forward, backward = np.split(log_softmax(np.concatenate(parts), axis=1), 2)
+        return (forward + backward[:, np.r_[NO_RELATION, signed.reverse(np.arange(1, len(self.prior)))]]) / 2
+
+    def _items(self, windows: Sequence[Window]) -> list[Item]:
+        """Each pair is cut as in pre-training, so the head judges the text and does not recall the graph's fact."""
+        config, items = self.loaded.config, []
+        distinct = [np.unique(window.mention_entity, return_inverse=True) for window in windows]
+        hops = config.subgraph_hops
+        trees = subgraphs(self.graph, [roots for roots, _ in distinct], max(hops, 1), config.max_neighbours)
+        for window, (roots, places), tree in zip(windows, distinct, trees, strict=True):
+            bare: list[int] = []
+            if min(window.marked) >= 0:
+                tree, bare = cut_pair(self.graph, tree, roots.searchsorted(window.marked), hops)
+            shown = ~np.isin(places, bare)
+            items.append(Item(window.tokens, window.second, window.mention_token[shown], places[shown], tree))
+        return items
+
+    @torch.no_grad()
+    def _logits(self, windows: Sequence[Window]) -> np.ndarray:
+        batch = collate(self._items(windows), self.loaded.config.subgraph_hops)
+        markers = torch.from_numpy(np.concatenate([one.readouts for one in windows])) + batch.first_tokens[:, None]
+        encoding = Encoding.of(self.loaded.encoder, batch, markers.flatten().to(self.loaded.model.device))
+        return self.head.logits(encoding.hidden, encoding).cpu().numpy()
+
+
+def classifier_for(loaded: LoadedModel, graph: Graph | None) -> PairClassifier:
+    if loaded.config.task:
+        if isinstance(task := loaded.task_model.task, Relation):
+            return FineTuned(loaded, task, graph)
+        raise DkplmError(
+            f"{loaded.name}: was fine-tuned with --task {task.options.task}, so it names no relations. Give a model "
+            "from `dkplm finetune --task relation`, or a pre-trained one. A tagger goes after --tagger."
+        )
+    head = getattr(loaded.model, "pair_head", None)
+    if head is None or loaded.graph is None:
+        raise DkplmError(
+            f"{loaded.name}: was pre-trained without the pair objective, so it names no relations. Pre-train with "
+            "`pair` among --objectives, or run `dkplm finetune --task relation`."
+        )
+    return PreTrained(loaded, head, loaded.graph)

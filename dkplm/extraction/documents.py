@@ -1,0 +1,77 @@
+"""The documents that facts are extracted from, out of files or out of memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dkplm.core.errors import DkplmError, StrPath
+from dkplm.graph.store import Graph
+from dkplm.tasks.readers.memory import memory_records
+from dkplm.tasks.rows import Place
+from dkplm.text.annotations import AnnotatedText, TypedSpan
+from dkplm.text.corpus import Corpus, CorpusFiles
+from dkplm.text.document import Document, whole_characters
+from dkplm.text.linker.jobs import records
+from dkplm.text.readers.options import CorpusOptions
+from dkplm.text.wikilinks import Article, resolve_links
+
+CHUNK_CHARACTERS = 50_000
+"""Text whose mentions are found at once."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Text:
+    id: object
+    text: str
+    spans: list[TypedSpan] | None
+    """Its mentions, or None if they have yet to be found. A type that is not known is empty."""
+    place: Place
+
+
+def _text(document: Document | AnnotatedText, place: Place, default_id: object, link_threshold: float) -> Text:
+    if isinstance(document, AnnotatedText):
+        spans = document.spans or None
+    elif document.mentions is None:
+        spans = None
+    else:
+        kept = (link for link in document.mentions if link.score > link_threshold)
+        spans = [TypedSpan(link.start, link.end, "", (link.entity,)) for link in kept]
+    return Text(id=default_id if document.id is None else document.id, text=document.text, spans=spans, place=place)
+
+
+def file_texts(
+    paths: Sequence[StrPath], graph: Graph | None, options: CorpusOptions, link_threshold: float
+) -> Iterator[Text]:
+    """A document with no id is named by its file and its place there."""
+    if not paths:
+        raise DkplmError("there is no file to read. Name at least one file or folder.")
+    corpus = Corpus(paths, graph, options) if graph else CorpusFiles(paths, options)
+    if isinstance(corpus, Corpus):
+        corpus.find_redirects()
+    for record in records(corpus, "Extracting"):
+        document, place = corpus.parse(record), Place(str(corpus.readers[record.file].path), record.place)
+        if isinstance(document, Article):
+            if isinstance(corpus, Corpus):
+                document = resolve_links(document, corpus.graph, corpus.redirects)
+            else:
+                document = Document(document.text, None, document.id)
+        yield _text(document, place, ", ".join(place), link_threshold)
+
+
+def memory_texts(rows: Any, link_threshold: float) -> Iterator[Text]:
+    """Strings, or rows with a `text` and perhaps an `id` and `mentions`. One with no id gets its index."""
+    for index, record in enumerate(memory_records(rows)):
+        text = whole_characters(record.text("text"))
+        yield _text(Document(text, record.mentions(text), record.get("id")), record.place, index, link_threshold)
+
+
+def in_chunks(texts: Iterable[Text]) -> Iterator[list[Text]]:
+    chunk: list[Text] = []
+    size = 0
+    for text in texts:
+        chunk.append(text)
+        if (size := size + len(text.text) + 20) >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

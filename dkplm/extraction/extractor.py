@@ -1,0 +1,174 @@
+"""Pairs each text's mentions, classifies the pairs, and gives the facts that are likely enough."""
+
+import logging
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.extraction.classifiers import Label, classifier_for
+from dkplm.extraction.documents import Text, in_chunks
+from dkplm.extraction.mentions import MentionFinder
+from dkplm.extraction.options import ExtractOptions
+from dkplm.graph import signed
+from dkplm.graph.store import Graph
+from dkplm.inference.loaded import LoadedModel
+from dkplm.tasks.pairs import candidate_pairs, pair_row
+from dkplm.tasks.rows import Row
+from dkplm.text.annotations import TypedSpan
+from dkplm.text.document import Document, Mention
+
+logger = logging.getLogger(__name__)
+
+CHUNK_PAIRS = 256
+"""Pairs that are tokenised and classified at once."""
+
+Fact = dict[str, Any]
+
+
+class Pair(NamedTuple):
+    text: Text
+    first: TypedSpan
+    second: TypedSpan
+    row: Row
+    passage: tuple[int, int, int]
+    """The text's number, and the characters of the sentences that hold both mentions."""
+
+
+def _identity(text: Text, span: TypedSpan) -> object:
+    """Mentions with the same entity, or else with the same words, are of the same thing."""
+    return span.entities or text.text[span.start : span.end].casefold()
+
+
+class Extractor:
+    """One graph gives the entities and decides `in_graph`: the model's own, or else `graph`, or else the tagger's."""
+
+    def __init__(
+        self, loaded: LoadedModel, graph: StrPath | None, tagger: LoadedModel | None, options: ExtractOptions
+    ) -> None:
+        if graph and loaded.graph:
+            raise DkplmError(f"{loaded.name}: is already loaded with a graph. To use another, give it to `dkplm.load`.")
+        self.graph = Graph(graph) if graph else loaded.graph or (tagger.graph if tagger else None)
+        self.classifier = classifier_for(loaded, self.graph)
+        task = self.classifier.task
+        self.threshold = self.classifier.threshold if options.threshold is None else options.threshold
+        self.sentence_gap = task.options.sentence_gap if options.sentence_gap is None else options.sentence_gap
+        self.link_threshold = task.options.link_threshold
+        self.types = None if options.ignore_types else task.pair_types
+        examples = task.learnt.get("typed_entities", {})
+        self.finder = MentionFinder(self.graph, tagger, self.types, examples, options.relink)
+        self.wanted = self._wanted(options.relations, loaded.name)
+        self.counts: Counter[str] = self.finder.counts
+
+    def _wanted(self, relations: Sequence[str], model: str) -> np.ndarray:
+        """The classifier's outputs that are relations, or that are the ones asked for."""
+        labels = {at: label for at, label in enumerate(self.classifier.labels) if label}
+        wanted = [] if relations else list(labels)
+        for asked in relations:
+            found = [at for at, label in labels.items() if asked == label.relation] or [
+                at for at, label in labels.items() if asked.casefold() in map(str.casefold, label[:2])
+            ]
+            if not found:
+                known = excerpt(list(dict.fromkeys(label.name for label in labels.values())), 200)
+                raise DkplmError(f"{model}: knows no relation {excerpt(asked)}. Give --relations some of {known}.")
+            wanted += found
+        return np.unique(wanted)
+
+    def facts(self, texts: Iterable[Text]) -> Iterator[Fact]:
+        """In the order of the texts. A sentence gives each fact once, with the mentions that state it best."""
+        for _, scored in groupby(self._scored(self.pairs(texts)), lambda one: one[0].passage):
+            best: dict[object, Fact] = {}
+            for pair, label, probability in scored:
+                ends = (pair.second, pair.first) if label.is_reversed else (pair.first, pair.second)
+                key = label.relation, *(_identity(pair.text, span) for span in ends)
+                if key not in best or best[key]["probability"] < probability:
+                    best[key] = self._fact(pair, ends, label, probability)
+            self.counts.update(facts=len(best), known=sum(fact["in_graph"] for fact in best.values()))
+            yield from best.values()
+        self._report()
+
+    def pairs(self, texts: Iterable[Text]) -> Iterator[Pair]:
+        """The pairs of mentions that are classified."""
+        for chunk in in_chunks(texts):
+            for text, spans in zip(chunk, self.finder(chunk), strict=True):
+                self.counts["documents"] += 1
+                yield from self._pairs_of(text, sorted(spans, key=attrgetter("start", "end")))
+
+    def _pairs_of(self, text: Text, spans: list[TypedSpan]) -> Iterator[Pair]:
+        starts, bounds = [span.start for span in spans], attrgetter("start", "end")
+        candidates = candidate_pairs(text.text, spans, self.types, self.sentence_gap)
+        # Only pairs that reach across sentences come out of order.
+        for (start, end), some in groupby(sorted(candidates, key=bounds) if self.sentence_gap else candidates, bounds):
+            inside = spans[bisect_left(starts, start) : bisect_left(starts, end)]
+            document = Document(text.text, [Mention(s.start, s.end, entity) for s in inside for entity in s.entities])
+            for pair in some:
+                first, second = spans[pair.head], spans[pair.tail]
+                if _identity(text, first) != _identity(text, second) and self._is_asked(first, second):
+                    row = pair_row(document, spans, pair, text.place)
+                    yield Pair(text, first, second, row, (self.counts["documents"], start, end))
+
+    def _is_asked(self, first: TypedSpan, second: TypedSpan) -> bool:
+        """A classifier that names both directions needs only one of a pair's two orders."""
+        has_other_order = self.types is None or (second.type, first.type) in self.types
+        is_in_order = (first.start, first.end) < (second.start, second.end)
+        return self.classifier.is_ordered or is_in_order or not has_other_order
+
+    def _scored(self, pairs: Iterator[Pair]) -> Iterator[tuple[Pair, Label, float]]:
+        """Each pair's likeliest wanted relation, if it reaches the threshold."""
+        while chunk := list(islice(pairs, CHUNK_PAIRS)):
+            self.counts["pairs"] += len(chunk)
+            probabilities = self.classifier.probabilities([pair.row for pair in chunk])
+            for pair, row in zip(chunk, probabilities, strict=True):
+                best = self.wanted[row[self.wanted].argmax()]
+                if row[best] >= self.threshold and (label := self.classifier.labels[best]):
+                    yield pair, label, float(row[best])
+
+    def _fact(self, pair: Pair, ends: tuple[TypedSpan, TypedSpan], label: Label, probability: float) -> Fact:
+        head, tail = (
+            {
+                "start": span.start,
+                "end": span.end,
+                "entity": next(iter(span.entities), None),
+                "text": pair.text.text[span.start : span.end],
+            }
+            for span in ends
+        )
+        return {
+            "id": pair.text.id,
+            "head": head,
+            "relation": label.relation,
+            "tail": tail,
+            "probability": probability,
+            "in_graph": self._is_in_graph(ends[0].entities + ends[1].entities, label.relation),
+            "relation_label": label.name,
+            "evidence": pair.row.texts[0].text.strip(),
+        }
+
+    def _is_in_graph(self, entities: tuple[str, ...], relation: str) -> bool:
+        if (graph := self.graph) is None or len(entities) < 2:
+            return False
+        (near, far), [number] = graph.find(entities), graph.relation_ids.find([relation])
+        if min(near, far, number) < 0:
+            return False
+        edge = signed.outgoing(number)
+        if graph.offsets[far + 1] - graph.offsets[far] < graph.offsets[near + 1] - graph.offsets[near]:
+            near, far, edge = far, near, signed.reverse(edge)
+        edges = slice(graph.offsets[near], graph.offsets[near + 1])
+        return bool(((graph.neighbours[edges] == far) & (graph.relations[edges] == edge)).any())
+
+    def _report(self) -> None:
+        summary = "{documents:,} documents, {mentions:,} mentions, {pairs:,} pairs; {facts:,} facts".format_map
+        logger.info(
+            "%s with a probability of at least %g, of which the graph has %s.",
+            *(summary(self.counts), self.threshold, f"{self.counts['known']:,}"),
+        )
+        if untyped := self.counts["untyped"]:
+            logger.info("The graph did not settle the type of %s mention(s), so they were not paired.", f"{untyped:,}")
+        if self.types and self.counts["mentions"] and not self.counts["pairs"]:
+            types = ", ".join(f"{head}-{tail}" for head, tail in sorted(self.types))
+            logger.warning("No sentence has a pair of the model's types (%s). --ignore-types pairs all.", types)

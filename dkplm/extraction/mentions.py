@@ -1,0 +1,133 @@
+"""Finds each text's mentions, with their entities and types: by a tagger, from its own annotations, or by linking."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from dkplm.core.errors import DkplmError
+from dkplm.extraction.documents import Text
+from dkplm.extraction.entity_types import EntityTypes
+from dkplm.graph.store import Graph
+from dkplm.inference.loaded import LoadedModel
+from dkplm.tasks.examples import chunked
+from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.pairs import TypePairs
+from dkplm.tasks.readers.annotated import tagged_rows
+from dkplm.tasks.tag import Tag
+from dkplm.text.annotations import AnnotatedText, TypedSpan
+from dkplm.text.entity_ids import IdMatcher
+
+
+class MentionFinder:
+    """`types` are the pairs of types that the relation model takes, and `examples` its entity ids for each type."""
+
+    def __init__(
+        self,
+        graph: Graph | None,
+        tagger: LoadedModel | None,
+        types: TypePairs | None,
+        examples: Mapping[str, Sequence[str]],
+        relink: bool,
+    ) -> None:
+        self.graph, self.tagger, self.examples, self.relink = graph, tagger, examples, relink
+        self.types = {kind.casefold(): kind for pair in types or () for kind in pair}
+        self.linker = RowLinker(graph, threshold=0, marks_spans=True) if graph else None
+        self.ids = IdMatcher(graph) if graph else None
+        self.counts: Counter[str] = Counter()
+        if tagger:
+            self._check_tagger(tagger, types)
+
+    def _check_tagger(self, tagger: LoadedModel, types: TypePairs | None) -> None:
+        if not (tagger.config.task and isinstance(tagger.task_model.task, Tag)):
+            raise DkplmError(f"{tagger.name}: is not a tagger. Give --tagger a model from `dkplm finetune --task tag`.")
+        tagged = {self._spelt(label[2:]) for label in tagger.task_model.task.labels if label != "O"}
+        if types and not any(tagged.issuperset(pair) for pair in types):
+            pairs = ", ".join(f"{head}-{tail}" for head, tail in sorted(types))
+            raise DkplmError(
+                f"{tagger.name}: finds the types {', '.join(sorted(tagged))}, but the relation model was trained on "
+                f"pairs of {pairs}. Train both with the same types, or pass --ignore-types."
+            )
+
+    def _spelt(self, kind: str) -> str:
+        return self.types.get(kind.casefold(), kind)
+
+    def __call__(self, texts: Sequence[Text]) -> list[list[TypedSpan]]:
+        """A span has at most one entity, so a mention of several entities, or of several types, is repeated."""
+        if self.tagger:
+            found = self._tagged(texts, self.tagger)
+        else:
+            linked = iter(self._linked([text for text in texts if text.spans is None or self.relink]))
+            found = [next(linked) if t.spans is None or self.relink else self._own(t.text, t.spans) for t in texts]
+        self.counts["mentions"] += sum(map(len, found))
+        return [list(dict.fromkeys(typed for span in spans for typed in self._typed(span))) for spans in found]
+
+    def _tagged(self, texts: Sequence[Text], tagger: LoadedModel) -> list[list[TypedSpan]]:
+        """The spans are linked to our graph, which need not be the tagger's."""
+        model = tagger.task_model
+        found: list[list[TypedSpan]] = [[] for _ in texts]
+        bare = (
+            AnnotatedText(id=str(at), text=text.text, spans=[], span_relations=[], entity_relations=[])
+            for at, text in enumerate(texts)
+        )
+        for rows in chunked(row for one, text in zip(bare, texts, strict=True) for row in tagged_rows(one, text.place)):
+            predictions = model._run(model.featuriser(rows).items)
+            if self.linker:
+                model.task.link_predictions(rows, predictions, self.linker)
+            for row, prediction in zip(rows, predictions, strict=True):
+                assert isinstance(row.id, dict)
+                for span in prediction["spans"]:
+                    start, end = (row.id["offset"] + span[key] for key in ("start", "end"))
+                    entities = (span["entity"],) if span.get("entity") else ()
+                    found[int(row.id["document"])].append(TypedSpan(start, end, span["type"], entities))
+        return found
+
+    def _linked(self, texts: Sequence[Text]) -> list[list[TypedSpan]]:
+        if not texts:
+            return []
+        if self.linker is None:
+            raise texts[0].place.error(
+                "its mentions must be found, and the model has no graph to link to. Give --graph or --tagger."
+            )
+        linked = self.linker.linker.link([text.text for text in texts])
+        return [[TypedSpan(link.start, link.end, "", (link.entity,)) for link in links] for links in linked]
+
+    def _own(self, text: str, spans: Sequence[TypedSpan]) -> list[TypedSpan]:
+        """Ids are spelt as the graph spells them. Where a text's spans have none at all, they are looked up."""
+        if self.linker and not any(span.entities for span in spans):
+            links = self.linker.linker.link_spans([(text, span.start, span.end, ()) for span in spans])
+            pairs = zip(spans, links, strict=True)
+            return [replace(span, entities=(link.entity,)) if link else span for span, link in pairs]
+        ids = list({entity for span in spans for entity in span.entities})
+        spelt = dict(zip(ids, self.ids.match(ids) if self.ids else ids, strict=True))
+        return [
+            replace(span, entities=entities)
+            for span in spans
+            for entities in [(spelt[entity],) for entity in span.entities] or [()]
+        ]
+
+    def _typed(self, span: TypedSpan) -> Iterator[TypedSpan]:
+        if not self.types:
+            yield replace(span, type="")
+        elif span.type:
+            yield replace(span, type=self._spelt(span.type))
+        else:
+            inferred = self._entity_types
+            kinds = [kind for row in inferred.graph.find(span.entities) if row >= 0 for kind in inferred.types_of(row)]
+            self.counts["untyped"] += not kinds
+            yield from (replace(span, type=kind) for kind in kinds)
+
+    @cached_property
+    def _entity_types(self) -> EntityTypes:
+        known = {}
+        if self.graph and self.ids:
+            found = {kind: self.graph.find(self.ids.match(ids)) for kind, ids in self.examples.items()}
+            known = {kind: rows[rows >= 0].tolist() for kind, rows in found.items() if (rows >= 0).any()}
+        if self.graph is None or not known.keys() >= set(self.types.values()):
+            missing = ", ".join(sorted(set(self.types.values()) - known.keys()))
+            raise DkplmError(
+                f"the model relates mentions of the types {missing}, and these mentions have no types. They cannot be "
+                "inferred, since no training row gave an id of the graph for them. Give --tagger, a --graph with the "
+                "training rows' ids, or --ignore-types."
+            )
+        return EntityTypes(self.graph, known)
