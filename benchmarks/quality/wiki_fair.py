@@ -68,7 +68,10 @@ def with_model_labels(articles: Iterable[Article]) -> list[Article]:
     return [replace(article, extra=extra[line]) for line, article in enumerate(articles, 1)]
 
 
-def tally(graph: Graph, articles: Sequence[Article], linked: Sequence[Sequence[Mention]]) -> dict[str, str]:
+def _counts(
+    graph: Graph, articles: Sequence[Article], linked: Sequence[Sequence[Mention]]
+) -> dict[str, tuple[int, int]]:
+    """For each measure, how many were right and out of how many."""
     names = {(name.casefold(), graph.entity_id(row)) for name, row, _ in graph.names()}
     right: Counter[str] = Counter()
     asked: Counter[str] = Counter()
@@ -89,4 +92,13 @@ def tally(graph: Graph, articles: Sequence[Article], linked: Sequence[Sequence[M
         found = {link[:2] for link in links & article.required}
         for span in {link[:2] for link in named}:
             count("recall of named spans, nested ones too", span in found)
-    return {name: f"{right[name] / asked[name]:.3f} ({right[name]} of {asked[name]})" for name in sorted(asked)}
+    return {name: (right[name], asked[name]) for name in sorted(asked)}
+
+
+def tally(graph: Graph, articles: Sequence[Article], linked: Sequence[Sequence[Mention]]) -> dict[str, str]:
+    counts = _counts(graph, articles, linked)
+    return {name: f"{right / asked:.3f} ({right} of {asked})" for name, (right, asked) in counts.items()}
+
+
+def shares(graph: Graph, articles: Sequence[Article], linked: Sequence[Sequence[Mention]]) -> dict[str, float]:
+    return {name.capitalize(): right / asked for name, (right, asked) in _counts(graph, articles, linked).items()}

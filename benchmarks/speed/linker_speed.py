@@ -17,12 +17,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import tyro
 
+from benchmarks.tables import markdown, save_table
 from dkplm.core.ragged import starts_of
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
 from dkplm.text.corpus import read_corpus
-from dkplm.text.linker import Linker
-from dkplm.text.linker.index.cache import FOLDER
+from dkplm.text.linker import LINKER_CACHE, Linker
 
 
 def _generated_graph(entities: int, words: Sequence[str], folder: Path) -> Graph:
@@ -50,25 +50,35 @@ def _time(graph: Graph, texts: Sequence[str]) -> dict[str, float]:
         work()
         return time.process_time() - start
 
-    shutil.rmtree(graph.path / FOLDER, ignore_errors=True)
-    figures = {"first open, s": seconds(lambda: Linker(graph)), "later opens, s": seconds(lambda: Linker(graph))}
+    shutil.rmtree(graph.path / LINKER_CACHE, ignore_errors=True)
+    figures = {"Making the index, s": seconds(lambda: Linker(graph)), "Opening, s": seconds(lambda: Linker(graph))}
     linker, megabytes = Linker(graph), sum(len(text.encode()) for text in texts) / 1e6
     sentences = [sentence for text in texts for sentence in text.split(". ")]
-    for name, batch in {"articles": texts, "sentences": sentences}.items():
+    for name, batch in {"Articles": texts, "Single sentences": sentences}.items():
         figures[f"{name}, MB/s"] = megabytes / median(seconds(partial(linker.link, batch)) for _ in range(3))
-    figures["index, MB"] = sum(path.stat().st_size for path in (graph.path / FOLDER).rglob("*.npy")) / 1e6
-    figures["peak memory, GB"] = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e6
+    figures["Index, MB"] = sum(path.stat().st_size for path in (graph.path / LINKER_CACHE).rglob("*.npy")) / 1e6
+    figures["Peak memory, GB"] = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e6
     return figures
 
 
-def main(graph: Path, corpus: list[Path], /, generated_entities: int = 0) -> None:
-    """Prints the CPU time to open the linker and to link a corpus, on this graph or on a generated one."""
+def main(graph: Path, corpus: list[Path], /, generated_entities: int = 0, save: bool = False) -> None:
+    """Prints the CPU time to open the linker and to link a corpus, on this graph and on a generated one."""
     texts = [document.text for document in read_corpus(corpus, Graph(graph))]
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as fresh_process:
-        words = re.findall(r"\w{4,}", " ".join(texts))
-        timed = _generated_graph(generated_entities, words, Path(folder)) if generated_entities else Graph(graph)
-        for name, figure in fresh_process.submit(_time, timed, texts).result().items():
-            print(f"{name}: {figure:.2f}")
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        graphs = {"Given": Graph(graph)}
+        if generated_entities:
+            graphs["Generated"] = _generated_graph(
+                generated_entities, re.findall(r"\w{4,}", " ".join(texts)), Path(folder)
+            )
+        for name, timed in graphs.items():
+            with ProcessPoolExecutor(1, get_context("spawn")) as fresh_process:
+                figures = fresh_process.submit(_time, timed, texts).result()
+            rows.append({"Graph": name, "Entities": timed.num_entities, **figures})
+    formats = dict.fromkeys(figures, "{:.2g}") | {"Index, MB": "{:.0f}"}
+    print(markdown(rows, formats))
+    if save:
+        save_table("linker-speed", rows, formats)
 
 
 if __name__ == "__main__":

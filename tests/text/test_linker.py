@@ -259,7 +259,7 @@ def test_a_broad_graph_links_names_and_leaves_ordinary_words(wikidata):
 
 
 def test_the_shipped_weights_are_the_fitted_ones(wikidata, data):
-    from benchmarks.quality.linker import fit_weights
+    from benchmarks.quality.linker_fit import fit_weights
     from benchmarks.quality.wiki_fair import read_articles, with_model_labels
     from dkplm.text.linker.scoring.weights import BROAD
 

@@ -144,6 +144,11 @@ def test_anchors_teach_names_commonness_and_link_probability(graph):
     assert Graph(graph.path).fingerprint == graph.fingerprint
 
 
+def test_a_few_partly_linked_documents_do_not_silence_a_name(graph):
+    teach(graph, [anchored(f"{number}: ASA is a tablet.", ASA="a") for number in range(3)])
+    assert found(Linker(graph), "An ASA tablet.") == [("ASA", "a"), ("tablet", "b")]
+
+
 def test_a_name_that_mostly_links_outside_the_graph_is_dropped(graph):
     corpus = [anchored(f"{number} Mercury", Mercury="[[Freddie]]" if number > 5 else "c") for number in range(40)]
     teach(graph, corpus)

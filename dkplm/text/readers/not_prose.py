@@ -12,7 +12,7 @@ _WORD_A_LINE = "a word and its tag on each line, as in CoNLL"
 _ANNOTATED_LINES = {
     _WORD_A_LINE: re.compile(r"^(\S+[ \t]+){1,10}(O|[BIMESLU]([-_]\S+)?)$|^[^\s,;]+[,;](O|[BIMESLU]-\S+)$"),
     "CoNLL-U annotations": re.compile(r"^[\d.-]+(\t[^\t]+){9}$"),
-    "a tag after each word": re.compile(r"^(\S+[/_|][A-Z$.,:-]\S* ){3}"),
+    "a tag after each word": re.compile(r"^(?>\S+[/_|][A-Z$.,:-]\S* ){3}"),
     "fastText's labels": re.compile(r"__label__\S"),
     "RDF triples": re.compile(r"^<\S+> +<\S+> +[<\"_]|^@prefix "),
 }

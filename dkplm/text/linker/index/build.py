@@ -26,6 +26,7 @@ USES_PER = 300_000
 """In a graph with more labels than this, a word's uses are counted per so many, to keep their meaning at any size."""
 WIKI_LINK_RATE = np.array([0.25, 0.05])
 """`Index.link_rate` for a broad graph. Editors leave most mentions unlinked, familiar names above all."""
+PRIOR_CHANCES = 50
 
 
 def _chunks(texts: pa.Array) -> Iterator[tuple[slice, Words]]:
@@ -161,8 +162,12 @@ def _entity_kinds(graph: Graph, profile: Profile) -> dict[str, np.ndarray]:
 
 
 def _link_rate(seen: np.ndarray, linked: np.ndarray) -> np.ndarray:
-    """How thoroughly the learnt documents are linked, judged by the names that they link at least once."""
-    return np.full(2, (linked.sum() + 1) / (np.maximum(seen, linked)[linked > 0].sum() + 1))
+    """How thoroughly the learnt documents are linked: how often a name that is linked once is linked again.
+
+    A few documents show little, so their rate stays low, and a name that they leave unlinked is not given up.
+    """
+    again, chances = (np.sum(counts[linked > 0] - 1) for counts in (linked, np.maximum(seen, linked)))
+    return np.full(2, (again + PRIOR_CHANCES * WIKI_LINK_RATE.min()) / (chances + PRIOR_CHANCES))
 
 
 def build_index(graph: Graph, profile: Profile) -> Index:
