@@ -117,24 +117,24 @@ def _without_defaults(rule: Any) -> Any:
 def _from_checkpoint(name: str) -> tuple[str, dict[str, Any]]:
     from transformers import AutoTokenizer, PreTrainedConfig
 
-    cure = f"Name a {SUPPORTED} checkpoint, such as FacebookAI/roberta-base, or a folder that holds one."
+    remedy = f"Name a {SUPPORTED} checkpoint, such as FacebookAI/roberta-base, or a folder that holds one."
     if name.startswith(("/", ".")) and not Path(name).is_dir():
-        raise DkplmError(f"{name}: no such folder. {cure}")
+        raise DkplmError(f"{name}: no such folder. {remedy}")
     try:
         config, _ = PreTrainedConfig.get_config_dict(name)
         if not config:
-            raise DkplmError(f"{name}: has no config.json. {cure}")
+            raise DkplmError(f"{name}: has no config.json. {remedy}")
         # The earliest BERT checkpoints do not name their type.
         kind = config.get("model_type", "bert")
         if kind not in FAMILIES:
-            raise DkplmError(f"{name}: is a model of type {kind!r}. {cure}")
+            raise DkplmError(f"{name}: is a model of type {kind!r}. {remedy}")
         loaded = AutoTokenizer.from_pretrained(
             name, trust_remote_code=False, tokenizer_type=None if "model_type" in config else kind
         )
     except (OSError, ValueError, ImportError) as error:
-        raise DkplmError(f"{name}: cannot load this backbone ({first_line(error)}). {cure}") from None
+        raise DkplmError(f"{name}: cannot load this backbone ({first_line(error)}). {remedy}") from None
     if not hasattr(loaded, "backend_tokenizer"):
-        raise DkplmError(f"{name}: its {type(loaded).__name__} gives no character offsets. {cure}")
+        raise DkplmError(f"{name}: its {type(loaded).__name__} gives no character offsets. {remedy}")
     # For a folder with no vocabulary, transformers makes a tokenizer of the special tokens alone.
     if len(loaded) <= len(loaded.all_special_ids):
         raise DkplmError(f"{name}: has no vocabulary. Save the backbone's tokenizer into it.")
@@ -146,7 +146,7 @@ def _from_checkpoint(name: str) -> tuple[str, dict[str, Any]]:
         settings.pop(key, None)
     for key in ("cls_token", "sep_token", "mask_token", "pad_token"):
         if getattr(loaded, key) is None:
-            raise DkplmError(f"{name}: its tokenizer has no {key}. {cure}")
+            raise DkplmError(f"{name}: its tokenizer has no {key}. {remedy}")
         settings[key] = str(getattr(loaded, key))
     # RoBERTa's positions start after its padding id.
     unused = config.get("pad_token_id", 1) + 1 if FAMILIES[kind] == "roberta" else 0

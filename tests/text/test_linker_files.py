@@ -62,6 +62,8 @@ def test_the_index_is_made_once_and_again_if_damaged(graph, monkeypatch):
     Linker(graph)
     with monkeypatch.context() as patch:
         patch.setattr(cache, "build_index", None)
+        patch.setattr(cache, "choose_profile", None)
+        assert linking_inputs(graph)["profile"] == "narrow"
         assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
     [keys] = graph.path.glob("linker-cache/*/keys.npy")
     whole = keys.read_bytes()

@@ -10,7 +10,6 @@ from dkplm.text.linker.index.profile import (
     Profile,
     ProfileChoice,
     choose_profile,
-    profile_of,
     store_profile,
     stored_profile,
 )
@@ -42,8 +41,17 @@ def carry_linker(old: Graph, new: Graph) -> int:
     return carried
 
 
+def _profile_of(graph: Graph) -> Profile:
+    """For a graph that was stored without a profile, the cached index keeps the automatic one."""
+    if stored := stored_profile(graph):
+        return stored
+    index = cache.open_index(graph)
+    name, language, reason = (text.item() for text in (index.profile, index.language, index.profile_reason))
+    return Profile(name=name, language=language, reason=reason, is_automatic=True)
+
+
 def describe_linker(graph: Graph) -> dict[str, Any]:
-    profile = profile_of(graph)
+    profile = _profile_of(graph)
     return {
         "profile": profile.name,
         "profile_reason": profile.reason,
@@ -57,7 +65,7 @@ def linking_inputs(graph: Graph) -> dict[str, Any]:
 
     "names", "anchors", "profile" and "language" belong to the graph, and the other keys to the installation.
     """
-    return cache.index_inputs(graph, profile_of(graph))
+    return cache.index_inputs(graph, _profile_of(graph))
 
 
 def linker_fingerprint(graph: Graph) -> str:

@@ -196,4 +196,5 @@ def build_index(graph: Graph, profile: Profile) -> Index:
     fields["seen"] = _by_name(fields["keys"], counts.filter(counts["entity"].is_null()))
     fields["linked"] = _by_name(fields["keys"], linked)
     fields["link_rate"] = WIKI_LINK_RATE if profile.name == "broad" else _link_rate(fields["seen"], fields["linked"])
-    return Index(**fields, profile=np.array(profile.name), language=np.array(profile.language))
+    texts = {"profile": profile.name, "language": profile.language, "profile_reason": profile.reason}
+    return Index(**fields, **{field: np.array(text) for field, text in texts.items()})

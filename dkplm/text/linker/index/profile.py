@@ -49,7 +49,8 @@ def choose_profile(graph: Graph, choice: ProfileChoice = "auto") -> Profile:
         raise DkplmError(f"the linker's profile is {choice!r}. Give auto, narrow or broad.")
     texts = pa.chunked_array([names.texts for names in exact_names(graph)], pa.large_string())
     frequent = pa.array(frozenset().union(*map(_frequent_words, LANGUAGES)), texts.type)
-    named = set(frequent.filter(pc.is_in(frequent, pc.utf8_lower(texts))).to_pylist())
+    lower = pc.utf8_lower(texts)
+    named = set(lower.filter(pc.is_in(lower, frequent)).unique().to_pylist())
     counts = {language: len(named & _frequent_words(language)) for language in LANGUAGES}
     language = max(counts, key=counts.__getitem__)
     if choice != "auto":
@@ -74,10 +75,6 @@ def stored_profile(graph: Graph) -> Profile | None:
         raise DkplmError(f"{graph.path / FORMAT.file}: has no valid profile or language. {remedy}")
     reason, is_automatic = str(fields.get("reason")), bool(fields.get("is_automatic"))
     return Profile(name=fields["name"], language=fields["language"], reason=reason, is_automatic=is_automatic)
-
-
-def profile_of(graph: Graph) -> Profile:
-    return stored_profile(graph) or choose_profile(graph)
 
 
 def store_profile(graph: Graph, profile: Profile) -> None:

@@ -50,7 +50,8 @@ class Index:
     """[2]: a name that is linked in this share of its documents is always a mention, without a capital and with one."""
     profile: np.ndarray
     language: np.ndarray
-    """Both are single strings, from the graph's `Profile`."""
+    profile_reason: np.ndarray
+    """These three are single strings, from the graph's `Profile`."""
 
     def uses_of(self, hashes: np.ndarray) -> np.ndarray:
         """The `uses` of some words, as three rows of logarithms."""
