@@ -3,7 +3,6 @@
 python -m benchmarks.kills [--kills 30]
 """
 
-import json
 import random
 import signal
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 import torch
 import tyro
 
+from benchmarks.tables import markdown, save_table
 from dkplm.storage.checkpoints import Checkpoints
 from dkplm.storage.metrics_log import MetricsLog
 from tests.launch import Launch, last_state, succeed
@@ -20,16 +20,17 @@ from tests.world import World
 
 
 def wait_for_step(launch: Launch, run: Path, step: int) -> None:
-    """Returns once the engine is up and that step is logged."""
+    """Returns once the run has started and that step is logged."""
     launch.until(lambda: "rank(s)" in launch.output and len(MetricsLog(run / "metrics.jsonl").read(step)) == step)
 
 
-def main(kills: int = 30, seed: int = 0) -> None:
+def main(kills: int = 30, seed: int = 0, save: bool = False) -> None:
     """Exits with an error if a weight or a logged loss differs.
 
     Args:
         kills: How many times both ranks get SIGKILL.
         seed: Decides the moments.
+        save: Store the table in benchmarks/results/.
     """
     moments = random.Random(seed)
     with tempfile.TemporaryDirectory() as name:
@@ -51,7 +52,6 @@ def main(kills: int = 30, seed: int = 0) -> None:
             if -signal.SIGKILL not in launch.wait():
                 raise SystemExit(f"The run ended before it was killed:\n{launch.output}")
             in_a_save += any(broken.glob("checkpoints/*.partial"))
-        reached = Checkpoints(broken).steps()
         succeed("pretrain", 2, out=broken, **options)
         torch.testing.assert_close(last_state(broken).weights(), last_state(unbroken).weights(), atol=0, rtol=0)
         logs = [
@@ -60,11 +60,12 @@ def main(kills: int = 30, seed: int = 0) -> None:
         ]
         if logs[0] != logs[1]:
             raise SystemExit("The weights are the same, but metrics.jsonl is not.")
-        print(
-            json.dumps(
-                {"kills": kills, "in_a_save": in_a_save, "steps": steps, "saved_at_last_kill": max(reached, default=0)}
-            )
-        )
+    table = [
+        {"Steps": steps, "Kills": kills, "Kills during a save": in_a_save, "Final weights and losses": "identical"}
+    ]
+    print(markdown(table))
+    if save:
+        save_table("kills", table, seed=seed)
 
 
 if __name__ == "__main__":

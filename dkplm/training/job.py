@@ -1,4 +1,4 @@
-"""What the loop needs to know about the thing that it trains."""
+"""What the loop needs to know about the model and the data that it trains on."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -37,7 +37,7 @@ class Job(ABC):
     def summarise(self, scores: dict[str, float]) -> str: ...
 
     def saves_at(self, step: int) -> bool:
-        """Whether this step needs a checkpoint, whatever --save-every says."""
+        """Whether this step needs a checkpoint, whatever --save-minutes and --save-every say."""
         return False
 
     def protected_steps(self, validations: list[dict[str, Any]]) -> list[int]:
