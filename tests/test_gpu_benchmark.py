@@ -21,18 +21,18 @@ def test_the_rehearsal_passes_every_part(tmp_path):
     assert (tmp_path / "profile-trace.json.gz").exists()
 
 
-def raises():
-    yield {"row": 1}
+def raises(report):
+    report({"row": 1})
     raise ValueError("wrong")
 
 
-def crashes():
-    yield {"row": 2}
+def crashes(report):
+    report({"row": 2})
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def hangs():
-    yield {"row": 3}
+def hangs(report):
+    report({"row": 3})
     time.sleep(600)
 
 

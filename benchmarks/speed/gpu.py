@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ import tyro
 
 from benchmarks.commands import CONTEXT, redirect_output
 from benchmarks.speed import gpu_parts, step
+from benchmarks.speed.gpu_parts import Report, Row
 from benchmarks.speed.step_inputs import StepInputs
 from benchmarks.tables import environment, markdown
 from dkplm.cli.main import user_errors
@@ -24,17 +25,20 @@ from dkplm.core.atomic import refuse_existing, write_json
 from dkplm.core.errors import DkplmError
 from dkplm.core.files import read_json
 
-Row = dict[str, Any]
+Work = Callable[[Report], None]
 
 
-def _work(rows_of: Callable[[], Iterator[Row]], file: Path) -> None:
+def _run_part(work: Work, file: Path) -> None:
     """A part's process. It writes its rows anew as each arrives, so that a part that is cut short loses none."""
     redirect_output(file.with_suffix(".log"))
     rows = []
+
+    def report(row: Row) -> None:
+        rows.append(row)
+        write_json(file, {"rows": rows})
+
     try:
-        for row in rows_of():
-            rows.append(row)
-            write_json(file, {"rows": rows})
+        work(report)
     except Exception as error:
         traceback.print_exc()
         write_json(file, {"rows": rows, "error": f"{type(error).__name__}: {error}"})
@@ -44,9 +48,9 @@ def _work(rows_of: Callable[[], Iterator[Row]], file: Path) -> None:
 class Part:
     """Starts at once, in a process of its own, so that neither a crash nor a hang can stop another part."""
 
-    def __init__(self, name: str, rows_of: Callable[[], Iterator[Row]], out: Path) -> None:
+    def __init__(self, name: str, work: Work, out: Path) -> None:
         self.name, self.file, self.started = name, out / f"{name}.json", time.monotonic()
-        self.process = CONTEXT.Process(target=_work, args=(rows_of, self.file))
+        self.process = CONTEXT.Process(target=_run_part, args=(work, self.file))
         self.process.start()
 
     def finish(self, deadline: float) -> Row:
@@ -96,12 +100,12 @@ def against_targets(results: dict[str, Row], batch_size: int) -> list[Row]:
     return [{"Figure": name, "Measured": value, "Target": target} for name, value, target in figures]
 
 
-def run_in_turn(parts: dict[str, tuple[int, Callable[[], Iterator[Row]]]], out: Path, deadline: float) -> Row:
-    """Each part has a weight, and may take twice its share of the time that is left."""
+def run_in_turn(parts: dict[str, tuple[int, Work]], out: Path, deadline: float) -> Row:
+    """Each part has a weight. It may take up to twice its share of the time that is left."""
     results, weights_left = {}, sum(weight for weight, _ in parts.values())
-    for name, (weight, rows_of) in parts.items():
+    for name, (weight, work) in parts.items():
         share = min(1, 2 * weight / (weights_left + weight))
-        results[name] = Part(name, rows_of, out).finish(time.monotonic() + share * (deadline - time.monotonic()))
+        results[name] = Part(name, work, out).finish(time.monotonic() + share * (deadline - time.monotonic()))
         weights_left -= weight
     return results
 
@@ -134,14 +138,14 @@ def main(
         Part(name, partial(gpu_parts.run_tests, folder, rehearse), out)
         for name, folder in (("kernel-tests", "tests/kernels"), ("cuda-tests", "tests/cuda"))
     ]
-    with tempfile.TemporaryDirectory() as work:
+    with tempfile.TemporaryDirectory() as scratch:
         try:
-            inputs = StepInputs(Path(work), plan.size, data, graph)
+            inputs = StepInputs(Path(scratch), plan.size, data, graph)
             trials = step.prepare(inputs, plan)
         finally:
             results = {part.name: part.finish(started + 0.3 * (deadline - started)) for part in tests}
         steps = partial(gpu_parts.time_steps, trials, plan.warm_up)
-        timed: dict[str, tuple[int, Callable[[], Iterator[Row]]]] = {
+        timed: dict[str, tuple[int, Work]] = {
             "step-dkplm": (3, partial(steps, ("dkplm", "none"))),
             "step-stock": (3, partial(steps, ("stock",))),
             "profile": (1, partial(gpu_parts.profile_step, *next(iter(trials.items())), plan.warm_up, out)),

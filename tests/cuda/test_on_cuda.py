@@ -73,7 +73,7 @@ def runs(world, tmp_path_factory):
         train_everything(*arguments)
         return folder
     # Other tests may have tied this process's DeepSpeed to the CPU.
-    with patch.dict(os.environ, DS_ACCELERATOR="cuda"):
+    with patch.dict(os.environ, DS_ACCELERATOR=DEVICE):
         process = multiprocessing.get_context("spawn").Process(target=train_everything, args=arguments)
         process.start()
     process.join()

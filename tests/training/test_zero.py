@@ -90,7 +90,7 @@ def eager_zero3(folder):
     [
         (1, "zero1", {}),
         (1, "zero1", {"micro_batch_size": 2, "activation_checkpointing": True}),
-        (2, "zero1", {"micro_batch_size": 2}),
+        (2, "zero1", {"micro_batch_size": 2, "activation_checkpointing": True}),
         (2, "zero2", {}),
         (2, "zero2", {"micro_batch_size": 1, "activation_checkpointing": True, "workers": 1}),
         (2, "zero3", {}),
