@@ -65,7 +65,7 @@ def main(
         parts: Which benchmarks to run.
     """
     on_gpu = torch.cuda.is_available()
-    results = environment(torch.cuda.get_device_name() if on_gpu else None) | {
+    results: dict[str, Any] = environment(torch.cuda.get_device_name() if on_gpu else None) | {
         "threads": torch.get_num_threads(),
         "text": "real" if data else "random",
         "graph": "real" if graph else "synthetic",

@@ -85,12 +85,12 @@ def profile_step(trial: step.Trial, options: step.Options, warm_up: int, out: Pa
 
 def time_sgnn(graph: Path, rehearse: bool, report: Report) -> None:
     """The compiled peers come last, so that the time limit cannot cost the others."""
-    device, workloads = torch.device("cpu" if rehearse else "cuda"), sgnn_workloads.WORKLOADS
+    device, workloads = torch.device("cpu" if rehearse else "cuda"), list(sgnn_workloads.WORKLOADS)
     compiled = {name: peer for name, peer in sgnn.ON_GPU.items() if name.startswith("compiled")}
     eager = {name: peer for name, peer in sgnn.ON_GPU.items() if name not in compiled}
     if rehearse:
         sgnn.REPEATS, sgnn.COPY_BYTES = (1, 1), 1024
-        workloads, compiled = (sgnn_workloads.Workload(name="toy", sequences=2, mentions=2, cap=3),), {}
+        workloads, compiled = [sgnn_workloads.Workload(name="toy", sequences=2, mentions=2, cap=3)], {}
     for peers, bandwidth in ((eager, sgnn.copy_bandwidth(device)), (compiled, None)):
         for workload in workloads:
             for row in sgnn.compare(Graph(graph), workload, peers, device, torch.bfloat16, bandwidth):

@@ -80,7 +80,7 @@ def _stock(backbone: str, labels: int, dtype: torch.dtype) -> Callable[[list[Row
 def time_prediction(model: Path, rows: list[Row], precision: Precision) -> list[Row]:
     ours, dtype = dkplm.load(model, device="cpu", precision=precision), choose_dtype(precision, torch.device("cpu"))
     backbone = ours.config.backbone
-    sides = (ours.predict_many, _stock(backbone, ours.config.num_labels, dtype))
+    sides = (ours.predict_many, _stock(backbone, len(ours.config.id2label or ()), dtype))
     with tempfile.TemporaryDirectory() as folder:
         write_json(Path(folder, "row.json"), rows[:1])
         commands = (
