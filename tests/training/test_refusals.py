@@ -164,5 +164,5 @@ def test_every_shipped_recipe_loads_by_name(recipe):
         else (FinetuneOptions, ["--init", "i", "--train", "t"])
     )
     options = parse(kind, command, ["--config", recipe.stem, "--out", "o", *more])
-    assert options.epochs
+    assert options.epochs or options.steps
     assert read_settings(options, torch.device("cpu"))["zero_optimization"]["stage"]
