@@ -5,6 +5,7 @@ Every mask comes from PyTorch's generators, so `torch.manual_seed` and activatio
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -21,19 +22,19 @@ def dropout_rule(probability: float) -> tuple[int, float]:
 
 
 def draw_seed() -> int:
-    """A seed for a kernel's mask. It is drawn on the CPU, so the host does not wait for the GPU."""
+    """A seed for one mask. It is drawn on the CPU, so the host does not wait for the GPU."""
     # Triton compiles a separate kernel for an integer that fits in 32 bits.
     return int(torch.randint(2**32, 2**62, (), device="cpu"))
 
 
 def keep_mask(like: Tensor, probability: float) -> tuple[Tensor, float]:
-    """Ones and zeros in the shape and dtype of `like`, and the scale for the elements that are kept.
+    """For a CPU tensor, ones and zeros in its shape and dtype, and the scale for the elements that are kept.
 
-    On a CPU, `F.dropout` draws one double an element. One 64-bit draw serves four elements here.
+    `F.dropout` draws one double an element. Here one draw of a faster generator serves four elements.
     """
     threshold, scale = dropout_rule(probability)
-    words = torch.empty(math.ceil(like.numel() / 4), dtype=torch.int64, device=like.device).random_(-(2**63), None)
-    bits = words.view(torch.int16)[: like.numel()].view(like.shape)
+    words = np.random.SFC64(draw_seed()).random_raw(math.ceil(like.numel() / 4))
+    bits = torch.from_numpy(words.view(np.int16)[: like.numel()]).view(like.shape)
     # Comparing in place stays in int16, which is vectorised. Conversions from bool are not.
     return bits.ge_(min(threshold, LEVELS - 1) - LEVELS // 2).to(like.dtype), scale
 

@@ -24,8 +24,9 @@ def store_tile(
 
 
 @triton.jit
-def load_vector(vector: tl.tensor, column: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
-    return tl.load(vector + column, column < WIDTH, other=0.0).to(tl.float32)
+def load_vector(vector: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """The vector on every row of a tile. Read in the tile's shape, it needs no exchange through shared memory."""
+    return load_tile(vector, row, column, mask, 0)
 
 
 @triton.jit

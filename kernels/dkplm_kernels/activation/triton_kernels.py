@@ -115,7 +115,7 @@ def activate(
     mask = (row < rows) & (column < WIDTH)
     z = load_tile(x, row, column, mask, STRIDE)
     if bias is not None:
-        z += load_vector(bias, column, WIDTH)
+        z += load_vector(bias, row, column, mask)
     if term is not None:
         first, end = mention_range(row_start, start, rows, ROWS)
         z = add_mentions(z, term, mention_row, mention, first, end, row, column, WIDTH)
@@ -157,7 +157,7 @@ def activation_gradients(
         z = load_tile(x, row, column, mask, STRIDE)
         grad = load_tile(grad_hidden, row, column, mask, WIDTH)
         if bias is not None:
-            z += load_vector(bias, column, WIDTH)
+            z += load_vector(bias, row, column, mask)
         if term is not None:
             first, end = mention_range(row_start, start, rows, ROWS)
             z = add_mentions(z, term, mention_row, mention, first, end, row, column, WIDTH)

@@ -50,7 +50,7 @@ def normalise_rows(
     mask = (row < rows) & (column < WIDTH)
     tile = load_tile(x, row, column, mask, WIDTH)
     if bias is not None:
-        tile += load_vector(bias, column, WIDTH)
+        tile += load_vector(bias, row, column, mask)
     if DROP_INPUT:
         tile = drop(tile, row, seed, threshold, scale)
     tile += load_tile(skip, row, column, mask, WIDTH)
@@ -60,7 +60,7 @@ def normalise_rows(
     if normalised is not None:
         store_tile(normalised, row, column, mask, WIDTH, tile)
         tl.store(inverse_std + row, factor, row < rows)
-    tile = tile * load_vector(weight, column, WIDTH) + load_vector(shift, column, WIDTH)
+    tile = tile * load_vector(weight, row, column, mask) + load_vector(shift, row, column, mask)
     if DROP_OUTPUT:
         tile = drop(tile, row, seed, threshold, scale)
     store_tile(out, row, column, mask, WIDTH, tile)
@@ -90,7 +90,6 @@ def norm_gradients(
     (g - mean(g) - n mean(g n)) / std.
     """
     program, column = tl.program_id(0), tl.arange(0, COLUMNS)[None, :]
-    gain = load_vector(weight, column, WIDTH)
     weight_totals = tl.zeros((ROWS, COLUMNS), tl.float32)
     shift_totals = tl.zeros((ROWS, COLUMNS), tl.float32)
     bias_totals = tl.zeros((ROWS, COLUMNS), tl.float32)
@@ -105,7 +104,7 @@ def norm_gradients(
             grad = drop(grad, row, seed, threshold, scale)
         weight_totals += grad * unit
         shift_totals += grad
-        grad *= gain
+        grad *= load_vector(weight, row, column, mask)
         means = tl.sum(grad, axis=1, keep_dims=True) + unit * tl.sum(grad * unit, axis=1, keep_dims=True)
         grad = (grad - means * (1.0 / WIDTH)) * factor
         store_tile(grad_skip, row, column, mask, WIDTH, grad)

@@ -21,7 +21,7 @@ def load_logits(
     logits: tl.tensor, row: tl.tensor, column: tl.tensor, mask: tl.tensor, bias: tl.tensor, WIDTH: tl.constexpr
 ) -> tl.tensor:
     """With the bias added. A padding column has a bias of -inf, and its logits were never written."""
-    offset = load_vector(bias, column, WIDTH)
+    offset = load_vector(bias, row, column, mask)
     z = load_tile(logits, row, column, mask, WIDTH) + offset
     return tl.where(mask & (offset != float("-inf")), z, float("-inf"))
 
