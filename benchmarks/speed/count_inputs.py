@@ -24,7 +24,6 @@ from dkplm.pretraining.example import Example
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.shards.reader import ShardFolder
 from dkplm.shards.writer.build import ShardConfig, build_shards
-from dkplm.storage.graph_link import tables_of
 from dkplm.text.tokenizer import Tokenizer
 
 LABELS = 80
@@ -97,7 +96,7 @@ class CountInputs:
             model = (DkplmForPreTraining if job == "pre-training" else DkplmForClassification)(config)
         model.to(torch.bfloat16)  # type: ignore[arg-type]
         if knowledge != "none":
-            model.set_vectors(tables_of(load_vectors(self.graph), self.graph, self.tokenizer))
+            model.attach(self.tokenizer, self.graph, load_vectors(self.graph))
             # The vectors move to the GPU once, before the first step.
             model.encoder.tables_like(next(model.parameters())).directions  # noqa: B018
         return model, inputs

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.sublayers import activation_of
-from dkplm_kernels import FeedForward, MentionIndex, feed_forward
+from dkplm_kernels import FeedForward, MentionIndex, feed_forward, resolve_backend
 
 KEEPING_SHARE = 0.3
 """On a GPU, this share of the layers keeps its feed-forward activations for the backward pass. The rest recompute them.
@@ -31,7 +31,7 @@ class InputEmbeddings(nn.Module):
         """The embeddings of words and of markers, whose ids follow the vocabulary's."""
         if self.marker is None:
             return self.word(tokens)
-        if not tokens.is_cpu:
+        if resolve_backend(self.config.kernel, tokens.device) == "triton":
             # With a GPU's large batches, joining the tables moves less memory than two lookups for every token.
             return F.embedding(tokens, torch.cat([self.word.weight, self.marker.weight]))
         marker = tokens - self.config.vocab_size

@@ -93,6 +93,7 @@ def _check_triton(config: DkplmConfig, device: torch.device, dtype: torch.dtype)
         check_kernels(device, dtype, config.entity_size)
 
 
+@torch.enable_grad()
 def check_device(config: DkplmConfig, device: torch.device, dtype: torch.dtype) -> str:
     """Checks each fast path at the model's widths, and returns the backend that will run."""
     backend = resolve_backend(config.kernel, device)
