@@ -16,6 +16,7 @@ from rich.table import Table
 
 from benchmarks.speed import sgnn_peers as peers
 from benchmarks.speed.sgnn_workloads import WORKLOADS, Problem, Workload, make_problem, synthetic_graph
+from benchmarks.tables import save_table
 from dkplm.cli.main import user_errors
 from dkplm.core.atomic import refuse_existing, write_json
 from dkplm.graph.store import Graph
@@ -43,8 +44,9 @@ COPY_BYTES = 2**28
 
 
 def time_calls(call: Callable[[], object], device: torch.device) -> Row:
-    """Quantiles of the wall time, so launches count. On a GPU each call starts with a cold cache."""
+    """Quantiles of the wall time, or of one thread's CPU time. On a GPU each call starts with a cold cache."""
     on_gpu = device.type == "cuda"
+    clock = time.perf_counter if on_gpu or torch.get_num_threads() > 1 else time.process_time
     synchronize = partial(torch.cuda.synchronize, device) if on_gpu else lambda: None
     sweeper = torch.empty(COPY_BYTES if on_gpu else 0, dtype=torch.uint8, device=device)
     call()
@@ -55,10 +57,10 @@ def time_calls(call: Callable[[], object], device: torch.device) -> Row:
     while len(seconds) < REPEATS[0] or (len(seconds) < REPEATS[1] and sum(seconds) < SECONDS):
         sweeper.zero_()
         synchronize()
-        start = time.perf_counter()
+        start = clock()
         call()
         synchronize()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     low, median, high = (1e3 * np.quantile(seconds, [0.2, 0.5, 0.8])).tolist()
     peak = torch.cuda.max_memory_allocated(device) - resident if on_gpu else None
     return {"ms_p20": low, "ms_p50": median, "ms_p80": high, "repeats": len(seconds), "peak_bytes": peak}
@@ -154,13 +156,14 @@ def show(rows: list[Row]) -> None:
     Console().print(table)
 
 
-def main(graph: Path | None = None, device: str | None = None, out: Path | None = None) -> None:
+def main(graph: Path | None = None, device: str | None = None, out: Path | None = None, save: bool = False) -> None:
     """Times the two-hop S-GNN, forward and backward, beside its peers.
 
     Args:
         graph: A graph folder, for its degrees and relations. Without one, a synthetic graph stands in.
         device: Where to run. The default is the GPU, if there is one.
         out: A new file for the rows, as JSON.
+        save: Store a CPU's table for the docs.
     """
     if out:
         refuse_existing(out)
@@ -168,6 +171,18 @@ def main(graph: Path | None = None, device: str | None = None, out: Path | None 
     show(rows)
     if out:
         write_json(out, rows)
+    if save and rows[0]["implementation"] == "reference":
+        table = [
+            {
+                "Implementation": f"`{row['implementation']}`",
+                "Median (ms)": row["ms_p50"],
+                "20% to 80% (ms)": f"{row['ms_p20']:.1f} to {row['ms_p80']:.1f}",
+                "Times the reference's": row["ms_p50"] / rows[0]["ms_p50"],
+            }
+            for row in rows
+            if "skipped" not in row
+        ]
+        save_table("sgnn-cpu", table, {"Times the reference's": "{:.1f}"}, graph=rows[0]["graph"])
 
 
 if __name__ == "__main__":

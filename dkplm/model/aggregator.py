@@ -1,6 +1,5 @@
 """The knowledge fusion encoder (Eq. 10): the backbone's upper layers, each with an entity stream beside it."""
 
-import torch
 from torch import Tensor
 
 from dkplm.model.batch import Batch
@@ -8,7 +7,7 @@ from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.sublayers import Residual, SelfAttention, select
 from dkplm.model.text_encoder import TextLayer
-from dkplm_kernels import MentionIndex, project
+from dkplm_kernels import project
 
 ENTITY_EPS = 1e-5
 
@@ -35,14 +34,16 @@ class Aggregator(TextLayer):
         tokens = self.attend(tokens, batch, rows)
         entities = self.entity_attention(entities, batch.mention_layout)
         if self.entity_output is None:
-            inputs, mentions = (entities, batch.mention_index) if rows is None else _on_rows(entities, batch, rows)
+            inputs, mentions = (
+                (entities, batch.mention_index) if rows is None else (_on_rows(entities, batch, rows), None)
+            )
             return self.feed_forward(tokens, self.entity_intermediate(inputs), mentions)[0], entities
         skip, term = project(entities, self.entity_intermediate.weight, None, backend=self.config.kernel)
         tokens, hidden = self.feed_forward(tokens, term, batch.mention_index, pick=True)
         return tokens, self.entity_output(hidden, skip)
 
 
-def _on_rows(entities: Tensor, batch: Batch, rows: Tensor) -> tuple[Tensor, MentionIndex]:
+def _on_rows(entities: Tensor, batch: Batch, rows: Tensor) -> Tensor:
     """One vector for each of `rows`: the sum of the mentions on that token, which is zero if it has none."""
     on_tokens = entities.new_zeros(len(batch.tokens), entities.shape[1]).index_add_(0, batch.mention_token, entities)
-    return select(on_tokens, rows), MentionIndex(torch.arange(len(rows), device=rows.device), len(rows))
+    return select(on_tokens, rows)

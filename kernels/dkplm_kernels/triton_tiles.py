@@ -73,7 +73,7 @@ def column_tile(width: int, most_columns: int = 256) -> dict[str, int]:
 def summing_grid(matrix: Tensor, tile: dict[str, int]) -> tuple[int, int]:
     """Blocks of columns by groups of rows: enough programs to fill the GPU, and few enough to keep `partials` small."""
     blocks = triton.cdiv(tile["WIDTH"], tile["COLUMNS"])
-    return blocks, min(triton.cdiv(len(matrix), tile["ROWS"]), max(2, 8 * multiprocessors(matrix) // blocks))
+    return blocks, min(triton.cdiv(len(matrix), tile["ROWS"]), max(2, 4 * multiprocessors(matrix) // blocks))
 
 
 def wanted(output: Tensor) -> Tensor | None:

@@ -43,7 +43,7 @@ def test_triton_backend_never_reads_a_value_on_the_host(monkeypatch):
         def __getitem__(self, grid):
             return lambda *args, **kwargs: launched.append(grid)
 
-    for name in ("locate_edges", "sum_chunks", "merge_pieces", "pull_edges", "score_gradients"):
+    for name in ("locate_edges", "sum_chunks", "merge_pieces", "weight_gradients", "score_gradients"):
         monkeypatch.setattr(triton_launch, name, Recorder())
     case = [tensor.detach() for tensor in make_case([3, 700], device="meta").values()]
     out, *saved = ops.sgnn_forward(*case)

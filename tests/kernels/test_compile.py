@@ -10,7 +10,7 @@ import pytest
 from tests.kernels.cases import ROOT
 
 KERNELS = {
-    *("locate_edges", "sum_chunks", "merge_pieces", "pull_edges", "score_gradients"),
+    *("locate_edges", "sum_chunks", "merge_pieces", "weight_gradients", "score_gradients"),
     *("normalise_rows", "norm_gradients", "activate", "activation_gradients"),
     *("sum_query_and_value", "row_losses", "logit_gradients", "add_partials"),
 }

@@ -148,6 +148,18 @@ def test_feed_forward(backend, name, rows, inner, row, dtype, options):
     assert_matches(lambda **tensors: feed_forward(**tensors, **options), mlp_oracle(ACT2FN[name], row), inputs, dtype)
 
 
+@pytest.mark.parametrize(("rows", "width"), [(0, 45), (9, 45), (9, 90)])
+def test_a_term_on_every_row(backend, rows, width):
+    inputs = draw(FP32, x=(rows, 8), weight=(width, 8), bias=(width,), output_weight=(6, 45), term=(rows, 45))
+    oracle = mlp_oracle(F.gelu, torch.arange(rows, device=DEVICE))
+    assert_matches(
+        lambda term, **tensors: feed_forward(**tensors, activation="gelu", term=term.clone(), backend=backend)[:2],
+        lambda **tensors: oracle(**tensors)[:2],
+        inputs,
+        FP32,
+    )
+
+
 @pytest.mark.parametrize("activation", activation_api.ACTIVATIONS)
 def test_activations_stay_finite_far_from_zero(activation):
     x = torch.tensor([[-3e4], [-100.0], [0.0], [100.0], [3e4]], device=DEVICE, requires_grad=True)
@@ -251,7 +263,7 @@ def test_bad_arguments():
         "between 0 and 1": lambda: add_norm(x, bias, skip, weight, shift, 1e-5, 1.5, backend="triton"),
         "no activation 'tanh'": lambda: feed_forward(x, square, bias, square, "tanh"),
         "hidden layer of 4": lambda: feed_forward(x, square[:3], None, square, "gelu"),
-        "Give both or neither": lambda: feed_forward(x, square, bias, square, "gelu", term=x),
+        "pick needs mentions": lambda: feed_forward(x, square, bias, square, "gelu", term=x, pick=True),
         "for 1 mentions": lambda: feed_forward(x, square, bias, square, "gelu", term=x, mentions=mentions),
         "one label a row": lambda: vocabulary_loss(x, square, bias, mentions.row),
     }.items():

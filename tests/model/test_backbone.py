@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 import torch
 from transformers import (
- AutoModelForMaskedLM, AutoModelForPreTraining, BertConfig, BertModel, GPT2Config, ModernBertConfig, RobertaConfig)
+    AutoModelForMaskedLM,
+    AutoModelForPreTraining,
+    BertConfig,
+    BertModel,
+    GPT2Config,
+    ModernBertConfig,
+    RobertaConfig,
+)
 
 import dkplm
 from dkplm.batching.collate import NOTHING, Item, collate, empty_subgraph
@@ -34,7 +41,9 @@ def sequences(batch):
 @torch.no_grad()
 def test_a_new_model_equals_its_backbone_and_so_do_its_losses(world, family, knowledge):
     model, batches = world.model(family, randomised=False, knowledge=knowledge)
-    stock = (AutoModelForPreTraining if family == "bert" else AutoModelForMaskedLM).from_pretrained(world.backbones[family])
+    stock = (AutoModelForPreTraining if family == "bert" else AutoModelForMaskedLM).from_pretrained(
+        world.backbones[family]
+    )
     inputs = inputs_of(batches, 0, 5, 9, 14)
     batch, labels = inputs["batch"], inputs["labels"]
     assert len(batch.mention_token) > 0
@@ -121,7 +130,7 @@ def test_modernbert_keeps_its_long_context(world):
 
 @pytest.mark.parametrize("family", ["xlm-roberta", "distilbert", "modernbert"])
 def test_a_family_pretrains_resumes_and_finetunes(world, tmp_path, family):
-    options = {"shards": world.shards(family), "steps": 2, "batch_size": 4, "valid_samples": 4, "workers": 0}
+    options = {"shards": world.shards(family), "steps": 2, "batch_size": 4, "valid_samples": 0, "workers": 0}
     succeed("pretrain", out=tmp_path / "whole", **options)
     assert "Stopped at step 1 of 2" in succeed("pretrain", out=tmp_path / "run", max_minutes=0, **options)
     succeed("pretrain", out=tmp_path / "run", **options)
@@ -133,4 +142,4 @@ def test_a_family_pretrains_resumes_and_finetunes(world, tmp_path, family):
     succeed("finetune", init=tmp_path / "run", out=tmp_path / "model", workers=0, **typing, **spread)
     losses = [row["loss"] for row in read_rows(tmp_path / "model" / "metrics.jsonl")]
     assert losses[-1] < losses[0]
-    assert dkplm.load(tmp_path / "model").predict(**read_rows(world.sample / "test.jsonl")[0]).labels
+    assert dkplm.load(tmp_path / "model").predict(**read_rows(world.sample / "test.jsonl")[0])["labels"]

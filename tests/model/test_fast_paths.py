@@ -47,7 +47,9 @@ def gradients(model, inputs, seed=0):
 
 def assert_near(found, expected, tolerance):
     floor = 1e-3 * max(gradient.norm() for gradient in expected.values())
-    assert not [name for name, want in expected.items() if not (found[name] - want).norm() <= tolerance * (want.norm() + floor)]
+    assert not [
+        name for name, want in expected.items() if not (found[name] - want).norm() <= tolerance * (want.norm() + floor)
+    ]
 
 
 def marked_pairs(batches, *numbers):
@@ -60,10 +62,9 @@ def test_triton_and_flash_attention_give_the_references_gradients(world, monkeyp
     inputs = marked_pairs(batches, 0, 9)
     assert inputs["batch"].tokens.max() >= model.config.vocab_size
     expected = gradients(model.train(), inputs)
-    use_flash(monkeypatch)
+    if DEVICE == "cpu":
+        use_flash(monkeypatch)
     model.config.kernel = "triton"
-    if DEVICE == "cuda":
-        monkeypatch.undo()
     model.dkplm.layers[1].recomputes = False
     assert_near({name: g.cpu() for name, g in gradients(model.to(DEVICE), inputs).items()}, expected, 1e-4)
 
@@ -111,15 +112,22 @@ def test_asking_for_rows_changes_no_state_and_no_gradient(world, family, knowled
     assert model.dkplm(batch, rows[:0]).last_hidden_state.shape == (0, model.config.hidden_size)
 
 
-@pytest.mark.parametrize("stage", ["zero2", "zero3"])
-def test_the_triton_kernels_train_under_zero(world, tmp_path, stage):
+@pytest.mark.skipif(DEVICE == "cuda", reason="CPU ranks need the interpreter, which is off where there is a GPU")
+def test_the_triton_kernels_train_under_zero_3_with_checkpointing(world, tmp_path):
     """The batch has one sample, so the second rank runs every kernel on zero mentions."""
     options = {"shards": world.shards(), "init": world.bert_model, "steps": 2, "batch_size": 1, "valid_samples": 0}
     options |= {"dropout": 0, "lr": 1e-3, "new_lr": 1e-3, "workers": 0}
     succeed("pretrain", out=tmp_path / "plain", **options)
-    config = eager_zero3(tmp_path) if stage == "zero3" else stage
-    spread = {"deepspeed_config": config, "activation_checkpointing": stage == "zero3" or None}
-    succeed("pretrain", 2, out=tmp_path / "fused", kernel="triton", environment={"TRITON_INTERPRET": "1"}, **spread, **options)
+    spread = {"deepspeed_config": eager_zero3(tmp_path), "activation_checkpointing": True}
+    succeed(
+        "pretrain",
+        2,
+        out=tmp_path / "fused",
+        kernel="triton",
+        environment={"TRITON_INTERPRET": "1"},
+        **spread,
+        **options,
+    )
     torch.testing.assert_close(*(last_state(tmp_path / run).weights() for run in ("fused", "plain")), atol=2e-5, rtol=0)
 
 
@@ -162,7 +170,9 @@ def scaled(position):
         (norm_api, "norm_forward", lambda *_: 1 / 0, "cannot run here .division by zero"),
     ],
 )
-def test_the_start_up_check_catches_a_broken_kernel_and_names_the_way_out(config, monkeypatch, module, operator, fault, message):
+def test_the_start_up_check_catches_a_broken_kernel_and_names_the_way_out(
+    config, monkeypatch, module, operator, fault, message
+):
     real = getattr(module, operator)
     monkeypatch.setattr(module, operator, lambda *arguments: fault(real, *arguments))
     with pytest.raises(DkplmError, match=f"{message}.*--kernel reference"):

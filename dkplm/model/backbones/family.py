@@ -34,6 +34,10 @@ class Family(ABC):
         """The norm after the last layer, which a family has if its layers normalise their inputs."""
         return None
 
+    def head_activation(self, config: DkplmConfig) -> str:
+        """transformers' name for the activation in the MLM head."""
+        return config.hidden_act
+
     def our_name(self, name: str) -> str | None:
         """None for a weight that we have no use for, such as a decoder that is tied to the word embeddings."""
         for pattern, replacement in self.renames:

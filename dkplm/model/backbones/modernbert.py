@@ -120,12 +120,15 @@ class ModernBert(Family):
             "layer_norm_eps": backbone.norm_eps,
             "gated": True,
             "attention_windows": [windows[kind] for kind in backbone.layer_types],
-            "family_settings": {name: getattr(backbone, name) for name in BIASES}
+            "family_settings": {name: getattr(backbone, name) for name in (*BIASES, "classifier_activation")}
             | {"rope_thetas": [rope["rope_theta"] for rope in ropes]},
         }
 
     def final_norm(self, config: DkplmConfig) -> nn.Module:
         return _norm(config)
+
+    def head_activation(self, config: DkplmConfig) -> str:
+        return _setting(config, "classifier_activation")
 
     def complete(self, weights: dict[str, Tensor], config: DkplmConfig) -> None:
         """Our MLM head has biases, which start at zero where the checkpoint's has none."""

@@ -5,6 +5,7 @@ from typing import Any
 from transformers import PreTrainedConfig
 
 from dkplm.model.backbones.bert import Bert
+from dkplm.model.config import DkplmConfig
 
 
 class Roberta(Bert):
@@ -18,3 +19,6 @@ class Roberta(Bert):
 
     def settings(self, backbone: PreTrainedConfig) -> dict[str, Any]:
         return super().settings(backbone) | {"nsp": False, "first_position": backbone.pad_token_id + 1}
+
+    def head_activation(self, config: DkplmConfig) -> str:
+        return "gelu"

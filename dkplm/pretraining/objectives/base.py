@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
+from dkplm.model.backbones import family_named
 from dkplm.model.config import DkplmConfig
 from dkplm.model.pretraining import Labels
 from dkplm.pretraining.data import PretrainingData
@@ -56,7 +57,7 @@ class Transform(nn.Module):
     def __init__(self, config: DkplmConfig) -> None:
         super().__init__()
         self.dense = nn.Linear(config.hidden_size, config.hidden_size)
-        self.activation = ACT2FN[config.hidden_act]
+        self.activation = ACT2FN[family_named(config.family).head_activation(config)]
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
 
     def forward(self, hidden: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from dkplm_kernels.activation.reference import ACTIVATIONS, hidden_layer
-from dkplm_kernels.backend import triton_operator, uses_triton
+from dkplm_kernels.backend import matmul_dtype, triton_operator, uses_triton
 from dkplm_kernels.projection.api import project
 from dkplm_kernels.projection.reference import linear
 
@@ -61,7 +61,7 @@ def feed_forward(
         bias: one value for each row of `weight`.
         output_weight: [outputs, inner].
         activation: a name in ACTIVATIONS. Any other function runs in PyTorch.
-        term: [mentions, inner].
+        term: [mentions, inner]. Without `mentions` it is [rows, inner], and it may be overwritten.
         mentions: the row of each item of `term`. Its values are not checked.
         pick: whether to return `hidden` at the mentions' rows too.
         recompute: whether the Triton backend frees `hidden` and writes it again beside the gradient, or keeps it.
@@ -75,8 +75,15 @@ def feed_forward(
         hidden = hidden_layer(x, weight, bias, function, gated, term, mentions.row if mentions else None)
         picked = hidden.index_select(0, mentions.row) if mentions and pick else None
         return FeedForward(x, linear(hidden, output_weight), picked)
-    # The kernel's bias covers the activated half alone, so a gated layer's is added by the matrix product.
-    skip, projected = project(x, weight, bias if gated else None, backend=backend)
+    if term is not None and mentions is None and not gated:
+        # The product accumulates into a term that covers every row, so no kernel has to read it.
+        dtype = matmul_dtype(weight)
+        skip, projected, term = x, term.to(dtype).addmm_(x.to(dtype), weight.to(dtype).T), None
+    else:
+        # The kernel's bias covers the activated half alone, so a gated layer's is added by the matrix product.
+        skip, projected = project(x, weight, bias if gated else None, backend=backend)
+    if term is not None and mentions is None:
+        mentions = MentionIndex(torch.arange(len(x), device=x.device), len(x))
     index = mentions.by_row if mentions else (None, None, None)
     tensors = projected, None if gated else bias, term, output_weight.to(projected.dtype), *index
     output, picked = _ActivateAndProject.apply(*tensors, activation, gated, pick, recompute)
@@ -90,11 +97,12 @@ def _check_arguments(
         raise ValueError(f"x is {list(x.shape)} and weight is {list(weight.shape)}, for a hidden layer of {inner}.")
     if isinstance(activation, str) and activation not in ACTIVATIONS:
         raise ValueError(f"there is no activation {activation!r}. Give a function, or one of {', '.join(ACTIVATIONS)}.")
-    if (term is None) != (mentions is None) or (pick and term is None):
-        raise ValueError("term and mentions go together, and pick needs them. Give both or neither.")
-    if term is not None and (term.shape != (len(mentions.row), inner) or mentions.rows != len(x)):
+    if (mentions and term is None) or (pick and not mentions):
+        raise ValueError("pick needs mentions, and mentions needs term. Give those too.")
+    count, rows = (len(mentions.row), mentions.rows) if mentions else (len(x), len(x))
+    if term is not None and (term.shape != (count, inner) or rows != len(x)):
         raise ValueError(
-            f"term is {list(term.shape)}, for {len(mentions.row)} mentions among {mentions.rows} rows. "
+            f"term is {list(term.shape)}, for {count} mentions among {rows} rows. "
             f"It must be [mentions, {inner}], among the {len(x)} rows of x."
         )
 

@@ -1,8 +1,9 @@
-"""The backward kernels, in the order that they run: `pull_edges`, `score_gradients`.
+"""The backward kernels, in the order that they run: `weight_gradients`, `score_gradients`.
 
 With g the gradient of a segment's output, a[e] an edge's weight and v[e] its features:
 
-    pull[e] = g . v[e]        the gradient of edge e's logit = a[e] * (pull[e] - sum of a * pull over its segment)
+    the gradient of the weight:  d[e] = g . v[e]
+    the gradient of the logit:   a[e] * (d[e] - the sum of a * d over the segment)
 
 The sum equals g . out, but `out` may have been rounded to 16 bits, so it is taken afresh in fp32.
 Every program takes a fixed tile of edges, whatever segments they belong to.
@@ -34,7 +35,7 @@ def scatter_add(sums: tl.tensor, cell: tl.tensor, value: tl.tensor, live: tl.ten
 
 
 @triton.jit(do_not_specialize=["entity", "relation", "previous_row", "edges"])
-def pull_edges(
+def weight_gradients(
     entity: tl.tensor,
     relation: tl.tensor,
     previous_row: tl.tensor,
@@ -45,8 +46,8 @@ def pull_edges(
     edge_logit: tl.tensor,
     softmax: tl.tensor,
     grad_out: tl.tensor,
-    edge_pull: tl.tensor,
-    mean_pull: tl.tensor,
+    grad_weight: tl.tensor,
+    mean_grad: tl.tensor,
     grad_previous: tl.tensor,
     edges: tl.tensor,
     ROWS: tl.constexpr,
@@ -55,7 +56,7 @@ def pull_edges(
     STATE: tl.constexpr,
     STATE_BLOCK: tl.constexpr,
 ) -> None:
-    """Writes each edge's pull, and adds its part to its segment's `mean_pull` and to `grad_previous`."""
+    """Writes the gradient of each edge's weight, and adds to its segment's `mean_grad` and to `grad_previous`."""
     edge = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     live = edge < edges
     segment, weight = load_weights(edge, live, edge_segment, edge_logit, softmax)
@@ -65,9 +66,9 @@ def pull_edges(
     )  # fmt: skip
     grad_fact = load_rows(grad_out, segment, live, FACT + STATE, FACT, FACT_BLOCK)
     grad_state = load_rows(grad_out + FACT, segment, live, FACT + STATE, STATE, STATE_BLOCK)
-    pull = tl.sum(grad_fact * fact, axis=1) + tl.sum(grad_state * state, axis=1)
-    tl.store(edge_pull + edge, pull, live)
-    scatter_add(mean_pull, segment, weight * pull, live)
+    grad = tl.sum(grad_fact * fact, axis=1) + tl.sum(grad_state * state, axis=1)
+    tl.store(grad_weight + edge, grad, live)
+    scatter_add(mean_grad, segment, weight * grad, live)
     if previous is not None:
         row = tl.load(previous_row + edge, live, other=0)
         pointers, mask = row_pointers(grad_previous, row, live, STATE, STATE, STATE_BLOCK)
@@ -81,8 +82,8 @@ def score_gradients(
     edge_segment: tl.tensor,
     edge_logit: tl.tensor,
     softmax: tl.tensor,
-    edge_pull: tl.tensor,
-    mean_pull: tl.tensor,
+    grad_weight: tl.tensor,
+    mean_grad: tl.tensor,
     grad_scores: tl.tensor,
     edges: tl.tensor,
     relations: tl.tensor,
@@ -92,6 +93,6 @@ def score_gradients(
     edge = tl.program_id(0).to(tl.int64) * EDGES + tl.arange(0, EDGES)
     live = edge < edges
     segment, weight = load_weights(edge, live, edge_segment, edge_logit, softmax)
-    excess = tl.load(edge_pull + edge, live, other=0.0) - tl.load(mean_pull + segment, live, other=0.0)
+    excess = tl.load(grad_weight + edge, live, other=0.0) - tl.load(mean_grad + segment, live, other=0.0)
     cell = tl.load(sequence + segment, live, other=0).to(tl.int64) * relations + tl.load(relation + edge, live, other=0)
     scatter_add(grad_scores, cell, weight * excess, live)

@@ -1,6 +1,6 @@
 """The forward kernels, in the order that they run: `locate_edges`, `sum_chunks`, `merge_pieces`.
 
-The edges are dealt out in chunks of CHUNK. A short segment (at most CHUNK edges) goes whole to the chunk in which it
+The edges are split into chunks of CHUNK. A short segment (at most CHUNK edges) goes whole to the chunk in which it
 ends, so many share a chunk. A long one is cut at each chunk boundary into pieces, which the last kernel merges.
 A chunk holds at most two pieces: slot 2 * chunk is for a segment that began earlier, and the next for one that begins.
 
@@ -14,7 +14,7 @@ import triton.language as tl
 from dkplm_kernels.sgnn.triton_rows import load_features, load_rows, store_halves
 
 LOWEST = tl.constexpr(-3e38)
-"""The peak of no edges. It is finite because -inf minus -inf is NaN."""
+"""The largest logit before any edge is read. It is finite because -inf minus -inf is NaN."""
 
 
 @triton.jit(do_not_specialize=["offsets", "sequence", "relation", "scores", "edges", "segments", "relations"])
@@ -138,7 +138,7 @@ def sum_chunks(
 
 @triton.jit
 def store_softmax(softmax: tl.tensor, row: tl.tensor, live: tl.tensor, peak: tl.tensor, total: tl.tensor) -> None:
-    """The two stay apart: peak + log(total) would keep only three decimals beside a score of 1e4."""
+    """The two are stored separately: peak + log(total) would keep only three decimals beside a score of 1e4."""
     pointer = softmax + 2 * row.to(tl.int64)
     tl.store(pointer, peak, live)
     tl.store(pointer + 1, total, live)

@@ -4,7 +4,7 @@ import torch
 import triton
 from torch import Tensor
 
-from dkplm_kernels.sgnn.triton_backward import pull_edges, score_gradients
+from dkplm_kernels.sgnn.triton_backward import score_gradients, weight_gradients
 from dkplm_kernels.sgnn.triton_forward import locate_edges, merge_pieces, sum_chunks
 
 CHUNK = 64
@@ -13,8 +13,8 @@ CHUNK = 64
 EDGES = 256
 """Edges a program, in the kernels that touch no rows."""
 
-# A program that sums lasts as long as its longest chunk, so it is small. One that merges takes all of a hub's pieces.
-SUM_WARPS, MERGE_WARPS, PULL_WARPS = 2, 8, 4
+# A summing program runs until its longest chunk ends, so it is small. A merging one takes all of a hub's pieces.
+SUM_WARPS, MERGE_WARPS, BACKWARD_WARPS = 2, 8, 4
 
 
 def tile(entity_table: Tensor, previous: Tensor | None, warps: int) -> dict[str, int]:
@@ -85,13 +85,13 @@ def sgnn_backward(
     """Adds to the last two tensors, which are fp32. All are contiguous."""
     if not (edges := entity.shape[0]):
         return
-    edge_pull, mean_pull = torch.empty_like(edge_logit), edge_logit.new_zeros(sequence.shape)
-    constants = tile(entity_table, previous, PULL_WARPS)
-    pull_edges[(triton.cdiv(edges, constants["ROWS"]),)](
+    grad_weight, mean_grad = torch.empty_like(edge_logit), edge_logit.new_zeros(sequence.shape)
+    constants = tile(entity_table, previous, BACKWARD_WARPS)
+    weight_gradients[(triton.cdiv(edges, constants["ROWS"]),)](
         entity, relation, previous_row, entity_table, relation_table, previous,
-        edge_segment, edge_logit, softmax, grad_out, edge_pull, mean_pull, grad_previous, edges, **constants,
+        edge_segment, edge_logit, softmax, grad_out, grad_weight, mean_grad, grad_previous, edges, **constants,
     )  # fmt: skip
     score_gradients[(triton.cdiv(edges, EDGES),)](
-        sequence, relation, edge_segment, edge_logit, softmax, edge_pull, mean_pull,
+        sequence, relation, edge_segment, edge_logit, softmax, grad_weight, mean_grad,
         grad_scores, edges, grad_scores.shape[1], EDGES,
     )  # fmt: skip
