@@ -7,7 +7,7 @@ from dkplm.core.precision import Precision, choose_dtype
 from dkplm.inference.reader import TextReader
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.model.folder import Resources
+from dkplm.model.folder import GRAPH_FOLDER, Resources
 from dkplm.model.pretraining import DkplmForPreTraining
 from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.graph_link import adopt_vectors, remember_graph
@@ -21,7 +21,8 @@ def build_trained(source: ModelSource, graph: StrPath | None) -> DkplmPreTrained
     """The source's model with its own head, on the CPU in fp32. `graph` is one that the user named."""
     config, opened = source.config, graph_for_prediction(source, graph)
     config.kernel = "auto"
-    if graph and opened:
+    if opened and opened.path != (source.folder / GRAPH_FOLDER).resolve():
+        # If the model is saved, it takes this graph as it is now.
         remember_graph(config, opened, source.folder)
     return source.build_with(make_task(**config.task).head() if config.task else DkplmForPreTraining, config, opened)
 

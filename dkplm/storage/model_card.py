@@ -36,13 +36,14 @@ def _facts(config: DkplmConfig, graph: Graph | None) -> list[str]:
     if graph is None:
         return [*facts, "Graph: none. This is a plain text model."]
     linker = describe_linker(graph)
+    learnt = f", with anchors learnt from {count:,} documents" if (count := linker["learnt_documents"]) else ""
     return [
         *facts,
         f"Graph: {graph.num_entities:,} entities, {graph.num_relations:,} relations and {graph.num_triples:,} triples, "
         f"with vectors of width {config.entity_size}. It is in `graph/`.",
         f"Knowledge: {config.knowledge}, {config.subgraph_hops} hop(s), "
         f"{f'at most {config.max_neighbours}' if config.max_neighbours else 'all'} neighbours an entity.",
-        f"Linker: the {linker['profile']} profile, with anchors from {linker['learnt_documents']:,} documents.",
+        f"Linker: the {linker['profile']} profile{learnt}.",
     ]
 
 
