@@ -10,7 +10,7 @@ from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.folder import GRAPH_FOLDER, Resources
 from dkplm.model.pretraining import DkplmForPreTraining
 from dkplm.storage.graph_choice import graph_for_prediction
-from dkplm.storage.graph_link import adopt_vectors, remember_graph
+from dkplm.storage.graph_link import adopt_vectors
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.registry import make_task
@@ -21,9 +21,9 @@ def build_trained(source: ModelSource, graph: StrPath | None) -> DkplmPreTrained
     """The source's model with its own head, on the CPU in fp32. `graph` is one that the user named."""
     config, opened = source.config, graph_for_prediction(source, graph)
     config.kernel = "auto"
-    if opened and opened.path != (source.folder / GRAPH_FOLDER).resolve():
+    if config.graph and opened and opened.path != (source.folder / GRAPH_FOLDER).resolve():
         # If the model is saved, it takes this graph as it is now.
-        remember_graph(config, opened, source.folder)
+        config.graph["linking"] = None
     return source.build_with(make_task(**config.task).head() if config.task else DkplmForPreTraining, config, opened)
 
 

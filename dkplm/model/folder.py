@@ -37,19 +37,18 @@ class Resources:
     vectors: Vectors | None = None
 
 
-def copy_graph(graph: Graph, vectors: Vectors, anchors: list[str] | None, target: Path) -> None:
+def copy_graph(graph: Graph, vectors: Vectors, anchors: list[str], target: Path) -> None:
     """Copies a graph's own files, and nothing else that its folder may hold.
 
-    The vectors, and the anchors if they are named, are those that the model was trained with, even if the graph has
-    been given others since.
+    The vectors and the named anchors are those that the model was trained with. The graph may have others by now.
     """
     target.mkdir()
     linker = [graph.path / name for name in LINKER_FILES]
     for file in (graph.path / store.FORMAT.file, *graph.path.glob("*.npy"), *filter(Path.is_file, linker)):
         shutil.copyfile(file, target / file.name)
     for folder in filter(Path.is_dir, linker):
-        for learnt in folder.glob("[!.]*") if anchors is None else map(folder.joinpath, anchors):
-            _copy_files(learnt, target / folder.name / learnt.name)
+        for learnt in anchors:
+            _copy_files(folder / learnt, target / folder.name / learnt)
     if has_vectors(graph) and load_vectors(graph).fingerprint == vectors.fingerprint:
         _copy_files(vectors_folder(graph), target / VECTORS_FOLDER)
     else:

@@ -28,6 +28,7 @@ from dkplm.model.folder import (
     write_manifest,
 )
 from dkplm.model.vectors import VECTORS_FILE, Tables, tables_of
+from dkplm.text.linker import linking_inputs
 from dkplm.text.tokenizer import Tokenizer
 
 
@@ -78,8 +79,8 @@ class ModelWithGraph(PreTrainedModel):
         if resources:
             resources.tokenizer.save(stage)
         if resources and resources.graph and resources.vectors:
-            linking = (config.graph or {}).get("linking")
-            copy_graph(resources.graph, resources.vectors, linking and linking["anchors"], stage / GRAPH_FOLDER)
+            linking = (config.graph or {}).get("linking") or linking_inputs(resources.graph)
+            copy_graph(resources.graph, resources.vectors, linking["anchors"], stage / GRAPH_FOLDER)
             # A record with no path stands for this copy, so the config tells nothing of the author's disk.
             config.graph = {"fingerprint": resources.graph.fingerprint, "linking": linking}
             if config.pretraining_graph and config.pretraining_graph["fingerprint"] == resources.graph.fingerprint:

@@ -62,6 +62,8 @@ def graph_for_prediction(source: ModelSource, named: StrPath | None) -> Graph | 
     """As `choose_graph`, but never one that lacks the anchors that the model linked with in training."""
     if source.config.knowledge == "none" or (graph := choose_graph(source, named)) is None:
         return None
+    if named is None and not (source.config.graph or {}).get("linking"):
+        return graph
     then, now = _linking_in_training(source), linking_inputs(graph)
     if named and then and (set(then["anchors"]) - set(now["anchors"]) or then["profile"] != now["profile"]):
         trained = _trained_graph(source)

@@ -97,8 +97,10 @@ class ModelSource:
             model = kind(config)
         shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
         fitting = {name: tensor for name, tensor in self.weights.items() if shapes.get(name) == tensor.shape}
-        if len(fitting) < len(shapes):
-            model = kind(config)
+        if len(fitting) == len(shapes):
+            model.load_state_dict({name: tensor.float() for name, tensor in fitting.items()}, assign=True)
+            return model
+        model = kind(config)
         model.load_state_dict(fitting, strict=False)
         new = {
             name: next((component for component, mark in COMPONENTS.items() if mark in name), None)
@@ -106,7 +108,6 @@ class ModelSource:
         }
         if lost := sorted(name for name, component in new.items() if component is None):
             raise DkplmError(f"{self.name}: has no {lost[0]} of the shape that its config gives. Copy it again.")
-        if new:
-            components = ", ".join(component for component in COMPONENTS if component in new.values())
-            logger.info("%s lacks weights for these, so they are newly initialised: %s.", self.name, components)
+        components = ", ".join(component for component in COMPONENTS if component in new.values())
+        logger.info("%s lacks weights for these, so they are newly initialised: %s.", self.name, components)
         return model
