@@ -41,9 +41,10 @@ class EntityTypes:
         for relation, ancestor in ancestors:
             if len(ancestors) < MOST_ANCESTORS:
                 ancestors += [edge for edge in self._edges(ancestor) if edge[0] == relation and edge not in ancestors]
-        # A class counts as its own ancestor, so it has the type of its members.
-        own = {(signed.reverse(relation), row) for relation, _ in edges if not signed.is_outgoing(relation)}
-        return {*ancestors, *own, *((relation, -1) for relation, _ in edges)}
+        relations = {relation for relation, _ in edges}
+        # Within a hierarchy, an entity counts as its own ancestor, so that it shares a feature with its children.
+        own = {(one, row) for one in relations if signed.is_outgoing(one) and signed.reverse(one) in relations}
+        return {*ancestors, *own, *((relation, -1) for relation in relations)}
 
     def _types_of(self, row: int) -> list[str]:
         """An example keeps its types. Another entity has one type, or none if the graph does not settle it."""

@@ -68,12 +68,15 @@ class Extractor:
     def _wanted(self, relations: Sequence[str], model: str) -> np.ndarray:
         """The classifier's outputs that are relations, or that are the ones asked for."""
         labels = {at: label for at, label in enumerate(self.classifier.labels) if label}
+
+        def named(asked: str) -> list[int]:
+            by_id = [at for at, label in labels.items() if asked == label.relation]
+            return by_id or [at for at, label in labels.items() if asked.casefold() in map(str.casefold, label[:2])]
+
         wanted = [] if relations else list(labels)
-        for asked in relations:
-            found = [at for at, label in labels.items() if asked == label.relation] or [
-                at for at, label in labels.items() if asked.casefold() in map(str.casefold, label[:2])
-            ]
-            if not found:
+        # A comma separates names, unless it is part of one.
+        for asked in (name.strip() for word in relations for name in ([word] if named(word) else word.split(","))):
+            if not (found := named(asked)):
                 known = excerpt(list(dict.fromkeys(label.name for label in labels.values())), 200)
                 raise DkplmError(f"{model}: knows no relation {excerpt(asked)}. Give --relations some of {known}.")
             wanted += found
@@ -162,10 +165,10 @@ class Extractor:
         return bool(((graph.neighbours[edges] == far) & (graph.relations[edges] == edge)).any())
 
     def _report(self) -> None:
-        summary = "{documents:,} documents, {mentions:,} mentions, {pairs:,} pairs; {facts:,} facts".format_map
+        read = ", ".join(f"{self.counts[name]:,} {name}" for name in ("documents", "mentions", "pairs"))
+        facts, known = (f"{self.counts[name]:,}" for name in ("facts", "known"))
         logger.info(
-            "%s with a probability of at least %g, of which the graph has %s.",
-            *(summary(self.counts), self.threshold, f"{self.counts['known']:,}"),
+            "%s. %s state a fact at --threshold %g, %s of them a known one.", read, facts, self.threshold, known
         )
         if untyped := self.counts["untyped"]:
             logger.info("The graph did not settle the type of %s mention(s), so they were not paired.", f"{untyped:,}")

@@ -100,11 +100,8 @@ class MentionFinder:
             return [replace(span, entities=(link.entity,)) if link else span for span, link in pairs]
         ids = list({entity for span in spans for entity in span.entities})
         spelt = dict(zip(ids, self.ids.match(ids) if self.ids else ids, strict=True))
-        return [
-            replace(span, entities=entities)
-            for span in spans
-            for entities in [(spelt[entity],) for entity in span.entities] or [()]
-        ]
+        linked = [replace(span, entities=(spelt[entity],)) for span in spans for entity in span.entities]
+        return linked + [span for span in spans if not span.entities]
 
     def _typed(self, span: TypedSpan) -> Iterator[TypedSpan]:
         if not self.types:
