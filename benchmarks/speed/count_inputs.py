@@ -94,7 +94,7 @@ class CountInputs:
                 inputs["labels"] = torch.zeros(batch_size, dtype=torch.int64, device="meta")
         with torch.device("meta"):
             model = (DkplmForPreTraining if job == "pre-training" else DkplmForClassification)(config)
-        model.to(torch.bfloat16)  # type: ignore[arg-type]
+        model.to(torch.bfloat16)
         if knowledge != "none":
             model.attach(self.tokenizer, self.graph, load_vectors(self.graph))
             # The vectors move to the GPU once, before the first step.

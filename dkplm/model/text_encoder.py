@@ -59,7 +59,7 @@ class TextLayer(nn.Module):
 
     def mlp(self, x: Tensor, weight: Tensor, bias: Tensor | None, output_weight: Tensor, **entity: Any) -> FeedForward:
         """`dkplm_kernels.feed_forward` with this layer's settings."""
-        settings = {"recompute": self.recomputes, "backend": self.config.kernel}
+        settings: dict[str, Any] = {"recompute": self.recomputes, "backend": self.config.kernel}
         return feed_forward(x, weight, bias, output_weight, self.activation, **entity | settings)
 
     def forward(self, tokens: Tensor, batch: Batch, rows: Tensor | None = None) -> Tensor:

@@ -70,7 +70,8 @@ def check_attention_dropout(device: torch.device, dtype: torch.dtype, width: int
 
 def _check_flash(config: DkplmConfig, device: torch.device, dtype: torch.dtype) -> None:
     windows = set(config.attention_windows or [None])
-    streams = [(TOKEN_LENGTHS, config.hidden_size // config.num_attention_heads, window) for window in windows]
+    width = config.hidden_size // config.num_attention_heads
+    streams: list[tuple[tuple[int, ...], int, int | None]] = [(TOKEN_LENGTHS, width, window) for window in windows]
     if config.knowledge != "none":
         streams.append((MENTION_LENGTHS, -(-config.entity_size // config.entity_heads), None))
     for lengths, width, window in streams:

@@ -1,6 +1,6 @@
 """BERT: learnt positions and token types, and a LayerNorm after each residual connection."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
@@ -62,7 +62,7 @@ class Bert(Family):
     name = "bert"
     embeddings, layer, aggregator = BertEmbeddings, BertLayer, BertAggregator
     auto_class = "AutoModelForPreTraining"
-    renames = (
+    renames: ClassVar[tuple[tuple[str, str], ...]] = (
         (r"^\w+\.embeddings\.(\w+)_embeddings\.", r"dkplm.embeddings.\1."),
         (r"^\w+\.embeddings\.LayerNorm\.", "dkplm.embeddings.norm."),
         (r"^\w+\.encoder\.layer\.", "dkplm.layers."),

@@ -29,9 +29,9 @@ def hidden_layer(
     hidden, gate = linear(x, weight, bias), None
     if gated:
         hidden, gate = hidden.chunk(2, dim=1)
-    if term is not None and row is None:
-        hidden = hidden + term.to(hidden.dtype)
-    elif term is not None and row is not None:
+    if term is not None and row is not None:
         # In place where autograd allows it, so that only the mentions' rows are touched.
         hidden = (hidden.index_add if gated else hidden.index_add_)(0, row, term.to(hidden.dtype))
+    elif term is not None:
+        hidden = hidden + term.to(hidden.dtype)
     return activation(hidden) if gate is None else activation(hidden) * gate

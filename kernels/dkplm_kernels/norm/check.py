@@ -1,6 +1,7 @@
 """The start-up check of `add_norm`."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,12 +32,12 @@ def check_add_norm(device: torch.device | str, dtype: torch.dtype, width: int, d
     check.require("share of dropped values", abs(1 - float(kept.mean()) - dropout), 6 * spread + 1e-4)
     mask = kept * dropout_rule(dropout)[1]
 
-    def dropped_input(backend: str, x: Tensor, bias: Tensor, **others: Tensor) -> list[Tensor]:
+    def dropped_input(backend: str, x: Tensor, bias: Tensor, **others: Any) -> list[Tensor]:
         if backend == "triton":
             return [fused(False, x=x, bias=bias, **others)]
         return [add_norm(mask * (x + bias), None, **others, eps=1e-5, backend=backend)]
 
-    def dropped_output(backend: str, **tensors: Tensor) -> list[Tensor]:
+    def dropped_output(backend: str, **tensors: Any) -> list[Tensor]:
         if backend == "triton":
             return [fused(True, **tensors)]
         return [mask * add_norm(**tensors, eps=1e-5, drop_output=True, backend=backend)]
