@@ -37,9 +37,9 @@ ABLATIONS: dict[str, dict[str, object]] = {
 }
 FEWREL = {
     # Rows a relation, and whether the model has the pair head, which needs less training than a new head.
-    (5, False): {"epochs": 10, "lr": 2e-4, "new_lr": 1e-3},
+    (5, False): {"epochs": 20, "lr": 2e-4, "new_lr": 1e-3},
     (5, True): {"epochs": 6, "lr": 5e-5, "new_lr": 1e-4},
-    (49, False): {"epochs": 3, "lr": 2e-4, "new_lr": 1e-3},
+    (49, False): {"epochs": 5, "lr": 2e-4, "new_lr": 1e-3},
     (49, True): {"epochs": 3, "lr": 1e-4, "new_lr": 3e-4},
 }
 OPEN_ENTITY = {"config": "open-entity", "epochs": 3, "batch_size": 32, "lr": 2e-4, "new_lr": 1e-3}
