@@ -1,5 +1,7 @@
 """A model's weights together with its tokenizer, graph and linker."""
 
+import logging
+
 import torch
 
 from dkplm.core.errors import DkplmError, StrPath
@@ -15,6 +17,9 @@ from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.task_model import TaskModel
+from dkplm.training.self_check import REMEDY, check_device
+
+logger = logging.getLogger(__name__)
 
 
 def build_trained(source: ModelSource, graph: StrPath | None) -> DkplmPreTrainedModel:
@@ -30,6 +35,15 @@ def build_trained(source: ModelSource, graph: StrPath | None) -> DkplmPreTrained
 def prediction_dtype(config: DkplmConfig, precision: Precision, device: torch.device) -> torch.dtype:
     """Under `auto`, weights that were trained and scored in fp32 keep giving those results."""
     return choose_dtype("fp32" if precision == "auto" and config.precision == "fp32" else precision, device)
+
+
+def choose_kernels(config: DkplmConfig, device: torch.device, dtype: torch.dtype) -> None:
+    """Runs training's start-up check. Where the fast paths fail it, prediction uses PyTorch's plain operators."""
+    try:
+        check_device(config, device, dtype)
+    except DkplmError as error:
+        logger.warning("%s Predicting with PyTorch's plain operators.", str(error).removesuffix(REMEDY).strip())
+        config.kernel = "reference"
 
 
 def resources_of(model: DkplmPreTrainedModel) -> Resources:
@@ -50,6 +64,8 @@ class LoadedModel(TextReader):
     def __init__(self, model: DkplmPreTrainedModel, name: str) -> None:
         resources = resources_of(model)
         super().__init__(model.config, resources.tokenizer, resources.graph)
+        if model.device.type == "cuda":
+            choose_kernels(model.config, model.device, model.dtype)
         self.name, self.model, self.encoder = name, model, model.encoder
         self.collator = Collator(self.config, self.graph)
         self._task_model = TaskModel(model) if self.config.task else None

@@ -1,7 +1,7 @@
 """Figure 2: the text encoder, the S-GNN and the aggregators in one model."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -73,6 +73,15 @@ class DkplmModel(DkplmPreTrainedModel):
 
     def get_input_embeddings(self) -> nn.Module:
         return self.embeddings.word
+
+    def train(self, mode: bool = True) -> Self:
+        """Refuses adapters such as PEFT's, which wrap a module. The fused layers would read past them in silence."""
+        if any(hasattr(module, "base_layer") for module in self.layers.modules()):
+            raise DkplmError(
+                "The layers read their weights directly, so an adapter on one of their modules would never run. "
+                "Merge the adapter into the weights, or fine-tune the model itself."
+            )
+        return super().train(mode)
 
     def require_vectors(self) -> Tables:
         if self.vectors is None:

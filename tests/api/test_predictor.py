@@ -11,7 +11,10 @@ from transformers import AutoModelForSequenceClassification, Trainer, TrainingAr
 
 import dkplm
 from dkplm.cli.main import main
+from dkplm.inference.loaded import choose_kernels
 from dkplm.tasks.examples import CHUNK_ROWS
+from dkplm.training import self_check
+from dkplm_kernels import KernelMismatchError
 from tests.world import read_rows, write_rows
 
 TEXT, SPAN = "We landed in Turin on Monday.", (13, 18)
@@ -168,3 +171,15 @@ def test_a_bad_first_row_comes_before_torch_and_prediction_needs_no_triton_or_de
     assert all("bad.jsonl, line 1" in line and line.endswith("False") for line in lines[:2])
     assert json.loads(lines[2])["probabilities"] == pytest.approx(expected["probabilities"])
     assert ("Lima" in done.stdout, lines[-2], expected["label"] in lines[-1]) == (True, "False", True)
+
+
+def test_prediction_falls_back_to_the_reference_where_a_kernel_fails_its_check(world, monkeypatch, caplog):
+    def mismatch(*_):
+        raise KernelMismatchError("The norm differs.")
+
+    config = dkplm.load(world.bert_model, device="cpu").config
+    config.kernel = "triton"
+    monkeypatch.setattr(self_check, "check_add_norm", mismatch)
+    choose_kernels(config, torch.device("cpu"), torch.float32)
+    assert config.kernel == "reference"
+    assert "The norm differs. Predicting with" in caplog.text

@@ -111,3 +111,11 @@ dkplm.load({str(world.bert_model)!r}).embed("Lyon")
 assert "deepspeed" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_an_adapter_that_the_fused_layers_would_skip_is_refused(world):
+    model = world.model()[0]
+    attention = model.dkplm.layers[0].attention
+    attention.qkv = torch.nn.ModuleDict({"base_layer": attention.qkv})
+    with pytest.raises(DkplmError, match="adapter"):
+        model.train()

@@ -148,3 +148,9 @@ def test_the_objectives_are_those_that_suit_the_model(settings, asked, expected)
 def test_an_unfit_objective_is_refused(asked, message):
     with pytest.raises(DkplmError, match=message):
         choose_objectives(DkplmConfig(knowledge="mean"), asked)
+
+
+def test_a_config_of_version_1_keeps_the_papers_scorer_and_its_own_losses():
+    config = DkplmConfig.from_dict({"format_version": 1, "nsp": False, "selection_loss": True, "anchors": 2})
+    assert (config.scorer, config.objectives, config.readout_tokens) == ("paper", ["mlm", "dea", "selection"], 2)
+    assert DkplmConfig.from_dict(config.to_diff_dict()).objectives == config.objectives
