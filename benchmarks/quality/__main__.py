@@ -26,7 +26,7 @@ def test_scores(inputs: Inputs, name: str, **options: object) -> dict[str, float
 
 
 def open_entity(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]]:
-    settings = {"config": "open-entity", "batch_size": 16, "lr": 5e-5, "epochs": 3}
+    settings = {"config": "open-entity", "batch_size": 16, "lr": 5e-5, "epochs": 2}
     files = {split: inputs.open_entity[split] for split in ("train", "test")}
 
     def run(backbone: str) -> dict[str, Any]:

@@ -25,7 +25,7 @@ Table = list[dict[str, Any]]
 GRAPH_SENTENCES = 110_000
 SEEDS = (0, 1, 2)
 PAPER: dict[str, object] = {"scorer": "paper", "objectives": ["mlm", "dea"]}
-ABLATION_STEPS = 200
+ABLATION_STEPS = 150
 ABLATIONS: dict[str, dict[str, object]] = {
     "The paper's scorer, with MLM and dEA": PAPER,
     "The paper's scorer, with selection": {"scorer": "paper", "objectives": "selection"},
@@ -50,6 +50,10 @@ def _spread(scores: list[float]) -> str:
     return f"{mean} ± {100 * statistics.stdev(scores):.1f}" if len(scores) > 1 else mean
 
 
+def _test_score(run: Path, name: str) -> float:
+    return read_json(run / "metrics.json")["test"][name]
+
+
 class Benchmark:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.graph = inputs, inputs.graph()
@@ -63,9 +67,6 @@ class Benchmark:
     def recipe(self) -> Path:
         return self.pretrain("minilm")
 
-    def paper(self) -> Path:
-        return self.pretrain("paper", **PAPER)
-
     def ablation(self, number: int) -> Path:
         options = list(ABLATIONS.values())[number]
         return self.pretrain(f"ablation-{number}", steps=ABLATION_STEPS, valid_samples=0, **options)
@@ -76,12 +77,9 @@ class Benchmark:
         name = f"{init.name if init else 'backbone'}-{name}-{seed}"
         return self.inputs.run("finetune", name, **start, graph=self.graph, seed=seed, **options)
 
-    def fewrel(self, init: Path | None, rows: int, seed: int, **options: object) -> Path:
-        settings = FEWREL[rows, init is not None and init.name == "minilm"] | options
+    def fewrel(self, init: Path | None, rows: int, seed: int) -> Path:
         files = {"train": self.inputs.few_rows(rows), "test": self.inputs.fewrel["test"]}
-        return self.finetune(
-            init, f"fewrel{rows}{options.get('knowledge', '')}", seed, task="relation", **files, **settings
-        )
+        return self.finetune(init, f"fewrel{rows}", seed, task="relation", **files, **FEWREL[rows, init is not None])
 
     def without_labels(self, run: Path, split: str) -> float:
         """The training file gives the names of the labels, and no step is taken."""
@@ -100,15 +98,11 @@ class Benchmark:
 
 
 def questions(benchmark: Benchmark) -> Table:
-    recipe, minutes = benchmark.recipe(), benchmark.inputs.minutes
-    runs = {"The paper's scorer and objectives": benchmark.paper(), "`minilm`": recipe}
-    rows: Table = [
-        {"Model": name, **benchmark.answering(run), "Minutes to train": minutes(run)} for name, run in runs.items()
-    ]
-    return [
-        *rows,
-        {"Model": "`minilm`, after fine-tuning on FewRel", **benchmark.answering(benchmark.fewrel(recipe, 49, 0))},
-    ]
+    recipe = benchmark.recipe()
+    runs = {"`minilm`": recipe, "`minilm`, after fine-tuning on FewRel": benchmark.fewrel(recipe, 49, 0)}
+    rows: Table = [{"Model": name, **benchmark.answering(run)} for name, run in runs.items()]
+    rows[0]["Minutes to train"] = benchmark.inputs.minutes(recipe)
+    return rows
 
 
 def ablations(benchmark: Benchmark) -> Table:
@@ -122,23 +116,12 @@ def ablations(benchmark: Benchmark) -> Table:
 
 
 def fewrel(benchmark: Benchmark) -> Table:
-    recipe, rows = benchmark.recipe(), []
-    variants: dict[str, tuple[Path | None, dict[str, object], tuple[int, ...]]] = {
-        "No graph, no pre-training": (None, {"knowledge": "none"}, SEEDS[:1]),
-        "The graph, no pre-training": (None, {}, SEEDS),
-        "The paper's scorer and objectives": (benchmark.paper(), {}, SEEDS[:1]),
-        "`minilm`": (recipe, {}, SEEDS),
-    }
-    for name, (init, options, seeds) in variants.items():
-        row = {
-            "Model": name,
-            "No labels": _spread([benchmark.without_labels(recipe, "test")]) if init == recipe else None,
-        }
+    rows = []
+    for name, init in {"The graph, no pre-training": None, "`minilm`": benchmark.recipe()}.items():
+        row = {"Model": name, "No labels": init and _spread([benchmark.without_labels(init, "test")])}
         for size in (5, 49):
-            runs = [benchmark.fewrel(init, size, seed, **options) for seed in seeds]
-            row[f"{size} rows a relation"] = _spread(
-                [read_json(run / "metrics.json")["test"]["accuracy"] for run in runs]
-            )
+            runs = [benchmark.fewrel(init, size, seed) for seed in SEEDS]
+            row[f"{size} rows a relation"] = _spread([_test_score(run, "accuracy") for run in runs])
         rows.append(row)
     return rows
 
@@ -151,7 +134,7 @@ def lama(benchmark: Benchmark) -> Table:
     runs = {
         f"The recipe with `--knowledge mean`, {ABLATION_STEPS} steps": benchmark.ablation(6),
         f"The recipe, {ABLATION_STEPS} steps": benchmark.ablation(4),
-        "The paper's scorer and objectives": benchmark.paper(),
+        f"The paper's scorer and objectives, {ABLATION_STEPS} steps": benchmark.ablation(0),
         "`minilm`": benchmark.recipe(),
     }
     for name, run in runs.items():
@@ -177,7 +160,7 @@ def typing(benchmark: Benchmark) -> Table:
         rows.append(
             {
                 "Model": name,
-                "Open Entity F1": _spread([read_json(r / "metrics.json")["test"]["micro_f1"] for r in runs]),
+                "Open Entity F1": _spread([_test_score(run, "micro_f1") for run in runs]),
             }
         )
     return rows
