@@ -75,7 +75,7 @@ class Finetuning(Job):
             preparation = self.task_model.preparation(scored=is_scored, task=self.task.reading(format=options.format))
             inputs = [self.identity[key] for key in (f"--{name} file", "--format", "graph", LINKER)]
             inputs += [name, self.model.config.task, self.tokenizer.fingerprint]
-            inputs += [preparation.taught and preparation.taught.fingerprint]
+            inputs += [graph.fingerprint for graph in preparation.taught]
             self.splits[name] = split = prepare_split(cluster, preparation, path, options.out, inputs)
             logger.info("%s: %s.", name, split.coverage.summary())
             if is_scored:

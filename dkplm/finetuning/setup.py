@@ -17,7 +17,7 @@ from dkplm.storage.graph_link import remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.readers.sources import RowSource
 from dkplm.tasks.registry import make_task
-from dkplm.tasks.task_model import TaskModel, pretraining_graph
+from dkplm.tasks.task_model import TaskModel, recorded_graph
 from dkplm.training.setup import configure
 
 logger = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ def _choose_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOpt
 
 def _locate_pretraining_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOptions) -> None:
     """The source's record of that graph counts from the source's folder, and the new model will be elsewhere."""
-    if graph := pretraining_graph(config, source.folder):
+    if graph := recorded_graph(config.pretraining_graph, source.folder):
         relative = os.path.relpath(graph.path, options.out.resolve())
         config.pretraining_graph = {
             "path": str(graph.path),

@@ -82,6 +82,8 @@ class DkplmConfig(PreTrainedConfig):
     """Where the graph was, and its fingerprint."""
     pretraining_graph: dict[str, Any] | None = None
     """The graph whose facts pre-training saw, in the form of `graph`. Relation rows that it answers are not scored."""
+    earlier_graphs: list[dict[str, Any]] | None = None
+    """The same for the other graphs of earlier pre-training, where it went on from another run's weights."""
 
     markers: int = 0
     """Tokens such as [ENT]. Their ids follow the vocabulary's, so no text can spell one."""
@@ -110,6 +112,9 @@ class DkplmConfig(PreTrainedConfig):
         self.scorer = "paper"
         self.family = "roberta" if self.first_position else "bert"
         selection = retired.pop("selection_loss", False)
+        if selection and self.task is None:
+            # Of the objectives of format 1, only this one taught the graph's facts.
+            self.pretraining_graph = self.graph
         trained = {"mlm": True, "dea": self.knowledge != "none", "nsp": self.nsp, "selection": selection}
         self.objectives = [name for name, was in trained.items() if was]
 

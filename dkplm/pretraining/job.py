@@ -62,6 +62,8 @@ class Pretraining(Job):
         vectors = None if config.knowledge == "none" else adopt_vectors(config, graph, source.name)
         remember_graph(config, graph, options.out)
         if config.knowledge != "none":
+            if (earlier := config.pretraining_graph) and earlier["fingerprint"] != graph.fingerprint:
+                config.earlier_graphs = [*(config.earlier_graphs or ()), earlier]
             config.pretraining_graph = config.graph
         self.identity = {
             "job": "pre-training",

@@ -54,20 +54,19 @@ def _linked_and_answered(graph: Graph, rows: Sequence[Row]) -> list[Pair]:
     return [(graph.entity_id(head), graph.entity_id(tail)) for head, tail in pairs[graph.connected(*pairs.T)]]
 
 
-def refuse_answered(coverage: Coverage, files: Sequence[StrPath], graph: Graph | None, taught: Graph | None) -> None:
-    """Raises if the graph, or the one that the model was `taught` in pre-training, answers some of the rows."""
-    is_taught = taught is not None and coverage.counts["taught"] > 0
-    kind, holder = ("taught", taught) if is_taught else ("answered", graph)
-    if holder is None or not coverage.counts[kind]:
+def refuse_answered(coverage: Coverage, files: Sequence[StrPath], graph: Graph | None, taught: Sequence[Graph]) -> None:
+    """Raises if the graph, or one that the model was `taught` in pre-training, answers some of the rows."""
+    kind = "taught" if coverage.counts["taught"] else "answered"
+    if not coverage.counts[kind]:
         return
     file, first = coverage.first[kind]
     build = f"dkplm graph build ... --out NEW --exclude-pairs {shlex.join(map(str, files))}"
-    if is_taught:
-        cause = f"the model was pre-trained on a graph ({holder.path}) that has"
+    if kind == "taught" or graph is None:
+        cause = f"the model was pre-trained on a graph ({' or '.join(str(one.path) for one in taught)}) that has"
         remedy = f"Run `{build}`, then `dkplm graph embed NEW`, and build shards and pre-train with that graph."
     else:
         cause = "the graph has"
-        embed = f"dkplm graph embed NEW --from {shlex.quote(str(holder.path))}"
+        embed = f"dkplm graph embed NEW --from {shlex.quote(str(graph.path))}"
         remedy = f"Run `{build}`, then `{embed}`, and pass --graph NEW."
     raise DkplmError(
         f"{file}: for {coverage.counts[kind]:,} of {coverage.counts['rows']:,} rows, first {first}, {cause} an edge "

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+
 from dkplm.graph.store import Graph
 from dkplm.tasks.coverage import Coverage
 from dkplm.tasks.features.links import RowLinker, best_links
@@ -122,21 +124,25 @@ class Featuriser:
         )
         asking = [item for item in items if self.task.asks_for_fact(item.row)]
         ends = [item.windows[0].marked for item in asking]
-        _count_answered(self.graph, [item.row for item in asking], ends, coverage, "answered")
+        _count_answered([item.row for item in asking], _joined(self.graph, ends), coverage, "answered")
 
-    def count_taught(self, rows: Sequence[Row], taught: Graph, coverage: Coverage) -> None:
-        """Counts the rows that the graph of pre-training answers. It may have entities that today's graph lacks."""
-        asking, ends = [row for row in rows if self.task.asks_for_fact(row)], []
-        for row, [links] in zip(asking, self._linker_for(taught).link(asking, Counter()), strict=True):
-            ends.append(tuple(-1 if link is None else links[link] for link in best_links(links, row.spans)))
-        _count_answered(taught, asking, ends, coverage, "taught")
+    def count_taught(self, rows: Sequence[Row], taught: Sequence[Graph], coverage: Coverage) -> None:
+        """Counts the rows that a graph of pre-training answers. It may have entities that today's graph lacks."""
+        asking = [row for row in rows if self.task.asks_for_fact(row)]
+        answered = np.zeros(len(asking), bool)
+        for graph in taught:
+            linked = zip(asking, self._linker_for(graph).link(asking, Counter()), strict=True)
+            ends = [[links[link] if link else -1 for link in best_links(links, row.spans)] for row, [links] in linked]
+            answered |= _joined(graph, ends)
+        _count_answered(asking, answered, coverage, "taught")
 
 
-def _count_answered(
-    graph: Graph, rows: Sequence[Row], ends: Sequence[tuple[int, ...]], coverage: Coverage, kind: str
-) -> None:
+def _joined(graph: Graph, ends: Sequence[Sequence[int]]) -> np.ndarray:
+    return graph.connected([head for head, _ in ends], [tail for _, tail in ends])
+
+
+def _count_answered(rows: Sequence[Row], answered: np.ndarray, coverage: Coverage, kind: str) -> None:
     if rows:
-        found = graph.connected(*zip(*ends, strict=True)).nonzero()[0]
-        coverage.counts[kind] += len(found)
-        if len(found):
-            coverage.first.setdefault(kind, rows[found[0]].place)
+        coverage.counts[kind] += int(answered.sum())
+    if answered.any():
+        coverage.first.setdefault(kind, rows[answered.argmax()].place)

@@ -43,8 +43,8 @@ class Preparation:
     featuriser: Featuriser
     keep_rows: bool
     """Whether the rows will be scored."""
-    taught: Graph | None = None
-    """The graph of pre-training, if the rows are to be checked against it."""
+    taught: list[Graph]
+    """The graphs of pre-training that the rows are to be checked against."""
 
     def prepare(self, records: list[Record]) -> tuple[list[pa.RecordBatch], Coverage]:
         batches, coverage = [], Coverage()

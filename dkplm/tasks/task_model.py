@@ -1,6 +1,5 @@
 """A model together with its task, tokenizer and graph: all that it takes to go from rows to predictions."""
 
-import copy
 import logging
 import os
 import tempfile
@@ -41,12 +40,10 @@ logger = logging.getLogger(__name__)
 BATCH_TOKENS = 4096
 
 
-def pretraining_graph(config: DkplmConfig, owner: Path) -> Graph | None:
-    """The graph that the weights in `owner` were pre-trained on, if they were and it can still be found."""
-    as_own = copy.copy(config)
-    as_own.graph = config.pretraining_graph
+def recorded_graph(record: dict[str, Any] | None, owner: Path) -> Graph | None:
+    """The graph that a record in the form of `config.graph` names, if it can still be found."""
     try:
-        return remembered_graph(as_own, owner)
+        return remembered_graph(DkplmConfig(graph=record), owner)
     except DkplmError:
         return None
 
@@ -133,28 +130,28 @@ class TaskModel:
     # Labelled rows
 
     @cached_property
-    def taught_graph(self) -> Graph | None:
-        """The graph of pre-training, for a task whose rows it could answer."""
-        record = self.model.config.pretraining_graph
-        if record is None or self.task.marked_spans != 2:
-            return None
-        if self.graph and self.graph.fingerprint == record["fingerprint"]:
-            return self.graph
-        if not (graph := pretraining_graph(self.model.config, Path(self.model.name_or_path or ""))):
-            logger.warning(
-                "The graph of pre-training is no longer at %s. Rows cannot be checked for facts that it held.",
-                record["path"],
-            )
-        return graph
+    def taught_graphs(self) -> list[Graph]:
+        """The graphs of pre-training, for a task whose rows they could answer."""
+        config, graphs = self.model.config, []
+        records = [config.pretraining_graph, *(config.earlier_graphs or ())] if self.task.marked_spans == 2 else []
+        for record in filter(None, records):
+            if self.graph and self.graph.fingerprint == record["fingerprint"]:
+                graphs.append(self.graph)
+            elif "path" in record and (graph := recorded_graph(record, Path(self.model.name_or_path or ""))):
+                graphs.append(graph)
+            else:
+                place = record.get("path", record["fingerprint"])
+                logger.warning("A graph of pre-training (%s) is gone, so rows cannot be checked for its facts.", place)
+        return graphs
 
     def preparation(self, *, scored: bool, task: Task | None = None) -> Preparation:
-        taught = self.taught_graph if scored else None
+        taught = self.taught_graphs if scored else []
         return Preparation(task=task or self.task, featuriser=self.featuriser, keep_rows=scored, taught=taught)
 
     def refuse_answered(self, coverage: Coverage, files: Sequence[StrPath]) -> None:
         """Raises unless it is fair to score the rows. The message tells the user to exclude the pairs of `files`."""
         if not self.task.options.keep_asked_facts:
-            refuse_answered(coverage, files, self.graph, self.taught_graph)
+            refuse_answered(coverage, files, self.graph, self.taught_graphs)
 
     def _prepared(self, source: RowSource, preparation: Preparation) -> tuple[ExampleFile, Coverage]:
         coverage = Coverage()

@@ -11,6 +11,8 @@ from safetensors.torch import load_file, save_file
 import dkplm
 from dkplm.cli.main import main
 from dkplm.core.files import read_json
+from dkplm.graph.store import Graph
+from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.training.engine import Engine
 from tests.launch import Launch, die_in, refuse, succeed
 from tests.world import read_rows, write_rows
@@ -211,5 +213,10 @@ def test_facts_that_pretraining_was_taught_count_as_seen(world, typer, tmp_path)
     main(["graph", "build", *map(str, inputs), "--out", str(tmp_path / "new")])
     main(["graph", "embed", str(tmp_path / "new"), "--from", str(world.graph.path)])
     options = {"task": "relation", "init": typer.parent / "run", "train": file, "test": file, "out": tmp_path / "model"}
-    for graph in ({"graph": tmp_path / "new"}, {"knowledge": "none"}):
-        assert "for 1 of 2 rows, first line 1, the model was pre-trained on" in refuse("finetune", **options, **graph)
+    # Going on to pre-train on the new graph does not undo what the first one taught.
+    shards = tmp_path / "shards"
+    config = ShardConfig(backbone=world.backbones["bert"], max_length=128, workers=1)
+    build_shards([write_rows(tmp_path / "corpus.jsonl", [{"text": "Lyon is a city."}])], Graph(tmp_path / "new"), shards, config)
+    succeed("pretrain", init=options["init"], shards=shards, graph=tmp_path / "new", steps=1, out=tmp_path / "more")
+    for graph in ({"graph": tmp_path / "new"}, {"knowledge": "none"}, {"init": tmp_path / "more"}):
+        assert "for 1 of 2 rows, first line 1, the model was pre-trained on" in refuse("finetune", **options | graph)
