@@ -14,7 +14,7 @@ from dkplm.core.json_files import JSON_NAMES, json_layout
 from dkplm.core.readings import report_reading
 from dkplm.core.tables import SAMPLE_ROWS
 from dkplm.tasks.features.windows import Encoded, Piece, Shape, Window, frame
-from dkplm.tasks.readers.columns import ColumnChooser, Roles, table_records
+from dkplm.tasks.readers.columns import TEXT_WORDS, ColumnChooser, Roles, table_records
 from dkplm.tasks.readers.records import Record, json_records, label_of, number
 from dkplm.tasks.readers.sources import record_columns
 from dkplm.tasks.rows import Row
@@ -117,7 +117,7 @@ class Classify(OneClassTask):
     def keyed_records(self, records: Iterator[Record], labelled: bool, layout: str = "") -> Iterator[Record]:
         """The first records show whether the keys leave a choice open."""
         if sample := list(islice(records, SAMPLE_ROWS)):
-            columns = record_columns(sample[0])
+            columns = max(map(record_columns, sample), key=lambda keys: keys.width)
             cells = [[record.raw.get(name) for name in columns.header or ()] for record in sample]
             roles = self._chooser.roles(columns, cells, labelled=labelled)
             if layout:
@@ -139,6 +139,8 @@ class Classify(OneClassTask):
             try:
                 chosen: Roles = roles or self._chooser.roles(columns, labelled=False)
             except DkplmError as error:
+                if null := next((key for key in record.raw if key in TEXT_WORDS and key not in keys), None):
+                    raise record.place.error(f'its "{null}" is null. Give a text.') from None
                 raise record.place.error(str(error).removeprefix(f"{record.place.file}: ")) from None
             label = None if chosen.label is None else keys[chosen.label]
             self._known_keys[keys] = [keys[at] for at in chosen.texts], label

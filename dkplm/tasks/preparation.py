@@ -1,5 +1,6 @@
 """Parses, links and tokenises a source's rows in worker processes, and writes them to an `ExampleFile`."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -55,6 +56,8 @@ class Preparation:
                 self.featuriser.count_taught(rows, self.taught, coverage)
             if examples.items:
                 batches.append(record_batch(examples.items, keep_rows=self.keep_rows))
+        # `Workers` all but stops the collector, and each chunk's tokenising leaves a megabyte in a reference cycle.
+        gc.collect(0)
         return batches, coverage
 
     def write(self, source: RowSource, path: Path, coverage: Coverage) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """What every task does, and what the tasks that choose one class share."""
 
+import unicodedata
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -178,7 +179,7 @@ class Task(ABC):
         for row in rows:
             file = row.place.file
             for name in self.names_in(self.label_of(row)):
-                if name not in counts and (spelling := spellings.setdefault(name.casefold(), name)) != name:
+                if name not in counts and (spelling := spellings.setdefault(_folded(name), name)) != name:
                     raise _other_case(row, name, spelling)
                 counts[name] += 1
         return counts, file
@@ -195,7 +196,7 @@ class Task(ABC):
         """The row's labels that no training row has, so they are never predicted. Raises if it cannot be scored."""
         unknown = [name for name in self.names_in(self.label_of(row)) if name not in self.label_ids]
         for name in unknown:
-            if spelling := next((known for known in self.labels if known.casefold() == name.casefold()), None):
+            if spelling := next((known for known in self.labels if _folded(known) == _folded(name)), None):
                 raise _other_case(row, name, spelling)
         return unknown
 
@@ -244,9 +245,13 @@ def no_rows(source: RowSource) -> DkplmError:
     return DkplmError(f"{source_name(source)}: holds no rows. Give some.")
 
 
+def _folded(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold()
+
+
 def _other_case(row: Row, name: str, spelling: str) -> DkplmError:
     return row.place.error(
-        f"its label {excerpt(name)} differs from {excerpt(spelling)} only in letter case. "
+        f"its label {excerpt(name)} differs from {excerpt(spelling)} only in letter case or Unicode form. "
         "Spell them alike, or tell them apart in another way."
     )
 

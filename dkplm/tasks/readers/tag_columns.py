@@ -76,6 +76,7 @@ class TagColumns:
 
     def _words(self, tags: int | None) -> int:
         free = [at for at in range(len(self.cells)) if at != tags and any(self.cells[at])]
+        free = [at for at in free if at not in self.table.matching([*SENTENCE_IDS, *_OTHER_IDS, *NER_TAGS, *TAGS])]
         free = [at for at in free if at not in self.tag_like] or free
         free = [at for at in free if not self._is_id(at)] or free[-1:]
         if not free:
