@@ -18,8 +18,8 @@ from dkplm.inference.fill import Answer, fill
 from dkplm.inference.loaded import LoadedModel, build_trained, prediction_dtype
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.readers.memory import memory_records
-from dkplm.tasks.readers.records import Span
 from dkplm.tasks.readers.sources import RowSource
+from dkplm.tasks.rows import Span
 from dkplm.tasks.task import Prediction
 
 

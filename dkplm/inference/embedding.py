@@ -9,7 +9,8 @@ from torch import Tensor
 from dkplm.inference.loaded import LoadedModel
 from dkplm.tasks.examples import Example
 from dkplm.tasks.features.windows import Window
-from dkplm.tasks.readers.records import Record, Span
+from dkplm.tasks.readers.records import Record
+from dkplm.tasks.rows import Span
 from dkplm.tasks.task_model import BATCH_TOKENS
 from dkplm.text.document import Mention
 

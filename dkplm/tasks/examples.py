@@ -145,4 +145,4 @@ def _count_answered(rows: Sequence[Row], answered: np.ndarray, coverage: Coverag
     if rows:
         coverage.counts[kind] += int(answered.sum())
     if answered.any():
-        coverage.first.setdefault(kind, rows[answered.argmax()].place)
+        coverage.first.setdefault(kind, rows[int(answered.argmax())].place)

@@ -216,7 +216,9 @@ def test_facts_that_pretraining_was_taught_count_as_seen(world, typer, tmp_path)
     # Going on to pre-train on the new graph does not undo what the first one taught.
     shards = tmp_path / "shards"
     config = ShardConfig(backbone=world.backbones["bert"], max_length=128, workers=1)
-    build_shards([write_rows(tmp_path / "corpus.jsonl", [{"text": "Lyon is a city."}])], Graph(tmp_path / "new"), shards, config)
+    build_shards(
+        [write_rows(tmp_path / "corpus.jsonl", [{"text": "Lyon is a city."}])], Graph(tmp_path / "new"), shards, config
+    )
     succeed("pretrain", init=options["init"], shards=shards, graph=tmp_path / "new", steps=1, out=tmp_path / "more")
     for graph in ({"graph": tmp_path / "new"}, {"knowledge": "none"}, {"init": tmp_path / "more"}):
         assert "for 1 of 2 rows, first line 1, the model was pre-trained on" in refuse("finetune", **options | graph)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dkplm.core.columns import Columns
@@ -240,7 +240,7 @@ def table_records(path: StrPath, chooser: ColumnChooser, labelled: bool) -> Iter
     if not table.header and not options.text_columns:
         # A stray separator in one text must not be taken for a column.
         usual = Counter(map(len, sample)).most_common(1)[0][0]
-        columns = Table(**vars(table) | {"sample": [row for row in table.sample if len(row[1]) <= usual]})
+        columns = replace(table, sample=[row for row in table.sample if len(row[1]) <= usual])
     else:
         columns = table
     roles = chooser.roles(columns, sample, labelled=labelled)
