@@ -53,7 +53,7 @@ class TrainingOptions:
     precision: Precision = "auto"
     """auto follows the DeepSpeed config, then a resumed run, and is otherwise bf16 where the device has it."""
     kernel: Literal["auto", "triton", "reference"] = "auto"
-    """The S-GNN's backend. auto is Triton on a GPU."""
+    """The backend of all our kernels. auto is Triton on a GPU. reference is plain PyTorch, with no flash attention."""
     activation_checkpointing: bool = False
     """Compute each layer again in the backward pass, to save memory."""
     workers: int | None = None

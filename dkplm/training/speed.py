@@ -18,8 +18,14 @@ def peak_tflops(device: torch.device) -> float | None:
 def model_flops(config: DkplmConfig, counts: dict[str, float]) -> float:
     """Forward and backward, for the backbone's matrix products alone. Knowledge counts as overhead."""
     hidden, layers = config.hidden_size, config.num_hidden_layers
-    dense = 6 * counts["tokens"] * layers * (4 * hidden**2 + 2 * hidden * config.intermediate_size)
-    attention = 12 * counts["token_pairs"] * layers * hidden
+    tokens, pairs = counts["tokens"], counts["token_pairs"]
+    after_attention = hidden**2 + (3 if config.gated else 2) * hidden * config.intermediate_size
+    # After its attention, the last layer runs only on the tokens that a head reads.
+    dense = 6 * (
+        tokens * layers * 3 * hidden**2 + (tokens * (layers - 1) + counts.get("mlm_loss", 0)) * after_attention
+    )
+    windows = config.attention_windows or [None] * layers
+    attention = 12 * hidden * sum(pairs if reach is None else min(pairs, tokens * (2 * reach + 1)) for reach in windows)
     return dense + attention + 6 * counts.get("mlm_loss", 0) * hidden * (hidden + config.vocab_size)
 
 

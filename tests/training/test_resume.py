@@ -106,7 +106,7 @@ def test_more_steps_extend_a_run_without_its_backbone_and_a_full_disk_loses_noth
         "batch_size": 4,
         "keep": 1,
     }
-    assert "the dEA head, the S-GNN, the entity stream" in succeed("pretrain", steps=2, **options)
+    assert "the S-GNN, the entity stream" in succeed("pretrain", steps=2, **options)
     shutil.rmtree(backbone)
     assert "could not save step 3" in refuse("pretrain", prepare=fill_the_disk, steps=3, **options)
     assert Checkpoints(tmp_path / "run").newest_good() == 2

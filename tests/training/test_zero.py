@@ -69,7 +69,10 @@ def plain(world, options):
 def assert_same_run(out, plain):
     rows, weights = plain
     for got, want in zip(read_rows(out / "metrics.jsonl"), rows, strict=True):
-        assert {name: got[name] for name in LOSSES} == pytest.approx(want, abs=1e-5)
+        losses = {name: value for name, value in want.items() if name != "gradient_norm"}
+        assert {name: got[name] for name in losses} == pytest.approx(losses, abs=1e-5)
+        # The norm reaches 180, where neighbouring fp32 numbers are more than 1e-5 apart, so its bound is relative.
+        assert got["gradient_norm"] == pytest.approx(want["gradient_norm"], rel=1e-5)
     torch.testing.assert_close(last_state(out).weights(), weights, atol=1e-5, rtol=0)
 
 
