@@ -1,9 +1,11 @@
 import json
+import shutil
 
 import pytest
 
 from dkplm.cli.main import main
 from dkplm.graph.store import Graph
+from dkplm.graph.vectors import load_vectors
 from dkplm.text.linker import Linker
 
 
@@ -50,6 +52,14 @@ def test_the_linkers_profile_is_shown_set_and_carried_to_a_new_release(run, writ
     assert (linker["profile"], linker["learnt_documents"]) == ("broad", 1)
     run("profile", new, "narrow")
     assert "linker profile  narrow" in run("info", new)
+
+
+def test_a_model_puts_a_graph_back_into_its_space(run, world, tmp_path):
+    graph, before = shutil.copytree(world.graph.path, tmp_path / "graph"), load_vectors(world.graph)
+    run("embed", graph, "--replace", "--dim", 4, "--epochs", 1)
+    run("embed", graph, "--replace", "--from", world.bert_model)
+    after = load_vectors(Graph(graph))
+    assert (after.space, after.fingerprint) == (before.space, before.fingerprint)
 
 
 def test_import(run, make, write):
