@@ -1,6 +1,7 @@
 """Times `dkplm graph build` on a generated graph of the paper's size, and measures its peak memory.
 
 python -m benchmarks.graph_scale [--labels | --save]
+python -m benchmarks.graph_scale --graph G [--save]    times the opening of a graph that has vectors
 """
 
 import os
@@ -22,7 +23,7 @@ from pyarrow import csv
 from benchmarks.tables import markdown, save_table
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import subgraphs
-from dkplm.text.linker import Linker
+from dkplm.graph.vectors import load_vectors
 
 CHUNK = 1_000_000
 OPTIONS = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
@@ -65,6 +66,7 @@ def measure(entities: int, relations: int, triples: int, labels: bool) -> dict[s
         writer = get_context("spawn").Process(target=generate, args=(source, names, entities, relations, triples))
         writer.start()
         writer.join()
+        start = time.perf_counter()
         arguments = [source, "--out", out, *(["--labels", names] if names else [])]
         build = subprocess.Popen([sys.executable, "-m", "dkplm", "graph", "build", *map(str, arguments)])
         _, status, usage = os.wait4(build.pid, 0)
@@ -72,14 +74,11 @@ def measure(entities: int, relations: int, triples: int, labels: bool) -> dict[s
             raise SystemExit("the build failed")
         row = {
             "Names": "a label for every entity" if labels else "none",
-            "Build, CPU s": usage.ru_utime + usage.ru_stime,
+            "Build, s": time.perf_counter() - start,
             "Peak GB": usage.ru_maxrss * 1024 / 1e9,
             "Disk GB": sum(file.stat().st_size for file in out.rglob("*.npy")) / 1e9,
         }
         graph = Graph(out)
-        row["Full check, ms"] = 1000 * _cpu_seconds(graph.verify)
-        row["Open, ms"] = 1000 * _cpu_seconds(lambda: Graph(out))
-        row["Open the linker, ms"] = 1000 * _cpu_seconds(lambda: Linker(graph))
         rows = np.random.default_rng(0).integers(graph.num_entities, size=80_000)
         ids = [graph.entity_id(at) for at in rows]
         row["Ids found a second"] = len(ids) / _cpu_seconds(lambda: graph.find(ids))
@@ -95,10 +94,31 @@ def _cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
+def measure_opening(folder: Path) -> dict[str, Any]:
+    graph = Graph(folder)
+    files = [*folder.glob("*.npy"), *folder.glob("vectors/*.npy")]
+    return {
+        "Entities": graph.num_entities,
+        "Graph and vectors, MB": sum(file.stat().st_size for file in files) / 1e6,
+        "Full check, ms": 1000 * (_cpu_seconds(graph.verify) + _cpu_seconds(lambda: load_vectors(graph, recheck=True))),
+        "Any later open, ms": 1000 * _cpu_seconds(lambda: load_vectors(Graph(folder))),
+    }
+
+
 def main(
-    entities: int = 5_040_986, relations: int = 927, triples: int = 24_267_796, labels: bool = False, save: bool = False
+    entities: int = 5_040_986,
+    relations: int = 927,
+    triples: int = 24_267_796,
+    labels: bool = False,
+    graph: Path | None = None,
+    save: bool = False,
 ) -> None:
-    """With --save, it measures the graph both without labels and with them, and stores the table."""
+    """With --save, a generated graph is measured both without labels and with them."""
+    if graph:
+        print(markdown(rows := [measure_opening(graph)]))
+        if save:
+            save_table("graph-open", rows)
+        return
     rows = [measure(entities, relations, triples, named) for named in ((False, True) if save else (labels,))]
     print(markdown(rows))
     if save:
