@@ -53,7 +53,8 @@ def fitted(source: Path, name: str, **options: Any) -> dict[str, Any]:
 
 
 def main(data: Path, seeds: int = 3, save: bool = False) -> None:
-    rows, every_score = [], {}
+    rows = []
+    every_score: dict[str, dict[str, list[float]]] = {}
     for name, file in GRAPHS.items():
         scores = every_score[name] = defaultdict(list)
         for seed in range(seeds):
