@@ -91,7 +91,8 @@ class Pairing:
 
     def _pairs(self, annotated: AnnotatedText) -> Iterator[tuple[Candidate, dict[int, str]]]:
         """Each candidate, and the label of each of the document's relations that it expresses, by its index."""
-        spans, given = annotated.spans, defaultdict(dict)
+        spans = annotated.spans
+        given: dict[tuple[object, ...], dict[int, str]] = defaultdict(dict)
         for index, (label, *ends) in enumerate(_relations(annotated)):
             given[tuple(ends)][index] = label
         for pair in candidate_pairs(annotated.text, spans, self.types, self.sentence_gap):
