@@ -15,7 +15,7 @@ from dkplm.tasks.scores import micro_scores
 
 
 def _importance(done: Pass, fact: Record) -> float:
-    """Its weight among all the facts of its head, with no cap, or of its tail if only that is mentioned."""
+    """The fact's attention weight among all the facts of its head, or of its tail if only that is mentioned."""
     graph, names = done.graph, [fact.text(key) for key in ("head", "relation", "tail")]
     head, tail = graph.find(names[::2]).tolist()
     relation, mentioned = int(graph.relation_ids.find(names[1:2])[0]), done.batch.roots.tolist()
@@ -41,7 +41,7 @@ def _judged(loaded: LoadedModel, path: StrPath) -> Iterator[tuple[float, bool]]:
 def _read(loaded: LoadedModel, path: StrPath) -> tuple[np.ndarray, np.ndarray]:
     judged = np.array(list(_judged(loaded, path))).reshape(-1, 2)
     if not judged[:, 1].any():
-        raise DkplmError(f"{path}: marks no fact as relevant. Mark some.")
+        raise DkplmError(f'{path}: marks no fact as relevant. Set "relevant" to true for at least one.')
     return judged[:, 0], judged[:, 1] > 0
 
 

@@ -49,7 +49,7 @@ class Pass:
 
 
 def _example(loaded: LoadedModel, record: Record) -> tuple[Example, bool]:
-    """The row as the model's task would read it and True, or as plain text and False."""
+    """The row as the model will read it, and whether that is as its task's input and not as plain text."""
     if loaded.config.task:
         task, featuriser = loaded.task_model.task, loaded.task_model.featuriser
         if task.lacks_spans(record):

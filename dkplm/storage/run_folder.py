@@ -1,4 +1,4 @@
-"""A run's folder: what the run was started with, so that it resumes only as itself."""
+"""A run's folder. It records what the run was started with, so that it cannot be resumed with other inputs."""
 
 import logging
 from pathlib import Path
@@ -21,7 +21,7 @@ ROWS_FOLDER = ".rows"
 
 
 class RunFolder:
-    """`identity` is what must not change on a resume, by the name that a message gives it. `schedule` may change."""
+    """`identity` holds what a resume must match, keyed by the names that messages use. `schedule` may change."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -31,7 +31,7 @@ class RunFolder:
         return (self.path / FORMAT.file).is_file()
 
     def has_weights(self) -> bool:
-        """A run that died before its first checkpoint has nothing to resume, and may start again in any way."""
+        """A run that stopped before its first checkpoint has none, and may be started again with any settings."""
         return self.exists() and (bool(self.checkpoints.steps()) or (self.path / WEIGHTS_FILE).exists())
 
     def is_unfinished(self) -> bool:

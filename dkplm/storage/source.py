@@ -73,7 +73,7 @@ class ModelSource:
     def load_trained(cls, name: str) -> Self:
         source = cls.load(name)
         if source.config.knowledge != "none" and source.config.vector_space is None:
-            raise DkplmError(f"{name}: is a plain backbone. Name what `dkplm pretrain` or `dkplm finetune` wrote.")
+            raise DkplmError(f"{name}: is a plain backbone. Name the output of `dkplm pretrain` or `finetune`.")
         return source
 
     @classmethod
@@ -89,7 +89,7 @@ class ModelSource:
         return model
 
     def build(self, kind: type[Model], config: DkplmConfig) -> Model:
-        """A model with each of our weights that it has a place for. The rest are new, from torch's random state."""
+        """A new model, with the source's weights wherever name and shape match. The others start at random."""
         if self.weights is None:
             return kind(config)
         # Random initialisation takes most of the time, so it is left out unless a weight turns out to be new.
