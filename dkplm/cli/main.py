@@ -48,6 +48,10 @@ def user_errors() -> Iterator[None]:
         raise SystemExit(141) from None
     except (DkplmError, OSError) as error:
         raise SystemExit(f"error: {error}") from None
+    except ModuleNotFoundError as error:
+        if error.name != "deepspeed":
+            raise
+        raise SystemExit("error: training needs DeepSpeed, which dkplm installs only on Linux. Train there.") from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
 

@@ -151,6 +151,10 @@ for command in ("predict", "evaluate"):
     except SystemExit as error:
         print(error, "torch" in sys.modules)
 main(["predict", model, good])
+try:
+    main(["finetune", "--task", "classify", "--init", model, "--train", good, "--out", good + ".out"])
+except SystemExit as error:
+    print(error)
 main(["explain", model, "We left Peru."])
 print("transformers.pipelines" in sys.modules)
 from transformers import pipeline
@@ -170,6 +174,7 @@ def test_a_bad_first_row_comes_before_torch_and_prediction_needs_no_triton_or_de
     lines, expected = done.stdout.splitlines(), dkplm.load(classifier).predict("We left Peru.")
     assert all("bad.jsonl, line 1" in line and line.endswith("False") for line in lines[:2])
     assert json.loads(lines[2])["probabilities"] == pytest.approx(expected["probabilities"])
+    assert "training needs DeepSpeed" in lines[3]
     assert ("Lima" in done.stdout, lines[-2], expected["label"] in lines[-1]) == (True, "False", True)
 
 
