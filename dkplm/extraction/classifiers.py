@@ -85,7 +85,7 @@ class FineTuned(PairClassifier):
             )
 
     def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
-        predictions = self.model._run(self.model.featuriser(rows).items)
+        predictions = self.model.run(self.model.featuriser(rows).items)
         return np.array([list(prediction["probabilities"].values()) for prediction in predictions])
 
 
@@ -103,7 +103,7 @@ def log_prior(graph: Graph, weight: float = PRIOR_WEIGHT, unrelated: float = UNR
 class PreTrained(PairClassifier):
     """The pair head was trained to leave out how common each relation is, so a prior is added here."""
 
-    threshold = 0.3
+    threshold = 0.2
     is_ordered = False
 
     def __init__(self, loaded: LoadedModel, head: PairHead, graph: Graph) -> None:

@@ -71,7 +71,7 @@ class MentionFinder:
             for at, text in enumerate(texts)
         )
         for rows in chunked(row for one, text in zip(bare, texts, strict=True) for row in tagged_rows(one, text.place)):
-            predictions = model._run(model.featuriser(rows).items)
+            predictions = model.run(model.featuriser(rows).items)
             if self.linker:
                 model.task.link_predictions(rows, predictions, self.linker)
             for row, prediction in zip(rows, predictions, strict=True):

@@ -10,7 +10,7 @@ class ExtractOptions:
     """Which pairs of mentions are classified, and which facts are kept."""
 
     threshold: float | None = None
-    """The lowest probability to keep. By default, 0.5 for a fine-tuned model and 0.3 for a pre-trained one."""
+    """The lowest probability to keep. By default, 0.5 for a fine-tuned model and 0.2 for a pre-trained one."""
     relations: tuple[str, ...] = ()
     """The relations to look for, by id or by name. By default, all that the model knows."""
     sentence_gap: int | None = None

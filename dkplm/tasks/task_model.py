@@ -89,7 +89,7 @@ class TaskModel:
         with progress("Predicting", unit="row") as bar:
             for chunk in chunked(rows):
                 examples = self.featuriser(chunk)
-                predictions = self._linked(examples.items, self._run(examples.items))
+                predictions = self._linked(examples.items, self.run(examples.items))
                 for row, prediction in zip(chunk, predictions, strict=True):
                     yield prediction if row.id is None else {"id": row.id, **prediction}
                 cut += examples.coverage.counts["cut"]
@@ -113,8 +113,8 @@ class TaskModel:
         return predictions
 
     @torch.no_grad()
-    def _run(self, items: Sequence[Example]) -> list[Prediction]:
-        """Batches are bounded in tokens, so one long row may take several."""
+    def run(self, items: Sequence[Example]) -> list[Prediction]:
+        """Predicted spans are not linked. Batches are bounded in tokens, so one long row may take several."""
         owned = [(number, window) for number, item in enumerate(items) for window in item.windows]
         batch_of = np.cumsum([window.size for _, window in owned]) // BATCH_TOKENS
         parts: list[list[np.ndarray]] = [[] for _ in items]
@@ -171,7 +171,7 @@ class TaskModel:
         tallies, examples = [], map(file.example, range(file.num_rows))
         with progress("Scoring", file.num_rows, "row") as bar:
             while items := list(islice(examples, CHUNK_ROWS)):
-                pairs = zip(items, self._run(items), strict=True)
+                pairs = zip(items, self.run(items), strict=True)
                 tallies.append(np.array([task.tally(item.row, found) for item, found in pairs], np.float64))
                 bar.update(len(items))
         settings = self.settings()
