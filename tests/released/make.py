@@ -1,6 +1,6 @@
 """Stores one of everything that users keep, with the installed release's own commands.
 
-    python tests/released/make.py tests/released/formats-1.tar.xz
+    python tests/released/make.py tests/released/formats-2.tar.xz
 
 Run it once when a format gets a new version, and never again for that archive.
 """
@@ -18,12 +18,13 @@ import dkplm
 from dkplm.demo.sample import write_backbone, write_sample
 
 COMMANDS = [
-    "graph build input/triples.tsv --labels input/labels.tsv --out graph",
+    "graph build input/triples.tsv --labels input/labels.tsv --linker-profile narrow --out graph",
     "graph embed graph --dim 8",
     "link learnt.jsonl --graph graph --learn",
     "shards build corpus.jsonl --graph graph --backbone backbone --max-length 64 --valid-share 0.2 --out shards",
-    "pretrain --shards shards --graph graph --backbone backbone --steps 2 --batch-size 4 --out run",
-    "finetune --task typing --init run --train input/train.jsonl --epochs 2 --lr 1e-2 --new-lr 1e-2 --out model",
+    "pretrain --shards shards --backbone backbone --steps 2 --batch-size 4 --precision fp32 --out run",
+    "finetune --task typing --init run --train input/train.jsonl --epochs 2 --lr 1e-2 --precision fp32 --out model",
+    "compare --task typing --init model --train rows.jsonl --test rows.jsonl --steps 2 --seeds 2 --out comparison",
 ]
 
 
@@ -43,6 +44,7 @@ def main(archive):
         (folder / "corpus.jsonl").write_text("".join((folder / "input/corpus.jsonl").open().readlines()[:30]))
         nickname = {"text": "Bigtown", "mentions": [{"start": 0, "end": 7, "entity": "paris"}]}
         (folder / "learnt.jsonl").write_text(json.dumps(nickname) + "\n")
+        (folder / "rows.jsonl").write_text("".join((folder / "input/train.jsonl").open().readlines()[::32]))
         for command in COMMANDS:
             subprocess.run([sys.executable, "-m", "dkplm", *command.split()], cwd=folder, check=True)
 
@@ -50,7 +52,7 @@ def main(archive):
         predictions = dkplm.load(folder / "model").predict_many(rows)
         (folder / "predictions.json").write_text(json.dumps(list(zip(rows, predictions, strict=True))))
         with tarfile.open(archive, "x:xz") as tar:
-            for kept in ("graph", "shards", "run", "model", "predictions.json"):
+            for kept in ("graph", "shards", "run", "model", "predictions.json", "rows.jsonl", "comparison"):
                 tar.add(folder / kept, kept, filter=kept_member)
 
 

@@ -15,7 +15,7 @@ from tests.launch import succeed
 from tests.world import read_rows
 
 
-@pytest.fixture(scope="module", params=["formats-1.tar.xz"])
+@pytest.fixture(scope="module", params=["formats-1.tar.xz", "formats-2.tar.xz"])
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
     subprocess.run(["tar", "-xf", Path(__file__).with_name(request.param), "-C", folder], check=True)
@@ -43,3 +43,12 @@ def test_a_model_predicts_what_it_did(stored):
     rows, expected = zip(*read_json(stored / "predictions.json"), strict=True)
     for now, then in zip(dkplm.load(stored / "model").predict_many(rows), expected, strict=True):
         assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-5)
+
+
+@pytest.mark.parametrize("stored", ["formats-2.tar.xz"], indirect=True)
+def test_a_comparison_gives_its_report_again_without_training(stored, monkeypatch):
+    monkeypatch.chdir(stored)
+    report = read_json("comparison/comparison.json")
+    options = {"task": "typing", "init": "model", "train": "rows.jsonl", "test": "rows.jsonl", "steps": 2, "seeds": 2}
+    assert succeed("compare", out="comparison", precision="auto", **options).count("finished already") == 6
+    assert read_json("comparison/comparison.json") == report
