@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,10 @@ from dkplm.tasks.examples import Example
 from dkplm.tasks.features.windows import Window, frame
 from dkplm.tasks.readers.records import Record
 from dkplm.text.encoding import Tokens
+from dkplm.text.linker import Linker
 
 BATCH_TOKENS, BATCH_EDGES = 4096, 2**17
+LEAST_SCORE = 0.03
 _MASK = re.compile(r"\[mask\]|<mask>", re.IGNORECASE)
 _STAND_IN = "x" * len("[MASK]")
 """A word as long as the mask, so that offsets hold and every tokenizer cuts around it."""
@@ -56,6 +59,13 @@ def read_with_blank(loaded: LoadedModel, record: Record) -> tuple[Example, int]:
     columns = (encoded.tokens.ids, loaded.tokenizer.mask_id), (encoded.tokens.starts, start), (encoded.tokens.ends, end)
     encoded.tokens = Tokens(*(np.r_[column[:first], value, column[last:]] for column, value in columns))
     encoded.links = {link: row for link, row in encoded.links.items() if not link.overlaps(start, end)}
+    if not encoded.links and loaded.graph and not record.find("mentions"):
+        # A question is about something, and is often too short for the linker to be sure. So its best guess is taken.
+        [guesses] = Linker(loaded.graph, LEAST_SCORE).link([_MASK.sub(_STAND_IN, text)])
+        if best := max(
+            (link for link in guesses if not link.overlaps(start, end)), key=attrgetter("score"), default=None
+        ):
+            encoded.links = {best: int(loaded.graph.find([best.entity])[0])}
     return example, first
 
 

@@ -15,6 +15,7 @@ from dkplm.graph.writer.build import build_graph
 from dkplm.model.pretraining import Encoding
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.tasks.registry import make_task
+from dkplm.text.linker import linker
 from tests.launch import refuse, succeed
 from tests.world import read_rows, write_rows
 
@@ -135,3 +136,12 @@ def test_labels_match_relations_by_id_then_label_then_an_alias_that_only_one_has
     labels = ["P2", "Place_Of_Birth", "born in", "born", "place", "other"]
     matches = match_relations(make_task({"task": "relation"}, {"labels": labels}), graph)
     assert matches == {"P2": 4, "Place_Of_Birth": 2, "born in": 2, "born": 4}
+
+
+def test_a_question_with_no_sure_link_takes_the_linkers_best_guess(run, monkeypatch):
+    monkeypatch.setitem(linker.THRESHOLDS, "narrow", 1.0)
+    model = dkplm.load(run)
+    assert model.embed(CAPITAL).mentions == []
+    assert model.fill(CAPITAL)[0]["entity"] == "lima"
+    with pytest.raises(DkplmError, match="mentions no entity"):
+        model.fill(CAPITAL, mentions=[])
