@@ -41,7 +41,7 @@ def usage(group: str = "") -> str:
 
 @contextmanager
 def user_errors() -> Iterator[None]:
-    """Ends the process with one line for a fault that the user can cure."""
+    """Ends the process with one line for a fault that the user can fix."""
     try:
         yield
     except BrokenPipeError:

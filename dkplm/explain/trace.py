@@ -21,7 +21,8 @@ from dkplm.model.sgnn import RelationScores
 from dkplm.tasks.examples import Example
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import frame
-from dkplm.tasks.readers.records import Place, Record, Span
+from dkplm.tasks.readers.records import Record
+from dkplm.tasks.rows import Place, Span
 from dkplm.tasks.task import Prediction
 from dkplm.text.document import Mention
 from dkplm_kernels import sgnn_weights
