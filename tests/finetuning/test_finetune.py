@@ -156,7 +156,8 @@ def test_each_task_learns_on_two_ranks_with_a_batch_that_does_not_divide(world, 
     rows = write_rows(tmp_path / "rows.jsonl", toy_rows(task))
     options = {
         "task": "classify" if task in ("score", "long") else task,
-        "steps": 40,
+        # The one telling word of a long text is diluted by its other windows, which takes longer to learn.
+        "steps": 70 if task == "long" else 40,
         "batch_size": 20,
         "lr": 3e-3,
         "new_lr": 1e-2,
