@@ -11,12 +11,13 @@ from dkplm.batching.order import Order
 from dkplm.core.shipped import find_file
 from dkplm.pretraining.data import PretrainingData
 from dkplm.shards.reader import ShardFolder
+from dkplm.storage.graph_link import remember_graph
 from dkplm.training.loop import rate_at
 from tests.launch import last_state, succeed
 from tests.world import ALONE, read_rows, write_rows
 
 STEPS, BATCH, LR = 4, 6, 1e-3
-LOSSES = ("loss", "mlm_loss", "dea_loss", "nsp_loss", "selection_loss", "blank_loss", "pair_loss", "gradient_norm")
+LOSSES = ("mlm_loss", "dea_loss", "nsp_loss", "selection_loss", "blank_loss", "pair_loss")
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +35,12 @@ def options(world, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def plain(world, options):
+    return plain_run(world, options)
+
+
+def plain_run(world, options, **changes):
     """The same steps in plain PyTorch, with no DeepSpeed."""
-    model, batches = world.model()
+    model, batches = world.model(**changes)
     folders = [ShardFolder(str(path)) for path in options["shards"]]
     batches = type(batches)(PretrainingData(folders, world.graph, world.tokenizer(), model.config), 0)
     parameters = list(model.parameters())
@@ -60,7 +65,7 @@ def plain(world, options):
         for group in optimizer.param_groups:
             group["lr"] = LR * rate_at(step, STEPS, 0.1)
         optimizer.step()
-        means = {name: output.sums[name].item() / max(micro.counts[name], 1) for name in LOSSES[1:-1]}
+        means = {name: output.sums[name].item() / max(micro.counts[name], 1) for name in LOSSES if name in output.sums}
         rows.append({"loss": output.loss.item(), "gradient_norm": norm.item(), **means})
     assert idle, "in some step, only the second rank must be without mentions"
     return rows, dict(model.named_parameters())
@@ -106,6 +111,18 @@ def test_zero_matches_one_plain_process(options, plain, tmp_path, ranks, config,
     config = eager_zero3(tmp_path) if config == "eager" else config
     succeed("pretrain", ranks, out=tmp_path / "run", deepspeed_config=config, **options, **more)
     assert_same_run(tmp_path / "run", plain)
+
+
+def test_the_papers_model_matches_in_its_gradient_norm_too(world, options, tmp_path):
+    changes = {"scorer": "paper", "objectives": ["paper"]}
+    model = world.model(**changes)[0]
+    remember_graph(model.config, world.graph, tmp_path / "init")
+    model.save_pretrained(tmp_path / "init")
+    settings = options | changes | {"init": tmp_path / "init"}
+    succeed("pretrain", 2, out=tmp_path / "run", deepspeed_config="zero2", **settings)
+    rows, _ = plain_run(world, options, **changes)
+    for got, want in zip(read_rows(tmp_path / "run/metrics.jsonl"), rows, strict=True):
+        assert {name: got[name] for name in want} == pytest.approx(want, abs=1e-5)
 
 
 def test_a_run_moves_between_ranks_and_stages_with_its_optimizer_state(options, plain, tmp_path):
