@@ -11,12 +11,13 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.files import open_bytes
 from dkplm.core.fingerprint import fingerprint
 from dkplm.finetuning.options import FinetuneOptions
+from dkplm.graph.store import Graph
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.options import READING_OPTIONS, TaskOptions
 from dkplm.tasks.readers.sources import source_kind
 from dkplm.tasks.task_model import TaskModel
-from dkplm.text.linker import linker_fingerprint
+from dkplm.text.linker import linking_inputs
 from dkplm.text.readers.annotated import read_annotated
 from dkplm.training.options import TrainingOptions
 from dkplm.training.setup import run_identity
@@ -54,6 +55,12 @@ def weights_digest(source: ModelSource) -> str:
     return fingerprint(*(fingerprint(name, tensor.flatten().view(torch.uint8).numpy()) for name, tensor in weights))
 
 
+def _linking_digest(graph: Graph) -> str:
+    """Only what the graph decides of its links, so that a finished run still opens after an upgrade."""
+    inputs = linking_inputs(graph)
+    return fingerprint(*(inputs[key] for key in ("names", "anchors", "profile", "language")))
+
+
 def command_identity(options: FinetuneOptions, start: ModelSource | None, task_model: TaskModel) -> dict[str, Any]:
     """`start` is what --init holds now, or None if a run that has begun can no longer read it."""
     config, graph = task_model.model.config, task_model.graph
@@ -65,7 +72,7 @@ def command_identity(options: FinetuneOptions, start: ModelSource | None, task_m
     own = [field.name for field in fields(options) if field.name not in {*inherited, "init", "train", "dev", "test"}]
     identity |= {f"value of {_flag(name)}": getattr(options, name) for name in (*_MODEL_OPTIONS, *own)}
     identity |= {"--weight-decay": options.weight_decay, "--precision": options.precision}
-    identity[LINKER] = graph and linker_fingerprint(graph)
+    identity[LINKER] = graph and _linking_digest(graph)
     if start:
         identity[INIT_WEIGHTS] = weights_digest(start)
         if graph and options.graph is None:

@@ -40,7 +40,7 @@ def _keep_freed_memory() -> None:
 
 def _connect(timeout: timedelta) -> None:
     deepspeed.utils.logger.setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.[\w.]+` is deprecated", FutureWarning)
     # On CPU, DeepSpeed would compile a shared-memory op first, which takes a C++ compiler and most of a minute.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     launched = "WORLD_SIZE" in os.environ

@@ -133,9 +133,9 @@ def test_labels_match_relations_by_id_then_label_then_an_alias_that_only_one_has
     (tmp_path / "t.tsv").write_text("a\tP1\tb\nb\tP2\tc\n")
     (tmp_path / "r.tsv").write_text("P1\tplace of birth\tborn in\tplace\tborn\nP2\tborn\tplace\n")
     graph = build_graph([tmp_path / "t.tsv"], tmp_path / "g", relation_labels=[tmp_path / "r.tsv"])
-    labels = ["P2", "Place_Of_Birth", "born in", "born", "place", "other"]
+    labels = ["P2", "Place_Of_Birth", "born in", "born", "place", "twinned", "other"]
     matches = match_relations(make_task({"task": "relation"}, {"labels": labels}), graph)
-    assert matches == {"P2": 4, "Place_Of_Birth": 2, "born in": 2, "born": 4}
+    assert matches == {"P2": 4, "Place_Of_Birth": 2, "born in": 2, "born": 4, "other": signed.SELF}
 
 
 def test_a_question_with_no_sure_link_takes_the_linkers_best_guess(run, monkeypatch):

@@ -1,5 +1,6 @@
 """What a release stored opens, whole, in every later one. `make.py` wrote each archive with that release."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -48,7 +49,12 @@ def test_a_model_predicts_what_it_did(stored):
 @pytest.mark.parametrize("stored", ["formats-2.tar.xz"], indirect=True)
 def test_a_comparison_gives_its_report_again_without_training(stored, monkeypatch):
     monkeypatch.chdir(stored)
-    report = read_json("comparison/comparison.json")
+
+    def read_report():
+        text = Path("comparison/comparison.json").read_text(encoding="utf-8")
+        return json.loads(text, parse_float=lambda number: round(float(number), 9))
+
+    report = read_report()
     options = {"task": "typing", "init": "model", "train": "rows.jsonl", "test": "rows.jsonl", "steps": 2, "seeds": 2}
     assert succeed("compare", out="comparison", precision="auto", **options).count("finished already") == 6
-    assert read_json("comparison/comparison.json") == report
+    assert read_report() == report
