@@ -1,5 +1,7 @@
 """The DKPLM model. Importing this package registers it with transformers' Auto classes and pipelines."""
 
+import os
+
 import transformers
 
 from dkplm.model.batch import Batch
@@ -19,6 +21,11 @@ __all__ = [
     "DkplmModel",
     "DkplmPreTrainedModel",
 ]
+
+# On a CPU, oneDNN and PyTorch each cache a kernel for the last 1,024 shapes. Packed batches seldom repeat a shape, so
+# those caches would only grow, by about a gigabyte. Both read their capacity when they are first used.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "128")
 
 transformers.AutoConfig.register("dkplm", DkplmConfig)
 transformers.AutoModel.register(DkplmConfig, DkplmModel)

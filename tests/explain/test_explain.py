@@ -167,7 +167,8 @@ def test_relevance_takes_its_threshold_from_dev_and_scores_test(model, tmp_path)
         relevance(model, dev, file("wrong", lambda _: True, [("peru", "capital", "cusco")]))
 
 
-def test_a_relation_model_shows_the_pair_that_it_classified(world, tmp_path, capsys):
+def test_a_relation_model_shows_the_pair_that_it_classified(world, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     rows = [{"text": "Lima and Peru.", "spans": [[0, 4], [9, 13]], "label": label} for label in "ab"]
     dkplm.prepare("relation", init=world.bert_model, train=write_rows(tmp_path / "train.jsonl", rows)).save(
         tmp_path / "m"
