@@ -5,7 +5,7 @@ import signal
 import time
 from unittest.mock import patch
 
-from benchmarks.speed import gpu
+from benchmarks import gpu
 from dkplm.core.files import read_json
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks.speed import sgnn, sgnn_peers, sgnn_workloads
+from benchmarks import sgnn, sgnn_peers, sgnn_workloads
 from tests.kernels import oracle
 from tests.kernels.cases import DEVICE, assert_agree, in_fp64
 
@@ -54,7 +54,7 @@ def test_rows_of_previous_are_the_neighbours_and_the_hub_is_there(graph):
 
 def test_every_gpu_row(graph, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
-    monkeypatch.setitem(sys.modules, "benchmarks.speed.sgnn_pyg", None)
+    monkeypatch.setitem(sys.modules, "benchmarks.sgnn_pyg", None)
     device = torch.device(DEVICE)
     rows = sgnn.compare(graph, TOY, sgnn.ON_GPU, device, torch.bfloat16, sgnn.copy_bandwidth(device))
     rows = {row["implementation"]: row for row in rows}

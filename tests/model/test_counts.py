@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from benchmarks.speed.count_inputs import CountInputs
-from benchmarks.speed.count_trace import StepFaultError, tracing
-from benchmarks.speed.counts import trace
+from benchmarks.count_inputs import CountInputs
+from benchmarks.count_trace import StepFaultError, tracing
+from benchmarks.counts import trace
 from dkplm_kernels import add_norm
 
 UNFUSED_SAVED_GB = 28.85

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 import torch
 
-from benchmarks.speed import sgnn, sgnn_workloads, step
+from benchmarks import sgnn, sgnn_workloads, step
 from benchmarks.tables import ROOT
 from dkplm.graph.store import Graph
 

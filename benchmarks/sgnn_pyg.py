@@ -7,7 +7,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import softmax
 
-from benchmarks.speed.sgnn_workloads import Block, Layer, Problem
+from benchmarks.sgnn_workloads import Block, Layer, Problem
 
 
 class SGNNConv(MessagePassing):

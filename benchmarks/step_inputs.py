@@ -9,7 +9,7 @@ import torch
 from transformers import RobertaConfig, RobertaForMaskedLM, RobertaTokenizer
 
 from benchmarks.quality.data import write_rows
-from benchmarks.speed.sgnn_workloads import Workload, draw_mentions, synthetic_graph
+from benchmarks.sgnn_workloads import Workload, draw_mentions, synthetic_graph
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import has_vectors, save_vectors
 from dkplm.model.backbones.loading import quietly

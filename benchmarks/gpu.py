@@ -15,10 +15,10 @@ import psutil
 import torch
 import tyro
 
+from benchmarks import gpu_parts, step
 from benchmarks.commands import CONTEXT, redirect_output
-from benchmarks.speed import gpu_parts, step
-from benchmarks.speed.gpu_parts import Report, Row
-from benchmarks.speed.step_inputs import StepInputs
+from benchmarks.gpu_parts import Report, Row
+from benchmarks.step_inputs import StepInputs
 from benchmarks.tables import environment, markdown
 from dkplm.cli.main import user_errors
 from dkplm.core.atomic import refuse_existing, write_json

@@ -10,8 +10,8 @@ from tokenizers import pre_tokenizers
 from torch import nn
 from transformers import RobertaConfig, RobertaForMaskedLM, RobertaForSequenceClassification, RobertaTokenizer
 
-from benchmarks.speed.sgnn_workloads import WIDTH, Workload, draw_mentions, synthetic_graph
-from benchmarks.speed.step_inputs import LENGTH, MENTIONS, SHAPES, VOCABULARY
+from benchmarks.sgnn_workloads import WIDTH, Workload, draw_mentions, synthetic_graph
+from benchmarks.step_inputs import LENGTH, MENTIONS, SHAPES, VOCABULARY
 from dkplm.batching.collate import collate
 from dkplm.batching.loader import BatchPlan
 from dkplm.batching.order import Order

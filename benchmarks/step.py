@@ -15,9 +15,9 @@ import numpy as np
 import torch
 import tyro
 
+from benchmarks import step_stock
 from benchmarks.commands import CONTEXT
-from benchmarks.speed import step_stock
-from benchmarks.speed.step_inputs import StepInputs
+from benchmarks.step_inputs import StepInputs
 from benchmarks.tables import markdown, save_table
 from dkplm.core.precision import Precision
 from dkplm.finetuning.job import Finetuning

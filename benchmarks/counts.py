@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import torch
 import tyro
 
-from benchmarks.speed.count_inputs import CountInputs
-from benchmarks.speed.count_trace import Trace, tracing
+from benchmarks.count_inputs import CountInputs
+from benchmarks.count_trace import Trace, tracing
 from benchmarks.tables import markdown, save_table
 from dkplm.model.backbones.loading import quietly
 

@@ -14,8 +14,8 @@ import tyro
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.speed import sgnn_peers as peers
-from benchmarks.speed.sgnn_workloads import WORKLOADS, Problem, Workload, make_problem, synthetic_graph
+from benchmarks import sgnn_peers as peers
+from benchmarks.sgnn_workloads import WORKLOADS, Problem, Workload, make_problem, synthetic_graph
 from benchmarks.tables import save_table
 from dkplm.cli.main import user_errors
 from dkplm.core.atomic import refuse_existing, write_json

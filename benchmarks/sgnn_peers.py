@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.speed.sgnn_workloads import Block, Problem
+from benchmarks.sgnn_workloads import Block, Problem
 from dkplm_kernels import sgnn_aggregate
 
 Forward = Callable[[], Tensor]
@@ -84,7 +84,7 @@ def _padded_aggregate(
 def pyg(problem: Problem) -> Forward:
     """Eq. 4-8 edge by edge, as a PyTorch Geometric layer."""
     try:
-        from benchmarks.speed.sgnn_pyg import SGNNConv
+        from benchmarks.sgnn_pyg import SGNNConv
     except ModuleNotFoundError as error:
         raise UnavailableError(f"{error.name} is missing: install dkplm[bench]") from None
 

@@ -15,7 +15,7 @@ import psutil
 import tyro
 
 from benchmarks.commands import CONTEXT
-from benchmarks.speed.step_inputs import StepInputs
+from benchmarks.step_inputs import StepInputs
 from benchmarks.tables import markdown, save_table
 from dkplm.batching.loader import BatchPlan, prefetch
 from dkplm.batching.order import Order

@@ -1,1 +1,0 @@
-"""How the builders and the training loop hold up on large inputs and under failures."""
