@@ -24,7 +24,7 @@ from dkplm.extraction.documents import memory_texts
 from dkplm.extraction.extractor import Extractor, Fact
 from dkplm.extraction.options import ExtractOptions
 from dkplm.graph.pairs import FactFinder
-from dkplm.text.linker import Linker
+from dkplm.linker import Linker
 
 Table = list[dict[str, Any]]
 

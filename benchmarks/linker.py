@@ -17,12 +17,12 @@ from benchmarks.quality.linker_fit import cross_validated, fit_weights
 from benchmarks.quality.wiki_fair import read_articles, shares, tally, with_model_labels
 from benchmarks.tables import markdown, save_table
 from dkplm.graph.store import Graph
+from dkplm.linker import Linker
+from dkplm.linker.learn import learn
 from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.registry import make_task
 from dkplm.text.corpus import Corpus, read_corpus
 from dkplm.text.document import Document, Mention
-from dkplm.text.linker import Linker
-from dkplm.text.linker.learn import learn
 
 
 def score(graph: Path, benchmark: Path, /) -> None:

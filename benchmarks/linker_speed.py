@@ -21,8 +21,8 @@ from benchmarks.tables import markdown, save_table
 from dkplm.core.ragged import starts_of
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
+from dkplm.linker import LINKER_CACHE, Linker
 from dkplm.text.corpus import read_corpus
-from dkplm.text.linker import LINKER_CACHE, Linker
 
 
 def _generated_graph(entities: int, words: Sequence[str], folder: Path) -> Graph:

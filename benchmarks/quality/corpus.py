@@ -14,8 +14,8 @@ from dkplm.core.files import read_json, read_lines
 from dkplm.graph import signed
 from dkplm.graph.pairs import FactFinder
 from dkplm.graph.store import Graph
+from dkplm.linker import Linker
 from dkplm.text.graph_sentences import patterns_for, relation_phrases
-from dkplm.text.linker import Linker
 from dkplm.text.sentences import sentence_starts
 
 LONGEST = 220

@@ -11,10 +11,10 @@ from scipy.optimize import minimize
 
 from benchmarks.quality.wiki_fair import Article
 from dkplm.graph.store import Graph
+from dkplm.linker import Linker
+from dkplm.linker.matching.prose import Passages
+from dkplm.linker.scoring.weights import BROAD, NARROW
 from dkplm.text.document import Mention
-from dkplm.text.linker import Linker
-from dkplm.text.linker.matching.prose import Passages
-from dkplm.text.linker.scoring.weights import BROAD, NARROW
 
 PENALTY = 0.5
 """The L2 penalty that pulls each weight towards `EXPECTED`, which decides where the articles hold little evidence."""

@@ -14,7 +14,7 @@ from dkplm.graph.store import FORMAT, Graph
 from dkplm.graph.summary import summarise
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors
 from dkplm.graph.writer.build import build_graph
-from dkplm.text.linker import ProfileChoice, carry_linker, describe_linker, prepare_linker
+from dkplm.linker import ProfileChoice, carry_linker, describe_linker, prepare_linker
 
 if TYPE_CHECKING:
     from dkplm.graph.embedding.transe import EmbedReport

@@ -10,7 +10,7 @@ from dkplm.api import graphs
 from dkplm.core.tables import TableFormat
 from dkplm.graph.readers.options import Bars, GraphFormat, Synonyms, VectorFormat
 from dkplm.graph.store import Graph
-from dkplm.text.linker import ProfileChoice, prepare_linker
+from dkplm.linker import ProfileChoice, prepare_linker
 
 Files = tyro.conf.UseAppendAction[list[list[Path]]]
 """A flag that takes several files, and may be given several times."""

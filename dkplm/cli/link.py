@@ -7,10 +7,10 @@ from tyro.conf import OmitArgPrefixes
 from dkplm.core.errors import DkplmError
 from dkplm.core.workers import workers_for
 from dkplm.graph.store import Graph
+from dkplm.linker import Linker
+from dkplm.linker.files import link_corpus, refuse_output
+from dkplm.linker.learn import learn as learn_from
 from dkplm.text.corpus import Corpus
-from dkplm.text.linker import Linker
-from dkplm.text.linker.files import link_corpus, refuse_output
-from dkplm.text.linker.learn import learn as learn_from
 from dkplm.text.readers.options import CorpusOptions
 
 _DEFAULTS = CorpusOptions()

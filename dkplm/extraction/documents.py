@@ -6,12 +6,12 @@ from typing import Any
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.graph.store import Graph
+from dkplm.linker.jobs import records
 from dkplm.tasks.readers.memory import memory_records
 from dkplm.tasks.rows import Place
 from dkplm.text.annotations import AnnotatedText, TypedSpan
 from dkplm.text.corpus import Corpus, CorpusFiles
 from dkplm.text.document import Document, whole_characters
-from dkplm.text.linker.jobs import records
 from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.wikilinks import Article, resolve_links
 

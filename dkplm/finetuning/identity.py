@@ -12,12 +12,12 @@ from dkplm.core.files import open_bytes
 from dkplm.core.fingerprint import fingerprint
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.store import Graph
+from dkplm.linker import linking_inputs
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.options import READING_OPTIONS, TaskOptions
 from dkplm.tasks.readers.sources import source_kind
 from dkplm.tasks.task_model import TaskModel
-from dkplm.text.linker import linking_inputs
 from dkplm.text.readers.annotated import read_annotated
 from dkplm.training.options import TrainingOptions
 from dkplm.training.setup import run_identity

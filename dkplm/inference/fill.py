@@ -14,13 +14,13 @@ from dkplm.core.ragged import ranges
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.loaded import LoadedModel
+from dkplm.linker import Linker
 from dkplm.model.pretraining import Encoding
 from dkplm.pretraining.objectives.blank import Candidates, attention_logits, blank_labels
 from dkplm.tasks.examples import Example
 from dkplm.tasks.features.windows import Window, frame
 from dkplm.tasks.readers.records import Record
 from dkplm.text.encoding import Tokens
-from dkplm.text.linker import Linker
 
 BATCH_TOKENS, BATCH_EDGES = 4096, 2**17
 LEAST_SCORE = 0.03

@@ -15,9 +15,9 @@ from dkplm.graph import store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors, save_vectors, vectors_folder
+from dkplm.linker import LINKER_FILES
 from dkplm.model.config import FORMAT_VERSION
 from dkplm.model.vectors import VECTORS_FILE
-from dkplm.text.linker import LINKER_FILES
 from dkplm.text.tokenizer import Tokenizer
 
 MANIFEST = Format(kind="model", file="manifest.json", version=FORMAT_VERSION, made_by="dkplm export")

@@ -15,6 +15,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.leftovers import remove
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, load_vectors
+from dkplm.linker import linking_inputs
 from dkplm.model.config import DkplmConfig
 from dkplm.model.folder import (
     COPY_AGAIN,
@@ -28,7 +29,6 @@ from dkplm.model.folder import (
     write_manifest,
 )
 from dkplm.model.vectors import VECTORS_FILE, Tables, tables_of
-from dkplm.text.linker import linking_inputs
 from dkplm.text.tokenizer import Tokenizer
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.graph.store import Graph
+from dkplm.linker import linking_inputs
 from dkplm.storage.graph_link import remembered_graph, vectors_in_space
 from dkplm.storage.source import ModelSource
-from dkplm.text.linker import linking_inputs
 
 logger = logging.getLogger(__name__)
 

@@ -16,12 +16,12 @@ from dkplm.core.fingerprint import fingerprint
 from dkplm.graph import signed, store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, load_vectors
+from dkplm.linker import linking_inputs
 from dkplm.model.backbones.loading import loading
 from dkplm.model.config import DkplmConfig
 from dkplm.model.folder import COPY_AGAIN, GRAPH_FOLDER, fetch_model
 from dkplm.model.vectors import VECTORS_FILE
 from dkplm.storage.run_folder import RunFolder
-from dkplm.text.linker import linking_inputs
 
 
 def read_config(folder: Path) -> DkplmConfig:

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 
 from dkplm.graph.store import Graph
+from dkplm.linker import describe_linker
 from dkplm.model.config import DkplmConfig
-from dkplm.text.linker import describe_linker
 
 PIPELINES = {"classify": "text-classification", "tag": "token-classification", None: "feature-extraction"}
 """The tasks whose input is plain text, and the pipeline that serves each."""

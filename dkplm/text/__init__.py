@@ -1,1 +1,1 @@
-"""Corpus readers, documents and their mentions, the linker and token alignment."""
+"""Corpus readers, documents and their mentions, and token alignment."""

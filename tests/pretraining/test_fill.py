@@ -12,10 +12,10 @@ from dkplm.finetuning.pair_head import match_relations
 from dkplm.graph import signed
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.writer.build import build_graph
+from dkplm.linker import linker
 from dkplm.model.pretraining import Encoding
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.tasks.registry import make_task
-from dkplm.text.linker import linker
 from tests.launch import refuse, succeed
 from tests.world import read_rows, write_rows
 

@@ -11,6 +11,7 @@ from dkplm.core.lease import lease
 from dkplm.core.progress import progress
 from dkplm.core.workers import Workers, workers_for
 from dkplm.graph.store import Graph
+from dkplm.linker import linker_fingerprint
 from dkplm.shards.manifest import Manifest, read_manifest
 from dkplm.shards.writer.config import ShardConfig
 from dkplm.shards.writer.estimate import announce_disk_need
@@ -19,7 +20,6 @@ from dkplm.shards.writer.pipeline import Pipeline, too_many_bad
 from dkplm.shards.writer.publish import publish
 from dkplm.shards.writer.workspace import Workspace
 from dkplm.text.corpus import Corpus
-from dkplm.text.linker import linker_fingerprint
 from dkplm.text.readers.ernie import Ernie
 from dkplm.text.tokenizer import Tokenizer
 

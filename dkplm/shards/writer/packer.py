@@ -17,6 +17,7 @@ from webdataset import TarWriter
 from dkplm.core.errors import RecordError
 from dkplm.graph import signed
 from dkplm.graph.subgraph import subgraphs
+from dkplm.linker import Linker
 from dkplm.shards.manifest import INDEX_DTYPE
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, encode_sample
 from dkplm.shards.writer.alignment import align
@@ -26,7 +27,6 @@ from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.document import Document
 from dkplm.text.encoding import Tokens
 from dkplm.text.graph_sentences import SentenceMaker
-from dkplm.text.linker import Linker
 from dkplm.text.sentences import sentence_starts
 from dkplm.text.spacing import split_words
 from dkplm.text.tokenizer import Tokenizer

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from dkplm.graph.store import Graph
+from dkplm.linker import Linker, fills
 from dkplm.tasks.pairs import links_between
 from dkplm.tasks.rows import Row, Span
 from dkplm.text.document import Document, Mention
 from dkplm.text.entity_ids import IdMatcher
-from dkplm.text.linker import Linker, fills
 
 Links = dict[Mention, int]
 """Each link's row in the graph."""

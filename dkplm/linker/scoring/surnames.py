@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dkplm.text.linker.index.table import Index
-from dkplm.text.linker.matching.phrases import Spans, look_up, run_starts
-from dkplm.text.linker.matching.prose import Passages
-from dkplm.text.linker.matching.words import CAPITAL, LOWER, count_in
+from dkplm.linker.index.table import Index
+from dkplm.linker.matching.phrases import Spans, look_up, run_starts
+from dkplm.linker.matching.prose import Passages
+from dkplm.linker.matching.words import CAPITAL, LOWER, count_in
 
 CONFIDENCE = 0.8
 """The share of the full name's score that its surname gets."""

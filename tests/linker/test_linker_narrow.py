@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wordfreq import top_n_list
 
-from dkplm.text.linker import Linker, describe_linker
-from tests.text.test_linker import found, graph_of
+from dkplm.linker import Linker, describe_linker
+from tests.linker.test_linker import found, graph_of
 
 LABELS = {
     "root": "Disease",
@@ -112,8 +112,8 @@ def test_the_profile_needs_more_than_a_few_everyday_words(words, people, spell, 
 def test_bc5cdr(data, tmp_path):
     from benchmarks.quality.exact_links import exact_scores
     from dkplm.graph.writer.build import build_graph
+    from dkplm.linker.learn import learn
     from dkplm.text.corpus import Corpus, read_corpus
-    from dkplm.text.linker.learn import learn
 
     folder = data / "biomedical"
     graph = build_graph([folder / "mesh-triples.tsv.gz"], tmp_path / "mesh", labels=[folder / "mesh-labels.tsv.gz"])

@@ -21,11 +21,11 @@ from dkplm.core.fingerprint import fingerprint
 from dkplm.core.integrity import checksums_of, verify_checksums
 from dkplm.graph.arrays import open_array
 from dkplm.graph.store import Graph
-from dkplm.text.linker.index.anchors import count_folders
-from dkplm.text.linker.index.build import build_index
-from dkplm.text.linker.index.names import stored_names
-from dkplm.text.linker.index.profile import Profile, choose_profile, stored_profile
-from dkplm.text.linker.index.table import Index
+from dkplm.linker.index.anchors import count_folders
+from dkplm.linker.index.build import build_index
+from dkplm.linker.index.names import stored_names
+from dkplm.linker.index.profile import Profile, choose_profile, stored_profile
+from dkplm.linker.index.table import Index
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,9 @@
 """Finds a graph's entities in plain text, offline."""
 
-from dkplm.text.linker.index.profile import Profile, ProfileChoice
-from dkplm.text.linker.linker import Linker
-from dkplm.text.linker.scoring.marked import fills
-from dkplm.text.linker.stored import (
+from dkplm.linker.index.profile import Profile, ProfileChoice
+from dkplm.linker.linker import Linker
+from dkplm.linker.scoring.marked import fills
+from dkplm.linker.stored import (
     LINKER_CACHE,
     LINKER_FILES,
     carry_linker,

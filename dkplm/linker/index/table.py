@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkplm.text.linker.matching.phrases import look_up
+from dkplm.linker.matching.phrases import look_up
 
 
 @dataclass(frozen=True, kw_only=True)

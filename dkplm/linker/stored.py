@@ -4,8 +4,8 @@ from typing import Any
 
 from dkplm.core.fingerprint import fingerprint
 from dkplm.graph.store import Graph
-from dkplm.text.linker.index import anchors, cache
-from dkplm.text.linker.index.profile import (
+from dkplm.linker.index import anchors, cache
+from dkplm.linker.index.profile import (
     FORMAT,
     Profile,
     ProfileChoice,

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from dkplm.core.errors import DkplmError
 from dkplm.core.formats import Format
 from dkplm.graph.store import Graph
-from dkplm.text.linker.index.names import exact_names
-from dkplm.text.linker.matching.lexicon import read_list
+from dkplm.linker.index.names import exact_names
+from dkplm.linker.matching.lexicon import read_list
 
 ProfileChoice = Literal["auto", "narrow", "broad"]
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dkplm.text.linker.index.kinds import GROUP, LANGUAGE, PLACE, ROLE, WORK
-from dkplm.text.linker.matching import lexicon
-from dkplm.text.linker.matching.characters import LETTER
-from dkplm.text.linker.matching.phrases import Spans
-from dkplm.text.linker.matching.prose import Passages
-from dkplm.text.linker.matching.words import LOWER
-from dkplm.text.linker.scoring.name_features import Features
+from dkplm.linker.index.kinds import GROUP, LANGUAGE, PLACE, ROLE, WORK
+from dkplm.linker.matching import lexicon
+from dkplm.linker.matching.characters import LETTER
+from dkplm.linker.matching.phrases import Spans
+from dkplm.linker.matching.prose import Passages
+from dkplm.linker.matching.words import LOWER
+from dkplm.linker.scoring.name_features import Features
 
 
 def span_features(words: Passages, spans: Spans) -> Features:

@@ -9,15 +9,15 @@ import pyarrow as pa
 from dkplm.core.progress import progress
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
-from dkplm.text.linker.index.anchors import read_counts
-from dkplm.text.linker.index.derived_names import shortened, term_variants
-from dkplm.text.linker.index.kinds import PERSON, classify
-from dkplm.text.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, Names, exact_names
-from dkplm.text.linker.index.profile import Profile
-from dkplm.text.linker.index.table import Index
-from dkplm.text.linker.matching.lexicon import read_pairs
-from dkplm.text.linker.matching.phrases import distinct, look_up, phrase_keys, run_starts
-from dkplm.text.linker.matching.words import CAPITAL, CASELESS, LOWER, UPPER, Words
+from dkplm.linker.index.anchors import read_counts
+from dkplm.linker.index.derived_names import shortened, term_variants
+from dkplm.linker.index.kinds import PERSON, classify
+from dkplm.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, Names, exact_names
+from dkplm.linker.index.profile import Profile
+from dkplm.linker.index.table import Index
+from dkplm.linker.matching.lexicon import read_pairs
+from dkplm.linker.matching.phrases import distinct, look_up, phrase_keys, run_starts
+from dkplm.linker.matching.words import CAPITAL, CASELESS, LOWER, UPPER, Words
 
 MAX_SENSES = 64
 """Entities kept for one name: those most linked to, then those with the most edges."""

@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from dkplm.core.errors import DkplmError
+from dkplm.linker.matching.characters import SYMBOL
+from dkplm.linker.matching.lexicon import FUNCTION_WORDS
+from dkplm.linker.matching.phrases import Spans
+from dkplm.linker.matching.prose import Passages
+from dkplm.linker.matching.words import count_in
+from dkplm.linker.scoring.abbreviations import abbreviated_spans
+from dkplm.linker.scoring.candidates import Candidates, Scorer, rounded
+from dkplm.linker.scoring.coherence import Voters
 from dkplm.text.document import Mention
-from dkplm.text.linker.matching.characters import SYMBOL
-from dkplm.text.linker.matching.lexicon import FUNCTION_WORDS
-from dkplm.text.linker.matching.phrases import Spans
-from dkplm.text.linker.matching.prose import Passages
-from dkplm.text.linker.matching.words import count_in
-from dkplm.text.linker.scoring.abbreviations import abbreviated_spans
-from dkplm.text.linker.scoring.candidates import Candidates, Scorer, rounded
-from dkplm.text.linker.scoring.coherence import Voters
 
 Question = tuple[str, int, int, Sequence[Mention]]
 """A text, a span's start and end, and the text's other mentions."""

@@ -11,10 +11,10 @@ from pathlib import Path
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.files import staged_stream
 from dkplm.core.workers import Workers
+from dkplm.linker.jobs import jobs, records
+from dkplm.linker.linker import Linker
 from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.coverage import LinkCoverage
-from dkplm.text.linker.jobs import jobs, records
-from dkplm.text.linker.linker import Linker
 from dkplm.text.spacing import split_words
 
 log = logging.getLogger(__name__)

@@ -11,15 +11,15 @@ import numpy as np
 from dkplm.core.errors import DkplmError
 from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
+from dkplm.linker.index.anchors import FOLDER, learnt_documents, write_counts
+from dkplm.linker.index.build import CHUNK
+from dkplm.linker.index.cache import locked, open_index
+from dkplm.linker.jobs import jobs, records
+from dkplm.linker.linker import TextChunk, passages
+from dkplm.linker.matching.phrases import distinct, find_phrases, is_nested, phrase_keys
+from dkplm.linker.matching.prose import Passages, cannot_be_name
+from dkplm.linker.matching.words import Words
 from dkplm.text.corpus import Corpus, RawDocument
-from dkplm.text.linker.index.anchors import FOLDER, learnt_documents, write_counts
-from dkplm.text.linker.index.build import CHUNK
-from dkplm.text.linker.index.cache import locked, open_index
-from dkplm.text.linker.jobs import jobs, records
-from dkplm.text.linker.linker import TextChunk, passages
-from dkplm.text.linker.matching.phrases import distinct, find_phrases, is_nested, phrase_keys
-from dkplm.text.linker.matching.prose import Passages, cannot_be_name
-from dkplm.text.linker.matching.words import Words
 
 Counts = Counter[tuple[str, str | None]]
 

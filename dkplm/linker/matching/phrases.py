@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dkplm.core.ragged import ranges
-from dkplm.text.linker.matching.words import Words, extend
+from dkplm.linker.matching.words import Words, extend
 
 MAX_WORDS = 64
 """A longer name is never found. An ideograph or a punctuation mark counts as a word."""

@@ -9,14 +9,14 @@ import numpy as np
 
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
-from dkplm.text.linker.index.kinds import PERSON, WORK
-from dkplm.text.linker.index.names import ALIAS, DERIVED
-from dkplm.text.linker.index.table import Index
-from dkplm.text.linker.matching.phrases import Spans, find_phrases, is_nested, run_starts
-from dkplm.text.linker.matching.prose import Passages, cannot_be_name
-from dkplm.text.linker.scoring.coherence import Voters, coherence
-from dkplm.text.linker.scoring.context_features import sense_features, span_features
-from dkplm.text.linker.scoring.name_features import Features, forms, name_features
+from dkplm.linker.index.kinds import PERSON, WORK
+from dkplm.linker.index.names import ALIAS, DERIVED
+from dkplm.linker.index.table import Index
+from dkplm.linker.matching.phrases import Spans, find_phrases, is_nested, run_starts
+from dkplm.linker.matching.prose import Passages, cannot_be_name
+from dkplm.linker.scoring.coherence import Voters, coherence
+from dkplm.linker.scoring.context_features import sense_features, span_features
+from dkplm.linker.scoring.name_features import Features, forms, name_features
 
 MIN_LOGIT = -3.5
 """A candidate below these log-odds is dropped before the slow coherence step, which would almost never rescue it."""

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from dkplm.core.ragged import starts_of
-from dkplm.text.linker.matching import characters
-from dkplm.text.linker.matching.characters import KIND, MARK, SPACE, SYLLABLE, TALLY, UNSEEN, VALUE, WIDTH
+from dkplm.linker.matching import characters
+from dkplm.linker.matching.characters import KIND, MARK, SPACE, SYLLABLE, TALLY, UNSEEN, VALUE, WIDTH
 
 LOWER, CAPITAL, TITLE, UPPER, CASELESS = 1, 2, 4, 8, 16
 """How a span is written: "tea", "Green tea" or "iPod", "New York", "NATO", "北京". A name has an OR of these."""

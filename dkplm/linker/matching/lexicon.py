@@ -5,12 +5,12 @@ from importlib.resources import files
 
 import numpy as np
 
-from dkplm.text.linker.matching.phrases import distinct, look_up
-from dkplm.text.linker.matching.words import Words
+from dkplm.linker.matching.phrases import distinct, look_up
+from dkplm.linker.matching.words import Words
 
 
 def read_list(name: str) -> list[str]:
-    text = files("dkplm.text.linker").joinpath("word_lists", f"{name}.txt").read_text(encoding="utf-8")
+    text = files("dkplm.linker").joinpath("word_lists", f"{name}.txt").read_text(encoding="utf-8")
     return [line for line in text.splitlines() if not line.startswith("#")]
 
 

@@ -5,12 +5,12 @@ from collections import Counter
 import pytest
 
 from dkplm.graph.writer.build import build_graph
+from dkplm.linker import Linker, prepare_linker
+from dkplm.linker.index import kinds
 from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.rows import Place, Row
 from dkplm.text.document import Document
-from dkplm.text.linker import Linker, prepare_linker
-from dkplm.text.linker.index import kinds
-from tests.text.test_linker import found
+from tests.linker.test_linker import found
 
 THINGS = {
     "en": ["water", "city", "music", "family"],

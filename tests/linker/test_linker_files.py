@@ -12,8 +12,7 @@ from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
-from dkplm.text.corpus import Corpus
-from dkplm.text.linker import (
+from dkplm.linker import (
     LINKER_FILES,
     Linker,
     carry_linker,
@@ -23,11 +22,12 @@ from dkplm.text.linker import (
     linking_inputs,
     prepare_linker,
 )
-from dkplm.text.linker.index import cache
-from dkplm.text.linker.index.anchors import read_counts
-from dkplm.text.linker.learn import learn
-from dkplm.text.linker.linker import BATCH
-from tests.text.test_linker import found, graph_of
+from dkplm.linker.index import cache
+from dkplm.linker.index.anchors import read_counts
+from dkplm.linker.learn import learn
+from dkplm.linker.linker import BATCH
+from dkplm.text.corpus import Corpus
+from tests.linker.test_linker import found, graph_of
 from tests.world import write_rows
 
 LABELS = {"a": "aspirin", "b": "tablet", "c": "Mercury", "d": "Mercury"}

@@ -8,17 +8,17 @@ import numpy as np
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
 from dkplm.graph.store import Graph
+from dkplm.linker.index.cache import open_index
+from dkplm.linker.matching.phrases import Spans
+from dkplm.linker.matching.prose import Passages, with_locants
+from dkplm.linker.matching.words import count_in
+from dkplm.linker.scoring.abbreviations import with_abbreviations
+from dkplm.linker.scoring.candidates import Scorer, rounded
+from dkplm.linker.scoring.marked import Question, link_marked
+from dkplm.linker.scoring.name_features import EVERYDAY
+from dkplm.linker.scoring.surnames import CONFIDENCE, surnames
+from dkplm.linker.scoring.weights import PRIOR_LINKS, THRESHOLDS, WEIGHTS
 from dkplm.text.document import Mention
-from dkplm.text.linker.index.cache import open_index
-from dkplm.text.linker.matching.phrases import Spans
-from dkplm.text.linker.matching.prose import Passages, with_locants
-from dkplm.text.linker.matching.words import count_in
-from dkplm.text.linker.scoring.abbreviations import with_abbreviations
-from dkplm.text.linker.scoring.candidates import Scorer, rounded
-from dkplm.text.linker.scoring.marked import Question, link_marked
-from dkplm.text.linker.scoring.name_features import EVERYDAY
-from dkplm.text.linker.scoring.surnames import CONFIDENCE, surnames
-from dkplm.text.linker.scoring.weights import PRIOR_LINKS, THRESHOLDS, WEIGHTS
 
 PASSAGE = 8_000
 """Characters that are weighed together. A longer text is cut, so that memory is flat and votes come from nearby."""

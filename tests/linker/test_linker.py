@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
+from dkplm.linker import Linker
+from dkplm.linker.linker import BATCH, PASSAGE
 from dkplm.text.document import Mention
-from dkplm.text.linker import Linker
-from dkplm.text.linker.linker import BATCH, PASSAGE
 
 LABELS = {
     "D:1": "aspirin\tacetylsalicylic acid",
@@ -261,7 +261,7 @@ def test_a_broad_graph_links_names_and_leaves_ordinary_words(wikidata):
 def test_the_shipped_weights_are_the_fitted_ones(wikidata, data):
     from benchmarks.quality.linker_fit import fit_weights
     from benchmarks.quality.wiki_fair import read_articles, with_model_labels
-    from dkplm.text.linker.scoring.weights import BROAD
+    from dkplm.linker.scoring.weights import BROAD
 
     articles = with_model_labels(read_articles(data / "wiki-fair" / "wiki-fair-no-coref.benchmark.jsonl"))
     assert fit_weights(Linker(Graph(wikidata.graph.path)), articles) == pytest.approx(BROAD, abs=0.011)

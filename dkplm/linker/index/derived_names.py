@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from dkplm.core.ragged import ranges
 from dkplm.graph.store import Graph
-from dkplm.text.linker.index.names import LABEL, PLURAL, SHORTENED, VARIANT, Names
-from dkplm.text.linker.matching.lexicon import read_pairs
+from dkplm.linker.index.names import LABEL, PLURAL, SHORTENED, VARIANT, Names
+from dkplm.linker.matching.lexicon import read_pairs
 
 _IN_BRACKETS = r"^(.*\S)[ _]\([^()]+\)$|^(.+)（[^（）]+）$"
 _WITH_COMMA = r"^([^,]*\pL), (\p{Lu}[^,]*)$"

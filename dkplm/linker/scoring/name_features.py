@@ -4,14 +4,14 @@ import numpy as np
 
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
-from dkplm.text.linker.index.kinds import GROUP, PAGE, PERSON, PLACE, ROLE, TOPIC, UNKNOWN, WORK
-from dkplm.text.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, PLURAL, SHORTENED, VARIANT
-from dkplm.text.linker.index.table import Index
-from dkplm.text.linker.matching.characters import LETTER, SYLLABLE, SYMBOL
-from dkplm.text.linker.matching.lexicon import APOSTROPHE
-from dkplm.text.linker.matching.phrases import Spans
-from dkplm.text.linker.matching.prose import Passages
-from dkplm.text.linker.matching.words import CAPITAL, CASELESS, LOWER, TITLE, UPPER, count_in
+from dkplm.linker.index.kinds import GROUP, PAGE, PERSON, PLACE, ROLE, TOPIC, UNKNOWN, WORK
+from dkplm.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, PLURAL, SHORTENED, VARIANT
+from dkplm.linker.index.table import Index
+from dkplm.linker.matching.characters import LETTER, SYLLABLE, SYMBOL
+from dkplm.linker.matching.lexicon import APOSTROPHE
+from dkplm.linker.matching.phrases import Spans
+from dkplm.linker.matching.prose import Passages
+from dkplm.linker.matching.words import CAPITAL, CASELESS, LOWER, TITLE, UPPER, count_in
 
 Features = dict[str, np.ndarray]
 

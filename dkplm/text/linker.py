@@ -1,0 +1,5 @@
+"""The linker's public import path. Nothing in this package imports it, as the linker is built on this package."""
+
+from dkplm.linker import Linker
+
+__all__ = ["Linker"]
