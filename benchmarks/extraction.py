@@ -19,11 +19,11 @@ import dkplm
 from benchmarks.quality.corpus import LONGEST, read_rows, split_sentences, with_more_links
 from benchmarks.quality.data import Inputs, report
 from benchmarks.quality.extraction_data import Bc5cdr
-from dkplm.extraction.classifiers import PreTrained, log_prior
-from dkplm.extraction.documents import memory_texts
-from dkplm.extraction.extractor import Extractor, Fact
-from dkplm.extraction.options import ExtractOptions
 from dkplm.graph.pairs import FactFinder
+from dkplm.inference.extraction.classifiers import PreTrained, log_prior
+from dkplm.inference.extraction.documents import memory_texts
+from dkplm.inference.extraction.extractor import Extractor, Fact
+from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.linker import Linker
 
 Table = list[dict[str, Any]]

@@ -7,23 +7,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dkplm.api.comparison import compare
-    from dkplm.api.export import export
-    from dkplm.api.extract import extract
-    from dkplm.api.predictor import Predictor, load
-    from dkplm.api.trainer import prepare
     from dkplm.core.errors import DkplmError
+    from dkplm.finetuning.comparison.job import compare
+    from dkplm.finetuning.trainer import prepare
+    from dkplm.inference.export import export
+    from dkplm.inference.extract import extract
+    from dkplm.inference.predictor import Predictor, load
 
 __all__ = ["DkplmError", "Predictor", "compare", "export", "extract", "load", "prepare"]
 
 _MODULES = {
     "DkplmError": "core.errors",
-    "Predictor": "api.predictor",
-    "compare": "api.comparison",
-    "export": "api.export",
-    "extract": "api.extract",
-    "load": "api.predictor",
-    "prepare": "api.trainer",
+    "Predictor": "inference.predictor",
+    "compare": "finetuning.comparison.job",
+    "export": "inference.export",
+    "extract": "inference.extract",
+    "load": "inference.predictor",
+    "prepare": "finetuning.trainer",
 }
 
 

@@ -1,1 +1,1 @@
-"""Using a trained model from Python."""
+"""`dkplm.api.graphs`: the graph commands for Python."""

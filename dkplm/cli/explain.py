@@ -9,7 +9,7 @@ from tyro.conf import OmitArgPrefixes
 from dkplm.cli.use import Loading
 from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.explain.facts import TOP_FACTS
+from dkplm.inference.explain.facts import TOP_FACTS
 
 
 def _span(text: str, name: str) -> tuple[int, int]:
@@ -43,7 +43,7 @@ def explain(
         json: Print JSON in place of tables.
         html: Write a page to this file in place of tables.
     """
-    from dkplm.explain.explanation import Comparison
+    from dkplm.inference.explain.explanation import Comparison
 
     if not texts:
         raise DkplmError("There is no text to explain. Give one after the model, in quotes.")
@@ -79,6 +79,6 @@ def relevance(
         test: The rows to score with that threshold.
     """
     predictor = loading.load(model)
-    from dkplm.explain.relevance import relevance
+    from dkplm.inference.explain.relevance import relevance
 
     print(dumps(relevance(predictor, dev, test), indent=2))

@@ -7,8 +7,8 @@ from pathlib import Path
 from tyro.conf import OmitArgPrefixes
 
 from dkplm.core.precision import Precision
-from dkplm.extraction.options import ExtractOptions
-from dkplm.extraction.output import check_output, write_facts, write_lines
+from dkplm.inference.extraction.options import ExtractOptions
+from dkplm.inference.extraction.output import check_output, write_facts, write_lines
 from dkplm.text.readers.options import CorpusOptions
 
 _EXTRACTING, _READING = ExtractOptions(), CorpusOptions()
@@ -45,7 +45,7 @@ def extract(
     """
     if out:
         check_output(out)
-    from dkplm.api.extract import extract
+    from dkplm.inference.extract import extract
 
     options = asdict(extracting) | asdict(reading)
     facts = extract(model, files, tagger=tagger, graph=graph, device=device, precision=precision, **options)

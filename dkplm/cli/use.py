@@ -18,7 +18,7 @@ from dkplm.core.readings import collect_readings
 from dkplm.tasks.options import TaskFormat
 
 if TYPE_CHECKING:
-    from dkplm.api.predictor import Predictor
+    from dkplm.inference.predictor import Predictor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class Loading:
         # The imports make a million objects that all stay alive, and each collection would go through them again.
         gc.disable()
         try:
-            from dkplm.api.predictor import load
+            from dkplm.inference.predictor import load
 
             return load(model, **asdict(self))
         finally:
@@ -66,7 +66,7 @@ def export(model: str, /, *, out: Path, graph: Path | None = None) -> None:
         out: The folder to make.
         graph: A graph in the same vector space, in place of the model's own.
     """
-    from dkplm.api.export import export
+    from dkplm.inference.export import export
 
     export(model, out, graph=graph)
     print(f"Wrote {out}.")

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from dkplm.api.predictor import load
 from dkplm.core.atomic import refuse_existing
 from dkplm.demo.sample import BLANKS, write_backbone, write_sample
-from dkplm.explain.table import render_answers
 from dkplm.finetuning.job import finetune
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.writer.build import build_graph
+from dkplm.inference.explain.table import render_answers
+from dkplm.inference.predictor import load
 from dkplm.pretraining.job import pretrain
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.shards.writer.build import ShardConfig, build_shards

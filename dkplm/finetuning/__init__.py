@@ -1,1 +1,1 @@
-"""The fine-tuning job."""
+"""The fine-tuning job, and several of them compared."""

@@ -1,1 +1,1 @@
-"""A trained model in memory, which prediction, explanation and the transformers integration share."""
+"""A loaded model, and all that it does: predict, embed, fill, explain, extract and export."""

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import dkplm
-from dkplm.api.export import export
 from dkplm.core import precision
+from dkplm.inference.export import export
 from dkplm.storage.source import ModelSource
 from tests.launch import succeed
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
-from dkplm.comparison import statistics
-from dkplm.comparison.results import Subset
-from dkplm.comparison.statistics import Sample, difference, sample_scores
+from dkplm.finetuning.comparison import statistics
+from dkplm.finetuning.comparison.results import Subset
+from dkplm.finetuning.comparison.statistics import Sample, difference, sample_scores
 
 ROWS = 200
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from dkplm.comparison.results import ARMS, Curve
+from dkplm.finetuning.comparison.results import ARMS, Curve
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 470, 10, 250
 MOST_POINTS = 200

@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Column, Table
 
 from dkplm.core.rendering import terminal_text
-from dkplm.explain.facts import ExplainedMention, ExplainedText, Group, Path, mentions_by_entity
+from dkplm.inference.explain.facts import ExplainedMention, ExplainedText, Group, Path, mentions_by_entity
 
 PATHS = 5
 

@@ -7,13 +7,13 @@ import torch
 
 from dkplm.core.errors import StrPath
 from dkplm.core.precision import Precision
-from dkplm.explain.explanation import Comparison, Explanation
-from dkplm.explain.facts import TOP_FACTS
-from dkplm.explain.trace import explain
-from dkplm.extraction.documents import memory_texts
-from dkplm.extraction.extractor import Extractor, Fact
-from dkplm.extraction.options import ExtractOptions
 from dkplm.inference.embedding import Embeddings, embed
+from dkplm.inference.explain.explanation import Comparison, Explanation
+from dkplm.inference.explain.facts import TOP_FACTS
+from dkplm.inference.explain.trace import explain
+from dkplm.inference.extraction.documents import memory_texts
+from dkplm.inference.extraction.extractor import Extractor, Fact
+from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.inference.fill import Answer, fill
 from dkplm.inference.loaded import LoadedModel, build_trained, prediction_dtype
 from dkplm.storage.source import ModelSource

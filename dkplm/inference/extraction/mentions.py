@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from dkplm.core.errors import DkplmError
-from dkplm.extraction.documents import Text
-from dkplm.extraction.entity_types import EntityTypes
 from dkplm.graph.store import Graph
+from dkplm.inference.extraction.documents import Text
+from dkplm.inference.extraction.entity_types import EntityTypes
 from dkplm.inference.loaded import LoadedModel
 from dkplm.tasks.examples import chunked
 from dkplm.tasks.features.links import RowLinker

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.explain.trace import Pass, run
 from dkplm.graph import signed
+from dkplm.inference.explain.trace import Pass, run
 from dkplm.inference.loaded import LoadedModel
 from dkplm.tasks.readers.records import Record, read_records
 from dkplm.tasks.scores import micro_scores

@@ -6,9 +6,10 @@ import pytest
 
 from dkplm.api import graphs
 from dkplm.core.errors import DkplmError
-from dkplm.extraction.output import EVIDENCE, write_facts
+from dkplm.extraction.output import write_facts
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
+from dkplm.inference.extraction.output import EVIDENCE
 
 
 def fact(head="a", tail="b", probability=0.9, id="doc", words="words", evidence="A sentence."):

@@ -12,9 +12,9 @@ from sklearn.metrics import f1_score
 
 import dkplm
 from dkplm.cli.main import main
-from dkplm.explain.relevance import best_threshold, relevance
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.writer.build import build_graph
+from dkplm.inference.explain.relevance import best_threshold, relevance
 from tests.world import write_rows
 
 HOSTILE = '<img src=x onerror="document.title=1">[red]{{ 7*7 }}\x1b[2J'

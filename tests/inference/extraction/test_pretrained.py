@@ -5,10 +5,10 @@ import pytest
 
 import dkplm
 from dkplm.core.errors import DkplmError
-from dkplm.extraction.classifiers import log_prior
 from dkplm.graph import signed
 from dkplm.graph.vectors import load_vectors, save_vectors
 from dkplm.graph.writer.build import build_graph
+from dkplm.inference.extraction.classifiers import log_prior
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from tests.launch import succeed
 
@@ -35,7 +35,7 @@ def test_the_head_names_the_relation(run):
 def test_an_incoming_relation_makes_the_later_mention_the_head(world, run, monkeypatch):
     prior = np.zeros(signed.count(world.graph.num_relations))
     prior[signed.incoming(world.graph.relation_ids.find(["country"]))] = 100
-    monkeypatch.setattr("dkplm.extraction.classifiers.log_prior", lambda graph: prior)
+    monkeypatch.setattr("dkplm.inference.extraction.classifiers.log_prior", lambda graph: prior)
     assert triples(dkplm.load(run).extract(["France has Lyon.", "Lyon is in France."])) == [
         ("lyon", "country", "france", True),
         ("france", "country", "lyon", False),

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from dkplm.core.rendering import whole_page
-from dkplm.explain import page, table
-from dkplm.explain.facts import ExplainedText
+from dkplm.inference.explain import page, table
+from dkplm.inference.explain.facts import ExplainedText
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.extraction.classifiers import Label, classifier_for
-from dkplm.extraction.documents import Text, in_chunks
-from dkplm.extraction.mentions import MentionFinder
-from dkplm.extraction.options import ExtractOptions
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
+from dkplm.inference.extraction.classifiers import Label, classifier_for
+from dkplm.inference.extraction.documents import Text, in_chunks
+from dkplm.inference.extraction.mentions import MentionFinder
+from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.inference.loaded import LoadedModel
 from dkplm.tasks.pairs import candidate_pairs, pair_row
 from dkplm.tasks.rows import Row

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from dkplm.comparison.statistics import Difference, Scorer, difference, sample_scores
+from dkplm.finetuning.comparison.statistics import Difference, Scorer, difference, sample_scores
 
 ARMS = {"graph": "With the graph", "none": "Without the graph", "shuffled": "Shuffled entities"}
 """The three ways of training, and their titles. The first is compared with the others, which are its controls."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from dkplm.api.predictor import Predictor, load
 from dkplm.core.errors import StrPath
 from dkplm.core.precision import Precision
-from dkplm.extraction.documents import file_texts
-from dkplm.extraction.extractor import Extractor, Fact
-from dkplm.extraction.options import ExtractOptions
+from dkplm.inference.extraction.documents import file_texts
+from dkplm.inference.extraction.extractor import Extractor, Fact
+from dkplm.inference.extraction.options import ExtractOptions
+from dkplm.inference.predictor import Predictor, load
 from dkplm.text.readers.options import CorpusOptions
 
 

@@ -8,8 +8,8 @@ import pytest
 import dkplm
 from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
-from dkplm.extraction.entity_types import EntityTypes
 from dkplm.graph.writer.build import build_graph
+from dkplm.inference.extraction.entity_types import EntityTypes
 from dkplm.tasks.pairs import LONGEST_SENTENCE, sentence_bounds
 from dkplm.text.annotations import TypedSpan
 from tests.world import write_rows

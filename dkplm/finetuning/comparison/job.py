@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from dkplm.comparison.options import CompareOptions
-from dkplm.comparison.report import PAGE_TITLE, Report
-from dkplm.comparison.results import ARMS, ArmScore, Curve, Subset
 from dkplm.core.atomic import staged
-from dkplm.core.errors import DkplmError
+from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.files import read_json
 from dkplm.core.formats import Format
+from dkplm.finetuning.comparison.options import CompareOptions
+from dkplm.finetuning.comparison.report import PAGE_TITLE, Report
+from dkplm.finetuning.comparison.results import ARMS, ArmScore, Curve, Subset
 from dkplm.finetuning.job import finetune
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.arrays import open_array
@@ -34,6 +34,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "shuffled": {"shuffle_entities": True},
 }
 """How each arm's options differ from the user's."""
+PATH_OPTIONS = ("train", "dev", "test", "out", "graph", "html")
 
 
 def _folder(options: CompareOptions, arm: str, seed: int) -> Path:
@@ -122,3 +123,13 @@ def run_comparison(options: CompareOptions) -> Report | None:
         with staged(options.html) as stage:
             stage.write_text(report.html(), encoding="utf-8")
     return report
+
+
+def compare(task: str, *, init: StrPath, train: StrPath, out: StrPath, **options: Any) -> Report | None:
+    """Fine-tunes with the graph, without it and with shuffled entities. `options` are those of `dkplm compare`.
+
+    Calling it again resumes. Under a launcher, the ranks other than 0 get None.
+    """
+    options |= {"task": task, "init": str(init), "train": train, "out": out}
+    options |= {name: Path(options[name]) for name in PATH_OPTIONS if options.get(name) is not None}
+    return run_comparison(CompareOptions(**options))

@@ -10,10 +10,10 @@ import torch
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
-from dkplm.explain.explanation import Explanation
-from dkplm.explain.facts import Choice, ExplainedMention, Fact, Group, MarkedSpan
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
+from dkplm.inference.explain.explanation import Explanation
+from dkplm.inference.explain.facts import Choice, ExplainedMention, Fact, Group, MarkedSpan
 from dkplm.inference.fill import count_blanks, read_with_blank
 from dkplm.inference.loaded import LoadedModel
 from dkplm.model.batch import Batch

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from dkplm.core.rendering import fill_template
-from dkplm.explain.facts import Choice, ExplainedMention, ExplainedText, Group, Path, mentions_by_entity
+from dkplm.inference.explain.facts import Choice, ExplainedMention, ExplainedText, Group, Path, mentions_by_entity
 
 DRAWN_GROUPS = 24
 
@@ -31,7 +31,7 @@ def render(explanations: Sequence[ExplainedText]) -> str:
     entities = mentions_by_entity(explanations)
     colours = {next(filter(None, row)).entity: number % 6 for number, row in enumerate(entities)}
     return fill_template(
-        "dkplm.explain",
+        "dkplm.inference.explain",
         "explanation.html",
         explanations=explanations,
         entities=entities,

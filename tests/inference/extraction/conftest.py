@@ -9,7 +9,7 @@ import pytest
 import dkplm
 from benchmarks import commands
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 
 
 @pytest.fixture(scope="package")

@@ -4,7 +4,7 @@ import csv
 import re
 
 from dkplm.graph.store import Graph
-from tests.extraction.conftest import DOCS
+from tests.inference.extraction.conftest import DOCS
 from tests.world import read_rows
 
 SHOWN = ("head_text", "relation", "tail_text", "in_graph", "sentences")

@@ -6,9 +6,9 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from dkplm.comparison import chart
-from dkplm.comparison.results import ARMS, Results
 from dkplm.core.rendering import fill_template, terminal_text, whole_page
+from dkplm.finetuning.comparison import chart
+from dkplm.finetuning.comparison.results import ARMS, Results
 
 PAGE_TITLE = "Does the graph help?"
 
@@ -27,7 +27,9 @@ class Report(Results):
     def _repr_html_(self) -> str:
         curves = {"Training loss": self.training_loss, f"{self.score} on the dev rows": self.dev_score}
         charts = [chart.Chart.of(title, runs) for title, runs in curves.items() if runs and len(runs[0].steps) > 1]
-        return fill_template("dkplm.comparison", "report.html", report=self, arms=ARMS, charts=charts, box=chart)
+        return fill_template(
+            "dkplm.finetuning.comparison", "report.html", report=self, arms=ARMS, charts=charts, box=chart
+        )
 
     def __str__(self) -> str:
         blocks: list[str | Table] = []
