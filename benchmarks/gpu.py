@@ -23,7 +23,7 @@ from benchmarks.tables import environment, markdown
 from dkplm.cli.main import user_errors
 from dkplm.core.atomic import refuse_existing, write_json
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 
 Work = Callable[[Report], None]
 

@@ -17,7 +17,7 @@ from benchmarks.quality import questions as asking
 from benchmarks.quality.changed_facts import changed_graph, with_new_answers
 from benchmarks.quality.corpus import read_rows
 from benchmarks.quality.data import MINILM, SMALL_BERT, Inputs, report
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 
 Table = list[dict[str, Any]]

@@ -22,8 +22,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import dkplm
 from benchmarks.tables import markdown, save_table
 from dkplm.core.atomic import write_json
-from dkplm.core.files import read_json
 from dkplm.core.precision import Precision, choose_dtype
+from dkplm.data.files import read_json
 from dkplm.model.backbones.loading import quietly
 
 Row = dict[str, Any]

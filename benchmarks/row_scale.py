@@ -12,7 +12,7 @@ from typing import Any
 import tyro
 
 from benchmarks.tables import markdown, save_table
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 
 FIGER_TYPES = 113
 FORMATS = {"CPU time": "{:,.0f} s", "Peak memory": "{:,.0f} MB"}

@@ -22,7 +22,7 @@ import tokenizers
 import tyro
 
 from benchmarks.tables import markdown, save_table
-from dkplm.core.files import open_text
+from dkplm.data.files import open_text
 from dkplm.graph.store import Graph
 from dkplm.shards.manifest import read_manifest
 from dkplm.text.corpus import Corpus, read_corpus

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from dkplm.core.atomic import write_json
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/results"

@@ -6,7 +6,7 @@ import time
 from unittest.mock import patch
 
 from benchmarks import gpu
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 
 
 def test_the_rehearsal_passes_every_part(tmp_path):

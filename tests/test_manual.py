@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from tests.launch import free_port
 from tests.world import read_rows
 

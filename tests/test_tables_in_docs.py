@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import tables
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)

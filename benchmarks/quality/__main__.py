@@ -15,7 +15,7 @@ import numpy as np
 import tyro
 
 from benchmarks.quality.data import SMALL_BERT, SPLITS, Inputs, report
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from dkplm.tasks.registry import make_task
 
 BACKBONES = ("google-bert/bert-base-uncased", "answerdotai/ModernBERT-base")

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import commands
 from benchmarks.quality.data import Inputs
 from benchmarks.quality.questions import Question
-from dkplm.core.files import read_lines
+from dkplm.data.files import read_lines
 from dkplm.graph.store import Graph
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dkplm.core.files import read_json, read_lines
+from dkplm.data.files import read_json, read_lines
 from dkplm.graph import signed
 from dkplm.graph.pairs import FactFinder
 from dkplm.graph.store import Graph

@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.commands import dkplm
 from benchmarks.quality.corpus import HeldOut, training_sentences
 from benchmarks.tables import markdown, save_table
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dkplm.core.files import read_lines
-from dkplm.core.tables import read_table
+from dkplm.data.files import read_lines
+from dkplm.data.tables import read_table
 from dkplm.graph.store import Graph
 from dkplm.text.document import Mention
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.readings import collect_readings
-from dkplm.core.tables import TableFormat
+from dkplm.data.readings import collect_readings
+from dkplm.data.tables import TableFormat
 from dkplm.graph.readers.options import GraphFormat, ReadOptions, VectorFormat
 from dkplm.graph.store import FORMAT, Graph
 from dkplm.graph.summary import summarise

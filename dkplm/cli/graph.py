@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import tyro
 
 from dkplm.api import graphs
-from dkplm.core.tables import TableFormat
+from dkplm.data.tables import TableFormat
 from dkplm.graph.readers.options import Bars, GraphFormat, Synonyms, VectorFormat
 from dkplm.graph.store import Graph
 from dkplm.linker import ProfileChoice, prepare_linker

@@ -8,8 +8,8 @@ import tyro
 import yaml
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
-from dkplm.core.files import open_text
 from dkplm.core.shipped import find_file
+from dkplm.data.files import open_text
 from dkplm.training.options import TrainingOptions
 
 Options = TypeVar("Options", bound=TrainingOptions)

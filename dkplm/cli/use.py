@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from tyro.conf import OmitArgPrefixes
 
 from dkplm.core.atomic import refuse_existing
-from dkplm.core.files import staged_stream
 from dkplm.core.precision import Precision
-from dkplm.core.readings import collect_readings
+from dkplm.data.files import staged_stream
+from dkplm.data.readings import collect_readings
 from dkplm.tasks.options import TaskFormat
 
 if TYPE_CHECKING:

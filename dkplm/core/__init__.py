@@ -1,1 +1,1 @@
-"""Errors, files, fingerprints and locks, which every other package builds on."""
+"""Errors, atomic writes, fingerprints, locks and workers, which every other package builds on."""

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+
 from dkplm.core.errors import DkplmError, StrPath, WriteError
 from dkplm.core.leftovers import is_temporary, remove, remove_leftovers, temporary_name
 
@@ -90,3 +92,11 @@ def new_folder(path: StrPath) -> Iterator[Path]:
 def write_json(path: StrPath, value: object) -> None:
     with staged(path) as stage:
         stage.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def save_array(path: Path, array: np.ndarray) -> None:
+    """Writes an .npy file. Given a path or an open file, `numpy.save` can leave it cut short without an error."""
+    array = np.ascontiguousarray(array).reshape(array.shape)
+    with path.open("wb") as stream:
+        np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
+        stream.write(array.reshape(-1).view(np.uint8).data)

@@ -7,12 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import user_cache
 from dkplm.core.fingerprint import file_checksum, fingerprint
 
 ALWAYS_READ_BYTES = 2**23
 """Files that are smaller than this in all are checked every time, which takes a few milliseconds."""
 _CLOCK_TICK_NS = 20_000_000
+
+
+def user_cache() -> Path:
+    """Our folder in the user's cache, which may not exist yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "dkplm")  # noqa: PTH111 (no home)
 
 
 def is_intact(files: Sequence[Path], expected: object, compute: Callable[[], object], *, recheck: bool = False) -> bool:

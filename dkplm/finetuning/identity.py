@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import open_bytes
 from dkplm.core.fingerprint import fingerprint
+from dkplm.data.files import open_bytes
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.store import Graph
 from dkplm.linker import linking_inputs

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.batching.order import Order, seed_of
-from dkplm.core.atomic import staged, write_json
+from dkplm.core.atomic import save_array, staged, write_json
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import read_json, save_array
-from dkplm.core.readings import collect_readings
+from dkplm.data.files import read_json
+from dkplm.data.readings import collect_readings
 from dkplm.finetuning.identity import LINKER, check_rerun, command_identity, files_identity
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import check_first_row, learn_task, new_task_model

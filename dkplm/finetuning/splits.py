@@ -9,9 +9,9 @@ from typing import Any
 
 from dkplm.core.atomic import staged, write_json
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import read_json
 from dkplm.core.fingerprint import file_checksum, fingerprint
-from dkplm.core.readings import collect_readings
+from dkplm.data.files import read_json
+from dkplm.data.readings import collect_readings
 from dkplm.storage.run_folder import ROWS_FOLDER
 from dkplm.tasks.coverage import Coverage
 from dkplm.tasks.preparation import Preparation

@@ -8,8 +8,8 @@ from zlib import crc32
 
 import numpy as np
 
+from dkplm.core.atomic import save_array
 from dkplm.core.errors import DkplmError, first_line
-from dkplm.core.files import save_array
 from dkplm.core.ragged import ranges
 
 CHUNK = 65_536

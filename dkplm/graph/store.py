@@ -10,8 +10,8 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.fingerprint import StoredArray, fingerprint
-from dkplm.core.formats import Format
 from dkplm.core.integrity import is_intact, verify_checksums
+from dkplm.data.formats import Format
 from dkplm.graph import signed
 from dkplm.graph.arrays import IndexedStrings, Strings, open_array
 

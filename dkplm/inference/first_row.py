@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from dkplm.tasks.readers.sources import RowSource
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.task import Task

@@ -9,8 +9,8 @@ from itertools import compress
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.files import staged_stream
 from dkplm.core.workers import Workers
+from dkplm.data.files import staged_stream
 from dkplm.linker.jobs import jobs, records
 from dkplm.linker.linker import Linker
 from dkplm.text.corpus import Corpus, RawDocument

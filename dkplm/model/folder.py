@@ -8,9 +8,9 @@ from typing import Any
 from transformers.utils import CONFIG_NAME, cached_file
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import read_json
-from dkplm.core.formats import Format
 from dkplm.core.integrity import checksums_of, verify_checksums
+from dkplm.data.files import read_json
+from dkplm.data.formats import Format
 from dkplm.graph import store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER

@@ -6,7 +6,7 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError, StrPath, first_line
 from dkplm.core.fingerprint import fingerprint
-from dkplm.core.formats import Format
+from dkplm.data.formats import Format
 from dkplm.text.coverage import LinkCoverage
 
 FORMAT = Format(kind="shards", file="manifest.json", version=1, made_by="dkplm shards build")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from dkplm.core.atomic import flush, staged, write_json
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import read_json
 from dkplm.core.fingerprint import file_checksum
-from dkplm.core.formats import Format
 from dkplm.core.precision import Precision
+from dkplm.data.files import read_json
+from dkplm.data.formats import Format
 from dkplm.storage.zero_files import ZeroState, rank_of
 
 logger = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.files import read_json
 from dkplm.core.fingerprint import fingerprint
+from dkplm.data.files import read_json
 from dkplm.graph import signed, store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, load_vectors

@@ -5,7 +5,7 @@ from pathlib import Path
 from torch import Tensor
 
 from dkplm.core.atomic import staged
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from dkplm.model.backbones.loading import quietly
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.storage.model_card import model_card

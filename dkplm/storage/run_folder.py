@@ -6,8 +6,8 @@ from typing import Any
 
 from dkplm.core.atomic import write_json
 from dkplm.core.errors import DkplmError
-from dkplm.core.formats import Format
 from dkplm.core.lease import PREFIX
+from dkplm.data.formats import Format
 from dkplm.model.config import DkplmConfig
 from dkplm.model.folder import WEIGHTS_FILE
 from dkplm.storage.checkpoints import Checkpoints

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
-from dkplm.core.json_files import JSON_NAMES, json_layout
-from dkplm.core.readings import report_reading
-from dkplm.core.tables import SAMPLE_ROWS
+from dkplm.data.json_files import JSON_NAMES, json_layout
+from dkplm.data.readings import report_reading
+from dkplm.data.tables import SAMPLE_ROWS
 from dkplm.tasks.features.windows import Encoded, Piece, Shape, Window, frame
 from dkplm.tasks.readers.columns import TEXT_WORDS, ColumnChooser, Roles, table_records
 from dkplm.tasks.readers.records import Record, json_records, label_of, number

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from dkplm.core.errors import excerpt
-from dkplm.core.typed_tables import cell_text
+from dkplm.data.typed_tables import cell_text
 from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
 from dkplm.tasks.readers.records import Record, is_whole
 from dkplm.tasks.readers.sources import Fields

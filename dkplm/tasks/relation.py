@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from dkplm.core.columns import header_key
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.core.tables import typed_format
+from dkplm.data.columns import header_key
+from dkplm.data.tables import typed_format
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
 from dkplm.tasks.pairs import TypePairs

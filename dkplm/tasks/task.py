@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.core.readings import report_reading
+from dkplm.data.readings import report_reading
 from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.features.windows import Encoded, Shape, Window
 from dkplm.tasks.options import TaskOptions

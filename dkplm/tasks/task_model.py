@@ -17,7 +17,7 @@ from torch import Tensor
 from dkplm.core.atomic import writing
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.progress import progress
-from dkplm.core.readings import collect_readings
+from dkplm.data.readings import collect_readings
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dkplm.core.atomic import staged
+from dkplm.core.atomic import save_array, staged
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.files import save_array
 from dkplm.core.fingerprint import fingerprint
 from dkplm.core.progress import progress
 from dkplm.core.workers import Workers

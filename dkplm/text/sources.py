@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
-from dkplm.core.compression import is_zip, plain_suffix
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.readings import report_reading
-from dkplm.core.tables import TableFormat
+from dkplm.data.compression import is_zip, plain_suffix
+from dkplm.data.readings import report_reading
+from dkplm.data.tables import TableFormat
 from dkplm.text.readers.base import Reader
 from dkplm.text.readers.brat import Brat, annotation_file
 from dkplm.text.readers.detect import detect_format

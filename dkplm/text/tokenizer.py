@@ -14,8 +14,8 @@ import tokenizers
 from dkplm.core.atomic import staged, write_json
 from dkplm.core.backbones import FAMILIES, SUPPORTED
 from dkplm.core.errors import DkplmError, StrPath, first_line
-from dkplm.core.files import open_text, read_json
 from dkplm.core.fingerprint import fingerprint
+from dkplm.data.files import open_text, read_json
 from dkplm.text.document import whole_characters
 from dkplm.text.encoding import Tokens, WordEncoder, encode_whole, words_are_independent
 

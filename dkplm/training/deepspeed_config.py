@@ -8,9 +8,9 @@ from deepspeed.runtime.zero.config import DeepSpeedZeroConfig
 
 from dkplm.batching.loader import BatchPlan
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import read_json
 from dkplm.core.precision import Precision, choose_dtype
 from dkplm.core.shipped import find_file
+from dkplm.data.files import read_json
 from dkplm.training.options import TrainingOptions
 
 SET_BY_FLAGS = {

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import dkplm
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from tests.world import read_rows
 
 REHEARSAL = "DKPLM_REHEARSAL" in os.environ

@@ -7,7 +7,7 @@ import pytest
 
 import dkplm
 from dkplm.cli.main import log_to_stderr
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from tests.launch import succeed
 from tests.world import read_rows, write_rows
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import dkplm
 from dkplm.cli.main import main
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.training.engine import Engine

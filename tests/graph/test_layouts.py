@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.readings import AmbiguousFileError, collect_readings
+from dkplm.data.readings import AmbiguousFileError, collect_readings
 from dkplm.graph.embedding.imported import import_vectors
 from dkplm.graph.readers.id_tables import read_numbered_ids
 from tests.graph.support import facts_of, names_of

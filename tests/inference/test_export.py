@@ -14,7 +14,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 import dkplm
 from dkplm.cli.main import main
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors

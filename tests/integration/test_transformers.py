@@ -22,7 +22,7 @@ from transformers import (
 import dkplm
 import dkplm.model
 from dkplm.core.atomic import write_json
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 
 LONG = "From Lyon to Osaka, and then on to Lima. " * 5 + "We left Peru."
 TEXTS = ["We landed in Turin on Monday.", "No names here.", LONG]

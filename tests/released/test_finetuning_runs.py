@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import dkplm
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from tests.launch import refuse, succeed
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import dkplm
 from dkplm.cli.main import main
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors
 from dkplm.text.linker import Linker

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.readings import AmbiguousFileError, collect_readings
+from dkplm.data.readings import AmbiguousFileError, collect_readings
 from dkplm.tasks.registry import make_task
 
 ONE_TEXT = {"labels": ["neg", "pos"], "texts": 1}

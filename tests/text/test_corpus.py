@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.readings import AmbiguousFileError
+from dkplm.data.readings import AmbiguousFileError
 from dkplm.text.corpus import Corpus, read_corpus
 from dkplm.text.document import Document
 from dkplm.text.readers.options import CorpusOptions

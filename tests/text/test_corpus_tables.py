@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.readings import AmbiguousFileError, collect_readings
+from dkplm.data.readings import AmbiguousFileError, collect_readings
 from dkplm.text.corpus import read_corpus
 from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.spacing import split_words

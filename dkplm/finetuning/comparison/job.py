@@ -12,8 +12,8 @@ import numpy as np
 
 from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.files import read_json
-from dkplm.core.formats import Format
+from dkplm.data.files import read_json
+from dkplm.data.formats import Format
 from dkplm.finetuning.comparison.options import CompareOptions
 from dkplm.finetuning.comparison.report import PAGE_TITLE, Report
 from dkplm.finetuning.comparison.results import ARMS, ArmScore, Curve, Subset

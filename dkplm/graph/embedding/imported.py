@@ -10,7 +10,7 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.core.progress import progress
-from dkplm.core.tables import TableFormat
+from dkplm.data.tables import TableFormat
 from dkplm.graph.arrays import IndexedStrings
 from dkplm.graph.readers.id_tables import id_table, read_numbered_ids
 from dkplm.graph.readers.options import VectorFormat

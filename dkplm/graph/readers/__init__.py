@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.tables import TableFormat
+from dkplm.data.tables import TableFormat
 from dkplm.graph.readers.facts import Facts
 from dkplm.graph.readers.formats import check_readable, detect_format
 from dkplm.graph.readers.obo import read_obo, read_obographs

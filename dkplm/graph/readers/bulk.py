@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from dkplm.core.delimited import TableRow
 from dkplm.core.errors import StrPath
-from dkplm.core.files import MAX_LINE, open_text
+from dkplm.data.delimited import TableRow
+from dkplm.data.files import MAX_LINE, open_text
 
 BLOCK = 144 * 2**20
 """Characters parsed at once. The more, the fewer times that each id is looked up."""

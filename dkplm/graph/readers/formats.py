@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from dkplm.core.compression import plain_name
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import content_suffix, open_bytes
+from dkplm.data.compression import plain_name
+from dkplm.data.files import content_suffix, open_bytes
 from dkplm.graph.readers.openke import is_openke
 from dkplm.graph.readers.options import GraphFormat
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from dkplm.core.columns import header_key
+from dkplm.data.columns import header_key
 
 ROLES = ("head", "relation", "tail")
 INITIALS = ("hrt", "spo")

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from dkplm.core.compression import plain_name, stored_as
-from dkplm.core.delimited import TableRow
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.core.readings import AmbiguousFileError
-from dkplm.core.tables import Table, TableFormat, read_table
+from dkplm.data.compression import plain_name, stored_as
+from dkplm.data.delimited import TableRow
+from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.tables import Table, TableFormat, read_table
 
 _NUMBER = re.compile(r"(\d{1,11})(\.0*)?")
 """Data frames write a whole number as 3.0 once its column has a gap."""

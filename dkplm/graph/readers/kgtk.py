@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from dkplm.core.delimited import TableRow
-from dkplm.core.files import read_lines
-from dkplm.core.tables import Table
+from dkplm.data.delimited import TableRow
+from dkplm.data.files import read_lines
+from dkplm.data.tables import Table
 from dkplm.graph.readers.facts import Facts, Triple
 from dkplm.graph.readers.headers import kind_of
 from dkplm.graph.readers.wikidata import EVERY_LANGUAGE

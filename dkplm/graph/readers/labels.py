@@ -9,7 +9,7 @@ from typing import cast, get_args
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import progress
-from dkplm.core.tables import Table, TableFormat, read_table
+from dkplm.data.tables import Table, TableFormat, read_table
 from dkplm.graph.readers import kgtk, read_file
 from dkplm.graph.readers.facts import Facts, NamePairs, Names
 from dkplm.graph.readers.formats import detect_format

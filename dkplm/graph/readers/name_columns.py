@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.core.readings import AmbiguousFileError
-from dkplm.core.tables import Table
+from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.tables import Table
 from dkplm.graph.readers.facts import NamePairs
 from dkplm.graph.readers.headers import columns_of, kind_of, plain_key, split_list
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
-from dkplm.core.files import open_text, read_json
-from dkplm.core.readings import report_reading
+from dkplm.data.files import open_text, read_json
+from dkplm.data.readings import report_reading
 from dkplm.graph.readers.facts import IS_A, Facts
 from dkplm.graph.readers.ontology import ALTERNATIVE_TERM, EQUIVALENT_TO, INSTANCE_OF, Ontology, short_id
 from dkplm.graph.readers.options import ReadOptions

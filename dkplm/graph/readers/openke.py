@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkplm.core.compression import plain_name, stored_as
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import progress
-from dkplm.core.readings import AmbiguousFileError, report_reading
-from dkplm.core.tables import Table, read_table
+from dkplm.data.compression import plain_name, stored_as
+from dkplm.data.readings import AmbiguousFileError, report_reading
+from dkplm.data.tables import Table, read_table
 from dkplm.graph.readers.bulk import read_plain
 from dkplm.graph.readers.facts import Facts
 from dkplm.graph.readers.id_tables import counted, id_table, read_numbered_ids

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from dkplm.core.tables import TableFormat
+from dkplm.data.tables import TableFormat
 
 RdfFormat = Literal["ntriples", "nquads", "turtle", "trig", "n3", "rdfxml", "jsonld"]
 GraphFormat = Literal[TableFormat, RdfFormat, "openke", "wikidata", "obo", "obographs", "umls"]

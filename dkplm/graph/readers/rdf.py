@@ -15,9 +15,9 @@ import pyoxigraph
 from pyoxigraph import BlankNode, Literal, NamedNode, Quad
 
 from dkplm.core.errors import DkplmError, RecordError, first_line
-from dkplm.core.files import open_bytes
 from dkplm.core.progress import progress
-from dkplm.core.readings import report_reading
+from dkplm.data.files import open_bytes
+from dkplm.data.readings import report_reading
 from dkplm.graph.readers.facts import IS_A, Facts
 from dkplm.graph.readers.ontology import (
     ALTERNATIVE_TERM,

@@ -12,12 +12,12 @@ from typing import cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkplm.core.delimited import TableRow
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import progress
-from dkplm.core.readings import AmbiguousFileError
-from dkplm.core.tables import Table, TableFormat, read_table
-from dkplm.core.typed_tables import open_parquet, parquet_columns
+from dkplm.data.delimited import TableRow
+from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.tables import Table, TableFormat, read_table
+from dkplm.data.typed_tables import open_parquet, parquet_columns
 from dkplm.graph.readers import kgtk
 from dkplm.graph.readers.bulk import has_empty, read_plain
 from dkplm.graph.readers.facts import Facts, Triple

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import progress
-from dkplm.core.tables import Table
+from dkplm.data.tables import Table
 from dkplm.graph.readers.facts import IS_A, Facts
 from dkplm.graph.readers.headers import columns_of, split_list
 from dkplm.graph.readers.name_columns import NameColumns, name_columns, only_column

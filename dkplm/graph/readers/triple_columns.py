@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from dkplm.core.columns import header_key
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.core.readings import AmbiguousFileError
-from dkplm.core.tables import Table
+from dkplm.data.columns import header_key
+from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.tables import Table
 from dkplm.graph.readers.headers import INITIALS, ROLES, TIERS, TRIPLE_WORDS, plain_key
 
 

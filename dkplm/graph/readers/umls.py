@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from dkplm.core.compression import stored_as
 from dkplm.core.errors import DkplmError, RecordError, excerpt
-from dkplm.core.files import read_lines
 from dkplm.core.progress import progress
-from dkplm.core.readings import report_reading
+from dkplm.data.compression import stored_as
+from dkplm.data.files import read_lines
+from dkplm.data.readings import report_reading
 from dkplm.graph.readers.facts import IS_A, Facts, Triple
 from dkplm.graph.readers.options import ReadOptions
 

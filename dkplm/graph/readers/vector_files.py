@@ -8,12 +8,12 @@ from typing import cast, get_args
 
 import numpy as np
 
-from dkplm.core.compression import is_compressed
-from dkplm.core.delimited import TableRow
 from dkplm.core.errors import DkplmError, excerpt, first_line
-from dkplm.core.files import content_suffix, open_bytes
-from dkplm.core.readings import AmbiguousFileError, report_reading
-from dkplm.core.tables import SAMPLE_ROWS, Table, TableFormat, read_table
+from dkplm.data.compression import is_compressed
+from dkplm.data.delimited import TableRow
+from dkplm.data.files import content_suffix, open_bytes
+from dkplm.data.readings import AmbiguousFileError, report_reading
+from dkplm.data.tables import SAMPLE_ROWS, Table, TableFormat, read_table
 from dkplm.graph.readers.options import VectorFormat
 
 BATCH = 10_000

@@ -8,9 +8,9 @@ from typing import Any
 import orjson
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
-from dkplm.core.files import read_lines
 from dkplm.core.progress import progress
-from dkplm.core.readings import report_reading
+from dkplm.data.files import read_lines
+from dkplm.data.readings import report_reading
 from dkplm.graph.readers.facts import Facts
 from dkplm.graph.readers.options import ReadOptions
 from dkplm.graph.store import normalise_title

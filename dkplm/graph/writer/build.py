@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkplm.core.atomic import new_folder, refuse_existing
+from dkplm.core.atomic import new_folder, refuse_existing, save_array
 from dkplm.core.errors import StrPath
-from dkplm.core.files import save_array
 from dkplm.core.integrity import checksums_of
 from dkplm.graph.readers import read_facts
 from dkplm.graph.readers.facts import Facts, Names

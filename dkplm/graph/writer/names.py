@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkplm.core.files import save_array
+from dkplm.core.atomic import save_array
 from dkplm.core.ragged import starts_of
 from dkplm.graph.arrays import IndexedStrings
 from dkplm.graph.readers.facts import NamePairs, Names

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from dkplm.core.atomic import refuse_existing, scratch
-from dkplm.core.compression import plain_suffix
 from dkplm.core.errors import DkplmError, StrPath, WriteError
-from dkplm.core.files import staged_stream
+from dkplm.data.compression import plain_suffix
+from dkplm.data.files import staged_stream
 
 logger = logging.getLogger(__name__)
 

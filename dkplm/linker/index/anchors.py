@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from dkplm.core.atomic import new_folder
+from dkplm.core.atomic import new_folder, save_array
 from dkplm.core.errors import DkplmError, first_line
-from dkplm.core.files import save_array
 from dkplm.core.fingerprint import fingerprint
-from dkplm.core.formats import Format
 from dkplm.core.integrity import checksums_of, verify_checksums
+from dkplm.data.formats import Format
 from dkplm.graph.arrays import open_array
 from dkplm.graph.store import Graph
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from dkplm.core.atomic import staged, write_json
+from dkplm.core.atomic import save_array, staged, write_json
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import read_json, save_array, user_cache
 from dkplm.core.fingerprint import fingerprint
-from dkplm.core.integrity import checksums_of, verify_checksums
+from dkplm.core.integrity import checksums_of, user_cache, verify_checksums
+from dkplm.data.files import read_json
 from dkplm.graph.arrays import open_array
 from dkplm.graph.store import Graph
 from dkplm.linker.index.anchors import count_folders

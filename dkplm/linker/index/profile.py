@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.formats import Format
+from dkplm.data.formats import Format
 from dkplm.graph.store import Graph
 from dkplm.linker.index.names import exact_names
 from dkplm.linker.matching.lexicon import read_list

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkplm.core.atomic import staged
-from dkplm.core.files import save_array
+from dkplm.core.atomic import save_array, staged
 from dkplm.core.fingerprint import file_checksum
 from dkplm.shards.manifest import COUNTS, INDEX_DTYPE, SPLITS, Manifest, ShardFile, Split, write_manifest
 from dkplm.shards.writer.packer import Packer

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.readings import report_reading
+from dkplm.data.readings import report_reading
 from dkplm.tasks.pairs import Candidate, TypePairs, candidate_pairs, pair_row, sentence_bounds
 from dkplm.tasks.readers.records import Record
 from dkplm.tasks.readers.tags import TAGGED_WORD

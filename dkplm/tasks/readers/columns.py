@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dkplm.core.columns import Columns
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.core.files import content_suffix
-from dkplm.core.readings import AmbiguousFileError
-from dkplm.core.tables import Table, read_table, typed_format
-from dkplm.core.typed_tables import cell_text
+from dkplm.data.columns import Columns
+from dkplm.data.files import content_suffix
+from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.tables import Table, read_table, typed_format
+from dkplm.data.typed_tables import cell_text
 from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.readers.records import Record
 from dkplm.tasks.readers.sources import checked_values, open_table, place_in, resolve_column, structured

@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import chain, islice, pairwise
 from typing import Any
 
-from dkplm.core.delimited import TableRow
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.core.files import read_lines
-from dkplm.core.tables import Table, read_table
-from dkplm.core.typed_tables import cell_text
+from dkplm.data.delimited import TableRow
+from dkplm.data.files import read_lines
+from dkplm.data.tables import Table, read_table
+from dkplm.data.typed_tables import cell_text
 from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.readers.memory import IN_MEMORY
 from dkplm.tasks.readers.records import Record

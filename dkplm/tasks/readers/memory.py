@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.core.typed_tables import class_names, with_class_names
+from dkplm.data.typed_tables import class_names, with_class_names
 from dkplm.tasks.readers.records import Record
 from dkplm.tasks.rows import Place
 

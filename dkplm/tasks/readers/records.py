@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from dkplm.core.columns import header_key
 from dkplm.core.errors import StrPath, excerpt
-from dkplm.core.json_files import JSON_NAMES, JsonLayout, json_layout, json_rows
-from dkplm.core.readings import report_reading
+from dkplm.data.columns import header_key
+from dkplm.data.json_files import JSON_NAMES, JsonLayout, json_layout, json_rows
+from dkplm.data.readings import report_reading
 from dkplm.tasks.rows import Place, Span
 from dkplm.text.document import Mention, parse_mentions
 

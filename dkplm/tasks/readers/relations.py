@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import islice
 
 from dkplm.core.errors import StrPath, excerpt
-from dkplm.core.files import read_lines
-from dkplm.core.readings import report_reading
+from dkplm.data.files import read_lines
+from dkplm.data.readings import report_reading
 from dkplm.tasks.readers.records import Record
 from dkplm.tasks.rows import Place, Span, join_words
 from dkplm.text.document import Document, Mention

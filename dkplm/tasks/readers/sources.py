@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal, cast
 
-from dkplm.core.columns import Columns, header_key
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.core.json_files import json_layout
-from dkplm.core.tables import Table, TableFormat, read_table, typed_format
+from dkplm.data.columns import Columns, header_key
+from dkplm.data.json_files import json_layout
+from dkplm.data.tables import Table, TableFormat, read_table, typed_format
 from dkplm.tasks.options import TaskFormat, TaskOptions
 from dkplm.tasks.readers.memory import IN_MEMORY
 from dkplm.tasks.readers.records import Record

@@ -5,8 +5,8 @@ from contextlib import suppress
 from itertools import pairwise
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.readings import AmbiguousFileError
-from dkplm.core.tables import Table
+from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.tables import Table
 from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.readers.sources import structured
 from dkplm.tasks.readers.tags import is_tag

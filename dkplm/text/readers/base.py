@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, ClassVar
 
-from dkplm.core.compression import decompressed
 from dkplm.core.errors import RecordError
-from dkplm.core.files import MAX_LINE, open_stored
+from dkplm.data.compression import decompressed
+from dkplm.data.files import MAX_LINE, open_stored
 from dkplm.text.annotations import AnnotatedText
 from dkplm.text.document import Document
 from dkplm.text.wikilinks import Article

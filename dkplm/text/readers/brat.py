@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import combinations, pairwise
 from pathlib import Path
 
-from dkplm.core.compression import plain_name, plain_suffix, stored_as
 from dkplm.core.errors import DkplmError, RecordError, excerpt
-from dkplm.core.files import open_bytes
+from dkplm.data.compression import plain_name, plain_suffix, stored_as
+from dkplm.data.files import open_bytes
 from dkplm.text.annotations import AnnotatedText, SpanRelation, TypedSpan, offset_fault
 from dkplm.text.readers.base import Reader, Records
 

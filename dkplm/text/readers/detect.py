@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import content_suffix
-from dkplm.core.json_files import json_layout
-from dkplm.core.tables import typed_format
+from dkplm.data.files import content_suffix
+from dkplm.data.json_files import json_layout
+from dkplm.data.tables import typed_format
 from dkplm.text.readers.brat import annotation_file
 from dkplm.text.readers.ernie import is_ernie
 from dkplm.text.readers.fewrel import is_fewrel

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
-from dkplm.core.files import read_json
+from dkplm.data.files import read_json
 from dkplm.text.document import Document, Mention, whole_characters
 from dkplm.text.readers.base import Reader, Records
 

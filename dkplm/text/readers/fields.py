@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dkplm.core.columns import Columns
 from dkplm.core.errors import RecordError, StrPath, excerpt
-from dkplm.core.files import parse_json
+from dkplm.data.columns import Columns
+from dkplm.data.files import parse_json
 from dkplm.text.document import Document, parse_mentions, whole_characters
 from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.readers.wikiextractor import parse_extracted

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.files import open_bytes
+from dkplm.data.files import open_bytes
 
 START_BYTES = 2**16
 _FIRST_LINES = 5

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dkplm.core.columns import header_key
 from dkplm.core.errors import DkplmError, excerpt
+from dkplm.data.columns import header_key
 from dkplm.text.readers.tables import HEADER_WORDS
 
 _WORD_A_LINE = "a word and its tag on each line, as in CoNLL"

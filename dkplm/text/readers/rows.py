@@ -6,10 +6,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dkplm.core.columns import Columns, header_key
 from dkplm.core.errors import RecordError, excerpt, first_line
-from dkplm.core.files import parse_json, read_json
-from dkplm.core.typed_tables import open_parquet, parquet_columns, parquet_rows
+from dkplm.data.columns import Columns, header_key
+from dkplm.data.files import parse_json, read_json
+from dkplm.data.typed_tables import open_parquet, parquet_columns, parquet_rows
 from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
 from dkplm.text.readers.fields import Fields

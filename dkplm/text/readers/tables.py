@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
 
-from dkplm.core.delimited import split_rows
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.core.files import content_suffix
-from dkplm.core.readings import AmbiguousFileError
-from dkplm.core.tables import Table, TableFormat, read_table
+from dkplm.data.delimited import split_rows
+from dkplm.data.files import content_suffix
+from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.tables import Table, TableFormat, read_table
 from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
 from dkplm.text.readers.fields import ID_WORDS, TEXT_WORDS, Fields

@@ -2,8 +2,8 @@
 
 import re
 
-from dkplm.core.delimited import unquoted
 from dkplm.core.errors import excerpt
+from dkplm.data.delimited import unquoted
 from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
 

@@ -5,7 +5,7 @@ import re
 from urllib.parse import unquote
 
 from dkplm.core.errors import excerpt
-from dkplm.core.files import MAX_LINE
+from dkplm.data.files import MAX_LINE
 from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
 from dkplm.text.wikilinks import Article, join_links

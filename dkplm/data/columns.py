@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.core.readings import AmbiguousFileError
+from dkplm.data.readings import AmbiguousFileError
 
 
 def header_key(word: str) -> str:

@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import ParseError
 
-from dkplm.core.compression import is_compressed
 from dkplm.core.errors import DkplmError, StrPath, first_line
-from dkplm.core.files import open_bytes
+from dkplm.data.compression import is_compressed
+from dkplm.data.files import open_bytes
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from dkplm.core import json_files
 from dkplm.core.errors import RecordError
-from dkplm.core.json_files import json_layout, json_rows
+from dkplm.data import json_files
+from dkplm.data.json_files import json_layout, json_rows
 
 ROWS = [{"text": "é\n" * size, "score": size / 8, "ok": True} for size in range(40)]
 

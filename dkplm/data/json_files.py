@@ -8,7 +8,7 @@ from itertools import count
 from typing import IO, Any, Literal
 
 from dkplm.core.errors import RecordError, StrPath
-from dkplm.core.files import MAX_LINE, content_suffix, open_bytes, open_text, parse_json, read_json, read_lines
+from dkplm.data.files import MAX_LINE, content_suffix, open_bytes, open_text, parse_json, read_json, read_lines
 
 JsonLayout = Literal["lines", "list", "object"]
 

@@ -2,18 +2,16 @@
 
 import io
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import fsspec
-import numpy as np
 
 from dkplm.core.atomic import staged
-from dkplm.core.compression import DAMAGE, compressed, decompressed, is_zip, plain_suffix
 from dkplm.core.errors import DkplmError, RecordError, StrPath, WriteError, first_line
+from dkplm.data.compression import DAMAGE, compressed, decompressed, is_zip, plain_suffix
 
 MAX_LINE = 64 * 2**20
 """Characters in one line. The longest Wikipedia articles and Wikidata items have a few million."""
@@ -57,19 +55,6 @@ def staged_stream(path: StrPath) -> Iterator[IO[bytes]]:
     """What is written here is compressed as the suffix says, and replaces `path` if the block succeeds."""
     with staged(path) as stage, stage.open("wb") as stored, compressed(stored, path) as stream:
         yield stream
-
-
-def save_array(path: Path, array: np.ndarray) -> None:
-    """Writes an .npy file. Given a path or an open file, `numpy.save` can leave it cut short without an error."""
-    array = np.ascontiguousarray(array).reshape(array.shape)
-    with path.open("wb") as stream:
-        np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
-        stream.write(array.reshape(-1).view(np.uint8).data)
-
-
-def user_cache() -> Path:
-    """Our folder in the user's cache, which may not exist yet."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "dkplm")  # noqa: PTH111 (no home)
 
 
 def content_suffix(path: StrPath) -> str:

@@ -11,8 +11,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError, RecordError
-from dkplm.core.readings import AmbiguousFileError, collect_readings
-from dkplm.core.tables import read_table
+from dkplm.data.readings import AmbiguousFileError, collect_readings
+from dkplm.data.tables import read_table
 
 WORDS = ["text", "label", "category", "sentence1", "sentiment"]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from dkplm.core.atomic import write_json
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.core.files import open_text, parse_json
+from dkplm.data.files import open_text, parse_json
 
 
 @dataclass(frozen=True, kw_only=True)

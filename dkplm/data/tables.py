@@ -14,12 +14,12 @@ from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from dkplm.core.columns import Columns, header_key
-from dkplm.core.delimited import Line, TableRow, split_rows
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
-from dkplm.core.files import content_suffix, open_bytes, read_lines
-from dkplm.core.readings import AmbiguousFileError, report_reading
-from dkplm.core.typed_tables import TypedRow, cell_text, parquet_columns, parquet_rows, sheet_names, sheet_rows
+from dkplm.data.columns import Columns, header_key
+from dkplm.data.delimited import Line, TableRow, split_rows
+from dkplm.data.files import content_suffix, open_bytes, read_lines
+from dkplm.data.readings import AmbiguousFileError, report_reading
+from dkplm.data.typed_tables import TypedRow, cell_text, parquet_columns, parquet_rows, sheet_names, sheet_rows
 
 TableFormat = Literal["auto", "tsv", "csv", "semicolons", "bars", "spaces", "lines", "parquet", "xlsx"]
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
-from dkplm.core.files import MAX_LINE
+from dkplm.data.files import MAX_LINE
 
 Line = tuple[int, str]
 TableRow = tuple[int, list[str]]
