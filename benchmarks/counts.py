@@ -11,7 +11,7 @@ import tyro
 
 from benchmarks.count_inputs import CountInputs
 from benchmarks.count_trace import Trace, tracing
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import markdown, report
 from dkplm.model.backbones.loading import quietly
 
 MODELS = ("dkplm", "none", "stock")
@@ -88,9 +88,7 @@ def main(
         for name, figures in models.items()
     ]
     print("Counted on meta tensors and priced for an H100. Nothing here is measured.\n")
-    print(markdown(rows, FORMATS))
-    if save:
-        save_table("step-counts", rows, FORMATS, device="none: counted on meta tensors, and priced for an H100")
+    report("step-counts", rows, FORMATS, save=save, device="none: counted on meta tensors, and priced for an H100")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from scipy.special import log_softmax
 
 import dkplm
 from benchmarks.quality.corpus import LONGEST, read_rows, split_sentences, with_more_links
-from benchmarks.quality.data import Inputs, report
+from benchmarks.quality.data import Inputs, report_scores
 from benchmarks.quality.extraction_data import Bc5cdr
 from dkplm.graph.pairs import FactFinder
 from dkplm.inference.extraction.classifiers import PreTrained, log_prior
@@ -31,7 +31,7 @@ Table = list[dict[str, Any]]
 SETUPS = ((True, False), (False, False), (True, True))
 """Whether the models read the graph, and whether a tagger finds the mentions."""
 THRESHOLDS = [at / 20 for at in range(1, 20)]
-PRIOR_WEIGHTS, UNRELATED_BIASES = (0, 0.25, 0.5, 0.75, 1), range(9)
+PRIOR_WEIGHTS, UNRELATED_BIASES = (0.0, 0.25, 0.5, 0.75, 1.0), range(9)
 PRIOR_SENTENCES, PRIOR_LONGEST = 120, 280
 """Sentences from each corpus. Pre-training took none that is longer than `LONGEST` characters."""
 
@@ -85,7 +85,7 @@ def bc5cdr_row(data: Bc5cdr, with_graph: bool, with_tagger: bool) -> dict[str, A
     return {
         "Mentions from": "A tagger" if with_tagger else "The linker",
         "Models read the graph": "yes" if with_graph else "no",
-        "Threshold": f"{chosen:.2f}",
+        "Threshold": chosen,
         **scores(above(facts, chosen), right),
         "F1 at the default threshold": scores(above(facts, anywhere.threshold), right)["F1"],
         "F1 of every pair in a sentence": scores(facts, right)["F1"],
@@ -108,7 +108,7 @@ def knowledgenet(inputs: Inputs, model: dkplm.Predictor) -> Table:
         limit = {"Best possible recall": best_recall(model, file, relink, gold)}
         for threshold in (PreTrained.threshold, 0.5):
             kept = above(found, threshold)
-            row = {"Mentions from": name, "Threshold": str(threshold), "Facts": len(kept)}
+            row = {"Mentions from": name, "Threshold": threshold, "Facts": len(kept)}
             rows.append(row | scores(kept, gold) | limit)
     return rows
 
@@ -149,10 +149,10 @@ def prior(inputs: Inputs, model: dkplm.Predictor) -> Table:
         gold = [(at, True) for at in np.flatnonzero(~is_right[:, 0]).tolist()]
         threshold = max(THRESHOLDS, key=lambda at: scores(above(found, at), gold)["F1"])
         return {
-            "Power of the frequencies": str(weight),
+            "Power of the frequencies": weight,
             "Bias of no relation": bias,
-            "Log loss": f"{loss(weight, bias):.3f}",
-            "Best threshold": f"{threshold:.2f}",
+            "Log loss": loss(weight, bias),
+            "Best threshold": threshold,
             **scores(above(found, threshold), gold),
         }
 
@@ -183,7 +183,7 @@ def main(
             rows = bc5cdr(inputs)
         else:
             rows = {"knowledgenet": knowledgenet, "prior": prior}[part](inputs, dkplm.load(model or work / "minilm"))
-        report(f"extraction-{part}", rows, save)
+        report_scores(f"extraction-{part}", rows, save)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import tyro
 
 from benchmarks.commands import CONTEXT
 from benchmarks.step_inputs import StepInputs
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.batching.loader import BatchPlan, prefetch
 from dkplm.batching.order import Order
 from dkplm.graph.store import Graph
@@ -103,16 +103,14 @@ def main(data: Path | None = None, graph: Path | None = None, save: bool = False
         {
             "Corpus, million tokens": row["corpus_tokens"] / 1e6,
             "Bytes a token": row["bytes_per_token"],
-            "Tokens a second": round(row["tokens_per_second"], -3),
+            "Tokens a second": row["tokens_per_second"],
             "Seconds to the first batch": row["seconds_to_first_batch"],
             "Worker's private MB": row["worker_private_bytes"] / 1e6,
             "Rank's peak MB, with no model": row["rank_peak_bytes"] / 1e6,
         }
         for row in rows
     ]
-    print(markdown(table))
-    if save:
-        save_table("loader", table)
+    report("loader", table, save=save)
 
 
 if __name__ == "__main__":

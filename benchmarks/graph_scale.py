@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import tyro
 from pyarrow import csv
 
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import subgraphs
 from dkplm.graph.vectors import load_vectors
@@ -115,14 +115,10 @@ def main(
 ) -> None:
     """With --save, a generated graph is measured both without labels and with them."""
     if graph:
-        print(markdown(rows := [measure_opening(graph)]))
-        if save:
-            save_table("graph-open", rows)
+        report("graph-open", [measure_opening(graph)], save=save)
         return
     rows = [measure(entities, relations, triples, named) for named in ((False, True) if save else (labels,))]
-    print(markdown(rows))
-    if save:
-        save_table("graph-scale", rows, entities=entities, relations=relations, triples=triples)
+    report("graph-scale", rows, save=save, entities=entities, relations=relations, triples=triples)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tyro
 
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import by_seed, report
 from dkplm.graph.embedding.ranking import rank_held_out
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.store import Graph
@@ -46,31 +46,27 @@ def excluded_mrr(source: Path, folder: Path, seed: int) -> dict[str, float]:
 def fitted(source: Path, name: str, **options: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         graph, start = build_graph([source], folder), time.process_time()
-        report = embed_graph(graph, **options)
-    row = {"Graph": name, "Entities": graph.num_entities, "Triples": graph.num_triples, "Epochs": report.epochs}
+        fit = embed_graph(graph, **options)
+    row = {"Graph": name, "Entities": graph.num_entities, "Triples": graph.num_triples, "Epochs": fit.epochs}
     row["CPU seconds"] = time.process_time() - start
-    return row | ({"MRR": report.valid.mrr, "Hits@10": report.valid.hits_at_10} if report.valid else {})
+    return row | ({"MRR": fit.valid.mrr, "Hits@10": fit.valid.hits_at_10} if fit.valid else {})
 
 
 def main(data: Path, seeds: int = 3, save: bool = False) -> None:
     rows = []
-    every_score: dict[str, dict[str, list[float]]] = {}
     for name, file in GRAPHS.items():
-        scores = every_score[name] = defaultdict(list)
+        scores: dict[str, dict[int, float]] = defaultdict(dict)
         for seed in range(seeds):
             with tempfile.TemporaryDirectory() as folder:
                 for way, score in excluded_mrr(data / file, Path(folder), seed).items():
-                    scores[way].append(score)
-        rows.append({"Graph": name} | {way: f"{np.mean(x):.3f} ± {np.std(x, ddof=1):.3f}" for way, x in scores.items()})
-        print(markdown(rows), flush=True)
+                    scores[way][seed] = score
+        rows.append({"Graph": name} | {way: by_seed(figures) for way, figures in scores.items()})
+    report("graph-excluded-facts", rows, dict.fromkeys(scores, "{:.3f}"), save=save)
     fits = [
         fitted(data / GRAPHS["CoDEx-S"], "CoDEx-S", valid=data / "codex-s/valid.txt"),
         fitted(data / "wikidata/triples.tsv.gz", "Wikidata", epochs=1),
     ]
-    print(markdown(fits))
-    if save:
-        save_table("graph-excluded-facts", rows, scores=every_score)
-        save_table("graph-vectors", fits)
+    report("graph-vectors", fits, save=save, seed=0)
 
 
 if __name__ == "__main__":

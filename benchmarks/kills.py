@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 import tyro
 
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.storage.checkpoints import Checkpoints
 from dkplm.storage.metrics_log import MetricsLog
 from tests.launch import Launch, last_state, succeed
@@ -63,9 +63,7 @@ def main(kills: int = 30, seed: int = 0, save: bool = False) -> None:
     table = [
         {"Steps": steps, "Kills": kills, "Kills during a save": in_a_save, "Final weights and losses": "identical"}
     ]
-    print(markdown(table))
-    if save:
-        save_table("kills", table, seed=seed)
+    report("kills", table, save=save, seed=seed)
 
 
 if __name__ == "__main__":

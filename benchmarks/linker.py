@@ -15,7 +15,7 @@ import tyro
 from benchmarks.quality.exact_links import dictionary_links, exact_scores
 from benchmarks.quality.linker_fit import cross_validated, fit_weights
 from benchmarks.quality.wiki_fair import read_articles, shares, tally, with_model_labels
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.graph.store import Graph
 from dkplm.linker import Linker
 from dkplm.linker.learn import learn
@@ -45,9 +45,7 @@ def wiki_fair(graph: Path, benchmark: Path, /, save: bool = False) -> None:
         "Linker, as shipped: fitted on these articles": Linker(opened).link(texts),
     }
     rows = [{"Method": name, **shares(opened, plain, linked)} for name, linked in methods.items()]
-    print(markdown(rows))
-    if save:
-        save_table("linker-wiki-fair", rows)
+    report("linker-wiki-fair", rows, save=save)
 
 
 def field(graph: Path, train: Path, scored: Path, /, save: bool = False) -> None:
@@ -66,9 +64,7 @@ def field(graph: Path, train: Path, scored: Path, /, save: bool = False) -> None
         rows = [row("Dictionary", partial(dictionary_links, copy)), row("Linker", Linker(copy).link)]
         learn(Corpus([train], copy))
         rows.append(row("Linker, after `--learn` on the training file", Linker(copy).link))
-    print(markdown(rows, {"MB/s": "{:.1f}"}))
-    if save:
-        save_table("linker-bc5cdr", rows, {"MB/s": "{:.1f}"})
+    report("linker-bc5cdr", rows, {"MB/s": "{:.1f}"}, save=save)
 
 
 def marked(graph: Path, rows: Path, /, save: bool = False) -> None:
@@ -80,10 +76,8 @@ def marked(graph: Path, rows: Path, /, save: bool = False) -> None:
         given = best_links(row.texts[0].mentions or [], row.spans)
         for link, right in zip(best_links(links, row.spans), given, strict=True):
             counts["no link" if not link else "right" if right and link.entity == right.entity else "another"] += 1
-    print(json.dumps(counts, indent=2))
-    if save:
-        found = {"Their own entity": counts["right"], "Another": counts["another"], "None": counts["no link"]}
-        save_table("linker-marked", [{"Marked spans": counts.total(), **found}])
+    found = {"Their own entity": counts["right"], "Another": counts["another"], "None": counts["no link"]}
+    report("linker-marked", [{"Marked spans": counts.total(), **found}], save=save)
 
 
 def fit(graph: Path, benchmark: Path, /, folds: int = 4) -> None:

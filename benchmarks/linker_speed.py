@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import tyro
 
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.core.ragged import starts_of
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
@@ -76,9 +76,7 @@ def main(graph: Path, corpus: list[Path], /, generated_entities: int = 0, save: 
                 figures = fresh_process.submit(_time, timed, texts).result()
             rows.append({"Graph": name, "Entities": timed.num_entities, **figures})
     formats = dict.fromkeys(figures, "{:.2g}") | {"Index, MB": "{:.0f}"}
-    print(markdown(rows, formats))
-    if save:
-        save_table("linker-speed", rows, formats)
+    report("linker-speed", rows, formats, save=save)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@
 Runs that have ended in WORK are not repeated. Settings were chosen on FewRel's dev file and on own_templates.tsv.
 """
 
-import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,14 @@ import dkplm
 from benchmarks.quality import questions as asking
 from benchmarks.quality.changed_facts import changed_graph, with_new_answers
 from benchmarks.quality.corpus import read_rows
-from benchmarks.quality.data import MINILM, SMALL_BERT, Inputs, report
+from benchmarks.quality.data import MINILM, SEEDS, SMALL_BERT, Inputs, report_scores
+from benchmarks.tables import by_seed
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 
 Table = list[dict[str, Any]]
 
 GRAPH_SENTENCES = 110_000
-SEEDS = (0, 1, 2)
 PAPER: dict[str, object] = {"scorer": "paper", "objectives": ["mlm", "dea"]}
 ABLATION_STEPS = 150
 ABLATIONS: dict[str, dict[str, object]] = {
@@ -45,13 +44,8 @@ FEWREL = {
 OPEN_ENTITY = {"config": "open-entity", "epochs": 3, "batch_size": 32, "lr": 2e-4, "new_lr": 1e-3}
 
 
-def _spread(scores: list[float]) -> str:
-    mean = f"{100 * statistics.mean(scores):.1f}"
-    return f"{mean} ± {100 * statistics.stdev(scores):.1f}" if len(scores) > 1 else mean
-
-
-def _test_score(run: Path, name: str) -> float:
-    return read_json(run / "metrics.json")["test"][name]
+def _test_scores(runs: dict[int, Path], name: str) -> dict[str, Any]:
+    return by_seed({seed: 100 * read_json(run / "metrics.json")["test"][name] for seed, run in runs.items()})
 
 
 class Benchmark:
@@ -118,10 +112,10 @@ def ablations(benchmark: Benchmark) -> Table:
 def fewrel(benchmark: Benchmark) -> Table:
     rows = []
     for name, init in {"The graph, no pre-training": None, "`minilm`": benchmark.recipe()}.items():
-        row = {"Model": name, "No labels": init and _spread([benchmark.without_labels(init, "test")])}
+        row: dict[str, Any] = {"Model": name, "No labels": init and 100 * benchmark.without_labels(init, "test")}
         for size in (5, 49):
-            runs = [benchmark.fewrel(init, size, seed) for seed in SEEDS]
-            row[f"{size} rows a relation"] = _spread([_test_score(run, "accuracy") for run in runs])
+            runs = {seed: benchmark.fewrel(init, size, seed) for seed in SEEDS}
+            row[f"{size} rows a relation"] = _test_scores(runs, "accuracy")
         rows.append(row)
     return rows
 
@@ -156,13 +150,8 @@ def changed(benchmark: Benchmark) -> Table:
 def typing(benchmark: Benchmark) -> Table:
     files, rows = {split: benchmark.inputs.open_entity[split] for split in ("train", "test")}, []
     for name, init in {"The graph, no pre-training": None, "`minilm`": benchmark.recipe()}.items():
-        runs = [benchmark.finetune(init, "open-entity", seed, **files, **OPEN_ENTITY) for seed in SEEDS[:2]]
-        rows.append(
-            {
-                "Model": name,
-                "Open Entity F1": _spread([_test_score(run, "micro_f1") for run in runs]),
-            }
-        )
+        runs = {seed: benchmark.finetune(init, "open-entity", seed, **files, **OPEN_ENTITY) for seed in SEEDS[:2]}
+        rows.append({"Model": name, "Open Entity F1": _test_scores(runs, "micro_f1")})
     return rows
 
 
@@ -171,7 +160,7 @@ def mlm(benchmark: Benchmark) -> Table:
     rows: Table = []
     for name, options in {"The paper's": {"scorer": "paper", "objectives": "paper"}, "The default": {}}.items():
         run = benchmark.inputs.run("pretrain", f"mlm-{len(rows)}", **settings, **options)
-        before, after = (f"{scores['mlm_loss']:.3f}" for scores in read_rows(run / "validation.jsonl"))
+        before, after = (scores["mlm_loss"] for scores in read_rows(run / "validation.jsonl"))
         rows.append({"Scorer and objectives": name, "MLM loss before": before, "MLM loss after": after})
     return rows
 
@@ -194,7 +183,7 @@ def main(data: Path, work: Path, /, parts: tuple[str, ...] = tuple(PARTS), save:
     print(f"{len(benchmark.questions):,} questions. Ignoring their words gets at most", end=" ")
     print(f"{asking.commonest_relation_first(benchmark.questions):.1%}.")
     for part in parts:
-        report(f"minilm-{part}", PARTS[part](benchmark), save)
+        report_scores(f"minilm-{part}", PARTS[part](benchmark), save)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ import tyro
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import dkplm
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.core.atomic import write_json
 from dkplm.core.precision import Precision, choose_dtype
 from dkplm.data.files import read_json
@@ -113,9 +113,7 @@ def speed(model: Path, rows: Path, /, count: int = 1000, save: bool = False) -> 
     records = records[:: max(1, len(records) // count)][:count]
     table = [row for precision in PRECISIONS for row in time_prediction(model, records, precision)]
     formats = {"Times stock's speed": "{:.2f}"}
-    print(markdown(table, formats))
-    if save:
-        save_table("prediction-speed", table, formats, threads=1)
+    report("prediction-speed", table, formats, save=save, threads=1)
 
 
 def agreement(model: Path, files: list[Path], /, save: bool = False) -> None:
@@ -133,9 +131,7 @@ def agreement(model: Path, files: list[Path], /, save: bool = False) -> None:
         fast, exact = ([found["label"] for found in predictor.task_model.predict(rows)] for predictor in predictors)
         changed = sum(one != other for one, other in zip(fast, exact, strict=True))
         table.append({"File": f"`{file.name}`", "Rows": len(rows), "Changed": changed, "Same": 1 - changed / len(rows)})
-    print(markdown(table, {"Same": "{:.2%}"}))
-    if save:
-        save_table("prediction-agreement", table, {"Same": "{:.2%}"}, backbone=predictors[0].config.backbone)
+    report("prediction-agreement", table, {"Same": "{:.2%}"}, save=save, backbone=predictors[0].config.backbone)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Any
 
 import tyro
 
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.data.files import read_json
 
 FIGER_TYPES = 113
@@ -68,9 +68,7 @@ def main(
             table.append(measure("finetune", count, *options, "--train", train, "--out", model))
         for count in (predicted_rows, 10 * predicted_rows):
             table.append(measure("predict", count, model, write_rows(samples, count, folder / "rows.json")))
-    print(markdown(table, FORMATS))
-    if save:
-        save_table("row-scale", table, FORMATS)
+    report("row-scale", table, FORMATS, save=save)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import tyro
 from rich.console import Console
@@ -16,7 +15,7 @@ from rich.table import Table
 
 from benchmarks import sgnn_peers as peers
 from benchmarks.sgnn_workloads import WORKLOADS, Problem, Workload, make_problem, synthetic_graph
-from benchmarks.tables import save_table
+from benchmarks.tables import quantiles, report
 from dkplm.cli.main import user_errors
 from dkplm.core.atomic import refuse_existing, write_json
 from dkplm.graph.store import Graph
@@ -61,9 +60,9 @@ def time_calls(call: Callable[[], object], device: torch.device) -> Row:
         call()
         synchronize()
         seconds.append(clock() - start)
-    low, median, high = (1e3 * np.quantile(seconds, [0.2, 0.5, 0.8])).tolist()
+    times = {f"ms_{name}": 1e3 * value for name, value in quantiles(seconds).items()}
     peak = torch.cuda.max_memory_allocated(device) - resident if on_gpu else None
-    return {"ms_p20": low, "ms_p50": median, "ms_p80": high, "repeats": len(seconds), "peak_bytes": peak}
+    return {**times, "repeats": len(seconds), "peak_bytes": peak}
 
 
 def copy_bandwidth(device: torch.device) -> float:
@@ -175,14 +174,14 @@ def main(graph: Path | None = None, device: str | None = None, out: Path | None 
         table = [
             {
                 "Implementation": f"`{row['implementation']}`",
-                "Median (ms)": row["ms_p50"],
-                "20% to 80% (ms)": f"{row['ms_p20']:.1f} to {row['ms_p80']:.1f}",
+                "Median ms (20% to 80%)": {f"p{at}": row[f"ms_p{at}"] for at in (20, 50, 80)},
                 "Times the reference's": row["ms_p50"] / rows[0]["ms_p50"],
             }
             for row in rows
             if "skipped" not in row
         ]
-        save_table("sgnn-cpu", table, {"Times the reference's": "{:.1f}"}, graph=rows[0]["graph"])
+        formats = dict.fromkeys(("Median ms (20% to 80%)", "Times the reference's"), "{:.1f}")
+        report("sgnn-cpu", table, formats, save=True, graph=rows[0]["graph"])
 
 
 if __name__ == "__main__":

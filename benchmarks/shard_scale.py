@@ -21,7 +21,7 @@ import psutil
 import tokenizers
 import tyro
 
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.data.files import open_text
 from dkplm.graph.store import Graph
 from dkplm.shards.manifest import read_manifest
@@ -131,7 +131,7 @@ def main(
                     {
                         "Corpus": f"{reading} × {copies}",
                         "Million tokens": tokens / 1e6,
-                        "Tokens a CPU-second": round(tokens / whole, -3),
+                        "Tokens a CPU-second": tokens / whole,
                         "Speed against the tokenizer": alone / whole,
                         "Without the word cache": uncached and alone / uncached.cpu_seconds,
                         "Peak MB": max(cost.megabytes for _, cost in pairs),
@@ -142,9 +142,7 @@ def main(
                 shutil.rmtree(corpus)
     formats = dict.fromkeys(["Speed against the tokenizer", "Without the word cache"], "{:.2f}")
     formats |= dict.fromkeys(["Million tokens", "Bytes a token", "Edges a token"], "{:.1f}")
-    print(markdown(rows, formats))
-    if save:
-        save_table("shards-speed", rows, formats, backbone=backbone, rounds=rounds)
+    report("shards-speed", rows, formats, save=save, backbone=backbone, rounds=rounds)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import tyro
 from benchmarks import step_stock
 from benchmarks.commands import CONTEXT
 from benchmarks.step_inputs import StepInputs
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.core.precision import Precision
 from dkplm.finetuning.job import Finetuning
 from dkplm.finetuning.options import FinetuneOptions
@@ -163,11 +163,12 @@ def compare(rows: list[Row]) -> list[Row]:
 
     table = []
     for ours in (row for row in rows if row["model"] == "dkplm"):
-        low, speed, high = (ours[f"tokens_per_second_p{at}"] for at in (20, 50, 80))
+        speeds = {at: ours[f"tokens_per_second_{at}"] for at in ("p20", "p50", "p80")}
+        speed = speeds["p50"]
         same, fp32 = stock(ours, ours["precision"]), stock(ours, "fp32")
         table.append(
             {"Samples": ours["samples"].capitalize(), "Batch": ours["batch_size"], "Precision": ours["precision"]}
-            | {"DKPLM, tokens a second": speed, "20% to 80%": f"{low:,.0f} to {high:,.0f}", "Stock": same}
+            | {"DKPLM, tokens a second (20% to 80%)": speeds, "Stock": same}
             | {"Times stock": same and speed / same, "Times stock in fp32": fp32 and speed / fp32}
         )
     return table
@@ -188,10 +189,8 @@ def main(data: Path | None = None, graph: Path | None = None, models: tuple[str,
     with tempfile.TemporaryDirectory() as work:
         rows = run(StepInputs(Path(work), plan.size, data, graph), plan)
     formats = dict.fromkeys(("Times stock", "Times stock in fp32"), "{:.2f}")
-    print(markdown(compare(rows), formats))
-    if save:
-        details = {"device": device} if device else {"threads": torch.get_num_threads()}
-        save_table(f"step-{'gpu' if device else 'cpu'}", compare(rows), formats, trials=rows, **details)
+    details = {"device": device} if device else {"threads": torch.get_num_threads()}
+    report(f"step-{'gpu' if device else 'cpu'}", compare(rows), formats, save=save, trials=rows, **details)
 
 
 if __name__ == "__main__":

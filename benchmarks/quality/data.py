@@ -11,13 +11,19 @@ from typing import Any
 
 from benchmarks.commands import dkplm
 from benchmarks.quality.corpus import HeldOut, training_sentences
-from benchmarks.tables import markdown, save_table
+from benchmarks.tables import report
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SPLITS = ("train", "dev", "test")
+SEEDS = (0, 1, 2)
+FORMATS = {
+    **dict.fromkeys(("Threshold", "Best threshold", "Power of the frequencies"), "{:.2f}"),
+    **dict.fromkeys(("Log loss", "MLM loss before", "MLM loss after"), "{:.3f}"),
+}
+"""The columns that are not percentages."""
 
 
 def write_rows(path: Path, rows: Iterable[Any]) -> Path:
@@ -92,9 +98,12 @@ class Inputs:
         return {split: write_rows(self.work / f"xquad-{split}.json", [{"data": part}]) for split, part in parts.items()}
 
 
-def report(name: str, rows: list[dict[str, Any]], save: bool) -> None:
-    """Prints a table of scores with one decimal, and perhaps stores it."""
-    formats = {column: "{:.1f}" for row in rows for column, value in row.items() if isinstance(value, float)}
-    print(markdown(rows, formats), flush=True)
-    if save:
-        save_table(name, rows, formats)
+def report_scores(name: str, rows: list[dict[str, Any]], save: bool) -> None:
+    """A bare figure is that of seed 0, the commands' default. Percentages are shown with one decimal."""
+    formats = {
+        column: FORMATS.get(column, "{:.1f}")
+        for row in rows
+        for column, value in row.items()
+        if isinstance(value, float | dict)
+    }
+    report(name, rows, formats, save=save, seed=0)
