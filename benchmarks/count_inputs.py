@@ -16,11 +16,12 @@ from dkplm.batching.collate import collate
 from dkplm.batching.loader import BatchPlan
 from dkplm.batching.order import Order
 from dkplm.graph.vectors import load_vectors, save_vectors
-from dkplm.model import DkplmForClassification, DkplmForPreTraining
+from dkplm.model import DkplmForClassification
 from dkplm.model.backbones.loading import config_for
 from dkplm.pretraining.batches import PretrainingBatches
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example
+from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.shards.reader import ShardFolder
 from dkplm.shards.writer.build import ShardConfig, build_shards

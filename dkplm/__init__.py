@@ -3,7 +3,9 @@
 Names are imported on first use, so that the command line starts without torch.
 """
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -31,3 +33,15 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'dkplm' has no attribute {name!r}")
     return getattr(import_module(f"dkplm.{_MODULES[name]}"), name)
+
+
+class _Package(ModuleType):
+    """`import dkplm.model` ends by setting this package's `model`, which is the moment to register it."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "model":
+            import_module("dkplm.integration.registration")
+
+
+sys.modules[__name__].__class__ = _Package

@@ -13,9 +13,9 @@ from dkplm.demo.sample import write_backbone, write_sample
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.vectors import load_vectors
 from dkplm.graph.writer.build import build_graph
-from dkplm.model import DkplmForPreTraining
 from dkplm.pretraining.batches import PretrainingBatches
 from dkplm.pretraining.data import PretrainingData
+from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.shards.reader import ShardFolder
 from dkplm.shards.writer.build import ShardConfig, build_shards

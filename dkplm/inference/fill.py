@@ -15,7 +15,7 @@ from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.loaded import LoadedModel
 from dkplm.linker import Linker
-from dkplm.model.pretraining import Encoding
+from dkplm.pretraining.objectives.base import Encoding
 from dkplm.pretraining.objectives.blank import Candidates, attention_logits, blank_labels
 from dkplm.tasks.examples import Example
 from dkplm.tasks.features.windows import Window, frame

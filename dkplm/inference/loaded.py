@@ -10,7 +10,7 @@ from dkplm.inference.reader import TextReader
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.folder import GRAPH_FOLDER, Resources
-from dkplm.model.pretraining import DkplmForPreTraining
+from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.graph_link import adopt_vectors
 from dkplm.storage.source import ModelSource

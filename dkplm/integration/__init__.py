@@ -1,1 +1,1 @@
-"""What makes transformers' pipelines, AutoProcessor and padded inputs work. `dkplm.model.registration` names these."""
+"""What makes transformers' Auto classes, pipelines and padded inputs work with the model."""

@@ -29,7 +29,7 @@ class _DkplmPipeline(Pipeline):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         model: Any = self.model
-        if getattr(model, "has_default_dtype", False):
+        if model.has_auto_dtype and kwargs.get("dtype") == "auto":
             model.to(prediction_dtype(model.config, "auto", model.device))
         self.loaded = LoadedModel(model, model.name_or_path or "The model")
 
@@ -139,3 +139,10 @@ class DkplmFeatureExtractionPipeline(_DkplmPipeline, FeatureExtractionPipeline):
         windows = output.tokens
         states = torch.cat([windows[0][:1], *(window[1:-1] for window in windows), windows[-1][-1:]])[None]
         return states if return_tensors else states.tolist()
+
+
+SUBCLASSES: dict[type, type] = {
+    TextClassificationPipeline: DkplmTextClassificationPipeline,
+    TokenClassificationPipeline: DkplmTokenClassificationPipeline,
+    FeatureExtractionPipeline: DkplmFeatureExtractionPipeline,
+}

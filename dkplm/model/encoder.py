@@ -15,7 +15,6 @@ from dkplm.model.backbones import family_named
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
-from dkplm.model.registration import also_padded
 from dkplm.model.saving import ModelWithGraph
 from dkplm.model.scorers import relation_keys
 from dkplm.model.sgnn import RelationScores, Sgnn
@@ -109,7 +108,6 @@ class DkplmModel(DkplmPreTrainedModel):
             return checkpoint(layer, *inputs, use_reentrant=True)
         return layer(*inputs)
 
-    @also_padded
     def forward(self, batch: Batch, rows: Tensor | None = None) -> DkplmOutput:
         """`rows` names the tokens whose last states are wanted, in any order. The last layer skips the others."""
         batch = batch.to(self.device)

@@ -36,6 +36,8 @@ class ModelWithGraph(PreTrainedModel):
     """The encoder holds the resources, so a model with a head and the encoder under it save alike."""
 
     config: DkplmConfig
+    has_auto_dtype = False
+    """Whether it was loaded with `dtype="auto"`, as a pipeline loads it. The pipeline then chooses its precision."""
 
     @property
     def resources(self) -> Resources | None:
@@ -121,6 +123,7 @@ class ModelWithGraph(PreTrainedModel):
         folder = fetch_model(str(pretrained_model_name_or_path), **kwargs)
         loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
         model: Any = loaded[0] if isinstance(loaded, tuple) else loaded
+        model.has_auto_dtype = kwargs.get("dtype") == "auto"
         if model.config.knowledge == "none":
             if (folder / TOKENIZER_FILES[0]).exists():
                 model.attach(Tokenizer.load(folder), None, None)

@@ -10,7 +10,6 @@ from transformers.utils import ModelOutput
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
-from dkplm.model.registration import also_padded
 from dkplm.model.scorers import RelationQuery
 
 
@@ -41,7 +40,6 @@ class DkplmForClassification(DkplmPreTrainedModel):
         self.classifier = nn.Linear(width, len(config.id2label or ()))
         self.post_init()
 
-    @also_padded
     def forward(
         self,
         batch: Batch,
@@ -92,7 +90,6 @@ class DkplmForQuestionAnswering(DkplmPreTrainedModel):
         self.classifier = nn.Linear(config.hidden_size, 2)
         self.post_init()
 
-    @also_padded
     def forward(self, batch: Batch, readouts: Tensor, labels: Tensor | None = None) -> TaskOutput:
         """`readouts` [N, L], padded with -1, and `labels` [N, 2], columns of `readouts` -> logits [N, L, 2]."""
         scores = self.classifier(self.dkplm(batch).last_hidden_state).float()

@@ -13,9 +13,9 @@ from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.batching.order import Order
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
-from dkplm.model.pretraining import DkplmForPreTraining
 from dkplm.pretraining.batches import PretrainingBatches
 from dkplm.pretraining.data import PretrainingData, spread_over
+from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.shards.reader import ShardFolder

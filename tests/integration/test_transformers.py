@@ -2,13 +2,16 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 from transformers import (
     AutoModel,
+    AutoModelForPreTraining,
     AutoModelForQuestionAnswering,
     AutoModelForSequenceClassification,
     AutoModelForTokenClassification,
@@ -107,7 +110,35 @@ def test_the_feature_extraction_pipeline(world):
     assert len(extract("Lyon")[0]) == len(AutoTokenizer.from_pretrained(world.roberta_model)("Lyon").input_ids)
 
 
+def test_importing_changes_nothing_of_the_pipelines_and_loading_leaves_their_registry(world):
+    program = f"""
+import copy, sys
+from transformers import Pipeline, pipeline
+from transformers.pipelines import PIPELINE_REGISTRY
+registry, members = copy.deepcopy(PIPELINE_REGISTRY.supported_tasks), dict(vars(Pipeline))
+import dkplm.model
+assert (PIPELINE_REGISTRY.supported_tasks, dict(vars(Pipeline))) == (registry, members)
+assert not {{"dkplm.storage", "dkplm.pretraining", "dkplm.tasks", "dkplm.inference"}} & set(sys.modules)
+assert pipeline("feature-extraction", model={str(world.bert_model)!r}).loaded.graph
+assert PIPELINE_REGISTRY.supported_tasks == registry
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_pipeline_class_that_is_called_directly_links_too(models):
+    model = AutoModelForSequenceClassification.from_pretrained(models["classify"])
+    expected = dkplm.load(models["classify"]).predict(TEXTS[0])["probability"]
+    assert transformers.TextClassificationPipeline(model=model)(TEXTS[0])[0]["score"] == close(expected)
+
+
+def test_the_auto_class_for_pre_training_has_every_head(world):
+    model, weights = AutoModelForPreTraining.from_pretrained(world.bert_model), world.bert_model / "model.safetensors"
+    torch.testing.assert_close(dict(model.state_dict()), load_file(weights), atol=0, rtol=0)
+    assert type(AutoModelForPreTraining.from_config(model.config)) is type(model)
+
+
 def test_other_models_keep_their_own_pipeline(world):
+    AutoModel.from_pretrained(world.bert_model)
     assert type(pipeline("feature-extraction", model=world.backbones["bert"])) is transformers.FeatureExtractionPipeline
 
 
@@ -118,6 +149,8 @@ def test_a_pipeline_takes_the_precision_of_predict(models, monkeypatch, tmp_path
     options = {"model": str(trained_in_bf16)}
     assert pipeline("text-classification", **options).dtype == torch.bfloat16
     assert pipeline("text-classification", dtype=torch.float32, **options).dtype == torch.float32
+    handed = AutoModelForSequenceClassification.from_pretrained(trained_in_bf16)
+    assert pipeline("text-classification", model=handed, tokenizer=options["model"]).dtype == torch.float32
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ from transformers import (
 import dkplm
 from dkplm.batching.collate import NOTHING, Item, collate, empty_subgraph
 from dkplm.core.errors import DkplmError
-from dkplm.model import DkplmForPreTraining
 from dkplm.model.backbones.loading import config_for, is_backbone_parameter, load_backbone
+from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.storage.source import ModelSource
 from tests.launch import last_state, succeed

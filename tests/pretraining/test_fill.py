@@ -13,7 +13,7 @@ from dkplm.graph import signed
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.writer.build import build_graph
 from dkplm.linker import linker
-from dkplm.model.pretraining import Encoding
+from dkplm.pretraining.objectives.base import Encoding
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.tasks.registry import make_task
 from tests.launch import refuse, succeed

@@ -8,8 +8,8 @@ from dkplm.core.errors import DkplmError
 from dkplm.graph import signed
 from dkplm.graph.pairs import FactFinder
 from dkplm.model import DkplmConfig
-from dkplm.model.pretraining import Encoding
 from dkplm.pretraining.objectives import choose_objectives
+from dkplm.pretraining.objectives.base import Encoding
 from dkplm.pretraining.objectives.pair import NO_RELATION
 from dkplm.pretraining.objectives.selection import ABSENT_EDGES
 from tests.world import inputs_of

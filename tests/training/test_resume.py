@@ -7,7 +7,7 @@ import psutil
 import pytest
 import torch
 
-from dkplm.model.pretraining import DkplmForPreTraining
+from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.storage.checkpoints import Checkpoints
 from dkplm.storage.metrics_log import MetricsLog
 from dkplm.training.engine import Engine

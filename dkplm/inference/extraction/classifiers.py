@@ -17,7 +17,7 @@ from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import subgraphs
 from dkplm.inference.loaded import LoadedModel
-from dkplm.model.pretraining import Encoding
+from dkplm.pretraining.objectives.base import Encoding
 from dkplm.pretraining.objectives.pair import NO_RELATION, PairHead, cut_pair
 from dkplm.tasks.examples import Featuriser
 from dkplm.tasks.features.windows import Shape, Window

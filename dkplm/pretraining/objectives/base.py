@@ -1,17 +1,67 @@
 """What every objective provides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
 from dkplm.model.backbones import family_named
+from dkplm.model.batch import Batch, Tensors
 from dkplm.model.config import DkplmConfig
-from dkplm.model.pretraining import Labels
+from dkplm.model.encoder import DkplmModel, DkplmOutput
+from dkplm.model.sgnn import RelationScores
+from dkplm.model.vectors import Tables
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example, Examples
+
+
+@dataclass(kw_only=True)
+class Labels(Tensors):
+    """One objective's targets for one batch."""
+
+    tokens: Tensor
+    """The tokens, among the batch's, whose last states the head reads."""
+    counts: dict[str, float]
+    """The denominator of each sum that the head gives."""
+    baselines: dict[str, float] = field(default_factory=dict)
+    """Further sums, which need no model. Each with a denominator in `counts` is reported as a mean."""
+
+
+@dataclass
+class Encoding:
+    """What a head may read of the encoder, besides its tokens' states."""
+
+    encoder: DkplmModel
+    output: DkplmOutput
+
+    @classmethod
+    def of(cls, encoder: DkplmModel, batch: Batch, tokens: Tensor) -> Self:
+        """Its `hidden` holds the last states of these tokens."""
+        return cls(encoder, encoder(batch, rows=tokens))
+
+    @property
+    def hidden(self) -> Tensor:
+        assert self.output.last_hidden_state is not None
+        return self.output.last_hidden_state
+
+    @property
+    def tables(self) -> Tables:
+        return self.encoder.tables_like(self.hidden)
+
+    @property
+    def root_scores(self) -> RelationScores:
+        """The top S-GNN layer's, whose segments are the batch's roots."""
+        assert self.output.relation_scores
+        return self.output.relation_scores[-1]
+
+    @cached_property
+    def keys(self) -> Tensor:
+        made = self.output.relation_keys
+        return self.encoder.relation_keys(self.hidden) if made is None else made
 
 
 class Objective(ABC):

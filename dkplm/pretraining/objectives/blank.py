@@ -13,10 +13,9 @@ from dkplm.batching.collate import NOTHING, join
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
-from dkplm.model.pretraining import Encoding, Labels
 from dkplm.model.scorers import RelationQuery
 from dkplm.pretraining.example import Example, Examples, indices
-from dkplm.pretraining.objectives.base import Objective
+from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 
 HEAD_ODDS = 0.15
 """The odds of blanking a fact's head against blanking its tail. A tail often has thousands of heads to choose among."""

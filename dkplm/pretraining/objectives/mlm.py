@@ -9,10 +9,9 @@ from transformers import initialization as init
 
 from dkplm.batching.collate import join
 from dkplm.model.config import DkplmConfig
-from dkplm.model.pretraining import Encoding, Labels
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example, Examples
-from dkplm.pretraining.objectives.base import Objective, Transform
+from dkplm.pretraining.objectives.base import Encoding, Labels, Objective, Transform
 from dkplm_kernels import vocabulary_loss
 
 PREDICTED, MASKED, REPLACED = 0.15, 0.8, 0.1

@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dkplm.model.config import DkplmConfig
-from dkplm.model.pretraining import Encoding, Labels
 from dkplm.pretraining.example import Examples, indices
-from dkplm.pretraining.objectives.base import Objective
+from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 from dkplm.shards.sample import NO_LABEL
 
 

@@ -12,11 +12,10 @@ from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import Subgraph
 from dkplm.model.config import DkplmConfig
-from dkplm.model.pretraining import Encoding, Labels
 from dkplm.model.scorers import RelationQuery
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example, Examples, indices
-from dkplm.pretraining.objectives.base import Objective
+from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 
 HIDDEN = 0.3
 """The share of marked entities whose subgraph is withheld, as it is for a name that the graph lacks."""

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from dkplm.batching.collate import join
 from dkplm.graph import signed
 from dkplm.model.config import DkplmConfig
-from dkplm.model.pretraining import Encoding, Labels
 from dkplm.pretraining.example import Example, Examples, indices
-from dkplm.pretraining.objectives.base import Objective
+from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 
 ABSENT_EDGES = 0.02
 """A relation that an entity lacks competes as this much of an edge, so that entities with few facts teach too."""
