@@ -11,6 +11,7 @@ from dkplm.cli.main import main
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors
+from dkplm.linker import describe_linker
 from dkplm.text.linker import Linker
 from tests.launch import succeed
 from tests.world import read_rows
@@ -29,6 +30,13 @@ def test_a_graph_keeps_its_facts_vectors_and_anchors(stored):
     assert (graph.entity_label(paris), graph.connected([paris], [france]).tolist()) == ("Paris", [True])
     assert load_vectors(graph).entity.shape == (graph.num_entities, 8)
     assert [mention.entity for mention in Linker(graph).link(["We saw Bigtown."])[0]] == ["paris"]
+
+
+@pytest.mark.parametrize("stored", ["formats-2.tar.xz"], indirect=True)
+def test_a_graph_and_a_model_keep_the_linkers_profile(stored):
+    for graph in (Graph(stored / "graph"), dkplm.load(stored / "model").graph):
+        assert describe_linker(graph)["profile"] == "narrow"
+        assert describe_linker(graph)["profile_reason"] == "it was set by an option"
 
 
 def test_shards_verify_and_a_run_goes_on_from_them(stored):
