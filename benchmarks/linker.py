@@ -1,4 +1,9 @@
-"""The linker's accuracy in running text and on marked spans, and the fit of its weights. See docs/linker.md."""
+"""The linker's accuracy in running text and on marked spans, and the fit of its weights.
+
+`field` was run on BC5CDR's CDR_TrainingSet and CDR_DevelopmentSet. Its graph joins CTD's disease vocabulary
+(isglobal-brge/CTDquerier at fcc1cfb), with its synonyms, parents and categories, to MeSH's chemical tree
+(dhimmel/mesh), without synonyms. Ids are written as in BC5CDR.
+"""
 
 import json
 import shutil

@@ -1,4 +1,8 @@
-"""The time that the linker takes to open and to link. docs/linker.md has the command."""
+"""The time that the linker takes to open and to link.
+
+The stored figures are for 1.9 MB of WikiExtractor's output: text-excellent/AA/wiki_00 in ag-gipp/wikiextractor at
+ba3a530, and text/AA/wiki_00 in yunan4nlp/Wikipedia_Json2conll.
+"""
 
 import re
 import shutil

@@ -1,4 +1,7 @@
-"""Shard building against the tokenizer alone, and its memory at ten times the corpus."""
+"""Shard building against the tokenizer alone, and its memory at ten times the corpus.
+
+The stored figures are for text-excellent/AA/wiki_00 in ag-gipp/wikiextractor at ba3a530, and FewRel's val_wiki.json.
+"""
 
 import logging
 import os

@@ -1,4 +1,16 @@
-"""Reading and scoring Wiki-Fair. docs/linker.md gives the rules."""
+"""Reading and scoring Wiki-Fair, whose development file is wiki-fair-no-coref.benchmark.jsonl.
+
+- Only labels and links that lie inside `evaluation_span` count. Coreference labels are left out.
+- A link is right if its span and its entity equal those of a label, nested or not. One that equals an optional label
+  counts neither way. Any other is wrong, including a link on a NIL, DATETIME or QUANTITY label.
+- Recall is over the outermost labels that have an entity and are not optional. One is found by a link equal to it, to
+  another label of the same span, or to a label of the same entity nested in it.
+- A mention is named if its text is a label, alias or title of its entity, ignoring case.
+- "Nested ones too" asks for every named span at any depth, though links cannot overlap.
+
+Wiki-Fair labels about a third of the development text. linker_labels.tsv adds free-standing names from the rest of 48
+articles, each with the Wikidata id that a language model gave it (486), or "-" for no entity of the graph (334).
+"""
 
 import json
 from collections import Counter, defaultdict
