@@ -22,7 +22,7 @@ from benchmarks.quality.extraction_data import Bc5cdr
 from dkplm.graph.pairs import FactFinder
 from dkplm.inference.extraction.classifiers import PreTrained, log_prior
 from dkplm.inference.extraction.documents import memory_texts
-from dkplm.inference.extraction.extractor import Extractor, Fact
+from dkplm.inference.extraction.extractor import Extractor, Statement
 from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.linker import Linker
 
@@ -45,7 +45,7 @@ def scores(found: Collection[Any], gold: Collection[Any]) -> dict[str, float]:
     }
 
 
-def by_document(facts: Iterable[Fact]) -> dict[tuple[str, ...], float]:
+def by_document(facts: Iterable[Statement]) -> dict[tuple[str, ...], float]:
     """The best probability of each document's distinct facts between two entities."""
     best: dict[tuple[str, ...], float] = {}
     for fact in facts:

@@ -127,8 +127,8 @@ def agreement(model: Path, files: list[Path], /, save: bool = False) -> None:
     predictors = [dkplm.load(model, precision=precision) for precision in PRECISIONS]
     table = []
     for file in files:
-        rows = list(predictors[0].task_model.task.read(file))
-        fast, exact = ([found["label"] for found in predictor.task_model.predict(rows)] for predictor in predictors)
+        rows = list(predictors[0].task.read(file))
+        fast, exact = ([found["label"] for found in predictor.predict_rows(rows)] for predictor in predictors)
         changed = sum(one != other for one, other in zip(fast, exact, strict=True))
         table.append({"File": f"`{file.name}`", "Rows": len(rows), "Changed": changed, "Same": 1 - changed / len(rows)})
     report("prediction-agreement", table, {"Same": "{:.2%}"}, save=save, backbone=predictors[0].config.backbone)

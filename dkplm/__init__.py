@@ -12,9 +12,8 @@ if TYPE_CHECKING:
     from dkplm.core.errors import DkplmError
     from dkplm.finetuning.comparison.job import compare
     from dkplm.finetuning.trainer import prepare
-    from dkplm.inference.export import export
-    from dkplm.inference.extract import extract
-    from dkplm.inference.predictor import Predictor, load
+    from dkplm.inference.loading import export
+    from dkplm.inference.predictor import Predictor, extract, load
 
 __all__ = ["DkplmError", "Predictor", "compare", "export", "extract", "load", "prepare"]
 
@@ -22,8 +21,8 @@ _MODULES = {
     "DkplmError": "core.errors",
     "Predictor": "inference.predictor",
     "compare": "finetuning.comparison.job",
-    "export": "inference.export",
-    "extract": "inference.extract",
+    "export": "inference.loading",
+    "extract": "inference.predictor",
     "load": "inference.predictor",
     "prepare": "finetuning.trainer",
 }

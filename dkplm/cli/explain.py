@@ -2,7 +2,6 @@
 
 from json import dumps
 from pathlib import Path
-from typing import Any
 
 from tyro.conf import OmitArgPrefixes
 
@@ -43,17 +42,13 @@ def explain(
         json: Print JSON in place of tables.
         html: Write a page to this file in place of tables.
     """
-    from dkplm.inference.explain.explanation import Comparison
-
     if not texts:
         raise DkplmError("There is no text to explain. Give one after the model, in quotes.")
     if html:
         refuse_existing(html)
-    predictor = loading.load(model)
-    fields: dict[str, Any] = {"question": question, "text_pair": pair, "top": top}
-    result = Comparison(
-        [predictor.explain(text, spans=[_span(text, name) for name in mark] or None, **fields) for text in texts]
-    )
+    fields = {"question": question, "text_pair": pair}
+    rows = [{"text": text, "spans": [_span(text, name) for name in mark] or None, **fields} for text in texts]
+    result = loading.load(model).explain_many(rows, top)
     if html:
         with staged(html) as stage:
             stage.write_text(result.html(), encoding="utf-8", errors="replace")

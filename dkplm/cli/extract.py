@@ -1,14 +1,13 @@
 """`dkplm extract`."""
 
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
 from tyro.conf import OmitArgPrefixes
 
-from dkplm.core.precision import Precision
+from dkplm.cli.use import Loading
 from dkplm.inference.extraction.options import ExtractOptions
-from dkplm.inference.extraction.output import check_output, write_facts, write_lines
+from dkplm.inference.output import check_output, write_facts, write_lines
 from dkplm.text.readers.options import CorpusOptions
 
 _EXTRACTING, _READING = ExtractOptions(), CorpusOptions()
@@ -21,10 +20,8 @@ def extract(
     *,
     out: Path | None = None,
     tagger: str | None = None,
-    graph: Path | None = None,
     new_entities: bool = False,
-    device: str | None = None,
-    precision: Precision = "auto",
+    loading: OmitArgPrefixes[Loading],
     extracting: OmitArgPrefixes[ExtractOptions] = _EXTRACTING,
     reading: OmitArgPrefixes[CorpusOptions] = _READING,
 ) -> None:
@@ -36,20 +33,15 @@ def extract(
         out: The file to make. A .tsv or .csv file merges repeated facts into a table that `dkplm graph build` reads.
             A .jsonl file has a row each time that a sentence states a fact, as has standard output, the default.
         tagger: A model that was fine-tuned with --task tag, to find the mentions. By default they are the documents'
-            own, or else the linker's.
-        graph: A graph in the same vector space, in place of the one that the model remembers. A model that reads no
-            graph takes any, to link the mentions.
+            own, or else the linker's. A model that reads no graph takes any --graph, to link them.
         new_entities: In a table, keep facts with a mention that has no entity, under an id such as text:aspirin.
-        device: Such as cpu or cuda:1. By default, a GPU if there is one.
-        precision: auto is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
     """
     if out:
         check_output(out)
-    from dkplm.inference.extract import extract
+    from dkplm.inference.predictor import extract
 
-    options = asdict(extracting) | asdict(reading)
-    facts = extract(model, files, tagger=tagger, graph=graph, device=device, precision=precision, **options)
+    facts = extract(model, files, tagger=tagger, **asdict(loading), **asdict(extracting), **asdict(reading))
     if out:
         print(f"{out}: {write_facts(facts, out, new_entities=new_entities):,} facts.")
     else:
-        write_lines(facts, sys.stdout)
+        write_lines(facts, None)

@@ -36,7 +36,7 @@ def fill(
         json: Print JSON in place of a table.
     """
     mentions = [_mention(text, given) for given in mention] or None
-    from dkplm.inference.explain.table import render_answers
+    from dkplm.inference.fill import describe
 
     answers = loading.load(model).fill(text, mentions, top)
-    print(dumps(answers, indent=2, ensure_ascii=False) if json else render_answers(answers))
+    print(dumps(answers, indent=2, ensure_ascii=False) if json else describe(answers))

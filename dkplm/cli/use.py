@@ -1,10 +1,7 @@
 """`dkplm export`, `evaluate` and `predict`, and the options of every command that loads a model."""
 
 import gc
-import io
 import json
-import sys
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +10,6 @@ from tyro.conf import OmitArgPrefixes
 
 from dkplm.core.atomic import refuse_existing
 from dkplm.core.precision import Precision
-from dkplm.data.files import staged_stream
 from dkplm.data.readings import collect_readings
 from dkplm.tasks.options import TaskFormat
 
@@ -66,7 +62,7 @@ def export(model: str, /, *, out: Path, graph: Path | None = None) -> None:
         out: The folder to make.
         graph: A graph in the same vector space, in place of the model's own.
     """
-    from dkplm.inference.export import export
+    from dkplm.inference.loading import export
 
     export(model, out, graph=graph)
     print(f"Wrote {out}.")
@@ -113,15 +109,10 @@ def predict(
         out: The file to make, compressed as its suffix says. By default, standard output.
     """
     from dkplm.inference.first_row import check_first_row
+    from dkplm.inference.output import write_lines
 
     if out:
         refuse_existing(out)
-    with collect_readings(), ExitStack() as stack:
+    with collect_readings():
         check_first_row(model, file, labelled=False, **asdict(reading))
-        predictions = loading.load(model).predict_stream(file, **asdict(reading))
-        stream = sys.stdout
-        if out:
-            stored = stack.enter_context(staged_stream(out))
-            stream = stack.enter_context(io.TextIOWrapper(stored, encoding="utf-8", errors="backslashreplace"))
-        for prediction in predictions:
-            print(json.dumps(prediction, ensure_ascii=False), file=stream)
+        write_lines(loading.load(model).predict_stream(file, **asdict(reading)), out)

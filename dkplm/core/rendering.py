@@ -43,6 +43,13 @@ def whole_page(title: str, body: str) -> str:
     return str(PAGE.format(title=title, body=Markup(body)))
 
 
+def printable(text: str) -> str:
+    """A control character in a user's text would be a command to the terminal, so it is escaped."""
+    return "".join(
+        c if c.isprintable() or c in "\u200c\u200d" else " " if c.isspace() else ascii(c)[1:-1] for c in text
+    )
+
+
 def terminal_text(blocks: Iterable[RenderableType]) -> str:
     """Lays out paragraphs and tables to the terminal's width, with no colour and no markup."""
     stream = io.StringIO()

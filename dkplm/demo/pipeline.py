@@ -11,7 +11,7 @@ from dkplm.finetuning.job import finetune
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.writer.build import build_graph
-from dkplm.inference.explain.table import render_answers
+from dkplm.inference.fill import describe
 from dkplm.inference.predictor import load
 from dkplm.pretraining.job import pretrain
 from dkplm.pretraining.options import PretrainOptions
@@ -65,8 +65,8 @@ def demo(out: Path, say: Callable[[str], None]) -> None:
         say(f"Fine-tuned  {options.out}: names the continent of an unseen city {right:.0%} of the time.")
 
     model = load(run)
-    comparison = model.compare(*BLANKS)
-    (out / "explanation.html").write_text(comparison.html(), encoding="utf-8")
-    say(f"Explained   {out / 'explanation.html'}: the pre-trained model's attention for two questions.\n\n{comparison}")
+    explained = model.explain_many(BLANKS)
+    (out / "explanation.html").write_text(explained.html(), encoding="utf-8")
+    say(f"Explained   {out / 'explanation.html'}: the pre-trained model's attention for two questions.\n\n{explained}")
     for question in BLANKS:
-        say(f"\n{question}\n{render_answers(model.fill(question, top=1))}")
+        say(f"\n{question}\n{describe(model.fill(question, top=1))}")

@@ -1,5 +1,5 @@
 """Writes the facts that `dkplm.extract` gives."""
 
-from dkplm.inference.extraction.output import write_facts
+from dkplm.inference.output import write_facts
 
 __all__ = ["write_facts"]

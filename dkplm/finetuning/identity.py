@@ -15,9 +15,9 @@ from dkplm.graph.store import Graph
 from dkplm.linker import linking_inputs
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
+from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.options import READING_OPTIONS, TaskOptions
 from dkplm.tasks.readers.sources import source_kind
-from dkplm.tasks.task_model import TaskModel
 from dkplm.text.readers.annotated import read_annotated
 from dkplm.training.options import TrainingOptions
 from dkplm.training.setup import run_identity
@@ -61,10 +61,10 @@ def _linking_digest(graph: Graph) -> str:
     return fingerprint(*(inputs[key] for key in ("names", "anchors", "profile", "language")))
 
 
-def command_identity(options: FinetuneOptions, start: ModelSource | None, task_model: TaskModel) -> dict[str, Any]:
+def command_identity(options: FinetuneOptions, start: ModelSource | None, loaded: LoadedModel) -> dict[str, Any]:
     """`start` is what --init holds now, or None if a run that has begun can no longer read it."""
-    config, graph = task_model.model.config, task_model.graph
-    identity = run_identity(options.init, config, task_model.vectors, options)
+    config, graph = loaded.config, loaded.graph
+    identity = run_identity(options.init, config, loaded.vectors, options)
     identity |= {_flag(name): value for name, value in options.task_settings().items()}
     identity |= {"graph": graph and graph.fingerprint, "--max-neighbours": config.max_neighbours}
     # A run that resumes takes its model from its own config, which would hide an option that is now left out.

@@ -16,13 +16,17 @@ from dkplm.data.files import read_json
 from dkplm.data.readings import collect_readings
 from dkplm.finetuning.identity import LINKER, check_rerun, command_identity, files_identity
 from dkplm.finetuning.options import FinetuneOptions
-from dkplm.finetuning.setup import check_first_row, learn_task, new_task_model
-from dkplm.finetuning.splits import Split, prepare_split, remove_splits
+from dkplm.finetuning.setup import learn_task, new_task_model
+from dkplm.finetuning.splits import prepare_split, remove_splits
 from dkplm.model.folder import WEIGHTS_FILE
 from dkplm.storage.model_folder import METRICS_FILE, write_model
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
+from dkplm.tasks.labels import required_label
+from dkplm.tasks.preparation import Preparation
+from dkplm.tasks.registry import make_task
+from dkplm.tasks.store import WindowFile
 from dkplm.training.cluster import Cluster, join
 from dkplm.training.engine import Engine
 from dkplm.training.job import Job
@@ -59,31 +63,32 @@ class Finetuning(Job):
         else:
             learnt = learn_task(options, options.train)
             for path in filter(None, (options.dev, options.test)):
-                check_first_row(options, path, learnt)
+                # Most faults of a file show in its first row, and finding them needs no model.
+                required_label(next(make_task(options.task_settings(), learnt).rows(path)))
             source = start = ModelSource.load(options.init)
         self.task_model = new_task_model(source, options, learnt)
         self.model, self.tokenizer, self.task = self.task_model.model, source.tokenizer, self.task_model.task
         identity |= command_identity(options, start, self.task_model)
         self.identity = check_rerun(run, identity, options, self.is_finished) if has_begun else identity
-        self.splits: dict[str, Split] = {}
+        self.splits: dict[str, WindowFile] = {}
+        self.data: dict[str, dict[str, Any]] = {}
 
     def prepare(self, cluster: Cluster) -> None:
         """Rows that are to be scored come first, so that a fault in them is found before the longer work."""
         options, files = self.options, self.options.files()
         for number, (name, path) in reversed(list(enumerate(files.items()))):
-            is_scored = name != "train"
-            preparation = self.task_model.preparation(scored=is_scored, task=self.task.reading(format=options.format))
+            preparation = Preparation(self.task_model, scored=name != "train", format=options.format)
             inputs = [self.identity[key] for key in (f"--{name} file", "--format", "graph", LINKER)]
             inputs += [name, self.model.config.task, self.tokenizer.fingerprint]
             inputs += [graph.fingerprint for graph in preparation.taught]
-            self.splits[name] = split = prepare_split(cluster, preparation, path, options.out, inputs)
-            logger.info("%s: %s.", name, split.coverage.summary())
-            if is_scored:
-                with cluster.together():
-                    self.task_model.refuse_answered(split.coverage, list(files.values()))
+            self.splits[name], coverage = prepare_split(cluster, preparation, path, options.out, inputs)
+            self.data[name] = coverage.report()
+            logger.info("%s: %s.", name, coverage.summary())
+            with cluster.together():
+                preparation.check(coverage, list(files.values()))
             if options.shuffle_entities:
-                split.file.shuffle_entities(seed_of(options.seed, number))
-        self.windows = self.splits["train"].file
+                self.splits[name].shuffle_entities(seed_of(options.seed, number))
+        self.windows = self.splits["train"]
         self.sample_tokens = self.windows.usual_tokens
         self.count_steps(len(self.windows))
 
@@ -124,14 +129,17 @@ class Finetuning(Job):
 
     def tally(self, engine: Engine, split: str) -> np.ndarray:
         """Each rank fills in the tallies of its own rows, so their sum has every row once."""
-        file = self.splits[split].file
-        tallies = np.zeros((file.num_rows, self.task.tally_size))
+        file = self.splits[split]
+        own: dict[int, list[float]] = {}
         for part in engine.plan.passes(np.arange(file.num_rows)):
-            items = [file.example(at) for at in part]
+            items = [file.item(at) for at in part]
             output = engine.infer(self._micro_batch([window for item in items for window in item.windows]))
-            predictions = self.task_model.predictions(items, output.logits, link=False)
-            for at, item, prediction in zip(part, items, predictions, strict=True):
-                tallies[at] = self.task.tally(item.row, prediction)
+            own |= zip(part.tolist(), self.task_model.tallies(items, output.logits), strict=True)
+        # A rank may have no row, so the one that has the first says how long a tally is.
+        width = engine.cluster.sum(engine.cluster.tensor([len(own.get(0, ()))])).item()
+        tallies = np.zeros((file.num_rows, int(width)))
+        for at, tally in own.items():
+            tallies[at] = tally
         return engine.cluster.sum(engine.cluster.tensor(tallies)).cpu().numpy()
 
     def summarise(self, scores: dict[str, float]) -> str:
@@ -150,7 +158,7 @@ def _finish(job: Finetuning, loop: Loop, options: FinetuneOptions) -> dict[str, 
     if scored:
         loop.engine.set_weights(state)
     tallies = {name: job.tally(loop.engine, name) for name in scored}
-    data = {name: job.splits[name].report() for name in options.files()}
+    data = {name: job.data[name] for name in options.files()}
     data["train"]["samples"] = len(job.windows)
     training = {"steps": job.steps, "batch_size": options.batch_size, "lr": options.lr, "seed": options.seed}
     training |= {"new_lr": options.lr_of_new_weights, "dropout": job.model.config.hidden_dropout_prob}
@@ -164,7 +172,7 @@ def _finish(job: Finetuning, loop: Loop, options: FinetuneOptions) -> dict[str, 
     with loop.cluster.together():
         if loop.cluster.is_main:
             for name in scored:
-                for kind, array in (("tallies", tallies[name]), ("linked", job.splits[name].file.linked_rows())):
+                for kind, array in (("tallies", tallies[name]), ("linked", job.splits[name].linked_rows())):
                     with staged(options.out / f"{kind}-{name}.npy") as stage:
                         save_array(stage, array)
             write_json(options.out / METRICS_FILE, metrics)

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
 
 from dkplm.tasks.options import TaskOptions
+from dkplm.tasks.registry import TASKS
 from dkplm.training.options import TrainingOptions
 
 
@@ -11,6 +15,8 @@ from dkplm.training.options import TrainingOptions
 class FinetuneOptions(TaskOptions, TrainingOptions):
     """Fine-tune on a task. Running the same command again resumes it."""
 
+    task: Annotated[str, arg(metavar=f"{{{','.join(TASKS)}}}")]
+    """Such as entity typing, relation classification, text classification or similarity, answer spans, or BIO tags."""
     init: str
     """A pre-training run, an exported model, or a backbone such as BERT or RoBERTa."""
     train: Path

@@ -9,27 +9,21 @@ import torch
 
 from dkplm.core.errors import DkplmError
 from dkplm.finetuning.options import FinetuneOptions
-from dkplm.finetuning.pair_head import match_relations, start_classifier
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.storage.graph_choice import choose_graph
 from dkplm.storage.graph_link import remember_graph
 from dkplm.storage.source import ModelSource
+from dkplm.tasks.loaded_model import LoadedModel
+from dkplm.tasks.preparation import recorded_graph
 from dkplm.tasks.readers.sources import RowSource
 from dkplm.tasks.registry import make_task
-from dkplm.tasks.task_model import TaskModel, recorded_graph
 from dkplm.training.setup import configure
 
 logger = logging.getLogger(__name__)
 
 USUAL_LENGTH, SHORTEST_LENGTH = 256, 16
 MARKERS = "dkplm.embeddings.marker.weight"
-
-
-def check_first_row(options: FinetuneOptions, source: RowSource, learnt: dict[str, Any] | None = None) -> None:
-    """Most faults of a file show in its first row, and finding them needs no model."""
-    task = make_task(options.task_settings(), learnt)
-    task.label_of(next(task.rows(source)))
 
 
 def learn_task(options: FinetuneOptions, train: RowSource) -> dict[str, Any]:
@@ -39,7 +33,7 @@ def learn_task(options: FinetuneOptions, train: RowSource) -> dict[str, Any]:
     return task.learnt
 
 
-def new_task_model(source: ModelSource, options: FinetuneOptions, learnt: dict[str, Any]) -> TaskModel:
+def new_task_model(source: ModelSource, options: FinetuneOptions, learnt: dict[str, Any]) -> LoadedModel:
     """A model with a new head for what `learn_task` gave. A source without weights is a run that resumes."""
     max_length = options.max_length or min(USUAL_LENGTH, source.config.max_tokens)
     if not SHORTEST_LENGTH <= max_length <= source.config.max_tokens:
@@ -53,21 +47,25 @@ def new_task_model(source: ModelSource, options: FinetuneOptions, learnt: dict[s
         max_neighbours=source.config.max_neighbours if options.max_neighbours is None else options.max_neighbours,
     )
     graph = _choose_graph(source, config, options)
-    config.update(task.config_fields(config))
     _locate_pretraining_graph(source, config, options)
     weights = source.weights and {name: w for name, w in source.weights.items() if not name.startswith("classifier.")}
     matches = {}
     if weights is not None:
+        config.update(task.head.config_fields(config, task.labels))
         if MARKERS in weights:
             weights[MARKERS] = weights[MARKERS][: config.markers]
-        if graph and task.marked_spans == 2 and "pair_head.query.weight" in weights:
-            matches = match_relations(task, graph)
+        if graph and task.relations and "pair_head.query.weight" in weights:
+            matches = task.relations.in_graph(graph)
         config.pair_head = bool(matches)
     torch.manual_seed(options.seed)
-    task_model = TaskModel.build(dataclasses.replace(source, weights=weights), config, graph)
+    model = dataclasses.replace(source, weights=weights).build_with(task.head.model_class(), config, graph)
     if matches:
-        start_classifier(task_model.model, task, matches)
-    return task_model
+        # Each matched label's row becomes its relation's key, so the model starts with the pair head's own logits.
+        weight = model.get_parameter("classifier.weight").detach()
+        keys = model.encoder.relation_keys(weight).detach()
+        weight[[task.label_ids[label] for label in matches]] = keys[list(matches.values())]
+        logger.info("%d of the %d labels start from the pre-trained pair head.", len(matches), len(task.labels))
+    return LoadedModel(model, source.name)
 
 
 def _choose_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOptions) -> Graph | None:

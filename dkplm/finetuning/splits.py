@@ -3,34 +3,20 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from dkplm.core.atomic import staged, write_json
 from dkplm.core.errors import DkplmError
 from dkplm.core.fingerprint import file_checksum, fingerprint
 from dkplm.data.files import read_json
-from dkplm.data.readings import collect_readings
 from dkplm.storage.run_folder import ROWS_FOLDER
 from dkplm.tasks.coverage import Coverage
 from dkplm.tasks.preparation import Preparation
-from dkplm.tasks.store import ExampleFile
+from dkplm.tasks.store import WindowFile
 from dkplm.training.cluster import Cluster
 
-PREPARATION_VERSION = 1
+PREPARATION_VERSION = 2
 """Raise it when the same rows would be prepared otherwise, so that a resumed run prepares them again."""
-
-
-@dataclass(frozen=True)
-class Split:
-    file: ExampleFile
-    coverage: Coverage
-    reading: str
-    """How its source was read, in words."""
-
-    def report(self) -> dict[str, Any]:
-        return self.coverage.report() | {"read_as": self.reading}
 
 
 def _write(preparation: Preparation, source: Path, path: Path) -> Iterator[None]:
@@ -39,13 +25,14 @@ def _write(preparation: Preparation, source: Path, path: Path) -> Iterator[None]
         if read_json(path.with_suffix(".json"))["checksum"] == file_checksum(path):
             return
     coverage = Coverage()
-    with collect_readings() as readings, staged(path) as stage:
+    with staged(path) as stage:
         yield from preparation.write(source, stage, coverage)
-    described = {"checksum": file_checksum(path), "coverage": vars(coverage), "reading": readings.get(str(source))}
-    write_json(path.with_suffix(".json"), described)
+    write_json(path.with_suffix(".json"), {"checksum": file_checksum(path), "coverage": vars(coverage)})
 
 
-def prepare_split(cluster: Cluster, preparation: Preparation, source: Path, out: Path, inputs: object) -> Split:
+def prepare_split(
+    cluster: Cluster, preparation: Preparation, source: Path, out: Path, inputs: object
+) -> tuple[WindowFile, Coverage]:
     """`inputs` is a JSON value that changes with anything that the prepared rows depend on."""
     path = out / ROWS_FOLDER / f"{fingerprint(inputs, PREPARATION_VERSION)}.arrow"
     work, is_done = _write(preparation, source, path), False
@@ -56,8 +43,7 @@ def prepare_split(cluster: Cluster, preparation: Preparation, source: Path, out:
     with cluster.together():
         if not path.exists():
             raise DkplmError(f"{out}: rank {cluster.rank} cannot see it. Put --out on a shared file system.")
-        described = read_json(path.with_suffix(".json"))
-        return Split(ExampleFile(path), Coverage.from_json(described["coverage"]), described["reading"])
+        return WindowFile(path), Coverage.from_json(read_json(path.with_suffix(".json"))["coverage"])
 
 
 def remove_splits(out: Path) -> None:

@@ -1,6 +1,8 @@
 """The pieces that `transformers.Trainer`, or a loop of your own, needs to fine-tune a model."""
 
+import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from dkplm.finetuning.setup import learn_task, new_task_model
 from dkplm.storage.model_folder import write_model
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
+from dkplm.tasks.preparation import Preparation
 from dkplm.tasks.readers.sources import RowSource
 
 
@@ -21,13 +24,26 @@ class Prepared:
         # The rows are read twice: for the labels, and then for the windows.
         train = list(train) if isinstance(train, Iterator) else train
         learnt = learn_task(options, train)
-        self._task_model = new_task_model(ModelSource.load(options.init), options, learnt)
-        self.model, self.collator = self._task_model.model, self._task_model.collator
-        self.train_dataset = self._task_model.dataset(train, training=True, format=options.format)
+        self._loaded = new_task_model(ModelSource.load(options.init), options, learnt)
+        self.model, self.collator = self._loaded.model, self._loaded.collator
+        self.train_dataset = self.dataset(train, training=True, format=options.format)
 
-    def dataset(self, path: RowSource, **reading: Any) -> Sequence[Window]:
+    def dataset(self, path: RowSource, *, training: bool = False, **reading: Any) -> Sequence[Window]:
         """Other rows, for `eval_dataset`. They are checked as `dkplm evaluate` would check them."""
-        return self._task_model.dataset(path, **reading)
+        file, _ = Preparation(self._loaded, scored=not training, **reading).open(path)
+        if self._loaded.task.head.gives != "tags":
+            return file
+        # Trainer takes a batch to have one prediction an item, and cuts the last batch's predictions to its items.
+        if training or int(os.environ.get("WORLD_SIZE", "1")) == 1:
+            # accelerate reads this attribute in place of the length, and at 0 it finds nothing to cut.
+            file.total_dataset_length = 0  # type: ignore[attr-defined]
+            return file
+        # Several processes also gather batches that must be of one size, so each word is an item.
+        return [
+            replace(window, readouts=window.readouts[at : at + 1], labels=window.labels[at : at + 1])  # type: ignore[index]
+            for window in file
+            for at in range(len(window.readouts))
+        ]
 
     def save(self, out: StrPath) -> None:
         """Writes a folder that `dkplm.load` and every command can use."""
@@ -37,4 +53,4 @@ class Prepared:
 
 def prepare(task: str, *, init: StrPath, train: RowSource, **options: Any) -> Prepared:
     """A model with a new head, and its data. `options` are those of `dkplm finetune` that shape the model or task."""
-    return Prepared(FinetuneOptions(task=task, init=str(init), train=Path(), out=Path(), **options), train)  # type: ignore[arg-type]
+    return Prepared(FinetuneOptions(task=task, init=str(init), train=Path(), out=Path(), **options), train)

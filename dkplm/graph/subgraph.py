@@ -8,7 +8,6 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges, starts_of
-from dkplm.graph import signed
 from dkplm.graph.store import Graph
 
 MAX_HOPS = 16
@@ -53,12 +52,6 @@ class Subgraph:
             relation=self.relation[edges],
             row=self.row[edges[: len(self.row)]],
         )
-
-    def without_pair(self, one: int, other: int) -> "Subgraph":
-        """The subgraph without the facts between two entities, in either direction and at any hop."""
-        near, far = self.entity[self.offsets[:-1]][self.nodes], self.entity
-        joins = ((near == one) & (far == other)) | ((near == other) & (far == one))
-        return self.keep(~joins | (self.relation == signed.SELF))
 
 
 def check_limits(hops: int, max_neighbours: int) -> None:

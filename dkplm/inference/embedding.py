@@ -1,18 +1,20 @@
 """The last layer's states for plain text."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from dkplm.inference.loaded import LoadedModel
-from dkplm.tasks.examples import Example
-from dkplm.tasks.features.windows import Window
+from dkplm.data.chunks import in_chunks
+from dkplm.tasks.features.windows import EncodedRow, Window
+from dkplm.tasks.loaded_model import BATCH_TOKENS, LoadedModel, in_batches
 from dkplm.tasks.readers.records import Record
 from dkplm.tasks.rows import Span
-from dkplm.tasks.task_model import BATCH_TOKENS
 from dkplm.text.document import Mention
+
+States = tuple[Tensor, Tensor]
+"""Those of a window's tokens and of its mentions, on the CPU in fp32."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,59 +29,31 @@ class Embeddings:
     """The mentions that the model read: they are in the graph, and do not overlap."""
 
 
-@dataclass
-class States:
-    """One text's states on the CPU in fp32, with an entry for each of its windows."""
+def window_states(loaded: LoadedModel, records: Iterable[Record]) -> Iterator[tuple[EncodedRow, list[States]]]:
+    """Each record as plain text, and the states of each of its windows."""
 
-    example: Example
-    tokens: list[Tensor] = field(default_factory=list)
-    entities: list[Tensor] = field(default_factory=list)
+    @torch.no_grad()
+    def forward(windows: list[Window]) -> Iterator[States]:
+        output = loaded.encoder(loaded.collator.batch(windows))
+        entities = output.entity_hidden_state
+        if entities is None:
+            entities = torch.zeros(0, loaded.config.entity_size)
+        return zip(
+            output.last_hidden_state.float().cpu().split([len(window.tokens) for window in windows]),
+            entities.float().cpu().split([len(window.mention_token) for window in windows]),
+            strict=True,
+        )
 
-
-@torch.no_grad()
-def _run(loaded: LoadedModel, owners: list[States], windows: list[Window]) -> None:
-    output = loaded.encoder(loaded.collator.batch(windows))
-    entities = output.entity_hidden_state
-    if entities is None:
-        entities = torch.zeros(0, loaded.config.entity_size)
-    by_window = zip(
-        owners,
-        output.last_hidden_state.float().cpu().split([len(window.tokens) for window in windows]),
-        entities.float().cpu().split([len(window.mention_token) for window in windows]),
-        strict=True,
-    )
-    for owner, of_tokens, of_entities in by_window:
-        owner.tokens.append(of_tokens)
-        owner.entities.append(of_entities)
-
-
-def window_states(loaded: LoadedModel, examples: Iterable[Example]) -> Iterator[States]:
-    """In order. Batches are bounded in tokens, so short texts share one and a long text may take several."""
-    waiting: list[States] = []
-    owners: list[States] = []
-    windows: list[Window] = []
-    tokens = 0
-    for example in examples:
-        waiting.append(States(example))
-        for window in example.windows:
-            if windows and tokens + window.size > BATCH_TOKENS:
-                _run(loaded, owners, windows)
-                yield from waiting[:-1]
-                waiting, owners, windows, tokens = waiting[-1:], [], [], 0
-            owners.append(waiting[-1])
-            windows.append(window)
-            tokens += window.size
-    if windows:
-        _run(loaded, owners, windows)
-    yield from waiting
+    for items in in_chunks(loaded.encode_plain(records), size=BATCH_TOKENS, size_of=lambda item: item.size):
+        yield from in_batches(items, forward)
 
 
 def embed(loaded: LoadedModel, record: Record) -> Embeddings:
-    [states] = window_states(loaded, [loaded.read(record)])
-    [text] = states.example.texts
+    [(item, states)] = window_states(loaded, [record])
+    [text] = item.texts
     return Embeddings(
-        tokens=torch.cat([window[1:-1] for window in states.tokens]),
+        tokens=torch.cat([tokens[1:-1] for tokens, _ in states]),
         offsets=list(zip(text.tokens.starts.tolist(), text.tokens.ends.tolist(), strict=True)),
-        entities=torch.cat(states.entities),
+        entities=torch.cat([entities for _, entities in states]),
         mentions=list(text.token_links().values()),
     )

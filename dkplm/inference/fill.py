@@ -11,14 +11,14 @@ import torch
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
+from dkplm.core.rendering import printable
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
-from dkplm.inference.loaded import LoadedModel
 from dkplm.linker import Linker
 from dkplm.pretraining.objectives.base import Encoding
 from dkplm.pretraining.objectives.blank import Candidates, attention_logits, blank_labels
-from dkplm.tasks.examples import Example
-from dkplm.tasks.features.windows import Window, frame
+from dkplm.tasks.features.windows import EncodedRow, Window, consecutive
+from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.readers.records import Record
 from dkplm.text.encoding import Tokens
 
@@ -28,7 +28,8 @@ _MASK = re.compile(r"\[mask\]|<mask>", re.IGNORECASE)
 _STAND_IN = "x" * len("[MASK]")
 """A word as long as the mask, so that offsets hold and every tokenizer cuts around it."""
 
-Answer = dict[str, Any]
+Filler = dict[str, Any]
+"""An entity that may stand at a blank."""
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,15 @@ def count_blanks(text: str) -> int:
     return len(_MASK.findall(text))
 
 
-def read_with_blank(loaded: LoadedModel, record: Record) -> tuple[Example, int]:
-    """Like `loaded.read`, but the text's one [MASK] becomes the mask token, whose place is given too."""
+def read_with_blank(loaded: LoadedModel, record: Record) -> tuple[EncodedRow, int]:
+    """Like `loaded.encode_plain`, but the text's one [MASK] becomes the mask token, whose place is given too."""
     text = record.text("text")
     if (blanks := count_blanks(text)) != 1:
         raise record.place.error(f"has {blanks} blanks. Write [MASK] once, where the entity belongs.")
     start, end = next(_MASK.finditer(text)).span()
-    example = loaded.read(Record(record.raw | {"text": _MASK.sub(_STAND_IN, text)}, record.place))
-    example.row.texts[0].text = text
-    [encoded] = example.texts
+    [item] = loaded.encode_plain([Record(record.raw | {"text": _MASK.sub(_STAND_IN, text)}, record.place)])
+    item.row.texts[0].text = text
+    [encoded] = item.texts
     [[first, last]] = encoded.tokens.spans([start], [end]).tolist()
     columns = (encoded.tokens.ids, loaded.tokenizer.mask_id), (encoded.tokens.starts, start), (encoded.tokens.ends, end)
     encoded.tokens = Tokens(*(np.r_[column[:first], value, column[last:]] for column, value in columns))
@@ -66,15 +67,15 @@ def read_with_blank(loaded: LoadedModel, record: Record) -> tuple[Example, int]:
             (link for link in guesses if not link.overlaps(start, end)), key=attrgetter("score"), default=None
         ):
             encoded.links = {best: int(loaded.graph.find([best.entity])[0])}
-    return example, first
+    item.windows = consecutive(item.row, item.texts, loaded.plain_shape)
+    return item, first
 
 
 def _read(loaded: LoadedModel, graph: Graph, record: Record) -> _Question:
-    example, blank = read_with_blank(loaded, record)
-    piece = example.texts[0].piece()
-    if len(piece) > loaded.config.max_tokens - 2:
+    item, blank = read_with_blank(loaded, record)
+    window, *more = item.windows
+    if more:
         raise record.place.error("is longer than the model reads at once. Give the part around the blank.")
-    window = frame(loaded.tokenizer, piece)
     entities, places = np.unique(window.mention_entity, return_index=True)
     if not len(entities):
         raise record.place.error(
@@ -129,7 +130,7 @@ def _fact(graph: Graph, near: int, row: int, far: int) -> dict[str, str]:
     }
 
 
-def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, top: int) -> list[Answer]:
+def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, top: int) -> list[Filler]:
     """An entity's probability is that of all the facts that lead to it, and its fact is the likeliest of them."""
     if not len(question.edges):
         return []
@@ -154,16 +155,18 @@ def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, to
     ]
 
 
-def fill(loaded: LoadedModel, records: Iterable[Record], top: int) -> Iterator[list[Answer]]:
+def fill(loaded: LoadedModel, records: Iterable[Record], top: int) -> Iterator[list[Filler]]:
     """The `top` answers for each record's `text`, likeliest first. A record with no `mentions` is linked."""
-    graph = loaded.graph
-    if graph is None or not loaded.config.subgraph_hops:
-        raise DkplmError(
-            f"{loaded.name}: has --knowledge {loaded.config.knowledge}, so it reads no facts. "
-            "Use a model with --knowledge attention."
-        )
+    graph = loaded.graph_of_facts()
     if top < 1:
         raise DkplmError(f"--top is {top}. Give 1 or more.")
     for questions in _batches(_read(loaded, graph, record) for record in records):
         for question, logits in zip(questions, _logits(loaded, graph, questions), strict=True):
             yield _answers(graph, question, logits[: len(question.edges)], loaded.config.max_neighbours, top)
+
+
+def describe(answers: list[Filler]) -> str:
+    """A line for each."""
+    line = "{probability:6.1%}  {label} ({entity}), from: {head_label} → {relation_label} → {tail_label}"
+    lines = (printable(line.format(**answer, **answer["fact"])) for answer in answers)
+    return "\n".join(lines) or "The graph has no fact about the entities in the text."

@@ -5,6 +5,7 @@ from typing import Any
 
 from dkplm.core.errors import DkplmError
 from dkplm.data.files import read_json
+from dkplm.tasks.labels import required_label
 from dkplm.tasks.readers.sources import RowSource
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.task import Task
@@ -26,7 +27,6 @@ def _stored_task(model: str) -> Task | None:
 def check_first_row(model: str, source: RowSource, *, labelled: bool, **reading: Any) -> None:
     """Raises unless the model's task can read the first row. `reading` is as for `Task.reading`."""
     if stored := _stored_task(model):
-        task = stored.reading(**reading)
-        row = next(task.rows(source, labelled=labelled))
+        row = next(stored.reading(**reading).rows(source, labelled=labelled))
         if labelled:
-            task.label_of(row)
+            required_label(row)

@@ -1,26 +1,38 @@
 """A trained model, ready for text."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from os import PathLike
 from typing import Any
 
+import numpy as np
 import torch
 
 from dkplm.core.errors import StrPath
 from dkplm.core.precision import Precision
+from dkplm.core.progress import progress
+from dkplm.data.chunks import in_chunks
 from dkplm.inference.embedding import Embeddings, embed
-from dkplm.inference.explain.explanation import Comparison, Explanation
+from dkplm.inference.explain.explanation import Explanation, SideBySide
 from dkplm.inference.explain.facts import TOP_FACTS
 from dkplm.inference.explain.trace import explain
-from dkplm.inference.extraction.documents import memory_texts
-from dkplm.inference.extraction.extractor import Extractor, Fact
+from dkplm.inference.extraction.documents import file_texts, memory_texts
+from dkplm.inference.extraction.extractor import Extractor, Statement
 from dkplm.inference.extraction.options import ExtractOptions
-from dkplm.inference.fill import Answer, fill
-from dkplm.inference.loaded import LoadedModel, build_trained, prediction_dtype
+from dkplm.inference.fill import Filler, fill
+from dkplm.inference.loading import build_trained, choose_kernels, prediction_dtype, resources_of
+from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.storage.source import ModelSource
+from dkplm.tasks.featuriser import CHUNK_ROWS
+from dkplm.tasks.loaded_model import LoadedModel
+from dkplm.tasks.preparation import Preparation
 from dkplm.tasks.readers.memory import memory_records
 from dkplm.tasks.readers.sources import RowSource
 from dkplm.tasks.rows import Span
 from dkplm.tasks.task import Prediction
+from dkplm.text.readers.options import CorpusOptions
+
+GivenMentions = Sequence[Mapping[str, Any]] | None
 
 
 class Predictor(LoadedModel):
@@ -30,14 +42,15 @@ class Predictor(LoadedModel):
     their `format`, `text_columns` and `label_column`.
     """
 
-    def _row(self, text: str | None, fields: dict[str, Any]) -> dict[str, Any]:
-        if self.config.task:
-            return self.task_model.task.record_of(text, fields)
-        return {name: value for name, value in {"text": text, **fields}.items() if value is not None}
+    def __init__(self, model: DkplmPreTrainedModel, name: str) -> None:
+        resources_of(model)
+        if model.device.type == "cuda":
+            choose_kernels(model.config, model.device, model.dtype)
+        super().__init__(model, name)
 
     def predict(self, text: str | None = None, **fields: Any) -> Prediction:
         """One prediction. The other arguments are the fields of a JSON Lines row, such as `spans` and `mentions`."""
-        return self.predict_many([self._row(text, fields)])[0]
+        return self.predict_many([self.record_of({"text": text, **fields})])[0]
 
     def predict_many(self, records: RowSource, **reading: Any) -> list[Prediction]:
         """A prediction for each row, in order, with the row's `id` if it has one."""
@@ -45,40 +58,48 @@ class Predictor(LoadedModel):
 
     def predict_stream(self, records: RowSource, **reading: Any) -> Iterator[Prediction]:
         """As `predict_many`, but only a chunk of the rows is in memory at a time."""
-        return self.task_model.predict(self.rows(records, **reading))
+        return self.predict_rows(self.rows(records, **reading))
 
     def evaluate(self, path: RowSource, *, keep_asked_facts: bool = False, **reading: Any) -> dict[str, Any]:
         """The task's scores on labelled rows, with the settings and the counts behind them."""
-        return self.task_model.evaluate(path, keep_asked_facts=keep_asked_facts, **reading)
+        preparation = Preparation(self, scored=True, keep_asked_facts=keep_asked_facts, **reading)
+        (file, coverage), tallies = preparation.open(path), []
+        with progress("Scoring", file.num_rows, "row") as bar:
+            for items in in_chunks(map(file.item, range(file.num_rows)), CHUNK_ROWS):
+                tallies.append(np.array(self.tallies(items), np.float64))
+                bar.update(len(items))
+        settings = self.settings() | {"keep_asked_facts": preparation.keep_asked_facts}
+        return {**self.task.scores(np.concatenate(tallies)), "data": coverage.report(), "settings": settings}
 
     def explain(self, text: str | None = None, *, top: int = TOP_FACTS, **fields: Any) -> Explanation:
         """The `top` facts of each mention, and the prediction if the model has a task. The rest is as for `predict`."""
-        return explain(self, self._row(text, fields), top)
+        return explain(self, self.record_of({"text": text, **fields}), top)
 
-    def compare(self, *texts: str) -> Comparison:
-        """Several texts' explanations, side by side."""
-        return Comparison([self.explain(text) for text in texts])
+    def explain_many(self, rows: Iterable[str | Mapping[str, Any]], top: int = TOP_FACTS) -> SideBySide:
+        """The explanations of several texts, or dicts of the arguments of `predict`, side by side."""
+        return SideBySide([self.explain(top=top, **record.raw) for record in memory_records(rows)])
 
-    def fill(self, text: str, mentions: Sequence[Mapping[str, Any]] | None = None, top: int = 5) -> list[Answer]:
+    def compare(self, *texts: str) -> SideBySide:
+        """`explain_many` of these texts. It is unrelated to `dkplm.compare`."""
+        return self.explain_many(texts)
+
+    def fill(self, text: str, mentions: GivenMentions = None, top: int = 5) -> list[Filler]:
         """The entities that may stand at the text's [MASK], each with its probability and the fact that leads to it."""
         return self.fill_many([{"text": text, "mentions": mentions}], top)[0]
 
-    def fill_many(self, records: Iterable[Any], top: int = 5) -> list[list[Answer]]:
+    def fill_many(self, records: Iterable[Any], top: int = 5) -> list[list[Filler]]:
         """`fill` for each text, or dict of `text` and perhaps `mentions`, in batches."""
         return list(fill(self, memory_records(records), top))
 
     def extract(
         self, texts: Any, *, tagger: LoadedModel | None = None, graph: StrPath | None = None, **options: Any
-    ) -> Iterator[Fact]:
+    ) -> Iterator[Statement]:
         """Streams the facts of one text, or of texts or rows in memory. `dkplm.extract` does so for files."""
         extractor = Extractor(self, graph, tagger, ExtractOptions(**options))
-        return extractor.facts(
-            memory_texts([texts] if isinstance(texts, str | dict) else texts, extractor.link_threshold)
-        )
+        rows = [texts] if isinstance(texts, str | dict) else texts
+        return extractor.facts(memory_texts(rows, extractor.link_threshold))
 
-    def embed(
-        self, text: str, spans: Sequence[Span] = (), mentions: Sequence[Mapping[str, Any]] | None = None
-    ) -> Embeddings:
+    def embed(self, text: str, spans: Sequence[Span] = (), mentions: GivenMentions = None) -> Embeddings:
         """The last layer's states. A text longer than the backbone's positions is read in consecutive windows."""
         return embed(self, next(memory_records([{"text": text, "spans": spans, "mentions": mentions}])))
 
@@ -98,3 +119,25 @@ def load(
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     dtype = prediction_dtype(source.config, precision, device)
     return Predictor(build_trained(source, graph).to(device, dtype).eval(), source.name)
+
+
+def extract(
+    model: StrPath | Predictor,
+    files: StrPath | Sequence[StrPath],
+    *,
+    tagger: StrPath | Predictor | None = None,
+    graph: StrPath | None = None,
+    **options: Any,
+) -> Iterator[Statement]:
+    """Streams the facts that the files state. The arguments are those of `dkplm extract`."""
+    placing = {name: options.pop(name) for name in ("device", "precision") if name in options}
+    reading = CorpusOptions(**{f.name: options.pop(f.name) for f in fields(CorpusOptions) if f.name in options})
+    settings = ExtractOptions(**options)
+    if not isinstance(model, Predictor):
+        model = load(model, graph=graph, **placing)
+        graph = None if model.graph else graph
+    if tagger is not None and not isinstance(tagger, Predictor):
+        tagger = load(tagger, **placing)
+    extractor = Extractor(model, graph, tagger, settings)
+    paths = [files] if isinstance(files, str | PathLike) else files
+    return extractor.facts(file_texts(paths, extractor.graph, reading, extractor.link_threshold))

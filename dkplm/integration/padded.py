@@ -14,12 +14,12 @@ from torch import Tensor
 from transformers.modeling_outputs import QuestionAnsweringModelOutput
 
 from dkplm.core.errors import DkplmError
-from dkplm.inference.loaded import resources_of
+from dkplm.inference.loading import resources_of
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 from dkplm.model.task_heads import DkplmForQuestionAnswering, DkplmForTokenClassification, TaskOutput
 from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.features.windows import Window
-from dkplm.tasks.registry import TASKS
+from dkplm.tasks.registry import make_task
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ def padded_forward(
     def run_head(windows: list[Window], **more: Tensor | None) -> Any:
         return forward(model, **{name: value.to(device) for name, value in collator(windows).items()}, **more)
 
-    task = TASKS[config.task["options"]["task"]] if config.task else None
+    head = make_task(**config.task).head if config.task else None
     output: Any
     if isinstance(model, DkplmModel):
         packed = forward(model, collator.batch(windows))
@@ -121,13 +121,13 @@ def padded_forward(
         )
     elif isinstance(model, DkplmForQuestionAnswering):
         output = _answer(run_head, windows, real, real if readout_mask is None else readout_mask.to(real), labels)
-    elif task.predicts_each_word if task else isinstance(model, DkplmForTokenClassification):
+    elif head.reads_words if head else isinstance(model, DkplmForTokenClassification):
         every_token = [replace(window, readouts=np.arange(len(window.tokens))[:, None]) for window in windows]
         logits = _padded(run_head(every_token).logits, real)
         output = TaskOutput(loss=None if labels is None else F.cross_entropy(logits[real], labels[real]), logits=logits)
     else:
-        if task and task.marked_spans:
-            _read_at_markers(windows, config.vocab_size, task.marked_spans)
+        if head and head.marks:
+            _read_at_markers(windows, config.vocab_size, len(head.marks))
         if overflow_to_sample_mapping is not None:
             windows = _joined(windows, overflow_to_sample_mapping)
         if config.numbers and numbers is None:

@@ -11,7 +11,8 @@ from transformers import FeatureExtractionPipeline, Pipeline, TextClassification
 
 from dkplm.core.errors import DkplmError
 from dkplm.inference.embedding import window_states
-from dkplm.inference.loaded import LoadedModel, prediction_dtype
+from dkplm.inference.loading import prediction_dtype
+from dkplm.inference.predictor import Predictor
 from dkplm.integration.processor import as_row, is_one_input
 from dkplm.tasks.readers.memory import memory_records
 from dkplm.tasks.rows import Row
@@ -31,7 +32,7 @@ class _DkplmPipeline(Pipeline):
         model: Any = self.model
         if model.has_auto_dtype and kwargs.get("dtype") == "auto":
             model.to(prediction_dtype(model.config, "auto", model.device))
-        self.loaded = LoadedModel(model, model.name_or_path or "The model")
+        self.loaded = Predictor(model, model.name_or_path or "The model")
 
     def check_model_type(self, supported_models: Any) -> None:
         """transformers looks only at its own classes. What matters is the task, which each pipeline checks."""
@@ -59,13 +60,12 @@ class _DkplmPipeline(Pipeline):
         return as_row(input_)
 
     def _forward(self, inputs: Iterable[dict[str, Any]], **_options: Any) -> Iterator[Any]:  # type: ignore[override]
-        task_model = self.loaded.task_model
-        rows, again = tee(self.loaded.rows(task_model.task.record_of(None, row) for row in inputs))
-        return zip(again, task_model.predict(rows), strict=True)
+        rows, again = tee(self.loaded.rows(map(self.loaded.record_of, inputs)))
+        return zip(again, self.loaded.predict_rows(rows), strict=True)
 
-    def _require_task(self, *, for_each_word: bool) -> None:
-        task = self.loaded.task_model.task
-        if task.problem_type is None or task.predicts_each_word != for_each_word:
+    def _require_task(self, *gives: str) -> None:
+        task = self.loaded.task
+        if task.head.gives not in gives:
             raise DkplmError(
                 f"{self.loaded.name}: was fine-tuned for {task.options.task}, which is not {self.task}. "
                 "Use the pipeline for its task, or `dkplm.load`."
@@ -79,7 +79,7 @@ class DkplmTextClassificationPipeline(_DkplmPipeline, TextClassificationPipeline
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._require_task(for_each_word=False)
+        self._require_task("class", "labels", "score")
 
     def __call__(self, inputs: Any, **given: Any) -> Any:  # type: ignore[override]
         result = super().__call__(inputs, **given)
@@ -102,7 +102,7 @@ class DkplmTokenClassificationPipeline(_DkplmPipeline, TokenClassificationPipeli
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._require_task(for_each_word=True)
+        self._require_task("tags")
 
     def postprocess(  # type: ignore[override]
         self, output: tuple[Row, Prediction], aggregation_strategy: Any = None, ignore_labels: list[str] | None = None
@@ -133,10 +133,10 @@ class DkplmFeatureExtractionPipeline(_DkplmPipeline, FeatureExtractionPipeline):
     options: ClassVar[set[str]] = {"return_tensors"}
 
     def _forward(self, inputs: Iterable[dict[str, Any]], **_options: Any) -> Iterator[Any]:  # type: ignore[override]
-        return window_states(self.loaded, self.loaded.read_many(memory_records(inputs)))
+        return (states for _, states in window_states(self.loaded, memory_records(inputs)))
 
     def postprocess(self, output: Any, return_tensors: bool = False) -> Any:  # type: ignore[override]
-        windows = output.tokens
+        windows = [tokens for tokens, _ in output]
         states = torch.cat([windows[0][:1], *(window[1:-1] for window in windows), windows[-1][-1:]])[None]
         return states if return_tensors else states.tolist()
 

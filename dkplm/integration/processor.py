@@ -9,26 +9,27 @@ import numpy as np
 from transformers import AutoTokenizer, BatchEncoding
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.inference.reader import TextReader
 from dkplm.model.backbones.loading import loading
 from dkplm.model.folder import fetch_model
 from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
+from dkplm.tasks.featuriser import Featuriser
 from dkplm.tasks.readers.memory import memory_records
 
 
 class DkplmProcessor:
     """Links and tokenises text as `dkplm predict` does, and gives the padded tensors that the model takes."""
 
-    def __init__(self, reader: TextReader, folder: Path) -> None:
+    def __init__(self, reader: Featuriser, folder: Path) -> None:
         self.reader, self._folder = reader, folder
 
     @classmethod
     def from_pretrained(cls, name: StrPath, **options: Any) -> Self:
         with loading(str(name)):
             source = ModelSource.load_trained(str(fetch_model(str(name), **options)))
-        return cls(TextReader(source.config, source.tokenizer, graph_for_prediction(source, None)), source.folder)
+        graph = graph_for_prediction(source, None)
+        return cls(Featuriser(source.config, source.tokenizer, graph, source.name), source.folder)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -95,7 +96,7 @@ class DkplmProcessor:
             raise DkplmError(
                 f"max_length is {max_length}, and a sequence has {longest} tokens. Leave it out: the model sets it."
             )
-        length = (max_length or self.reader.max_length) if padding == "max_length" else longest
+        length = (max_length or self.reader.shape.max_length) if padding == "max_length" else longest
         inputs = self._pad([one for of_text in sequences for one in of_text], max(length, longest))
         if len(inputs["input_ids"]) > len(rows):
             inputs["overflow_to_sample_mapping"] = np.repeat(np.arange(len(rows)), list(map(len, sequences)))
@@ -108,10 +109,11 @@ class DkplmProcessor:
 
     def _windows(self, rows: list[dict[str, Any]]) -> list[list[Window]]:
         """Rows that mark no span for a task that needs one are read as plain text, which suits the encoder alone."""
-        featuriser, records = self.reader.featuriser, list(memory_records(rows))
-        if featuriser is None or all(map(featuriser.task.lacks_spans, records)):
-            return [example.windows for example in self.reader.read_many(records)]
-        items = featuriser(self.reader.rows(featuriser.task.record_of(None, row) for row in rows)).items
+        reader, records = self.reader, list(memory_records(rows))
+        if not reader.config.task or all(map(reader.task.lacks_spans, records)):
+            items = list(reader.encode_plain(records))
+        else:
+            items = reader.encode(list(reader.rows(map(reader.record_of, rows))))
         return [item.windows for item in items]
 
     def _pad(self, sequences: Sequence[Window], length: int) -> dict[str, np.ndarray]:
@@ -123,10 +125,10 @@ class DkplmProcessor:
             inputs["token_type_ids"][at, one.second or end : end] = 1
             inputs["entity_ids"][at, one.mention_token] = one.mention_entity
             inputs["readout_mask"][at, one.readouts.ravel()] = 1
-        task = self.reader.featuriser and self.reader.featuriser.task
-        if not task or (task.problem_type and not task.predicts_each_word):
+        task = self.reader.task if self.reader.config.task else None
+        if not (task and task.head.reads_words):
             del inputs["readout_mask"]
-        if task and task.marked_spans == 2:
+        if task and task.relations:
             inputs["withheld_pairs"] = np.array([one.asked or (-1, -1) for one in sequences])
         return inputs
 

@@ -3,7 +3,6 @@
 import logging
 import shlex
 import shutil
-from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import product
 from pathlib import Path
@@ -14,14 +13,15 @@ from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.graph.store import Graph
 from dkplm.tasks.coverage import Coverage
-from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.features.links import RowLinker, best_links
+from dkplm.tasks.features.windows import EncodedRow
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
 from dkplm.text.document import Mention
 
 logger = logging.getLogger(__name__)
 
-Pair = tuple[str, str]
+IdPair = tuple[str, str]
 
 
 def _pairs(row: Row, mentions: Sequence[Mention]) -> list[tuple[Mention, Mention]]:
@@ -30,7 +30,9 @@ def _pairs(row: Row, mentions: Sequence[Mention]) -> list[tuple[Mention, Mention
     return list(product(heads, tails))
 
 
-def build_without_asked_facts(build: Callable[[Path, list[Pair]], Graph], out: Path, files: Sequence[StrPath]) -> Graph:
+def build_without_asked_facts(
+    build: Callable[[Path, list[IdPair]], Graph], out: Path, files: Sequence[StrPath]
+) -> Graph:
     """`build(folder, pairs)` makes a graph with no edge between those pairs of ids.
 
     Rows with no links of their own are linked to the new graph. The linker's choices depend on the edges, so the graph
@@ -47,11 +49,33 @@ def build_without_asked_facts(build: Callable[[Path, list[Pair]], Graph], out: P
     return Graph(out)
 
 
-def _linked_and_answered(graph: Graph, rows: Sequence[Row]) -> list[Pair]:
-    linked = zip(rows, RowLinker(graph, -np.inf, marks_spans=True).link(rows, Counter()), strict=True)
+def _linked_and_answered(graph: Graph, rows: Sequence[Row]) -> list[IdPair]:
+    linked = zip(rows, RowLinker(graph, -np.inf, marks_spans=True).link(rows), strict=True)
     ends = {(links[head], links[tail]) for row, [links] in linked for head, tail in _pairs(row, list(links))}
     pairs = np.array(sorted(ends), np.int64).reshape(-1, 2)
     return [(graph.entity_id(head), graph.entity_id(tail)) for head, tail in pairs[graph.connected(*pairs.T)]]
+
+
+def count_answered(
+    asking: Sequence[EncodedRow], graph: Graph | None, taught: Sequence[RowLinker], coverage: Coverage
+) -> None:
+    """Counts the rows that the graph answers, and those that a graph of pre-training does."""
+    rows = [item.row for item in asking]
+
+    def count(kind: str, ends_by_graph: dict[Graph, list[Sequence[int]]]) -> None:
+        if rows and ends_by_graph:
+            answered = np.any([one.connected(*np.transpose(ends)) for one, ends in ends_by_graph.items()], axis=0)
+            coverage.counts[kind] += int(answered.sum())
+            if answered.any():
+                coverage.first.setdefault(kind, rows[answered.argmax()].place)
+
+    def relinked(linker: RowLinker) -> list[Sequence[int]]:
+        linked = zip(rows, linker.link(rows), strict=True)
+        return [[links[link] if link else -1 for link in best_links(links, row.spans)] for row, [links] in linked]
+
+    count("answered", {graph: [item.windows[0].marked for item in asking]} if graph else {})
+    # Such a graph may have entities that today's lacks, so the rows are linked to it anew.
+    count("taught", {linker.graph: relinked(linker) for linker in taught})
 
 
 def refuse_answered(coverage: Coverage, files: Sequence[StrPath], graph: Graph | None, taught: Sequence[Graph]) -> None:

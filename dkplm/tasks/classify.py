@@ -5,24 +5,24 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
+from dkplm.core.errors import DkplmError, RecordError, StrPath
 from dkplm.data.json_files import JSON_NAMES, json_layout
 from dkplm.data.readings import report_reading
 from dkplm.data.tables import SAMPLE_ROWS
-from dkplm.tasks.features.windows import Encoded, Piece, Shape, Window, frame
+from dkplm.tasks.features.windows import Encoded, EncodedRow, Piece, Shape, Window, frame
+from dkplm.tasks.head import Head
+from dkplm.tasks.labels import count_labels
+from dkplm.tasks.one_class import OneClassTask, pooled_logits
 from dkplm.tasks.readers.columns import TEXT_WORDS, ColumnChooser, Roles, table_records
 from dkplm.tasks.readers.records import Record, json_records, label_of, number
 from dkplm.tasks.readers.sources import record_columns
 from dkplm.tasks.rows import Row
-from dkplm.tasks.task import OneClassTask, Prediction, pooled_logits
+from dkplm.tasks.task import Prediction
 from dkplm.text.document import Document
-
-if TYPE_CHECKING:
-    from dkplm.model.config import DkplmConfig
 
 POOLED_TOKENS = 4096
 """The most tokens of a text that are pooled for one loss. A longer text makes several samples, to bound memory."""
@@ -52,6 +52,18 @@ def _no_label_marks(classes: Collection[str], texts: int) -> set[str]:
     return marks | {"-1"} if texts == 2 and set(classes) - {"-1"} == {"0", "1", "2"} else marks
 
 
+def _usual_positive(labels: Sequence[str]) -> str | None:
+    for label, other in (labels, labels[::-1]) if len(labels) == 2 else ():
+        is_negated = other.casefold().replace("-", "_").replace(" ", "_") in (f"not_{label}", f"non_{label}")
+        if label.casefold() in _POSITIVE or other.casefold() in _NEGATIVE or is_negated:
+            return label
+    return None
+
+
+def _score(row: Row) -> float:
+    return number(row.label, row.place, "its score")
+
+
 def _even_parts(piece: Piece, count: int) -> list[Piece]:
     return [piece[len(piece) * at // count : len(piece) * (at + 1) // count] for at in range(count)]
 
@@ -77,25 +89,12 @@ class Classify(OneClassTask):
         return "score_scale" in self.learnt
 
     @property
-    def reads_whole_text(self) -> bool:
-        """False for a model in format 1, which was trained on the start of each text and predicts from it."""
-        return self.learnt.get("reads_whole_text", False)
-
-    @property
     def main_score(self) -> str:
         return "spearman" if self.is_score else "micro_f1"
 
     @property
-    def problem_type(self) -> str | None:
-        return "regression" if self.is_score else super().problem_type
-
-    def config_fields(self, config: "DkplmConfig") -> dict[str, Any]:
-        # An entity enters its mention's token after attention, so only a later layer can carry it to the first token.
-        has_one_aggregator = config.knowledge != "none" and config.num_hidden_layers - config.text_layers == 1
-        return super().config_fields(config) | {
-            "numbers": len(self.options.numeric_columns),
-            "pools_entities": has_one_aggregator and self.reads_whole_text,
-        }
+    def head(self) -> Head:
+        return Head("score" if self.is_score else "class", numbers=len(self.options.numeric_columns))
 
     @property
     def text_fields(self) -> tuple[str, ...]:
@@ -174,12 +173,12 @@ class Classify(OneClassTask):
                 numbers.extend(row.numbers)
                 try:
                     if not not_a_score and row.label not in ("-", None):
-                        self._score(row)
+                        _score(row)
                 except RecordError as error:
                     not_a_score = error
                 yield row
 
-        counts, file = self.count_labels(observed())
+        counts, file = count_labels(observed())
         columns = np.array(numbers).reshape(counts.total(), len(self.options.numeric_columns))
         self.learnt |= {"texts": texts, "number_scale": _scale(columns), "reads_whole_text": True}
         for mark in _no_label_marks(counts, texts):
@@ -191,36 +190,21 @@ class Classify(OneClassTask):
             scale = _scale(np.array([[float(label)] for label in counts]), list(counts.values()))
             self.learnt |= {"labels": ["score"], "score_scale": scale}
             return
-        self.set_classes(counts, file)
-        if (asked := self.options.positive_label) is not None and asked not in self.labels:
-            raise DkplmError(f"{file}: no row has the --positive-label {excerpt(asked)}. Check its spelling.")
+        self.set_classes(counts, file, positive=self.options.positive_label)
 
-    def _score(self, row: Row) -> float:
-        return number(self.label_of(row), row.place, "its score")
-
-    def is_unlabelled(self, row: Row) -> bool:
-        is_mark = row.label in ("-", "-1") and row.label not in self.label_ids
-        return is_mark and row.label in _no_label_marks(self.labels, self.learnt["texts"])
-
-    def unknown_labels(self, row: Row) -> list[str]:
-        if not self.is_score:
-            return super().unknown_labels(row)
-        self._score(row)
-        return []
+    def is_unlabelled(self, label: str) -> bool:
+        is_mark = label in ("-", "-1") and label not in self.label_ids
+        return is_mark and label in _no_label_marks(self.labels, self.learnt["texts"])
 
     @property
-    def positive_label(self) -> str | None:
-        if self.options.positive_label is not None or len(self.labels) != 2:
-            return self.options.positive_label
-        for label, other in (self.labels, self.labels[::-1]):
-            is_negated = other.casefold().replace("-", "_").replace(" ", "_") in (f"not_{label}", f"non_{label}")
-            if label.casefold() in _POSITIVE or other.casefold() in _NEGATIVE or is_negated:
-                return label
-        return None
+    def settled(self) -> dict[str, Any]:
+        asked = self.options.positive_label
+        return {"positive_label": _usual_positive(self.labels) if asked is None else asked}
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         pieces = [text.piece() for text in texts]
-        if not self.reads_whole_text:
+        # A model in format 1 was trained on the start of each text, and predicts from it.
+        if not self.learnt.get("reads_whole_text"):
             sequences = [self._start_only(pieces, shape)]
         elif len(pieces) == 1:
             parts = _even_parts(pieces[0], max(-(-len(pieces[0]) // (shape.max_length - 2)), 1))
@@ -249,25 +233,25 @@ class Classify(OneClassTask):
         window.cut = any(len(piece) > size for piece, size in zip(pieces, sizes, strict=True))
         return window
 
-    def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
+    def label(self, item: EncodedRow) -> list[str]:
         if not self.is_score:
-            super().label(row, texts, windows)
-            return
+            return super().label(item)
         [mean], [deviation] = self.learnt["score_scale"]
-        for window in windows:
-            window.labels = np.array([[(self._score(row) - mean) / deviation]], np.float32)
+        for window in item.windows:
+            window.labels = np.array([[(_score(item.row) - mean) / deviation]], np.float32)
+        return []
 
-    def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
+    def predict(self, item: EncodedRow, logits: Sequence[np.ndarray]) -> Prediction:
         if not self.is_score:
-            return super().predict(row, texts, windows, logits)
+            return super().predict(item, logits)
         [mean], [deviation] = self.learnt["score_scale"]
-        return {"score": mean + deviation * pooled_logits(windows, logits).item()}
+        return {"score": mean + deviation * pooled_logits(item, logits).item()}
 
     def verdict(self, prediction: Prediction) -> str:
         return f"{prediction['score']:.3g}" if self.is_score else super().verdict(prediction)
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
-        return [self._score(row), prediction["score"]] if self.is_score else super().tally(row, prediction)
+        return [_score(row), prediction["score"]] if self.is_score else super().tally(row, prediction)
 
     def scores(self, tallies: np.ndarray) -> dict[str, float]:
         if not self.is_score:

@@ -1,10 +1,13 @@
 """Counts of what happened to a file's rows: how many were left out or cut, and how much of them the graph knows."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from dkplm.core.errors import excerpt
+from dkplm.tasks.features.windows import EncodedRow
+from dkplm.text.spacing import split_words
 
 
 @dataclass
@@ -14,6 +17,20 @@ class Coverage:
     """How many rows have each label that training never saw."""
     first: dict[str, tuple[str, str]] = field(default_factory=dict)
     """The file and the place of the first row behind some of the counts."""
+    read_as: str | None = None
+    """How the file was read, in words."""
+
+    def count(self, items: Sequence[EncodedRow], *, has_graph: bool) -> None:
+        self.counts.update(rows=len(items), cut=sum(item.is_cut for item in items))
+        if has_graph:
+            marked = [entity for item in items for entity in item.windows[0].marked]
+            self.counts.update(
+                linked=sum(any(len(s.mention_token) for w in item.windows for s in w.sequences) for item in items),
+                links=sum(len(text.links) for item in items for text in item.texts),
+                words=sum(len(split_words(text.text)) for item in items for text in item.row.texts),
+                spans=len(marked),
+                spans_in_graph=sum(entity >= 0 for entity in marked),
+            )
 
     def add(self, later: "Coverage") -> None:
         self.counts.update(later.counts)
@@ -23,7 +40,7 @@ class Coverage:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """Takes what `vars` gave."""
-        return cls(Counter(stored["counts"]), Counter(stored["unknown_labels"]), stored["first"])
+        return cls(Counter(stored["counts"]), Counter(stored["unknown_labels"]), stored["first"], stored["read_as"])
 
     def report(self) -> dict[str, Any]:
         """What metrics.json and `evaluate` give under "data"."""
@@ -49,7 +66,7 @@ class Coverage:
         for kind, name in (("answered", "rows_answered_by_graph"), ("taught", "rows_answered_in_pretraining")):
             if kind in counts:
                 report[name] = counts[kind]
-        return report
+        return report | {"read_as": self.read_as}
 
     def summary(self) -> str:
         """The report in a line."""

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
+from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, mark
+from dkplm.tasks.head import Head
+from dkplm.tasks.labels import count_labels, unknown_labels
 from dkplm.tasks.readers.annotated import annotated_in, typed_rows
 from dkplm.tasks.readers.conll import tagged_records
 from dkplm.tasks.readers.records import Record
@@ -43,15 +44,7 @@ def _split_labels(record: Record) -> Record:
 
 class Typing(Task):
     fields = Fields(texts=TEXTS[:1], label="labels", other_texts=TEXTS[1:])
-    marked_spans = 1
-    tally_size = 3
-
-    @property
-    def problem_type(self) -> str:
-        return "multi_label_classification"
-
-    def lacks_spans(self, record: Record) -> bool:
-        return not record.find(*SPAN_FIELDS)
+    head = Head("labels", marks=("span",))
 
     def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
         if open_table(path, SPAN_FIELDS, self.options.format, spaces=True).matching(SPAN_FIELDS):
@@ -80,11 +73,8 @@ class Typing(Task):
             label = sorted(set(map(str.strip, names)))
         return Row(place=record.place, texts=(Document(text, mentions),), spans=spans, label=label, id=record.get("id"))
 
-    def names_in(self, label: Any) -> Iterable[str]:
-        return label
-
     def learn(self, rows: Iterable[Row]) -> None:
-        counts, file = self.count_labels(rows)
+        counts, file = count_labels(rows, list)
         if not counts:
             raise DkplmError(f"{file}: every row's list of labels is empty. Give some rows a label.")
         self.learnt["labels"] = sorted(counts)
@@ -92,18 +82,18 @@ class Typing(Task):
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         return [mark(texts[0], row.spans, shape)]
 
-    def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
-        windows[0].labels = labels = np.zeros((1, len(self.labels)), np.uint8)
-        for name in row.label:
-            if name in self.label_ids:
-                labels[0, self.label_ids[name]] = 1
+    def label(self, item: EncodedRow) -> list[str]:
+        item.windows[0].labels = labels = np.zeros((1, len(self.labels)), np.uint8)
+        labels[0, [self.label_ids[name] for name in item.row.label if name in self.label_ids]] = 1
+        return unknown_labels(item.row, item.row.label, self.label_ids)
 
-    def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
-        chosen = logits[0] > 0
-        chosen[logits[0].argmax()] |= self.options.at_least_one_label
+    def predict(self, item: EncodedRow, logits: Sequence[np.ndarray]) -> Prediction:
+        [[scores]] = logits
+        chosen = scores > 0
+        chosen[scores.argmax()] |= self.options.at_least_one_label
         return {
             "labels": [self.labels[number] for number in np.flatnonzero(chosen)],
-            "probabilities": dict(zip(self.labels, expit(logits[0]).tolist(), strict=True)),
+            "probabilities": dict(zip(self.labels, expit(scores).tolist(), strict=True)),
         }
 
     def verdict(self, prediction: Prediction) -> str:

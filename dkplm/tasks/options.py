@@ -15,8 +15,8 @@ READING_OPTIONS = ("format", "text_columns", "label_column")
 class TaskOptions:
     """A fine-tuned model keeps these, except for `format`, and reads later files in the same way."""
 
-    task: Literal["typing", "relation", "classify", "qa", "tag"]
-    """Entity typing, relation classification, text classification or similarity, answer spans, or BIO tags."""
+    task: str
+    """A name in the registry of tasks."""
     format: TaskFormat = "auto"
     """The format of the files, where their content and suffix leave it open. lines is one text a line."""
     max_length: int | None = None

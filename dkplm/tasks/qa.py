@@ -5,14 +5,15 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
 
 from dkplm.core.errors import excerpt
 from dkplm.data.typed_tables import cell_text
-from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
+from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
+from dkplm.tasks.head import Head
 from dkplm.tasks.readers.records import Record, is_whole
 from dkplm.tasks.readers.sources import Fields
 from dkplm.tasks.rows import Place, Row, Span
@@ -20,10 +21,6 @@ from dkplm.tasks.scores import micro_scores
 from dkplm.tasks.task import Prediction, Task
 from dkplm.text.document import Document
 from dkplm.text.spacing import UNSPACED, split_words
-
-if TYPE_CHECKING:
-    from dkplm.model.config import DkplmConfig
-    from dkplm.model.encoder import DkplmPreTrainedModel
 
 LONGEST_ANSWER = 40
 """Tokens."""
@@ -84,35 +81,20 @@ def _children(record: Record, key: str, name: str, inside: str) -> Iterator[Reco
         yield Record(item, Place(record.place.file, f"{inside}{name} {number}"))
 
 
-def _placed(answers: Iterable[Answer]) -> Span | None:
+def _placed(row: Row) -> Span | None:
     """Where the first answer with a known place is."""
-    return next((span for _, span in answers if span), None)
+    if not row.label:
+        raise row.place.error("has no answer. Give every question one, as SQuAD 1.1 does.")
+    return next((span for _, span in row.label if span), None)
 
 
 class QuestionAnswering(Task):
     """A window's readouts are its first token, which stands for "not here", and then its part of the context."""
 
     fields = Fields(texts=("question", "context"), label="answers")
-
-    @property
-    def main_score(self) -> str:
-        return "f1"
-
-    @property
-    def problem_type(self) -> None:
-        return None
-
-    @property
-    def text_fields(self) -> tuple[str, ...]:
-        return ("context",)
-
-    def head(self) -> "type[DkplmPreTrainedModel]":
-        from dkplm.model.task_heads import DkplmForQuestionAnswering
-
-        return DkplmForQuestionAnswering
-
-    def config_fields(self, config: "DkplmConfig") -> dict[str, Any]:
-        return super().config_fields(config) | {"id2label": {0: "start", 1: "end"}}
+    head = Head("span")
+    main_score = "f1"
+    text_fields = ("context",)
 
     def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
         """SQuAD's layout is one object, which is cut into its paragraphs."""
@@ -127,18 +109,10 @@ class QuestionAnswering(Task):
         questions = _children(record, "qas", "question", f"{record.place.where}, ") if record.find("qas") else [record]
         return (_row(question, record) for question in questions)
 
-    def names_in(self, label: Any) -> Iterable[str]:
-        return ()
-
-    def label_of(self, row: Row) -> Any:
-        if not row.label:
-            raise row.place.error("has no answer. Give every question one, as SQuAD 1.1 does.")
-        return row.label
-
     def learn(self, rows: Iterable[Row]) -> None:
         self.learnt["labels"] = []
         for row in rows:
-            if _placed(self.label_of(row)) is None:
+            if _placed(row) is None:
                 answer = row.label[0].text
                 raise row.place.error(
                     f'its answer {excerpt(answer)} is not at its "answer_start", and occurs '
@@ -158,25 +132,27 @@ class QuestionAnswering(Task):
             windows.append(window)
         return windows
 
-    def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
+    def label(self, item: EncodedRow) -> list[str]:
         """An answer that has no place, or no token, is in no window."""
-        covered = texts[1].tokens.span(*_placed(row.label) or (0, 0)) or (0, 0)
-        inside = [min(covered[1], w.start + w.readouts.size - 1) - max(covered[0], w.start) for w in windows]
-        for window, overlap in zip(windows, inside, strict=True):
+        covered = item.texts[1].tokens.span(*_placed(item.row) or (0, 0)) or (0, 0)
+        inside = [min(covered[1], w.start + w.readouts.size - 1) - max(covered[0], w.start) for w in item.windows]
+        for window, overlap in zip(item.windows, inside, strict=True):
             # An answer too long for any window is cut to the windows that hold most of it.
             first = max(covered[0] - window.start, 0) + 1
             window.labels = np.array([[first, first + overlap - 1] if overlap == max(inside) > 0 else [0, 0]])
+        return []
 
-    def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
+    def predict(self, item: EncodedRow, logits: Sequence[np.ndarray]) -> Prediction:
+        context, tokens = item.row.texts[1].text, item.texts[1].tokens
         best, start, end = -np.inf, 0, 0
-        for window, scores in zip(windows, logits, strict=True):
+        for window, [scores] in zip(item.windows, logits, strict=True):
             starts, ends = log_softmax(scores[: window.readouts.size], axis=0)[1:].T
             lengths = np.arange(len(ends)) - np.arange(len(starts))[:, None]
             pairs = np.where((lengths >= 0) & (lengths < LONGEST_ANSWER), starts[:, None] + ends, -np.inf)
             if pairs.size and pairs.max() > best:
                 first, last = window.start + np.array(np.unravel_index(pairs.argmax(), pairs.shape))
-                best, start, end = pairs.max(), int(texts[1].tokens.starts[first]), int(texts[1].tokens.ends[last])
-        return {"answer": row.texts[1].text[start:end], "start": start, "end": end, "probability": float(np.exp(best))}
+                best, start, end = pairs.max(), int(tokens.starts[first]), int(tokens.ends[last])
+        return {"answer": context[start:end], "start": start, "end": end, "probability": float(np.exp(best))}
 
     def verdict(self, prediction: Prediction) -> str:
         return f"{prediction['answer']} ({prediction['probability']:.0%})"

@@ -1,24 +1,25 @@
-"""The tasks by name."""
+"""The tasks by name. A task's module is imported when it is first used, so that help appears at once."""
 
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-from dkplm.tasks.classify import Classify
-from dkplm.tasks.entity_typing import Typing
+from dkplm.core.errors import DkplmError, excerpt
 from dkplm.tasks.options import TaskOptions
-from dkplm.tasks.qa import QuestionAnswering
-from dkplm.tasks.relation import Relation
-from dkplm.tasks.tag import Tag
-from dkplm.tasks.task import Task
 
-TASKS: dict[str, type[Task]] = {
-    "typing": Typing,
-    "relation": Relation,
-    "classify": Classify,
-    "qa": QuestionAnswering,
-    "tag": Tag,
+if TYPE_CHECKING:
+    from dkplm.tasks.task import Task
+
+TASKS = {
+    "typing": "dkplm.tasks.entity_typing:Typing",
+    "relation": "dkplm.tasks.relation:Relation",
+    "classify": "dkplm.tasks.classify:Classify",
+    "qa": "dkplm.tasks.qa:QuestionAnswering",
+    "tag": "dkplm.tasks.tag:Tag",
 }
 
 
-def make_task(options: dict[str, Any], learnt: dict[str, Any] | None = None) -> Task:
+def make_task(options: dict[str, Any], learnt: dict[str, Any] | None = None) -> "Task":
     """Takes the two fields of a fine-tuned model's `config.task`."""
-    return TASKS[options["task"]](TaskOptions(**options), learnt)
+    if options["task"] not in TASKS:
+        raise DkplmError(f"There is no task {excerpt(options['task'])}. Choose from {', '.join(TASKS)}.")
+    return resolve_name(TASKS[options["task"]])(TaskOptions(**options), learnt)

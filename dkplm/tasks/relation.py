@@ -1,25 +1,29 @@
 """Relation classification: one label for a head and a tail, read from their [HD] and [TL] markers."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.core.errors import StrPath
 from dkplm.data.columns import header_key
 from dkplm.data.tables import typed_format
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
+from dkplm.tasks.head import Head
+from dkplm.tasks.labels import count_labels
+from dkplm.tasks.one_class import OneClassTask
 from dkplm.tasks.pairs import TypePairs
 from dkplm.tasks.readers.annotated import annotated_in, relation_records
 from dkplm.tasks.readers.records import Record, label_of
 from dkplm.tasks.readers.relations import TEXTS, has_pair, is_semeval, pair_types, parse_pair, semeval_records
 from dkplm.tasks.readers.sources import Fields
+from dkplm.tasks.relation_labels import DIRECTION, RelationLabels
 from dkplm.tasks.rows import Place, Row
 from dkplm.tasks.scores import class_counts, macro_scores
-from dkplm.tasks.task import OneClassTask, Prediction
+from dkplm.tasks.task import Prediction
 from dkplm.text.readers.annotated import AnnotatedFormat
 from dkplm.text.readers.fewrel import fewrel_rows
 
@@ -27,7 +31,6 @@ NEGATIVE_LABELS = ("no_relation", "NA", "N/A", "none", "unrelated", "false", "Ot
 """The first of these that the labels have, in any letter case, is the negative one."""
 TYPED_ENTITIES = 500
 """The most entity ids that a model keeps for each type. Extraction infers other entities' types from them."""
-_DIRECTION = re.compile(r"\(\s*(e1\s*,\s*e2|e2\s*,\s*e1)\s*\)$")
 
 
 def usual_negative(labels: Iterable[str]) -> str | None:
@@ -37,8 +40,7 @@ def usual_negative(labels: Iterable[str]) -> str | None:
 
 class Relation(OneClassTask):
     fields = Fields(texts=TEXTS[:1], label="label", other_texts=TEXTS[1:], word_lists=("tokens", "token"))
-    marked_spans = 2
-    tally_size = 4
+    head = Head("class", marks=("head", "tail"))
 
     @cached_property
     def negative_label(self) -> str | None:
@@ -52,13 +54,16 @@ class Relation(OneClassTask):
         return {(head, tail) for head, tail in self.learnt.get("pair_types", ())} or None
 
     @cached_property
-    def is_directed(self) -> bool:
-        """Whether the labels are SemEval's kind, such as Cause-Effect(e2,e1)."""
-        return all(_DIRECTION.search(label) for label in self.labels if label != self.negative_label)
+    def relations(self) -> RelationLabels:
+        return RelationLabels(self.labels, self.negative_label, self.pair_types, self.learnt.get("typed_entities", {}))
+
+    @property
+    def settled(self) -> dict[str, Any]:
+        return {"negative_label": self.negative_label}
 
     @property
     def main_score(self) -> str:
-        return "macro_f1" if self.is_directed else "micro_f1"
+        return "macro_f1" if self.relations.are_directed else "micro_f1"
 
     def lacks_spans(self, record: Record) -> bool:
         return not has_pair(record)
@@ -104,35 +109,26 @@ class Relation(OneClassTask):
                         examples[kind][link.entity] = None
                 yield row
 
-        counts, file = self.count_labels(observed())
-        self.set_classes(counts, file)
-        if (asked := self.options.negative_label) and asked not in self.labels:
-            raise DkplmError(f"{file}: no row has the --negative-label {excerpt(asked)}. Check its spelling.")
+        self.set_classes(*count_labels(observed()), negative=self.options.negative_label)
         related = {types for label, types in typed if types and label != self.negative_label}
         self.learnt["pair_types"] = sorted(map(list, related))
         self.learnt["typed_entities"] = {kind: sorted(ids) for kind, ids in sorted(examples.items())}
         # A model in format 1 lacks this key. It was shown the edge, and predicts as it did.
         self.learnt["cuts_asked_edge"] = not self.options.keep_asked_facts
 
-    def asks_for_fact(self, row: Row) -> bool:
-        return row.label is not None and row.label != self.negative_label
-
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         """The edge is cut whatever the label, so that its absence says nothing."""
-        window = mark(texts[0], row.spans, shape)
-        if self.learnt.get("cuts_asked_edge") and min(window.marked) >= 0:
-            window.asked = window.marked
-        return [window]
+        return [mark(texts[0], row.spans, shape, cut_edge=self.learnt.get("cuts_asked_edge", False))]
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         """The gold and the predicted label, and then the same two without their directions."""
-        undirected = (self.class_id(_DIRECTION.sub("", label)) for label in (row.label, prediction["label"]))
+        undirected = (self.class_id(DIRECTION.sub("", label)) for label in (row.label, prediction["label"]))
         return [*super().tally(row, prediction), *undirected]
 
     def scores(self, tallies: np.ndarray) -> dict[str, float]:
         """SemEval-2010's official macro scores count both directions as one relation, and the wrong one as a miss."""
         scores = super().scores(tallies)
-        if self.is_directed:
+        if self.relations.are_directed:
             gold, predicted, gold_relation, predicted_relation = tallies.astype(np.int64).T
             relations = np.setdiff1d(gold_relation, [self.label_ids.get(self.negative_label or "", -1)])
             scores |= macro_scores(class_counts(relations, gold_relation, predicted_relation, gold == predicted))

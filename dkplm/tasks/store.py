@@ -1,4 +1,4 @@
-"""Prepared examples in an Arrow file, which is memory-mapped, so that ranks and loader processes share its pages.
+"""Prepared windows in an Arrow file, which is memory-mapped, so that ranks and loader processes share its pages.
 
 The file has a record for each sequence. The first sequence of a window holds the window's labels, and the first of a
 row that is to be scored holds the row, as JSON.
@@ -16,8 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from dkplm.core.ragged import starts_of
-from dkplm.tasks.examples import Example
-from dkplm.tasks.features.windows import Encoded, Window
+from dkplm.tasks.features.windows import Encoded, EncodedRow, Window
 from dkplm.tasks.rows import Place, Row
 from dkplm.text.document import Document
 from dkplm.text.encoding import Tokens
@@ -32,24 +31,24 @@ def _lists(arrays: Sequence[Any], dtype: Any) -> pa.ListArray:
     return pa.ListArray.from_arrays(offsets, np.concatenate(arrays, dtype=dtype, casting="unsafe"))
 
 
-def _row_json(example: Example) -> str:
+def _row_json(item: EncodedRow) -> str:
     """What `Task.predict` and `Task.tally` read."""
-    row = example.row
+    row = item.row
     texts = [
         [one.text, e.tokens.starts.tolist(), e.tokens.ends.tolist()]
-        for one, e in zip(row.texts, example.texts, strict=True)
+        for one, e in zip(row.texts, item.texts, strict=True)
     ]
     return json.dumps([row.place, row.spans, row.label, texts])
 
 
-def record_batch(examples: Sequence[Example], *, keep_rows: bool) -> pa.RecordBatch:
-    """For examples that have their labels."""
+def record_batch(items: Sequence[EncodedRow], *, keep_rows: bool) -> pa.RecordBatch:
+    """For rows that have their labels."""
     sequences, opens, rows = [], [], []
-    for example in examples:
-        for number, window in enumerate(example.windows):
+    for item in items:
+        for number, window in enumerate(item.windows):
             sequences += window.sequences
             opens += [_OPENS_WINDOW if number else _OPENS_ROW, *[_CONTINUES] * len(window.rest)]
-            rows += [_row_json(example) if keep_rows and not number else None, *[None] * len(window.rest)]
+            rows += [_row_json(item) if keep_rows and not number else None, *[None] * len(window.rest)]
     labels = sequences[0].labels
     assert labels is not None
     columns = {
@@ -70,7 +69,7 @@ def record_batch(examples: Sequence[Example], *, keep_rows: bool) -> pa.RecordBa
     return pa.RecordBatch.from_pydict(columns)
 
 
-class _Chunk:
+class _Columns:
     """One record batch as NumPy views, which are quicker to index than Arrow's scalars."""
 
     def __init__(self, batch: pa.RecordBatch) -> None:
@@ -102,7 +101,7 @@ class _Chunk:
         )
 
 
-class ExampleFile(Sequence[Window]):
+class WindowFile(Sequence[Window]):
     """The windows of a file of `record_batch`es. It stays readable after the file is removed."""
 
     def __init__(self, path: Path) -> None:
@@ -111,7 +110,7 @@ class ExampleFile(Sequence[Window]):
         reader = pa.ipc.open_file(pa.py_buffer(self._mapping))
         self._chunks, self._reads, opens, lengths = [], 0, [], []
         for number in range(reader.num_record_batches):
-            self._chunks.append(chunk := _Chunk(reader.get_batch(number)))
+            self._chunks.append(chunk := _Columns(reader.get_batch(number)))
             opens.append(chunk.values["opens"].copy())
             lengths.append(np.diff(chunk.offsets["tokens"]))
             self._release_pages()
@@ -131,7 +130,7 @@ class ExampleFile(Sequence[Window]):
     def __len__(self) -> int:
         return len(self._window_starts) - 1
 
-    def _locate(self, window: int) -> tuple[_Chunk, range]:
+    def _locate(self, window: int) -> tuple[_Columns, range]:
         first, end = self._window_starts[window : window + 2].tolist()
         number = bisect_right(self._chunk_starts, first) - 1
         return self._chunks[number], range(first - self._chunk_starts[number], end - self._chunk_starts[number])
@@ -156,7 +155,7 @@ class ExampleFile(Sequence[Window]):
     def num_rows(self) -> int:
         return len(self._row_starts) - 1
 
-    def example(self, number: int) -> Example:
+    def item(self, number: int) -> EncodedRow:
         """A row that was kept for scoring. Its texts have their tokens' offsets, and neither ids nor links."""
         first, end = self._row_starts[number : number + 2].tolist()
         chunk, places = self._locate(first)
@@ -164,7 +163,7 @@ class ExampleFile(Sequence[Window]):
         documents = tuple(Document(text, []) for text, _, _ in texts)
         row = Row(place=Place(*place), texts=documents, spans=tuple(map(tuple, spans)), label=label)
         encoded = [Encoded(Tokens(_NOTHING, np.array(starts), np.array(ends)), {}) for _, starts, ends in texts]
-        return Example(row, encoded, self[first:end])
+        return EncodedRow(row, encoded, self[first:end])
 
     def linked_rows(self) -> np.ndarray:
         """Whether the model reads an entity in each row."""

@@ -1,18 +1,16 @@
 """Sequence tagging: a BIO tag for each word, read from its first subword."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
-from dkplm.tasks.features.links import RowLinker, best_links
-from dkplm.tasks.features.windows import Encoded, Shape, Window, frame
+from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
+from dkplm.tasks.head import Head
+from dkplm.tasks.labels import UNKNOWN_LABEL, count_labels, unknown_labels
 from dkplm.tasks.readers.annotated import annotated_in, tag_records, tagged_rows
 from dkplm.tasks.readers.conll import tagged_records, word_row_records
 from dkplm.tasks.readers.records import Record
@@ -21,15 +19,19 @@ from dkplm.tasks.readers.tag_columns import NER_TAGS, SENTENCE_IDS, TAGS, TEXTS,
 from dkplm.tasks.readers.tags import TAGGED_WORD, chunks, to_bio
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.scores import micro_scores
-from dkplm.tasks.task import UNKNOWN_LABEL, Prediction, Task
+from dkplm.tasks.task import Prediction, Task
 from dkplm.text.document import Document
 from dkplm.text.readers.annotated import AnnotatedFormat
 
 
+def _both_tags(tags: Iterable[str]) -> set[str]:
+    """A type that was seen only on single words may still span several."""
+    return {prefix + tag[1:] for tag in tags if tag != "O" for prefix in "BI"} | {"O"}
+
+
 class Tag(Task):
     fields = Fields(texts=WORDS[:1], label=NER_TAGS[0])
-    tally_size = 3
-    predicts_each_word = True
+    head = Head("tags")
 
     def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
         return tagged_records(path, self.options, inherited=self.inherits_columns, labelled=labelled)
@@ -72,18 +74,11 @@ class Tag(Task):
             raise record.place.error(f'its "{key}" are numbers, {excerpt(tags)}. Give names, such as O and B-LOC.')
         return to_bio(items_of(tags) if isinstance(tags, str) else record.strings(key), record.place)
 
-    def names_in(self, label: Any) -> Iterable[str]:
-        """Both tags of each type, as a type seen only on single words may still span several."""
-        return {prefix + tag[1:] for tag in label if tag != "O" for prefix in "BI"} | {"O"}
-
     def learn(self, rows: Iterable[Row]) -> None:
-        counts, file = self.count_labels(rows)
+        counts, file = count_labels(rows, _both_tags)
         if len(counts) < 2:
             raise DkplmError(f"{file}: every tag is O. Tag some spans, or name another column with --label-column.")
         self.learnt["labels"] = sorted(counts)
-
-    def unknown_labels(self, row: Row) -> list[str]:
-        return [name[2:] or name for name in super().unknown_labels(row) if name[0] == "B"]
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         """A long sentence is split between words, so that each is tagged once."""
@@ -100,32 +95,25 @@ class Tag(Task):
             word = end
         return windows
 
-    def label(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window]) -> None:
-        ids = np.array([self.label_ids.get(tag, UNKNOWN_LABEL) for tag in row.label], np.int64)
-        for window in windows:
+    def label(self, item: EncodedRow) -> list[str]:
+        ids = np.array([self.label_ids.get(tag, UNKNOWN_LABEL) for tag in item.row.label], np.int64)
+        for window in item.windows:
             window.labels = ids[window.start : window.start + len(window.readouts)]
+        unknown = unknown_labels(item.row, _both_tags(item.row.label), self.label_ids)
+        return [name[2:] or name for name in unknown if name[0] == "B"]
 
-    def predict(self, row: Row, texts: Sequence[Encoded], windows: Sequence[Window], logits: np.ndarray) -> Prediction:
-        text, tags = row.texts[0].text, [self.labels[number] for number in logits.argmax(1)]
+    def predict(self, item: EncodedRow, logits: Sequence[np.ndarray]) -> Prediction:
+        row, scores = item.row, np.concatenate(logits)
+        text, tags = row.texts[0].text, [self.labels[number] for number in scores.argmax(1)]
         spans = [(row.spans[first][0], row.spans[last - 1][1], kind) for first, last, kind in chunks(tags)]
         return {
             "words": [text[start:end] for start, end in row.spans],
             "tags": tags,
-            "probabilities": softmax(logits, axis=1).max(1).tolist() if tags else [],
+            "probabilities": softmax(scores, axis=1).max(1).tolist() if tags else [],
             "spans": [
                 {"start": start, "end": end, "type": kind, "text": text[start:end]} for start, end, kind in spans
             ],
         }
-
-    def link_predictions(self, rows: Sequence[Row], predictions: Sequence[Prediction], linker: RowLinker) -> None:
-        """Each span is looked up as a name. Its `entity` is None unless a link covers at least half of it."""
-        found = [(row, prediction["spans"]) for row, prediction in zip(rows, predictions, strict=True)]
-        marked = [replace(row, spans=tuple((s["start"], s["end"]) for s in spans)) for row, spans in found if spans]
-        linked = linker.link(marked, Counter(), marks_spans=True)
-        for row, [links], spans in zip(marked, linked, (spans for _, spans in found if spans), strict=True):
-            for span, link in zip(spans, best_links(links, row.spans), strict=True):
-                shared = min(link.end, span["end"]) - max(link.start, span["start"]) if link else 0
-                span["entity"] = link.entity if link and 2 * shared >= span["end"] - span["start"] else None
 
     def verdict(self, prediction: Prediction) -> str:
         return (

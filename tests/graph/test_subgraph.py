@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dkplm.batching.markers import cut_pair
 from dkplm.core.errors import DkplmError
 from dkplm.graph import subgraph
 from dkplm.graph.subgraph import subgraphs
@@ -78,6 +79,6 @@ def test_cutting_a_pair_removes_its_facts_at_every_hop_and_nothing_else(world):
         assert nodes[tree.row].tolist() == tree.entity[: len(tree.row)].tolist()
         return set(zip(nodes[tree.nodes].tolist(), tree.relation.tolist(), tree.entity.tolist(), strict=True))
 
-    removed = edges(whole) - edges(whole.without_pair(paris, france))
+    removed = edges(whole) - edges(cut_pair(graph, whole, (paris, france), 2, hide_vector=False)[0])
     assert sorted((near, far) for near, _, far in removed) == sorted(2 * [(paris, france), (france, paris)])
-    assert edges(whole.without_pair(paris, paris)) == edges(whole)
+    assert edges(cut_pair(graph, whole, (paris, paris), 2, hide_vector=False)[0]) == edges(whole)

@@ -11,8 +11,8 @@ from transformers import AutoModelForSequenceClassification, Trainer, TrainingAr
 
 import dkplm
 from dkplm.cli.main import main
-from dkplm.inference.loaded import choose_kernels
-from dkplm.tasks.examples import CHUNK_ROWS
+from dkplm.inference.loading import choose_kernels
+from dkplm.tasks.featuriser import CHUNK_ROWS
 from dkplm.training import self_check
 from dkplm_kernels import KernelMismatchError
 from tests.world import read_rows, write_rows

@@ -8,7 +8,6 @@ import torch
 import dkplm
 from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
-from dkplm.finetuning.pair_head import match_relations
 from dkplm.graph import signed
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.writer.build import build_graph
@@ -134,7 +133,7 @@ def test_labels_match_relations_by_id_then_label_then_an_alias_that_only_one_has
     (tmp_path / "r.tsv").write_text("P1\tplace of birth\tborn in\tplace\tborn\nP2\tborn\tplace\n")
     graph = build_graph([tmp_path / "t.tsv"], tmp_path / "g", relation_labels=[tmp_path / "r.tsv"])
     labels = ["P2", "Place_Of_Birth", "born in", "born", "place", "twinned", "other"]
-    matches = match_relations(make_task({"task": "relation"}, {"labels": labels}), graph)
+    matches = make_task({"task": "relation"}, {"labels": labels}).relations.in_graph(graph)
     assert matches == {"P2": 4, "Place_Of_Birth": 2, "born in": 2, "born": 4, "other": signed.SELF}
 
 

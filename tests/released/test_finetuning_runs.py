@@ -24,7 +24,7 @@ def test_a_stopped_run_ends_as_the_finished_one_which_predicts_as_it_did(stored,
     assert "Resuming from" in succeed("finetune", out=stored / f"{task}-stopped", **options)
     for run in ("finished", "stopped"):
         model = dkplm.load(stored / f"{task}-{run}")
-        predictions = model.task_model.predict(model.task_model.task.rows(options["train"], labelled=False))
+        predictions = model.predict_many(options["train"])
         for now, then in zip(predictions, read_json(stored / f"{task}.json"), strict=True):
             assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-4)
     assert "is finished already" in succeed("finetune", out=stored / f"{task}-finished", **options)

@@ -123,7 +123,9 @@ def test_a_mark_for_no_label_is_not_a_class(labels, classes):
     task = make_task({"task": "classify"})
     task.learn(rows := task.read([{"premise": "a", "hypothesis": "b", "label": label} for label in labels.split()]))
     assert task.labels == classes.split()
-    assert [row.label for row in rows if task.is_unlabelled(row)] == sorted(set(labels.split()) - set(task.labels))
+    assert [row.label for row in rows if task.is_unlabelled(row.label)] == sorted(
+        set(labels.split()) - set(task.labels)
+    )
 
 
 SENTENCES = ["Text/O New/B-LOC York/I-LOC", '"/O Rome/B-LOC']

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
+from dkplm.tasks.features.windows import EncodedRow
 from dkplm.tasks.registry import make_task
 
 
@@ -201,10 +202,10 @@ def test_bad_input_names_the_file_the_place_and_the_cause(read, task, content, o
 def test_a_label_that_train_lacks_is_named_unless_only_its_case_differs(read):
     task = make_task({"task": "classify"})
     task.learn(read("classify", "text,label\na,x\nb,y\n"))
-    known, new, capital = read("classify", "text,label\na,x\nb,z\nc,Y\n")
-    assert (task.unknown_labels(known), task.unknown_labels(new)) == ([], ["z"])
+    known, new, capital = (EncodedRow(row, [], []) for row in read("classify", "text,label\na,x\nb,z\nc,Y\n"))
+    assert (task.label(known), task.label(new)) == ([], ["z"])
     with pytest.raises(DkplmError, match="line 4: its label 'Y' differs from 'y' only in letter case"):
-        task.unknown_labels(capital)
+        task.label(capital)
 
 
 def test_an_answer_is_placed_by_its_offset_or_else_where_it_alone_occurs(read):

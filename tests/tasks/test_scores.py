@@ -17,7 +17,7 @@ def score(name, golds, predictions, train=None, **options):
     task = make_task({"task": name, **options})
     task.learn(rows(train or golds))
     tallies = [task.tally(row, prediction) for row, prediction in zip(rows(golds), predictions, strict=True)]
-    assert {len(tally) for tally in tallies} == {task.tally_size}
+    assert len({len(tally) for tally in tallies}) == 1
     return task.scores(np.array(tallies, np.float64))
 
 

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.model.config import DkplmConfig
-from dkplm.tasks.examples import Featuriser
 from dkplm.tasks.features.collator import Collator
+from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.features.windows import Shape
+from dkplm.tasks.featuriser import featurise
 from dkplm.tasks.readers.records import Record
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Place, join_words
@@ -29,7 +30,10 @@ def prepare(world):
         if labelled := rows[0].label is not None:
             task.learn(rows)
         shape = Shape(tokenizer=tokenizers[family], first_marker=MARKER, max_length=max_length)
-        example = Featuriser(task, shape, world.graph)(rows[:1], labelled=labelled).items[0]
+        linker = RowLinker(world.graph, task.options.link_threshold, bool(task.head.marks))
+        [example] = featurise(rows[:1], task.windows, shape, linker)
+        if labelled:
+            task.label(example)
         assert all(len(one.tokens) <= max_length for window in example.windows for one in window.sequences)
         return task, example
 
@@ -112,7 +116,7 @@ def test_perfect_logits_give_back_the_answer_from_whichever_window_holds_it(prep
     logits = np.zeros((len(example.windows), 32, 2))
     for scores, window in zip(logits, example.windows, strict=True):
         scores[window.labels[0], [0, 1]] = 20
-    prediction = task.predict(example.row, example.texts, example.windows, logits)
+    prediction = task.predict(example, logits[:, None])
     assert (prediction["start"], prediction["end"], prediction["answer"]) == (start, end, context[start:end])
     seen = {window.start + at for window in example.windows for at in range(window.readouts.size - 1)}
     assert seen == set(range(len(example.texts[1].tokens)))
@@ -154,7 +158,7 @@ def test_a_very_long_text_makes_several_samples_whose_logits_are_weighed_by_thei
     record = {"text": "a " * 1022 * 5, "label": "x"}
     task, example = prepare("classify", record, max_length=1024, train=[{"text": "b", "label": "y"}])
     assert [(len(window.sequences), window.labels.item()) for window in example.windows] == [(3, 0), (2, 0)]
-    prediction = task.predict(example.row, example.texts, example.windows, np.array([[2.0, 0], [0, 3]]))
+    prediction = task.predict(example, np.array([[2.0, 0], [0, 3]])[:, None])
     assert prediction["probabilities"] == pytest.approx({"x": 0.5, "y": 0.5})
 
 
@@ -173,10 +177,10 @@ def test_scores_and_numbers_are_standardised_and_scores_come_back_in_their_own_u
     rows = [{"text": "a", "label": 10.5, "n": 1}, {"text": "b", "label": 20.5, "n": 5}]
     task, example = prepare("classify", rows[0], train=rows[1:], numeric_columns=["n"])
     assert (example.windows[0].labels.item(), example.windows[0].numbers.item()) == (-1, -1)
-    assert task.predict(example.row, example.texts, example.windows, np.array([[1.0]])) == {"score": 20.5}
+    assert task.predict(example, np.array([[1.0]])[:, None]) == {"score": 20.5}
 
 
 @pytest.mark.parametrize("forced", [False, True])
 def test_figers_scorer_always_predicts_the_top_label(prepare, forced):
     task, example = prepare("typing", {"text": "a", "spans": [[0, 1]], "labels": ["x", "y"]}, at_least_one_label=forced)
-    assert task.predict(example.row, example.texts, example.windows, np.array([[-3.0, -1]]))["labels"] == ["y"] * forced
+    assert task.predict(example, np.array([[-3.0, -1]])[:, None])["labels"] == ["y"] * forced

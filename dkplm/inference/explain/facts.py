@@ -1,8 +1,7 @@
 """The facts that a model chose for a mention, with their names and importances."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 Direction = Literal["self", "outgoing", "incoming"]
 
@@ -11,7 +10,7 @@ TOP_FACTS = 25
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fact:
+class Neighbour:
     """The entity at the other end of one edge."""
 
     entity: str
@@ -32,7 +31,7 @@ class Group:
     direction: Direction
     weight: float
     """The sum over all its facts, listed or not."""
-    facts: list[Fact]
+    facts: list[Neighbour]
     unlisted: int
     """How many more facts the group has than `facts` lists."""
 
@@ -46,11 +45,11 @@ class Group:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Path:
+class TwoHops:
     """Two hops: to `fact` by `first`, and on by `second`."""
 
     first: Group
-    fact: Fact
+    fact: Neighbour
     second: Group
 
     @property
@@ -87,11 +86,11 @@ class Choice:
             clauses.insert(1, f"{self.withheld:,} withheld for joining the head and the tail")
         return f"{', '.join(clauses[:-1])}, and {clauses[-1]}"
 
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[TwoHops]:
         """The two-hop paths that use no self edge and do not just return to this entity, heaviest first."""
         [itself] = (group.facts[0].entity for group in self.groups if group.direction == "self")
         paths = [
-            Path(first=first, fact=fact, second=second)
+            TwoHops(first=first, fact=fact, second=second)
             for first in self.groups
             for fact in first.facts
             for second in (fact.onward.groups if fact.onward else ())
@@ -116,26 +115,7 @@ class MarkedSpan:
     """A span that the prediction is about."""
 
     role: str
-    """span for entity typing, and head or tail for a relation."""
+    """What the task calls it, such as span, head or tail."""
     start: int
     end: int
     text: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExplainedText:
-    text: str
-    """The two texts of a pair are joined by a line break."""
-    mentions: list[ExplainedMention]
-    marked: list[MarkedSpan]
-    prediction: dict[str, Any] | None
-    verdict: str | None
-    """The prediction in a few words."""
-
-
-def mentions_by_entity(texts: Sequence[ExplainedText]) -> list[list[ExplainedMention | None]]:
-    """A row for each entity, with its first mention in each text. Entities that more texts mention come first."""
-    firsts = [{mention.entity: mention for mention in reversed(text.mentions)} for text in texts]
-    order = dict.fromkeys(mention.entity for text in texts for mention in text.mentions)
-    rows = [[first.get(entity) for first in firsts] for entity in order]
-    return sorted(rows, key=lambda row: row.count(None))

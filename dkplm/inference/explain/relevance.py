@@ -8,15 +8,16 @@ from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
 from dkplm.graph import signed
+from dkplm.graph.store import Graph
 from dkplm.inference.explain.trace import Pass, run
-from dkplm.inference.loaded import LoadedModel
+from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.readers.records import Record, read_records
 from dkplm.tasks.scores import micro_scores
 
 
-def _importance(done: Pass, fact: Record) -> float:
+def _importance(graph: Graph, done: Pass, fact: Record) -> float:
     """The fact's attention weight among all the facts of its head, or of its tail if only that is mentioned."""
-    graph, names = done.graph, [fact.text(key) for key in ("head", "relation", "tail")]
+    names = [fact.text(key) for key in ("head", "relation", "tail")]
     head, tail = graph.find(names[::2]).tolist()
     relation, mentioned = int(graph.relation_ids.find(names[1:2])[0]), done.batch.roots.tolist()
     near, far = (head, tail) if head in mentioned else (tail, head)
@@ -35,7 +36,7 @@ def _judged(loaded: LoadedModel, path: StrPath) -> Iterator[tuple[float, bool]]:
     for record in read_records(path):
         facts, done = record.require(list, "a list of facts", "facts"), run(loaded, record)
         for fact in (Record(value, record.place) for value in facts):
-            yield _importance(done, fact), bool(fact.require(int, "true or false", "relevant"))
+            yield _importance(loaded.graph_of_facts(), done, fact), bool(fact.require(int, "true or false", "relevant"))
 
 
 def _read(loaded: LoadedModel, path: StrPath) -> tuple[np.ndarray, np.ndarray]:

@@ -13,96 +13,61 @@ from dkplm.core.ragged import ranges
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.explain.explanation import Explanation
-from dkplm.inference.explain.facts import Choice, ExplainedMention, Fact, Group, MarkedSpan
+from dkplm.inference.explain.facts import Choice, ExplainedMention, Group, MarkedSpan, Neighbour
 from dkplm.inference.fill import count_blanks, read_with_blank
-from dkplm.inference.loaded import LoadedModel
 from dkplm.model.batch import Batch
 from dkplm.model.sgnn import RelationScores
-from dkplm.tasks.examples import Example
 from dkplm.tasks.features.links import best_links
-from dkplm.tasks.features.windows import frame
+from dkplm.tasks.features.windows import EncodedRow
+from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.readers.records import Record
-from dkplm.tasks.rows import Place, Span
-from dkplm.tasks.task import Prediction
-from dkplm.text.document import Mention
+from dkplm.tasks.rows import Place
 from dkplm_kernels import sgnn_weights
 
 logger = logging.getLogger(__name__)
 
 SHOWN_HOPS = 2
-ROLES = {1: ("span",), 2: ("head", "tail")}
-"""What a task's marked spans are called, by their number."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Pass:
-    """The inputs and the results of one row's forward pass."""
+    """One row as the model read it, and each S-GNN layer's scores, lowest first."""
 
-    graph: Graph
-    example: Example
+    item: EncodedRow
+    is_for_task: bool
+    """False if it was read as plain text."""
     batch: Batch
-    scores: tuple[RelationScores, ...]
-    """For each S-GNN layer, lowest first."""
-    prediction: Prediction | None
-    marked: tuple[Span, ...]
-    links: list[list[Mention]]
-    """For each text, the links that the model read."""
+    scores: list[RelationScores]
 
 
-def _example(loaded: LoadedModel, record: Record) -> tuple[Example, bool]:
-    """The row as the model will read it, and whether that is as its task's input and not as plain text."""
-    if loaded.config.task:
-        task, featuriser = loaded.task_model.task, loaded.task_model.featuriser
-        if task.lacks_spans(record):
-            found = [(link.start, link.end) for link in loaded.read(record).texts[0].token_links().values()]
-            if len(found) < task.marked_spans:
-                logger.info("Too few mentions were found to predict from. Say which spans to classify, with --mark.")
-                return _plain(loaded, record), False
-            record = Record(record.raw | {"spans": found[: task.marked_spans]}, record.place)
-        return featuriser([next(task.parse(record))]).items[0], True
-    return _plain(loaded, record), False
+def _for_task(loaded: LoadedModel, record: Record) -> EncodedRow | None:
+    """Where the task needs spans and the record marks none, the first mentions are taken."""
+    if loaded.task.lacks_spans(record):
+        [plain] = loaded.encode_plain([record])
+        needed, links = len(loaded.task.head.marks), plain.texts[0].token_links().values()
+        if len(links) < needed:
+            logger.info("Too few mentions were found to predict from. Say which spans to classify, with --mark.")
+            return None
+        record = Record(record.raw | {"spans": [(link.start, link.end) for link in links][:needed]}, record.place)
+    return loaded.encode([next(loaded.task.parse(record))])[0]
 
 
-def _plain(loaded: LoadedModel, record: Record) -> Example:
+def _plain(loaded: LoadedModel, record: Record) -> EncodedRow:
     """A model that was pre-trained on blanks reads a text's one [MASK] as `fill` does."""
     has_blank = "blank" in (loaded.config.objectives or ()) and count_blanks(record.text("text")) == 1
-    example = read_with_blank(loaded, record)[0] if has_blank else loaded.read(record)
-    piece, room = example.texts[0].piece(), loaded.config.max_tokens - 2
-    example.windows = [frame(loaded.tokenizer, piece[:room])]
-    example.windows[0].cut = len(piece) > room
-    return example
+    return read_with_blank(loaded, record)[0] if has_blank else next(loaded.encode_plain([record]))
 
 
 @torch.no_grad()
 def run(loaded: LoadedModel, record: Record) -> Pass:
-    if loaded.graph is None or not loaded.config.subgraph_hops:
-        raise DkplmError(
-            f"{loaded.name}: has --knowledge {loaded.config.knowledge}, so it chooses no facts. "
-            "Use a model with --knowledge attention."
-        )
-    example, predicts = _example(loaded, record)
-    if len(example.windows) > 1 or example.windows[0].rest or example.windows[0].cut:
+    loaded.graph_of_facts()
+    for_task = _for_task(loaded, record) if loaded.config.task else None
+    item = for_task or _plain(loaded, record)
+    if len(item.windows) > 1 or item.windows[0].rest or item.is_cut:
         raise record.place.error("is longer than the model reads at once. Explain a part of it.")
-    inputs = {name: value.to(loaded.model.device) for name, value in loaded.collator(example.windows).items()}
-    outputs: list[Any] = []
-    with loaded.encoder.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)):
-        if predicts:
-            [prediction] = loaded.task_model.predictions([example], loaded.model(**inputs).logits)
-        else:
-            loaded.encoder(inputs["batch"])
-    marked = example.row.spans if predicts and loaded.task_model.task.marked_spans else ()
-    links = [
-        [*filter(None, best_links(text.links, marked)), *text.token_links(marked).values()] for text in example.texts
-    ]
-    return Pass(
-        graph=loaded.graph,
-        example=example,
-        batch=inputs["batch"].to("cpu"),
-        scores=tuple(RelationScores(table.cpu(), rows.cpu()) for table, rows in outputs[0].relation_scores),
-        prediction=prediction if predicts else None,
-        marked=marked,
-        links=[sorted(set(of_text), key=lambda link: (link.start, link.end)) for of_text in links],
-    )
+    batch = loaded.collator.batch(item.windows)
+    scores = [RelationScores(table.cpu(), rows.cpu()) for table, rows in loaded.encoder(batch).relation_scores]
+    return Pass(item, for_task is not None, batch, scores)
 
 
 def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:
@@ -117,9 +82,9 @@ def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:
 class _ChoiceReader:
     """Turns the edges of a pass's blocks into named facts, from the top layer down."""
 
-    def __init__(self, done: Pass, top: int) -> None:
-        self.graph, self.blocks, self.top = done.graph, done.batch.blocks[::-1][:SHOWN_HOPS], top
-        self.asked = done.example.windows[0].asked or ()
+    def __init__(self, graph: Graph, done: Pass, top: int) -> None:
+        self.graph, self.blocks, self.top = graph, done.batch.blocks[::-1][:SHOWN_HOPS], top
+        self.asked = done.item.windows[0].asked
         self.weights = [
             sgnn_weights(block.offsets, scores.rows, block.relation, scores.table).double().numpy()
             for block, scores in zip(self.blocks, done.scores[::-1], strict=False)
@@ -148,9 +113,9 @@ class _ChoiceReader:
             withheld=withheld,
         )
 
-    def _fact(self, edge: int, hop: int) -> Fact:
+    def _fact(self, edge: int, hop: int) -> Neighbour:
         entity, below = int(self.blocks[hop].entity[edge]), self.blocks[hop].previous_row
-        return Fact(
+        return Neighbour(
             entity=self.graph.entity_id(entity),
             label=self.graph.entity_label(entity),
             weight=float(self.weights[hop][edge]),
@@ -174,25 +139,27 @@ def explain(loaded: LoadedModel, fields: Mapping[str, Any], top: int) -> Explana
     if top < 0:
         raise DkplmError(f"--top is {top}. Give a number of facts, or 0 for all.")
     done = run(loaded, Record(dict(fields), Place("the input", "its text")))
-    reader, roots = _ChoiceReader(done, top), done.batch.roots.tolist()
-    mentions, shift = [], 0
-    for document, text, links in zip(done.example.row.texts, done.example.texts, done.links, strict=True):
+    graph, item, roots = loaded.graph_of_facts(), done.item, done.batch.roots.tolist()
+    reader, joined = _ChoiceReader(graph, done, top), "\n".join(document.text for document in item.row.texts)
+    prediction, marked = None, []
+    if done.is_for_task:
+        [prediction] = loaded.linked_predictions([item], loaded.linker)
+        roles = zip(loaded.task.head.marks, item.row.spans, strict=False)
+        marked = [MarkedSpan(role=role, start=start, end=end, text=joined[start:end]) for role, (start, end) in roles]
+    mentions, shift, spans = [], 0, [(span.start, span.end) for span in marked]
+    for document, text in zip(item.row.texts, item.texts, strict=True):
+        read = {*filter(None, best_links(text.links, spans)), *text.token_links(spans).values()}
         mentions += [
             ExplainedMention(
                 start=shift + link.start,
                 end=shift + link.end,
                 entity=link.entity,
-                label=done.graph.entity_label(text.links[link]),
+                label=graph.entity_label(text.links[link]),
                 score=link.score,
                 choice=reader.choice(roots.index(text.links[link])),
             )
-            for link in links
+            for link in sorted(read, key=lambda link: (link.start, link.end))
         ]
         shift += len(document.text) + 1
-    joined = "\n".join(document.text for document in done.example.row.texts)
-    marked = [
-        MarkedSpan(role=role, start=start, end=end, text=joined[start:end])
-        for role, (start, end) in zip(ROLES.get(len(done.marked), ()), done.marked, strict=True)
-    ]
-    verdict = None if done.prediction is None else loaded.task_model.task.verdict(done.prediction)
-    return Explanation(text=joined, mentions=mentions, marked=marked, prediction=done.prediction, verdict=verdict)
+    verdict = None if prediction is None else loaded.task.verdict(prediction)
+    return Explanation(text=joined, mentions=mentions, marked=marked, prediction=prediction, verdict=verdict)

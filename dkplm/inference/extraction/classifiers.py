@@ -10,19 +10,16 @@ import numpy as np
 import torch
 from scipy.special import log_softmax, softmax
 
-from dkplm.batching.collate import Item, collate
+from dkplm.batching.markers import NO_RELATION
 from dkplm.core.errors import DkplmError
-from dkplm.finetuning.pair_head import match_relations
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
-from dkplm.graph.subgraph import subgraphs
-from dkplm.inference.loaded import LoadedModel
 from dkplm.pretraining.objectives.base import Encoding
-from dkplm.pretraining.objectives.pair import NO_RELATION, PairHead, cut_pair
-from dkplm.tasks.examples import Featuriser
-from dkplm.tasks.features.windows import Shape, Window
-from dkplm.tasks.options import TaskOptions
-from dkplm.tasks.relation import Relation
+from dkplm.pretraining.objectives.pair import PairHead
+from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
+from dkplm.tasks.featuriser import featurise
+from dkplm.tasks.loaded_model import LoadedModel, in_batches
+from dkplm.tasks.relation_labels import RelationLabels
 from dkplm.tasks.rows import Row
 
 logger = logging.getLogger(__name__)
@@ -31,7 +28,7 @@ PRIOR_WEIGHT = 0.5
 """The power to which a relation's frequency in the graph is raised, to give its prior in text."""
 UNRELATED_BIAS = 2.0
 """What is added to the logit of "no relation", which is far commoner in text than among pre-training's pairs."""
-BATCH_WINDOWS, LONGEST_WINDOW = 64, 256
+LONGEST_WINDOW = 256
 
 
 class Label(NamedTuple):
@@ -47,10 +44,10 @@ class Label(NamedTuple):
 class PairClassifier(ABC):
     threshold: ClassVar[float]
     """The default for the lowest probability to keep."""
-    task: Relation
+    relations = RelationLabels()
     labels: list[Label | None]
     """None stands for "no relation"."""
-    is_ordered: bool
+    is_ordered = False
     """Whether each pair must be given in both orders, because the labels only lead from the first mention."""
 
     @abstractmethod
@@ -61,14 +58,14 @@ class PairClassifier(ABC):
 class FineTuned(PairClassifier):
     threshold = 0.5
 
-    def __init__(self, loaded: LoadedModel, task: Relation, graph: Graph | None) -> None:
-        self.model, self.task, self.is_ordered = loaded.task_model, task, not task.is_directed
-        matches = match_relations(task, graph) if graph else {}
+    def __init__(self, loaded: LoadedModel, relations: RelationLabels, graph: Graph | None) -> None:
+        self.loaded, self.relations, self.is_ordered = loaded, relations, not relations.are_directed
+        matches = relations.in_graph(graph) if graph else {}
 
         def meaning(label: str) -> Label | None:
-            if label == task.negative_label:
+            if label == relations.negative:
                 return None
-            if task.is_directed:
+            if relations.are_directed:
                 name, _, arguments = label.rpartition("(")
                 return Label(name.strip(), name.strip(), arguments.lstrip().startswith("e2"))
             if graph and label in matches:
@@ -76,8 +73,8 @@ class FineTuned(PairClassifier):
                 return Label(graph.relation_id(relation), label)
             return Label(label, label)
 
-        self.labels = list(map(meaning, task.labels))
-        if task.negative_label is None:
+        self.labels = list(map(meaning, relations.names))
+        if relations.negative is None:
             logger.warning(
                 "%s has no label for unrelated pairs, so it gives every pair one of its relations. To tell facts from "
                 "other pairs, fine-tune with such rows too.",
@@ -85,7 +82,7 @@ class FineTuned(PairClassifier):
             )
 
     def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
-        predictions = self.model.run(self.model.featuriser(rows).items)
+        predictions = self.loaded.predictions(self.loaded.encode(rows))
         return np.array([list(prediction["probabilities"].values()) for prediction in predictions])
 
 
@@ -100,18 +97,18 @@ def log_prior(graph: Graph, weight: float = PRIOR_WEIGHT, unrelated: float = UNR
     return prior
 
 
+def _marked_pair(row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
+    return [mark(texts[0], row.spans, shape, cut_edge=True)]
+
+
 class PreTrained(PairClassifier):
     """The pair head was trained to leave out how common each relation is, so a prior is added here."""
 
     threshold = 0.2
-    is_ordered = False
 
     def __init__(self, loaded: LoadedModel, head: PairHead, graph: Graph) -> None:
         self.loaded, self.head, self.graph, self.prior = loaded, head, graph, log_prior(graph)
-        self.task, config = Relation(TaskOptions(task="relation")), loaded.config
-        length = min(LONGEST_WINDOW, config.max_tokens)
-        shape = Shape(tokenizer=loaded.tokenizer, first_marker=config.vocab_size, max_length=length)
-        self.featuriser = Featuriser(self.task, shape, graph)
+        self.shape = replace(loaded.shape, max_length=min(LONGEST_WINDOW, loaded.shape.max_length))
         self.labels = [None] * len(self.prior)
         for relation in range(graph.num_relations):
             names = graph.relation_id(relation), graph.relation_label(relation)
@@ -124,28 +121,15 @@ class PreTrained(PairClassifier):
     def evidence(self, rows: Sequence[Row]) -> np.ndarray:
         """The head's log-probabilities, averaged over both orders, since it favours the first mention as head."""
         swapped = [replace(row, spans=row.spans[::-1]) for row in rows]
-        windows = self.featuriser([*rows, *swapped]).windows
-        parts = [self._logits(windows[at : at + BATCH_WINDOWS]) for at in range(0, len(windows), BATCH_WINDOWS)]
-        forward, backward = np.split(log_softmax(np.concatenate(parts), axis=1), 2)
+        items = featurise([*rows, *swapped], _marked_pair, self.shape, self.loaded.linker)
+        logits = [of_row for _, [of_row] in in_batches(items, self._logits)]
+        forward, backward = np.split(log_softmax(logits, axis=1), 2)
         return (forward + backward[:, np.r_[NO_RELATION, signed.reverse(np.arange(1, len(self.prior)))]]) / 2
-
-    def _items(self, windows: Sequence[Window]) -> list[Item]:
-        """Each pair is cut as in pre-training, so the head judges the text and does not recall the graph's fact."""
-        config, items = self.loaded.config, []
-        distinct = [np.unique(window.mention_entity, return_inverse=True) for window in windows]
-        hops = config.subgraph_hops
-        trees = subgraphs(self.graph, [roots for roots, _ in distinct], max(hops, 1), config.max_neighbours)
-        for window, (roots, places), tree in zip(windows, distinct, trees, strict=True):
-            bare: list[int] = []
-            if min(window.marked) >= 0:
-                tree, bare = cut_pair(self.graph, tree, roots.searchsorted(window.marked), hops)
-            shown = ~np.isin(places, bare)
-            items.append(Item(window.tokens, window.second, window.mention_token[shown], places[shown], tree))
-        return items
 
     @torch.no_grad()
     def _logits(self, windows: Sequence[Window]) -> np.ndarray:
-        batch = collate(self._items(windows), self.loaded.config.subgraph_hops)
+        """Each pair is cut as in pre-training, so the head judges the text and does not recall the graph's fact."""
+        batch = self.loaded.collator.batch(windows, hide_vector=True)
         markers = torch.from_numpy(np.concatenate([one.readouts for one in windows])) + batch.first_tokens[:, None]
         encoding = Encoding.of(self.loaded.encoder, batch, markers.flatten().to(self.loaded.model.device))
         return self.head.logits(encoding.hidden, encoding).cpu().numpy()
@@ -153,8 +137,8 @@ class PreTrained(PairClassifier):
 
 def classifier_for(loaded: LoadedModel, graph: Graph | None) -> PairClassifier:
     if loaded.config.task:
-        if isinstance(task := loaded.task_model.task, Relation):
-            return FineTuned(loaded, task, graph)
+        if (task := loaded.task).relations:
+            return FineTuned(loaded, task.relations, graph)
         raise DkplmError(
             f"{loaded.name}: was fine-tuned with --task {task.options.task}, so it names no relations. Give a model "
             "from `dkplm finetune --task relation`, or a pre-trained one. A tagger goes after --tagger."

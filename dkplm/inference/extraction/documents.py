@@ -1,6 +1,6 @@
 """The documents that facts are extracted from, out of files or out of memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,6 @@ from dkplm.text.corpus import Corpus, CorpusFiles
 from dkplm.text.document import Document, whole_characters
 from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.wikilinks import Article, resolve_links
-
-CHUNK_CHARACTERS = 50_000
-"""Text whose mentions are found at once."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -63,15 +60,3 @@ def memory_texts(rows: Any, link_threshold: float) -> Iterator[Text]:
     for index, record in enumerate(memory_records(rows)):
         text = whole_characters(record.text("text"))
         yield _text(Document(text, record.mentions(text), record.get("id")), record.place, index, link_threshold)
-
-
-def in_chunks(texts: Iterable[Text]) -> Iterator[list[Text]]:
-    chunk: list[Text] = []
-    size = 0
-    for text in texts:
-        chunk.append(text)
-        if (size := size + len(text.text) + 20) >= CHUNK_CHARACTERS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk

@@ -4,20 +4,22 @@ import logging
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.data.chunks import in_chunks
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.extraction.classifiers import Label, classifier_for
-from dkplm.inference.extraction.documents import Text, in_chunks
+from dkplm.inference.extraction.documents import Text
 from dkplm.inference.extraction.mentions import MentionFinder
 from dkplm.inference.extraction.options import ExtractOptions
-from dkplm.inference.loaded import LoadedModel
+from dkplm.tasks.loaded_model import LoadedModel
+from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.pairs import candidate_pairs, pair_row
 from dkplm.tasks.rows import Row
 from dkplm.text.annotations import TypedSpan
@@ -25,13 +27,16 @@ from dkplm.text.document import Document, Mention
 
 logger = logging.getLogger(__name__)
 
+CHUNK_CHARACTERS = 50_000
+"""Text whose mentions are found at once."""
 CHUNK_PAIRS = 256
 """Pairs that are tokenised and classified at once."""
 
-Fact = dict[str, Any]
+Statement = dict[str, Any]
+"""A fact, and where a text states it."""
 
 
-class Pair(NamedTuple):
+class MentionPair(NamedTuple):
     text: Text
     first: TypedSpan
     second: TypedSpan
@@ -55,12 +60,12 @@ class Extractor:
             raise DkplmError(f"{loaded.name}: is already loaded with a graph. To use another, give it to `dkplm.load`.")
         self.graph = Graph(graph) if graph else loaded.graph or (tagger.graph if tagger else None)
         self.classifier = classifier_for(loaded, self.graph)
-        task = self.classifier.task
+        trained = loaded.task.options if loaded.config.task else TaskOptions
         self.threshold = self.classifier.threshold if options.threshold is None else options.threshold
-        self.sentence_gap = task.options.sentence_gap if options.sentence_gap is None else options.sentence_gap
-        self.link_threshold = task.options.link_threshold
-        self.types = None if options.ignore_types else task.pair_types
-        examples = task.learnt.get("typed_entities", {})
+        self.sentence_gap = trained.sentence_gap if options.sentence_gap is None else options.sentence_gap
+        self.link_threshold = trained.link_threshold
+        self.types = None if options.ignore_types else self.classifier.relations.types
+        examples = self.classifier.relations.typed_entities
         self.finder = MentionFinder(self.graph, tagger, self.types, examples, options.relink)
         self.wanted = self._wanted(options.relations, loaded.name)
         self.counts: Counter[str] = self.finder.counts
@@ -82,10 +87,10 @@ class Extractor:
             wanted += found
         return np.unique(wanted)
 
-    def facts(self, texts: Iterable[Text]) -> Iterator[Fact]:
+    def facts(self, texts: Iterable[Text]) -> Iterator[Statement]:
         """In the order of the texts. A sentence gives each fact once, with the mentions that state it best."""
         for _, scored in groupby(self._scored(self.pairs(texts)), lambda one: one[0].passage):
-            best: dict[object, Fact] = {}
+            best: dict[object, Statement] = {}
             for pair, label, probability in scored:
                 ends = (pair.second, pair.first) if label.is_reversed else (pair.first, pair.second)
                 key = label.relation, *(_identity(pair.text, span) for span in ends)
@@ -95,14 +100,14 @@ class Extractor:
             yield from best.values()
         self._report()
 
-    def pairs(self, texts: Iterable[Text]) -> Iterator[Pair]:
+    def pairs(self, texts: Iterable[Text]) -> Iterator[MentionPair]:
         """The pairs of mentions that are classified."""
-        for chunk in in_chunks(texts):
+        for chunk in in_chunks(texts, size=CHUNK_CHARACTERS, size_of=lambda text: len(text.text) + 20):
             for text, spans in zip(chunk, self.finder(chunk), strict=True):
                 self.counts["documents"] += 1
                 yield from self._pairs_of(text, sorted(spans, key=attrgetter("start", "end")))
 
-    def _pairs_of(self, text: Text, spans: list[TypedSpan]) -> Iterator[Pair]:
+    def _pairs_of(self, text: Text, spans: list[TypedSpan]) -> Iterator[MentionPair]:
         starts, bounds = [span.start for span in spans], attrgetter("start", "end")
         candidates = candidate_pairs(text.text, spans, self.types, self.sentence_gap)
         # Only pairs that reach across sentences come out of order.
@@ -113,7 +118,7 @@ class Extractor:
                 first, second = spans[pair.head], spans[pair.tail]
                 if _identity(text, first) != _identity(text, second) and self._is_asked(first, second):
                     row = pair_row(document, spans, pair, text.place)
-                    yield Pair(text, first, second, row, (self.counts["documents"], start, end))
+                    yield MentionPair(text, first, second, row, (self.counts["documents"], start, end))
 
     def _is_asked(self, first: TypedSpan, second: TypedSpan) -> bool:
         """A classifier that names both directions needs only one of a pair's two orders."""
@@ -121,9 +126,9 @@ class Extractor:
         is_in_order = (first.start, first.end) < (second.start, second.end)
         return self.classifier.is_ordered or is_in_order or not has_other_order
 
-    def _scored(self, pairs: Iterator[Pair]) -> Iterator[tuple[Pair, Label, float]]:
+    def _scored(self, pairs: Iterator[MentionPair]) -> Iterator[tuple[MentionPair, Label, float]]:
         """Each pair's likeliest wanted relation, if it reaches the threshold."""
-        while chunk := list(islice(pairs, CHUNK_PAIRS)):
+        for chunk in in_chunks(pairs, CHUNK_PAIRS):
             self.counts["pairs"] += len(chunk)
             probabilities = self.classifier.probabilities([pair.row for pair in chunk])
             for pair, row in zip(chunk, probabilities, strict=True):
@@ -131,7 +136,9 @@ class Extractor:
                 if row[best] >= self.threshold and (label := self.classifier.labels[best]):
                     yield pair, label, float(row[best])
 
-    def _fact(self, pair: Pair, ends: tuple[TypedSpan, TypedSpan], label: Label, probability: float) -> Fact:
+    def _fact(
+        self, pair: MentionPair, ends: tuple[TypedSpan, TypedSpan], label: Label, probability: float
+    ) -> Statement:
         head, tail = (
             {
                 "start": span.start,

@@ -9,12 +9,11 @@ from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.inference.extraction.documents import Text
 from dkplm.inference.extraction.entity_types import EntityTypes
-from dkplm.inference.loaded import LoadedModel
-from dkplm.tasks.examples import chunked
 from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.featuriser import chunked
+from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.pairs import TypePairs
 from dkplm.tasks.readers.annotated import tagged_rows
-from dkplm.tasks.tag import Tag
 from dkplm.text.annotations import AnnotatedText, TypedSpan
 from dkplm.text.entity_ids import IdMatcher
 
@@ -39,9 +38,9 @@ class MentionFinder:
             self._check_tagger(tagger, types)
 
     def _check_tagger(self, tagger: LoadedModel, types: TypePairs | None) -> None:
-        if not (tagger.config.task and isinstance(tagger.task_model.task, Tag)):
+        if not (tagger.config.task and tagger.task.head.gives == "tags"):
             raise DkplmError(f"{tagger.name}: is not a tagger. Give --tagger a model from `dkplm finetune --task tag`.")
-        tagged = {self._spelt(label[2:]) for label in tagger.task_model.task.labels if label != "O"}
+        tagged = {self._spelt(label[2:]) for label in tagger.task.labels if label != "O"}
         if types and not any(tagged.issuperset(pair) for pair in types):
             pairs = ", ".join(f"{head}-{tail}" for head, tail in sorted(types))
             raise DkplmError(
@@ -64,16 +63,13 @@ class MentionFinder:
 
     def _tagged(self, texts: Sequence[Text], tagger: LoadedModel) -> list[list[TypedSpan]]:
         """The spans are linked to our graph, which need not be the tagger's."""
-        model = tagger.task_model
         found: list[list[TypedSpan]] = [[] for _ in texts]
         bare = (
             AnnotatedText(id=str(at), text=text.text, spans=[], span_relations=[], entity_relations=[])
             for at, text in enumerate(texts)
         )
         for rows in chunked(row for one, text in zip(bare, texts, strict=True) for row in tagged_rows(one, text.place)):
-            predictions = model.run(model.featuriser(rows).items)
-            if self.linker:
-                model.task.link_predictions(rows, predictions, self.linker)
+            predictions = tagger.linked_predictions(tagger.encode(rows), self.linker)
             for row, prediction in zip(rows, predictions, strict=True):
                 assert isinstance(row.id, dict)
                 for span in prediction["spans"]:

@@ -7,10 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dkplm.batching.markers import place_markers
+from dkplm.batching.markers import NO_RELATION, cut_pair, place_markers
 from dkplm.graph import signed
-from dkplm.graph.store import Graph
-from dkplm.graph.subgraph import Subgraph
 from dkplm.model.config import DkplmConfig
 from dkplm.model.scorers import RelationQuery
 from dkplm.pretraining.data import PretrainingData
@@ -25,8 +23,6 @@ UNRELATED = 0.15
 """How often a text that states a fact is asked about a pair with no edge, if it has one."""
 NAMES_ALONE = 0.6
 """The share of graph sentences that lose their other words, which would spell out the answer."""
-NO_RELATION = signed.SELF
-"""No two entities are joined by the self edge, so its class stands for "no relation"."""
 
 
 @dataclass(kw_only=True)
@@ -51,21 +47,6 @@ class PairHead(RelationQuery):
             "pair_loss": -chances.masked_fill(labels.wrong, -torch.inf).logsumexp(1).sum(),
             "pair_accuracy": (~labels.wrong.gather(1, chances.argmax(1, keepdim=True))).sum(),
         }
-
-
-def cut_pair(graph: Graph, subgraph: Subgraph, roots: np.ndarray, hops: int) -> tuple[Subgraph, list[int]]:
-    """Removes the edges between two roots, and the vector of the one that has fewer edges.
-
-    TransE fitted that vector to the very fact that is asked for. The entity's other neighbours stand in for it.
-    If it has none, its root is given in the list, and its mentions must be shown no entity.
-    """
-    entities = subgraph.roots[roots]
-    subgraph = subgraph.without_pair(*entities)
-    smaller = int(roots[np.argmin(graph.offsets[entities + 1] - graph.offsets[entities])])
-    first, last = subgraph.offsets[smaller : smaller + 2]
-    if last - first == 1:
-        return subgraph, [smaller]
-    return (subgraph.keep(np.arange(len(subgraph.entity)) != first) if hops else subgraph), []
 
 
 class Pair(Objective):
@@ -115,7 +96,8 @@ class Pair(Objective):
 
         example.reserved[roots] = True
         example.shown[roots[random.random(2) < HIDDEN]] = -1
-        example.subgraph, bare = cut_pair(self.data.graph, example.subgraph, roots, self.data.config.subgraph_hops)
+        pair, hops = example.entities[roots], self.data.config.subgraph_hops
+        example.subgraph, bare = cut_pair(self.data.graph, example.subgraph, pair, hops, hide_vector=True)
         example.shown[bare] = -1
         facts = example.facts[(example.facts[:, ::2] == roots).all(1)]
         example.notes[self.name] = example.mentions[marked, 0], facts[:, 1] if len(facts) else [NO_RELATION]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from dkplm.batching.collate import Item, collate, empty_subgraph
+from dkplm.batching.markers import cut_pair
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import subgraphs
 from dkplm.model.batch import Batch
@@ -20,19 +21,22 @@ class Collator:
     def __init__(self, config: DkplmConfig, graph: Graph | None) -> None:
         self.graph, self.hops, self.max_neighbours = graph, config.subgraph_hops, config.max_neighbours
 
-    def batch(self, windows: Sequence[Window]) -> Batch:
+    def batch(self, windows: Sequence[Window], *, hide_vector: bool = False) -> Batch:
+        """`hide_vector` is as for `cut_pair`."""
         sequences = [sequence for window in windows for sequence in window.sequences]
         distinct = [np.unique(sequence.mention_entity, return_inverse=True) for sequence in sequences]
         if self.graph is None:
             trees = [empty_subgraph(self.hops)] * len(sequences)
         else:
             trees = subgraphs(self.graph, [roots for roots, _ in distinct], max(self.hops, 1), self.max_neighbours)
-        items = [
-            Item(
-                one.tokens, one.second, one.mention_token, places, tree.without_pair(*one.asked) if one.asked else tree
-            )
-            for one, (_, places), tree in zip(sequences, distinct, trees, strict=True)
-        ]
+        items = []
+        for one, (_, places), tree in zip(sequences, distinct, trees, strict=True):
+            tokens = one.mention_token
+            if one.asked and self.graph:
+                tree, bare = cut_pair(self.graph, tree, one.asked, self.hops, hide_vector=hide_vector)
+                for root in bare:
+                    tokens, places = tokens[places != root], places[places != root]
+            items.append(Item(one.tokens, one.second, tokens, places, tree))
         return collate(items, self.hops)
 
     def __call__(self, windows: Sequence[Window]) -> dict[str, Any]:

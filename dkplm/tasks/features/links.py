@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -60,15 +62,18 @@ class RowLinker:
     def _ids(self) -> IdMatcher:
         return IdMatcher(self.graph)
 
-    def link(self, rows: Sequence[Row], counts: Counter[str], *, marks_spans: bool = False) -> list[list[Links]]:
+    def link(
+        self, rows: Sequence[Row], counts: Counter[str] | None = None, *, marks_spans: bool = False
+    ) -> list[list[Links]]:
         """The links of each text of each row. Adds to `counts` what became of the links that the rows gave."""
         found = self._from_linker(rows, self.marks_spans or marks_spans)
         given = [link for row in rows for text in row.texts for link in text.mentions or ()]
         kept = [link.entity for link in given if link.score > self.threshold]
         ids = list({*kept, *(link.entity for links in found.values() for link in links)})
         entities = dict(zip(ids, self._graph_rows(ids), strict=True))
-        counts.update(given=len(kept), below_threshold=len(given) - len(kept))
-        counts.update(given_in_graph=sum(entities[id] >= 0 for id in kept), from_linker=sum(map(len, found.values())))
+        if counts is not None:
+            counts.update(given=len(kept), given_in_graph=sum(entities[id] >= 0 for id in kept))
+            counts.update(below_threshold=len(given) - len(kept), from_linker=sum(map(len, found.values())))
 
         def links_of(number: int, at: int, text: Document) -> Links:
             links = (
@@ -77,6 +82,15 @@ class RowLinker:
             return {link: entities[link.entity] for link in links if entities[link.entity] >= 0}
 
         return [[links_of(number, at, text) for at, text in enumerate(row.texts)] for number, row in enumerate(rows)]
+
+    def link_predictions(self, rows: Sequence[Row], predictions: Sequence[dict[str, Any]]) -> None:
+        """Looks up any predicted `spans` as names. A span's `entity` is None unless a link covers half of it."""
+        found = [(row, one["spans"]) for row, one in zip(rows, predictions, strict=True) if one.get("spans")]
+        marked = [replace(row, spans=tuple((span["start"], span["end"]) for span in spans)) for row, spans in found]
+        for row, [links, *_], (_, spans) in zip(marked, self.link(marked, marks_spans=True), found, strict=True):
+            for span, link in zip(spans, best_links(links, row.spans), strict=True):
+                shared = min(link.end, span["end"]) - max(link.start, span["start"]) if link else 0
+                span["entity"] = link.entity if link and 2 * shared >= span["end"] - span["start"] else None
 
     def _graph_rows(self, ids: list[str]) -> list[int]:
         rows = self.graph.find(ids)

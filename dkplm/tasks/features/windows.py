@@ -8,13 +8,13 @@ import numpy as np
 
 from dkplm.batching.markers import place_markers
 from dkplm.tasks.features.links import best_links
-from dkplm.tasks.rows import Span
+from dkplm.tasks.rows import Row, Span
 from dkplm.text.document import Mention, resolve_overlaps
 from dkplm.text.encoding import Tokens
 from dkplm.text.tokenizer import Tokenizer
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Shape:
     """The limits and the special tokens of the sequences that a model reads."""
 
@@ -101,6 +101,23 @@ class Window:
         return sum(len(sequence.tokens) for sequence in self.sequences)
 
 
+@dataclass(slots=True)
+class EncodedRow:
+    """A row that has been linked, tokenised and cut into windows."""
+
+    row: Row
+    texts: list[Encoded]
+    windows: list[Window]
+
+    @property
+    def size(self) -> int:
+        return sum(window.size for window in self.windows)
+
+    @property
+    def is_cut(self) -> bool:
+        return any(window.cut for window in self.windows)
+
+
 def frame(tokenizer: Tokenizer, first: Piece, second: Piece | None = None) -> Window:
     """[CLS] first [SEP] second [SEP], to be read at its first token."""
     ids: list[np.ndarray | list[int]] = [[tokenizer.cls_id], first.ids]
@@ -119,6 +136,12 @@ def frame(tokenizer: Tokenizer, first: Piece, second: Piece | None = None) -> Wi
     )
 
 
+def consecutive(row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
+    """The whole first text, in as many windows as it needs."""
+    piece, room = texts[0].piece(), shape.max_length - 2
+    return [frame(shape.tokenizer, piece[start : start + room]) for start in range(0, max(len(piece), 1), room)]
+
+
 def _nearest(size: int, pairs: np.ndarray, room: int) -> np.ndarray:
     """The `room` places to keep around markers at `pairs` [spans, 2]. Spans too far apart lose what lies between."""
     places = np.arange(size)
@@ -128,8 +151,11 @@ def _nearest(size: int, pairs: np.ndarray, room: int) -> np.ndarray:
     return np.sort(np.lexsort((to_marker, outside))[:room])
 
 
-def mark(text: Encoded, spans: Sequence[Span], shape: Shape) -> Window:
-    """Puts a pair of markers around each span, and the span's best link on the opening one, which the head reads."""
+def mark(text: Encoded, spans: Sequence[Span], shape: Shape, *, cut_edge: bool = False) -> Window:
+    """Puts a pair of markers around each span, and the span's best link on the opening one, which the head reads.
+
+    With `cut_edge`, the model is not shown the facts that join a head and a tail.
+    """
     starts, ends = text.tokens.starts.tolist(), text.tokens.ends.tolist()
     covered = [(bisect_right(ends, start), bisect_left(starts, end)) for start, end in spans]
     # A span of white space has no token, so its markers stand side by side.
@@ -148,4 +174,5 @@ def mark(text: Encoded, spans: Sequence[Span], shape: Shape) -> Window:
         piece, openings = piece[kept], kept.searchsorted(openings).tolist()
     window = frame(shape.tokenizer, piece)
     window.readouts, window.cut, window.marked = np.array([[1 + at for at in openings]]), is_cut, marked
+    window.asked = marked if cut_edge and min(marked) >= 0 else ()
     return window

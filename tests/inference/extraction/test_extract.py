@@ -121,7 +121,7 @@ def test_mistakes_are_named(model, tutorial):
     ]:
         with pytest.raises(DkplmError, match=message):
             asked.extract(TEXT, **options)
-    tagger.task_model.task.learnt["labels"] = ["B-Gene", "I-Gene", "O"]
+    tagger.task.learnt["labels"] = ["B-Gene", "I-Gene", "O"]
     with pytest.raises(DkplmError, match=r"finds the types Gene, but .* Drug-Condition"):
         model.extract(TEXT, tagger=tagger)
 

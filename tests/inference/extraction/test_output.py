@@ -9,7 +9,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.extraction.output import write_facts
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
-from dkplm.inference.extraction.output import EVIDENCE
+from dkplm.inference.output import EVIDENCE
 
 
 def fact(head="a", tail="b", probability=0.9, id="doc", words="words", evidence="A sentence."):

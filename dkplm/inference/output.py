@@ -1,12 +1,13 @@
-"""Writes facts as JSON Lines, or merges them into a table that `dkplm graph build` reads."""
+"""Writes predictions or facts as JSON Lines, or merges facts into a table that `dkplm graph build` reads."""
 
 import csv
 import io
 import json
 import logging
 import sqlite3
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
@@ -33,8 +34,6 @@ _BY_FACT = """
     ORDER BY best DESC, head, relation, tail, probability DESC, number
 """
 
-Facts = Iterable[dict[str, Any]]
-
 
 def check_output(out: StrPath) -> None:
     if Path(out).is_dir():
@@ -44,23 +43,34 @@ def check_output(out: StrPath) -> None:
         raise DkplmError(f"{out}: facts cannot be written as {suffix}. End the name in .jsonl, .tsv or .csv.")
 
 
-def write_lines(facts: Facts, stream: IO[str]) -> int:
+@contextmanager
+def _writing(out: StrPath | None) -> Iterator[IO[str]]:
+    if out is None:
+        yield sys.stdout
+        return
+    with staged_stream(out) as stored, io.TextIOWrapper(stored, "utf-8", "backslashreplace", newline="") as stream:
+        yield stream
+
+
+def write_lines(rows: Iterable[dict[str, Any]], out: StrPath | None) -> int:
+    """Writes to a file, compressed as its suffix says, or else to standard output."""
     count = 0
-    for count, fact in enumerate(facts, 1):  # noqa: B007
-        print(json.dumps(fact, ensure_ascii=False, default=str), file=stream)
+    with _writing(out) as stream:
+        for count, row in enumerate(rows, 1):  # noqa: B007
+            print(json.dumps(row, ensure_ascii=False, default=str), file=stream)
     return count
 
 
-def write_facts(facts: Facts, out: StrPath, *, new_entities: bool = False) -> int:
+def write_facts(facts: Iterable[dict[str, Any]], out: StrPath, *, new_entities: bool = False) -> int:
     """Writes a new file, compressed as its suffix says, and gives its number of rows.
 
     A .tsv or .csv file has a row for each distinct fact. It leaves out facts whose head or tail has no entity, unless
     `new_entities` gives those an id that is made of their words. Any other file is JSON Lines.
     """
     check_output(out)
-    with staged_stream(out) as stored, io.TextIOWrapper(stored, "utf-8", "backslashreplace", newline="") as stream:
-        if not (separator := SEPARATORS.get(plain_suffix(out))):
-            return write_lines(facts, stream)
+    if not (separator := SEPARATORS.get(plain_suffix(out))):
+        return write_lines(facts, out)
+    with _writing(out) as stream:
         table, count = csv.writer(stream, delimiter=separator, lineterminator="\n"), 0
         table.writerow(COLUMNS)
         for row in _merged(_statements(facts, new_entities), out):
@@ -89,7 +99,7 @@ def _entity(span: dict[str, Any]) -> str:
     return span["entity"] or NEW_ENTITY + _one_line(span["text"].replace("|", " ")).casefold()
 
 
-def _statements(facts: Facts, new_entities: bool) -> Iterator[tuple[object, ...]]:
+def _statements(facts: Iterable[dict[str, Any]], new_entities: bool) -> Iterator[tuple[object, ...]]:
     unlinked = 0
     for fact in facts:
         head, tail = fact["head"], fact["tail"]

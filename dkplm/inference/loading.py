@@ -1,22 +1,22 @@
-"""A model's weights together with its tokenizer, graph and linker."""
+"""Builds a trained model from a folder or a run, to predict with or to export."""
 
 import logging
+import shutil
 
 import torch
 
+from dkplm.core.atomic import new_folder, refuse_existing
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.precision import Precision, choose_dtype
-from dkplm.inference.reader import TextReader
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.folder import GRAPH_FOLDER, Resources
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.graph_link import adopt_vectors
+from dkplm.storage.model_folder import METRICS_FILE, write_model
 from dkplm.storage.source import ModelSource
-from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.registry import make_task
-from dkplm.tasks.task_model import TaskModel
 from dkplm.training.self_check import REMEDY, check_device
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,8 @@ def build_trained(source: ModelSource, graph: StrPath | None) -> DkplmPreTrained
     if config.graph and opened and opened.path != (source.folder / GRAPH_FOLDER).resolve():
         # If the model is saved, it takes this graph as it is now.
         config.graph["linking"] = None
-    return source.build_with(make_task(**config.task).head() if config.task else DkplmForPreTraining, config, opened)
+    kind = make_task(**config.task).head.model_class() if config.task else DkplmForPreTraining
+    return source.build_with(kind, config, opened)
 
 
 def prediction_dtype(config: DkplmConfig, precision: Precision, device: torch.device) -> torch.dtype:
@@ -58,20 +59,13 @@ def resources_of(model: DkplmPreTrainedModel) -> Resources:
     return model.resources
 
 
-class LoadedModel(TextReader):
-    """A pre-trained or fine-tuned model, with all that turns text into its inputs. Messages call it `name`."""
-
-    def __init__(self, model: DkplmPreTrainedModel, name: str) -> None:
-        resources = resources_of(model)
-        super().__init__(model.config, resources.tokenizer, resources.graph)
-        if model.device.type == "cuda":
-            choose_kernels(model.config, model.device, model.dtype)
-        self.name, self.model, self.encoder = name, model, model.encoder
-        self.collator = Collator(self.config, self.graph)
-        self._task_model = TaskModel(model) if self.config.task else None
-
-    @property
-    def task_model(self) -> TaskModel:
-        if self._task_model is None:
-            raise DkplmError(f"{self.name}: is not fine-tuned, so it has nothing to predict. Run `dkplm finetune`.")
-        return self._task_model
+def export(model: StrPath, out: StrPath, *, graph: StrPath | None = None) -> None:
+    """Writes a model, or a run's newest whole checkpoint, in fp32, with its tokenizer, its graph and a model card."""
+    refuse_existing(out)
+    source = ModelSource.load_trained(str(model))
+    built = build_trained(source, graph)
+    with new_folder(out) as folder:
+        # The scores were measured with the model's own graph.
+        if graph is None and (source.folder / METRICS_FILE).exists():
+            shutil.copyfile(source.folder / METRICS_FILE, folder / METRICS_FILE)
+        write_model(built, folder)

@@ -1,17 +1,15 @@
 from itertools import count, cycle, islice
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from transformers import Trainer, TrainingArguments
 
+import dkplm
 from dkplm.core.errors import DkplmError
-from dkplm.finetuning.options import FinetuneOptions
-from dkplm.finetuning.setup import learn_task, new_task_model
-from dkplm.storage.source import ModelSource
-from dkplm.tasks import preparation, task_model
-from dkplm.tasks.examples import CHUNK_ROWS
+from dkplm.model.task_heads import TaskOutput
+from dkplm.tasks import loaded_model, preparation
+from dkplm.tasks.featuriser import CHUNK_ROWS
 
 TEXT = "From Lyon to Osaka " + "in the rain " * 6
 ROWS = {
@@ -24,17 +22,17 @@ ROWS = {
 
 
 @pytest.fixture(scope="module")
-def make(world):
-    source = ModelSource.load(str(world.bert_model))
-
-    def make(task):
+def prepare(world):
+    def prepare(task):
         numbers = ("n",) * (task == "classify")
-        options = FinetuneOptions(task=task, init="", train=Path(), out=Path(), max_length=16, numeric_columns=numbers)
-        model = new_task_model(source, options, learn_task(options, ROWS[task]))
-        model.model.eval()
-        return model
+        return dkplm.prepare(task, init=world.bert_model, train=ROWS[task], max_length=16, numeric_columns=numbers)
 
-    return make
+    return prepare
+
+
+@pytest.fixture(scope="module")
+def make(prepare):
+    return lambda task: dkplm.Predictor(prepare(task).model.eval(), task)
 
 
 def tensors(inputs):
@@ -49,13 +47,16 @@ def test_rows_prepared_by_workers_give_the_batches_and_scores_of_rows_in_memory(
     monkeypatch.setattr(preparation, "usable_cores", lambda: 2)
     model, records = make(task), ROWS[task] * 7
     rows = model.task.read(records)
-    examples = model.featuriser(rows, labelled=True)
-    stored = model.dataset(records, training=True)
-    torch.testing.assert_close(tensors(model.collator(stored[:])), tensors(model.collator(examples.windows)))
+    items = model.encode(rows)
+    for item in items:
+        model.task.label(item)
+    stored, _ = preparation.Preparation(model, scored=False).open(records)
+    inputs = model.collator(loaded_model.windows_of(items))
+    torch.testing.assert_close(tensors(model.collator(stored[:])), tensors(inputs))
 
-    whole = model.predictions(examples.items, model.model(**model.collator(examples.windows)).logits.detach())
-    monkeypatch.setattr(task_model, "BATCH_TOKENS", 20)
-    assert list(map(model.task.verdict, model.predict(rows))) == list(map(model.task.verdict, whole))
+    whole = model.predictions(items, model.model(**inputs).logits.detach())
+    monkeypatch.setattr(loaded_model, "BATCH_TOKENS", 20)
+    assert list(map(model.task.verdict, model.predict_rows(rows))) == list(map(model.task.verdict, whole))
     expected = model.task.scores(np.array(list(map(model.task.tally, rows, whole)), np.float64))
     assert model.evaluate(records).items() >= expected.items()
 
@@ -81,21 +82,21 @@ def test_evaluation_reports_links_and_labels_that_train_lacks(make):
 def test_prediction_streams_an_endless_source(make):
     model, taken = make("classify"), count()
     records = ({"text": "a", "n": 1, "id": next(taken)} for _ in cycle("x"))
-    assert [found["id"] for found in islice(model.predict(model.task.rows(records, labelled=False)), 2)] == [0, 1]
+    assert [found["id"] for found in islice(model.predict_stream(records), 2)] == [0, 1]
     assert next(taken) <= CHUNK_ROWS + 1
 
 
-def test_a_taggers_spans_carry_their_entities(make):
+def test_a_taggers_spans_carry_their_entities(make, monkeypatch):
     model = make("tag")
-    [item] = model.featuriser(model.task.read(["To Lyon or zzz"], labelled=False)).items
     logits = torch.eye(3)[[model.task.label_ids[tag] for tag in ["O", "B-city"] * 2]]
-    [found] = model.predictions([item], logits)
+    monkeypatch.setattr(model.model, "forward", lambda **_: TaskOutput(logits=logits))
+    found = model.predict("To Lyon or zzz")
     assert [(span["text"], span["entity"]) for span in found["spans"]] == [("Lyon", "lyon"), ("zzz", None)]
 
 
 @pytest.mark.parametrize("processes", ["1", "2"])
-def test_trainer_scores_every_word_at_any_batch_size(make, tmp_path, monkeypatch, processes):
-    model = make("tag")
+def test_trainer_scores_every_word_at_any_batch_size(prepare, tmp_path, monkeypatch, processes):
+    model = prepare("tag")
     with monkeypatch.context() as patch:
         patch.setenv("WORLD_SIZE", processes)
         dataset = model.dataset([{"tokens": ["to", "a", "city"], "tags": ["O", "O", "B-city"]}] * 3)

@@ -1,0 +1,100 @@
+"""Turns rows into a model's inputs. It needs the model's config, tokenizer and graph, but no weights."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dkplm.core.errors import DkplmError
+from dkplm.data.chunks import in_chunks
+from dkplm.graph.store import Graph
+from dkplm.model.config import DkplmConfig
+from dkplm.tasks.features.collator import Collator
+from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, consecutive
+from dkplm.tasks.readers.records import Record
+from dkplm.tasks.readers.sources import RowSource
+from dkplm.tasks.registry import make_task
+from dkplm.tasks.rows import Row
+from dkplm.tasks.task import Task
+from dkplm.text.document import Document
+from dkplm.text.tokenizer import Tokenizer
+
+CHUNK_ROWS, CHUNK_CHARACTERS = 1024, 500_000
+"""The most that is linked and tokenised at once."""
+
+
+def chunked(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    return in_chunks(rows, CHUNK_ROWS, size=CHUNK_CHARACTERS, size_of=lambda row: sum(len(t.text) for t in row.texts))
+
+
+def featurise(
+    rows: Sequence[Row],
+    windows: Callable[[Row, Sequence[Encoded], Shape], list[Window]],
+    shape: Shape,
+    linker: RowLinker | None,
+    counts: Counter[str] | None = None,
+) -> list[EncodedRow]:
+    """A text that several rows share is tokenised once. Without a linker, no entity is found."""
+    distinct = list({text.text: None for row in rows for text in row.texts})
+    tokens = dict(zip(distinct, shape.tokenizer.encode(distinct), strict=True))
+    links = linker.link(rows, counts) if linker else [[{} for _ in row.texts] for row in rows]
+    items = []
+    for row, of_row in zip(rows, links, strict=True):
+        texts = [Encoded(tokens[text.text], found) for text, found in zip(row.texts, of_row, strict=True)]
+        items.append(EncodedRow(row, texts, windows(row, texts, shape)))
+    return items
+
+
+def _plain_row(record: Record) -> Row:
+    text = record.text("text")
+    spans = record.spans(text, None) if record.find("spans") else ()
+    return Row(place=record.place, texts=(Document(text, record.mentions(text)),), spans=spans)
+
+
+class Featuriser:
+    """Messages call the model `name`."""
+
+    def __init__(self, config: DkplmConfig, tokenizer: Tokenizer, graph: Graph | None, name: str) -> None:
+        self.config, self.tokenizer, self.graph, self.name = config, tokenizer, graph, name
+        self.collator = Collator(config, graph)
+        self.plain_shape = Shape(tokenizer, config.vocab_size, config.max_tokens)
+        self.plain_linker = RowLinker(graph, threshold=-np.inf, marks_spans=True) if graph else None
+        self.shape, self.linker = self.plain_shape, self.plain_linker
+        if config.task:
+            self.shape = Shape(tokenizer, config.vocab_size, config.task["options"]["max_length"])
+            self.linker = self.linker_for(graph) if graph else None
+
+    @cached_property
+    def task(self) -> Task:
+        if not self.config.task:
+            raise DkplmError(f"{self.name}: is not fine-tuned, so it has nothing to predict. Run `dkplm finetune`.")
+        return make_task(**self.config.task)
+
+    def linker_for(self, graph: Graph) -> RowLinker:
+        return RowLinker(graph, self.task.options.link_threshold, bool(self.task.head.marks))
+
+    def record_of(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """The record that a call such as `predict(text, **fields)` describes."""
+        record = {name: value for name, value in fields.items() if value is not None}
+        named = zip(self.task.text_fields if self.config.task else (), ("text", "text_pair"), strict=False)
+        return {field: record[argument] for field, argument in named if argument in record} | record
+
+    def rows(self, source: RowSource, **reading: Any) -> Iterator[Row]:
+        """The task's rows, with no need of labels. An empty source has none."""
+        task = self.task.reading(**reading)
+        return (row for record in task.records(source, labelled=False) for row in task.parse(record))
+
+    def encode(self, rows: Sequence[Row], counts: Counter[str] | None = None) -> list[EncodedRow]:
+        """The rows as the task reads them. Where they are many, give it one of `chunked` at a time."""
+        return featurise(rows, self.task.windows, self.shape, self.linker, counts)
+
+    def encode_plain(self, records: Iterable[Record]) -> Iterator[EncodedRow]:
+        """Each record as plain text, whatever the task, in as many consecutive windows as it needs.
+
+        A text without `mentions` is linked, and its `spans` are looked up as names.
+        """
+        for rows in chunked(map(_plain_row, records)):
+            yield from featurise(rows, consecutive, self.plain_shape, self.plain_linker)
