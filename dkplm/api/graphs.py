@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from dkplm.core.atomic import refuse_existing, staged
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import StrPath
 from dkplm.data.readings import collect_readings
-from dkplm.data.tables import TableFormat
-from dkplm.graph.readers.options import GraphFormat, ReadOptions, VectorFormat
 from dkplm.graph.store import FORMAT, Graph
-from dkplm.graph.summary import summarise
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors
 from dkplm.graph.writer.build import build_graph
 from dkplm.linker import ProfileChoice, carry_linker, describe_linker, prepare_linker
@@ -30,15 +29,7 @@ def build(
     linker_profile: ProfileChoice = "auto",
     **options: Any,
 ) -> Graph:
-    """Stores a graph together with the linker's index.
-
-    Args:
-        triples: The files of triples.
-        out: The folder to make.
-        exclude_pairs: Relation task files. Every edge between a row's head and its tail is left out.
-        linker_profile: Whether the linker treats the graph as one field's (narrow) or as general knowledge (broad).
-        options: The other arguments of `dkplm.graph.writer.build.build_graph`, such as `labels` and `columns`.
-    """
+    """Stores a graph together with the linker's index. The keywords are the flags of `dkplm graph build`."""
 
     def make(folder: Path, pairs: list[tuple[str, str]]) -> Graph:
         graph = build_graph(triples, folder, exclude_pairs=pairs, **options)
@@ -58,65 +49,16 @@ def build(
     return Graph(out)
 
 
-def embed(
-    graph: StrPath,
-    *,
-    dim: int | None = None,
-    epochs: int | None = None,
-    seed: int = 0,
-    start_from: StrPath | None = None,
-    entity_vectors: StrPath | None = None,
-    relation_vectors: StrPath | None = None,
-    entity_ids: StrPath | None = None,
-    relation_ids: StrPath | None = None,
-    format: VectorFormat = "auto",
-    id_format: TableFormat = "auto",
-    id_columns: Sequence[str] = (),
-    valid: StrPath | None = None,
-    valid_format: GraphFormat = "auto",
-    valid_columns: Sequence[str] = (),
-    replace: bool = False,
-) -> "EmbedReport":
-    """Fits a graph's vectors, or imports them. The arguments are those of `dkplm graph embed`."""
-    from dkplm.graph.embedding.imported import import_vectors
-    from dkplm.graph.embedding.ranking import rank_held_out, read_held_out
-    from dkplm.graph.embedding.transe import EmbedReport, embed_graph
+def embed(graph: StrPath, *, start_from: StrPath | None = None, **options: Any) -> "EmbedReport":
+    """Fits a graph's vectors, or imports them. The keywords are the flags of `dkplm graph embed`."""
+    from dkplm.graph.embedding.transe import embed_graph
 
-    opened, valid_options = Graph(graph), ReadOptions(format=valid_format, columns=valid_columns)
-    if not any((entity_vectors, relation_vectors, entity_ids, relation_ids)):
-        old, old_vectors = (None, None) if start_from is None else _earlier_release(start_from)
-        report = embed_graph(
-            opened,
-            dim=dim,
-            epochs=epochs,
-            valid=valid,
-            valid_options=valid_options,
-            start_from=old,
-            start_vectors=old_vectors,
-            seed=seed,
-            replace=replace,
-        )
-        if old and old.path != opened.path and (carried := carry_linker(old, opened)):
-            log.info("The linker keeps what it learnt from %s documents with %s.", f"{carried:,}", start_from)
-        return report
-    if entity_vectors is None or relation_vectors is None:
-        raise DkplmError("importing needs both --entity-vectors and --relation-vectors. Give the two.")
-    if (dim, epochs, start_from) != (None, None, None):
-        raise DkplmError("--dim, --epochs and --from are for fitting. Leave them out when importing vectors.")
-    held_out = None if valid is None else read_held_out(opened, valid, valid_options)
-    vectors = import_vectors(
-        opened,
-        entity_vectors,
-        relation_vectors,
-        entity_ids=entity_ids,
-        relation_ids=relation_ids,
-        format=format,
-        id_format=id_format,
-        id_columns=id_columns,
-        replace=replace,
-    )
-    ranking = None if held_out is None else rank_held_out(opened, vectors, held_out)
-    return EmbedReport(dim=vectors.entity.shape[1], space=vectors.space, valid=ranking)
+    opened = Graph(graph)
+    old, old_vectors = (None, None) if start_from is None else _earlier_release(start_from)
+    report = embed_graph(opened, start_from=old, start_vectors=old_vectors, **options)
+    if old and old.path != opened.path and (carried := carry_linker(old, opened)):
+        log.info("The linker keeps what it learnt from %s documents with %s.", f"{carried:,}", start_from)
+    return report
 
 
 def _earlier_release(name: StrPath) -> tuple[Graph, Vectors]:
@@ -131,8 +73,19 @@ def _earlier_release(name: StrPath) -> tuple[Graph, Vectors]:
 def info(graph: StrPath, *, verify: bool = False) -> dict[str, Any]:
     """A graph in figures. `verify` reads every byte of it, even if that was done before."""
     opened = Graph(graph)
-    if verify:
-        opened.verify()
-        if has_vectors(opened):
-            load_vectors(opened, recheck=True)
-    return summarise(opened) | {"linker": describe_linker(opened)}
+    opened.verify(recheck=verify)
+    vectors = load_vectors(opened, recheck=verify) if has_vectors(opened) else None
+    degrees = np.diff(opened.offsets) - 1
+    return {
+        "entities": opened.num_entities,
+        "relations": opened.num_relations,
+        "triples": opened.num_triples,
+        "labels": opened.num_labels,
+        "aliases": opened.num_aliases,
+        "titles": opened.num_titles,
+        "degree": {"median": int(np.median(degrees)), "largest": int(degrees.max())},
+        "skipped": opened.skipped,
+        "fingerprint": opened.fingerprint,
+        "vectors": vectors and {"dim": vectors.entity.shape[1], "space": vectors.space},
+        "linker": describe_linker(opened),
+    }

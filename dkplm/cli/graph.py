@@ -1,5 +1,6 @@
 """`dkplm graph build`, `embed`, `info` and `profile`."""
 
+from itertools import chain
 from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,8 +8,7 @@ from typing import Annotated, Any
 import tyro
 
 from dkplm.api import graphs
-from dkplm.data.tables import TableFormat
-from dkplm.graph.readers.options import Bars, GraphFormat, Synonyms, VectorFormat
+from dkplm.graph.options import BuildOptions, EmbedOptions
 from dkplm.graph.store import Graph
 from dkplm.linker import ProfileChoice, prepare_linker
 
@@ -25,21 +25,10 @@ def build(
     relation_labels: Files,
     titles: Files,
     exclude_pairs: Files,
-    format: GraphFormat = "auto",
-    columns: tuple[str, ...] = (),
-    relation_columns: tuple[str, ...] = (),
-    bars: Bars = "auto",
-    label_format: Annotated[GraphFormat, tyro.conf.arg(metavar="FORMAT")] = "auto",
-    label_columns: tuple[str, ...] = (),
-    relation_label_columns: tuple[str, ...] = (),
-    title_columns: tuple[str, ...] = (),
-    language: str = "en",
-    synonyms: Synonyms = "exact",
+    options: Annotated[BuildOptions, tyro.conf.arg(name="")],
     linker_profile: ProfileChoice = "auto",
 ) -> None:
     """Store triples as a memory-mapped graph, and index its names for the linker.
-
-    Columns are given by name, or by number from 1.
 
     Args:
         triples: Tables (TSV, CSV, Parquet, Excel), OBO or OWL ontologies, RDF, UMLS's MRREL and MRCONSO, OpenKE folders
@@ -49,39 +38,11 @@ def build(
         relation_labels: The same for relations.
         titles: Tables of Wikipedia title and entity id.
         exclude_pairs: Relation task files. Every edge between a row's head and its tail is left out.
-        format: The format of the triples' files, if their names and contents do not settle it.
-        columns: The head's, the relation's and the tail's columns, or the tables' order, such as head,tail,relation
-            (_ skips one). With --relation-columns, the id's column, and then the label's and any aliases'.
-        relation_columns: For a table with a row for each entity, the columns that each list the tails of one relation,
-            as COLUMN or COLUMN=RELATION.
-        bars: Whether a bar in a cell of ids separates several ids, or is part of one.
-        label_format: The format of --labels, --relation-labels and --titles. It takes the values of --format.
-        label_columns: The id's column in --labels, and then the label's and any aliases'.
-        relation_label_columns: The same for --relation-labels.
-        title_columns: The id's column in --titles, and then the title's.
-        language: The language of the names to take from files that have several.
-        synonyms: Whether an ontology's broader, narrower and related synonyms are aliases too.
         linker_profile: Whether the linker treats the graph as one field's (narrow) or as general knowledge (broad).
     """
-    graphs.build(
-        triples,
-        out,
-        labels=_flat(labels),
-        relation_labels=_flat(relation_labels),
-        titles=_flat(titles),
-        exclude_pairs=_flat(exclude_pairs),
-        format=format,
-        columns=_words(columns),
-        relation_columns=_words(relation_columns),
-        bars=bars,
-        label_format=label_format,
-        label_columns=_words(label_columns),
-        relation_label_columns=_words(relation_label_columns),
-        title_columns=_words(title_columns),
-        language=language,
-        synonyms=synonyms,
-        linker_profile=linker_profile,
-    )
+    files = {"labels": labels, "relation_labels": relation_labels, "titles": titles, "exclude_pairs": exclude_pairs}
+    joined: dict[str, Any] = {name: list(chain(*groups)) for name, groups in files.items()}
+    graphs.build(triples, out, linker_profile=linker_profile, **joined, **_keywords(options))
     info(out)
 
 
@@ -89,62 +50,17 @@ def embed(
     graph: Path,
     /,
     *,
-    dim: int | None = None,
-    epochs: int | None = None,
-    seed: int = 0,
     start_from: Annotated[Path | None, tyro.conf.arg(name="from", metavar="OLD")] = None,
-    entity_vectors: Path | None = None,
-    relation_vectors: Path | None = None,
-    entity_ids: Path | None = None,
-    relation_ids: Path | None = None,
-    format: VectorFormat = "auto",
-    id_format: TableFormat = "auto",
-    id_columns: tuple[str, ...] = (),
-    valid: Path | None = None,
-    valid_format: Annotated[GraphFormat, tyro.conf.arg(metavar="FORMAT")] = "auto",
-    valid_columns: tuple[str, ...] = (),
-    replace: bool = False,
+    options: Annotated[EmbedOptions, tyro.conf.arg(name="")],
 ) -> None:
     """Fit TransE vectors for a graph, or import vectors made elsewhere.
 
     Args:
         graph: The graph's folder, where the vectors go.
-        dim: The vectors' width: 100 unless given.
-        epochs: Passes over the triples: 20 unless given, or up to 200 for a small graph.
-        seed: Fixes the random start, the order and the negatives.
         start_from: An earlier graph, or a model or run, whose vector space to stay in, so that its models fit this
             graph too. What the linker learnt comes along.
-        entity_vectors: Vectors to import: word2vec text, a matrix in text or .npy, or a kg_embed folder.
-        relation_vectors: The same for relations, or PyTorch-BigGraph's export of them.
-        entity_ids: The ids of a matrix's rows, if they are not in an entity2id.txt beside it.
-        relation_ids: The same, in place of relation2id.txt.
-        format: The separator of the vectors' files, or what their rows start with: the id (word2vec), the id's number
-            (numbered), or the first value (matrix).
-        id_format: The format of the ids' files.
-        id_columns: The id's column in those files, and then its number's, by name or by number from 1.
-        valid: Held-out triples, for filtered MRR and Hits@10.
-        valid_format: Their format, as --format of `graph build`.
-        valid_columns: Their columns, as --columns of `graph build`.
-        replace: Discard the graph's present vectors. Saved models keep their own copy, but a run's checkpoints do not.
     """
-    report = graphs.embed(
-        graph,
-        dim=dim,
-        epochs=epochs,
-        seed=seed,
-        start_from=start_from,
-        entity_vectors=entity_vectors,
-        relation_vectors=relation_vectors,
-        entity_ids=entity_ids,
-        relation_ids=relation_ids,
-        format=format,
-        id_format=id_format,
-        id_columns=_words(id_columns),
-        valid=valid,
-        valid_format=valid_format,
-        valid_columns=_words(valid_columns),
-        replace=replace,
-    )
+    report = graphs.embed(graph, start_from=start_from, **_keywords(options))
     opened = Graph(graph)
     entities, relations = f"{opened.num_entities:,} entities", f"{opened.num_relations:,} relations"
     if report.epochs:
@@ -191,13 +107,10 @@ def profile(graph: Path, choice: ProfileChoice, /) -> None:
     print(f"The linker's profile is {chosen.name} ({chosen.reason}).")
 
 
-def _flat(groups: list[list[Path]]) -> list[Path]:
-    return [path for group in groups for path in group]
-
-
-def _words(given: tuple[str, ...]) -> list[str]:
-    """Columns may be separated by commas or by spaces."""
-    return [word.strip() for words in given for word in words.split(",") if word.strip()]
+def _keywords(options: BuildOptions | EmbedOptions) -> dict[str, Any]:
+    """On the command line, columns may be separated by commas or by spaces."""
+    columns = {name: ",".join(words).split(",") for name, words in vars(options).items() if name.endswith("columns")}
+    return vars(options) | {name: list(filter(None, map(str.strip, words))) for name, words in columns.items()}
 
 
 def _shown(value: Any) -> str:

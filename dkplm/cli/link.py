@@ -1,8 +1,9 @@
 """`dkplm link`."""
 
 from pathlib import Path
+from typing import Annotated
 
-from tyro.conf import OmitArgPrefixes
+from tyro.conf import arg
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.workers import workers_for
@@ -12,8 +13,6 @@ from dkplm.linker.files import link_corpus, refuse_output
 from dkplm.linker.learn import learn as learn_from
 from dkplm.text.corpus import Corpus
 from dkplm.text.readers.options import CorpusOptions
-
-_DEFAULTS = CorpusOptions()
 
 
 def link(
@@ -26,7 +25,7 @@ def link(
     relink: bool = False,
     link_threshold: float | None = None,
     workers: int | None = None,
-    options: OmitArgPrefixes[CorpusOptions] = _DEFAULTS,
+    options: Annotated[CorpusOptions, arg(name="")],
 ) -> None:
     """Find a graph's entities in text, and write each document with its mentions as JSON Lines.
 

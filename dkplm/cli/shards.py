@@ -2,8 +2,9 @@
 
 import json as jsonlib
 from pathlib import Path
+from typing import Annotated
 
-from tyro.conf import OmitArgPrefixes
+from tyro.conf import arg
 
 from dkplm.graph.store import Graph
 from dkplm.shards.manifest import Manifest, read_manifest
@@ -26,7 +27,7 @@ def build(
     *,
     graph: Path,
     out: Path,
-    config: OmitArgPrefixes[ShardConfig],
+    config: Annotated[ShardConfig, arg(name="")],
     part: int | None = None,
     parts: int = 1,
 ) -> None:

@@ -130,7 +130,7 @@ def test_a_new_release_stays_in_the_old_space(make, radius):
     fitted = load_vectors(old)
     before = save_vectors(old, fitted.entity * radius, fitted.relation * radius, replace=True)
     new = make([*WORLD, ("a newcomer", "born", "town1"), ("a newcomer", "admires", "person5")])
-    report = embed_graph(new, start_from=old.path)
+    report = embed_graph(new, start_from=old)
     after, ids = load_vectors(new), list(old.entity_ids)
     moved = (after.entity[new.find(ids)] != before.entity).any(1)
     assert {ids[row] for row in np.flatnonzero(moved)} == {"town1", "person5"}

@@ -44,7 +44,7 @@ def release(world, folder, edit):
     lines = edit((world.sample / "triples.tsv").read_text(encoding="utf-8"))
     (folder / "triples.tsv").write_text(lines, encoding="utf-8")
     graph = build_graph([folder / "triples.tsv"], folder / "graph", labels=[world.sample / "labels.tsv"])
-    embed_graph(graph, start_from=world.graph.path)
+    embed_graph(graph, start_from=world.graph)
     return graph.path
 
 

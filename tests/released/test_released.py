@@ -12,7 +12,7 @@ from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors
 from dkplm.linker import describe_linker
-from dkplm.text.linker import Linker
+from dkplm.text.linker import Linker, linker_fingerprint, prepare_linker
 from tests.launch import succeed
 from tests.world import read_rows
 
@@ -37,6 +37,8 @@ def test_a_graph_and_a_model_keep_the_linkers_profile(stored):
     for graph in (Graph(stored / "graph"), dkplm.load(stored / "model").graph):
         assert describe_linker(graph)["profile"] == "narrow"
         assert describe_linker(graph)["profile_reason"] == "it was set by an option"
+    before = linker_fingerprint(graph)
+    assert (prepare_linker(graph, "narrow").name, linker_fingerprint(graph)) == ("narrow", before)
 
 
 def test_shards_verify_and_a_run_goes_on_from_them(stored):

@@ -1,6 +1,6 @@
 """Which vectors a new release of a graph can keep from the old one."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ COPY_HOPS = 2
 """How far from a withdrawn fact the copies of its ends' vectors start again."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Refit:
+class Refit(NamedTuple):
     """Each array has an item for each entity, or each relation, of the new graph."""
 
     entity_source: np.ndarray

@@ -35,10 +35,11 @@ class Settings:
 class AdagradTable:
     """Vectors with one Adagrad accumulator a row. Only rows marked `free` move."""
 
-    def __init__(self, values: Tensor, free: Tensor, rate: float, *, unit: bool) -> None:
-        self.values, self.rate, self.unit = values, rate, unit
-        self.free = free.to(values.device)[:, None]
-        self.squares = values.new_full((len(values), 1), 1e-6)
+    def __init__(self, values: np.ndarray, free: np.ndarray, rate: float, *, unit: bool) -> None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.values, self.free = torch.from_numpy(values).to(device), torch.from_numpy(free).to(device)[:, None]
+        self.rate, self.unit = rate, unit
+        self.squares = self.values.new_full((len(values), 1), 1e-6)
 
     def step(self, rows: Tensor, gradients: Tensor, decay: float) -> None:
         rows, place = torch.unique(rows, return_inverse=True)

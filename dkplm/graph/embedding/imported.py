@@ -1,63 +1,40 @@
 """Vectors made elsewhere. Each is matched to the graph by its id, since the graph numbers its rows in its own way."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.core.progress import progress
-from dkplm.data.tables import TableFormat
 from dkplm.graph.arrays import IndexedStrings
+from dkplm.graph.options import EmbedOptions
 from dkplm.graph.readers.id_tables import id_table, read_numbered_ids
-from dkplm.graph.readers.options import VectorFormat
 from dkplm.graph.readers.vector_files import VectorFile, read_vector_file
 from dkplm.graph.store import Graph
-from dkplm.graph.vectors import Vectors, check_replaceable, save_vectors
+from dkplm.graph.vectors import Vectors, save_vectors
 
 log = logging.getLogger(__name__)
 
 
-def import_vectors(
-    graph: Graph,
-    entity_vectors: StrPath,
-    relation_vectors: StrPath,
-    *,
-    entity_ids: StrPath | None = None,
-    relation_ids: StrPath | None = None,
-    format: VectorFormat = "auto",
-    id_format: TableFormat = "auto",
-    id_columns: Sequence[str] = (),
-    replace: bool = False,
-) -> Vectors:
-    """Stores the vectors as they are. Every id in the graph must have one.
-
-    A file is word2vec text, a matrix in text or .npy, or a `kg_embed` folder. A matrix takes its rows' ids from
-    `entity_ids` or `relation_ids`, which by default are the entity2id.txt and relation2id.txt beside it.
-    `format` settles the layout of the vectors' files, and `id_format` and `id_columns` that of the ids' files.
-    """
-    check_replaceable(graph, replace)
-    read_ids = partial(read_numbered_ids, format=id_format, columns=id_columns)
-    relation = _read_vectors(Path(relation_vectors), format, relation_ids, read_ids, graph.relation_ids, "relation")
-    entity = _read_vectors(Path(entity_vectors), format, entity_ids, read_ids, graph.entity_ids, "entity")
+def import_vectors(graph: Graph, entity_vectors: StrPath, relation_vectors: StrPath, **keywords: Any) -> Vectors:
+    """Stores the vectors as they are. Every id in the graph must have one. `keywords` are `EmbedOptions`' others."""
+    options = EmbedOptions(entity_vectors=Path(entity_vectors), relation_vectors=Path(relation_vectors), **keywords)
+    relation = _read_vectors(Path(relation_vectors), options.relation_ids, options, graph.relation_ids, "relation")
+    entity = _read_vectors(Path(entity_vectors), options.entity_ids, options, graph.entity_ids, "entity")
     if entity.shape[1] != relation.shape[1]:
         raise DkplmError(
             f"{relation_vectors}: has {relation.shape[1]} dimensions, and {entity_vectors} has {entity.shape[1]}. "
             "Give the two tables of one TransE model."
         )
-    return save_vectors(graph, entity, relation, origin={"method": "imported"}, replace=replace)
+    return save_vectors(graph, entity, relation, origin={"method": "imported"}, replace=options.replace)
 
 
 def _read_vectors(
-    path: Path,
-    format: VectorFormat,
-    id_file: StrPath | None,
-    read_ids: Callable[[StrPath], list[str]],
-    wanted: IndexedStrings,
-    kind: str,
+    path: Path, id_file: StrPath | None, options: EmbedOptions, wanted: IndexedStrings, kind: str
 ) -> np.ndarray:
     if path.is_dir():
         if len(found := sorted(path.glob(f"{kind}2vec.*"))) != 1:
@@ -65,7 +42,7 @@ def _read_vectors(
         path = found[0]
     if id_file is None and id_table(path, kind).exists():
         id_file = id_table(path, kind)
-    file = read_vector_file(path, format, has_id_file=id_file is not None)
+    file = read_vector_file(path, options.format, has_id_file=id_file is not None)
     if (first := next(file.batches, None)) is None:
         raise DkplmError(f"{path}: holds no vectors. Name a file with one vector a row.")
     batches: Iterator[tuple[list[str], np.ndarray]] = chain([first], file.batches)
@@ -75,7 +52,8 @@ def _read_vectors(
                 f"{path}: nothing says which id each row belongs to. Put {kind}2id.txt beside it, or give "
                 f"--{kind}-ids. If each row starts with its id, give `--format word2vec`."
             )
-        batches = _with_ids(path, VectorFile(file.layout, batches), id_file, read_ids(id_file))
+        listed = read_numbered_ids(id_file, format=options.id_format, columns=options.id_columns)
+        batches = _with_ids(path, VectorFile(file.layout, batches), id_file, listed)
     table = np.empty((len(wanted), first[1].shape[1]), np.float32)
     given, total = np.zeros(len(wanted), np.int64), 0
     with progress(f"Reading {path}", unit=" vectors") as bar:

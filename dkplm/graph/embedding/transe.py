@@ -1,21 +1,22 @@
-"""Fitting a graph's TransE vectors, from nothing or within the space of an earlier graph."""
+"""Gives a graph TransE vectors: imported, or fitted from nothing or within the space of an earlier graph."""
 
 import math
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
-import torch
 
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import DkplmError
 from dkplm.graph.embedding.changes import plan_refit
 from dkplm.graph.embedding.fit import AdagradTable, Settings, fit
+from dkplm.graph.embedding.imported import import_vectors
 from dkplm.graph.embedding.ranking import Ranking, rank_held_out, read_held_out
+from dkplm.graph.options import EmbedOptions
 from dkplm.graph.readers.options import ReadOptions
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, check_replaceable, load_vectors, save_vectors
 
 DEFAULT_DIM = 100
-MAX_DIM = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,101 +39,68 @@ def default_epochs(num_triples: int) -> int:
 
 
 def embed_graph(
-    graph: Graph | StrPath,
-    *,
-    dim: int | None = None,
-    epochs: int | None = None,
-    valid: StrPath | None = None,
-    valid_options: ReadOptions | None = None,
-    start_from: Graph | StrPath | None = None,
-    start_vectors: Vectors | None = None,
-    seed: int = 0,
-    replace: bool = False,
+    graph: Graph, *, start_from: Graph | None = None, start_vectors: Vectors | None = None, **keywords: Any
 ) -> EmbedReport:
-    """Fits vectors, on a GPU if there is one, and stores them in the graph's folder.
+    """Fits vectors, on a GPU if there is one, or imports them, and stores them in the graph's folder.
 
-    Args:
-        graph: The graph, or its folder.
-        dim: The vectors' width: 100, or that of `start_from`.
-        epochs: Passes over the triples. See `default_epochs`.
-        valid: Held-out triples to rank afterwards. They have no effect on the vectors.
-        valid_options: How to read `valid`, if its name and header do not settle that.
-        start_from: An earlier graph whose vector space to stay in. `plan_refit` says which vectors are kept.
-        start_vectors: That graph's vectors, if they are not the ones in its folder.
-        seed: Fixes the start, the order and the negatives.
-        replace: Discard vectors that the graph already has.
+    `start_from` is an earlier graph whose vector space to stay in, and `start_vectors` are its vectors, if they are not
+    the ones in its folder. `keywords` are the fields of `EmbedOptions`.
     """
-    graph = _opened(graph)
-    old = None if start_from is None else _opened(start_from)
-    kept = None if old is None else start_vectors or load_vectors(old)
-    if old is not None and kept is not None:
-        if dim not in (None, width := kept.entity.shape[1]):
-            raise DkplmError(f"{old.path}: its vectors have {width} dimensions, not {dim}. Leave out --dim.")
-        dim = width
-    dim = DEFAULT_DIM if dim is None else dim
-    epochs = default_epochs(graph.num_triples) if epochs is None else epochs
-    _check_options(dim, epochs, seed)
-    check_replaceable(graph, replace)
-    held_out = None if valid is None else read_held_out(graph, valid, valid_options)
+    options = EmbedOptions(**keywords)
+    if options.entity_vectors and (options.dim, options.epochs, start_from) != (None, None, None):
+        raise DkplmError("--dim, --epochs and --from are for fitting. Leave them out when importing vectors.")
+    kept = start_from and (start_vectors or load_vectors(start_from))
+    if start_from and kept and options.dim not in (None, width := kept.entity.shape[1]):
+        raise DkplmError(f"{start_from.path}: its vectors have {width} dimensions, not {options.dim}. Leave out --dim.")
+    check_replaceable(graph, options.replace)
+    reading = ReadOptions(format=options.valid_format, columns=options.valid_columns)
+    held_out = None if options.valid is None else read_held_out(graph, options.valid, reading)
+    if options.entity_vectors:
+        stored, fitted = import_vectors(graph, **keywords), {}
+    else:
+        stored, fitted = _fit_vectors(graph, options, start_from, kept)
+    ranking = None if held_out is None else rank_held_out(graph, stored, held_out)
+    return EmbedReport(dim=stored.entity.shape[1], space=stored.space, valid=ranking, **fitted)
 
+
+def _fit_vectors(
+    graph: Graph, options: EmbedOptions, old: Graph | None, kept: Vectors | None
+) -> tuple[Vectors, dict[str, Any]]:
+    """The stored vectors, and the report's fields about the fit. `plan_refit` says which of `kept` stay."""
+    dim = kept.entity.shape[1] if kept else options.dim or DEFAULT_DIM
+    epochs, seed = options.epochs or default_epochs(graph.num_triples), options.seed
     random, settings = np.random.default_rng(seed), Settings()
     entity = random.standard_normal((graph.num_entities, dim), np.float32)
     entity /= _lengths(entity)[:, None]
     relation = np.zeros((graph.num_relations, dim), np.float32)
     free_entity, free_relation = np.ones(len(entity), bool), np.ones(len(relation), bool)
     radius = 1.0
-    if old is not None and kept is not None:
-        refit = plan_refit(old, graph)
-        entity_source, relation_source = refit.entity_source, refit.relation_source
-        free_entity, free_relation = refit.is_fitted, relation_source < 0
+    if old and kept:
+        entity_source, free_entity, relation_source = plan_refit(old, graph)
+        free_relation = relation_source < 0
         # Imported vectors need not have unit length. New entities get the length that is usual among them.
         radius = round(float(np.median(_lengths(kept.entity))), 5) or 1.0
         entity[entity_source >= 0] = kept.entity[entity_source[entity_source >= 0]] / radius
         relation[~free_relation] = kept.relation[relation_source[~free_relation]] / radius
 
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    entities = AdagradTable(
-        torch.from_numpy(entity).to(device), torch.from_numpy(free_entity), settings.entity_rate, unit=True
-    )
-    relations = AdagradTable(
-        torch.from_numpy(relation).to(device), torch.from_numpy(free_relation), settings.relation_rate, unit=False
-    )
-    triples, loss = graph.triples(), None
-    if old is not None:
+    entities = AdagradTable(entity, free_entity, settings.entity_rate, unit=True)
+    relations = AdagradTable(relation, free_relation, settings.relation_rate, unit=False)
+    triples = graph.triples()
+    if kept:
         triples = triples[free_entity[triples[:, 0]] | free_entity[triples[:, 2]]]
-    if len(triples):
-        loss = fit(entities, relations, triples, epochs, random, settings)
+    loss = fit(entities, relations, triples, epochs, random, settings) if len(triples) else None
     entity, relation = entities.values.mul_(radius).cpu().numpy(), relations.values.mul_(radius).cpu().numpy()
-    if kept is not None:
+    if kept:
         # Scaling there and back may move the last bit, and kept vectors must be the very same.
         entity[~free_entity] = kept.entity[entity_source[~free_entity]]
         relation[~free_relation] = kept.relation[relation_source[~free_relation]]
 
     origin = {"method": "transe", "epochs": epochs, "seed": seed, "from": kept and kept.fingerprint, **asdict(settings)}
-    stored = save_vectors(graph, entity, relation, space=kept.space if kept else None, origin=origin, replace=replace)
-    return EmbedReport(
-        dim=dim,
-        epochs=epochs,
-        fitted_entities=int(free_entity.sum()),
-        fitted_relations=int(free_relation.sum()),
-        loss=loss,
-        space=stored.space,
-        valid=None if held_out is None else rank_held_out(graph, stored, held_out),
-    )
-
-
-def _opened(graph: Graph | StrPath) -> Graph:
-    return graph if isinstance(graph, Graph) else Graph(graph)
+    space = kept.space if kept else None
+    stored = save_vectors(graph, entity, relation, space=space, origin=origin, replace=options.replace)
+    fitted = {"fitted_entities": int(free_entity.sum()), "fitted_relations": int(free_relation.sum())}
+    return stored, {"epochs": epochs, "loss": loss, **fitted}
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-
-
-def _check_options(dim: int, epochs: int, seed: int) -> None:
-    if not 2 <= dim <= MAX_DIM:
-        raise DkplmError(f"--dim is {dim}. Choose from 2 to {MAX_DIM:,}.")
-    if epochs < 1:
-        raise DkplmError(f"--epochs is {epochs}. Give 1 or more.")
-    if seed < 0:
-        raise DkplmError(f"--seed is {seed}. Give 0 or more.")

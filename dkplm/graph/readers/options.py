@@ -15,11 +15,17 @@ Synonyms = Literal["exact", "all"]
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """See `build_graph` for the meaning of each."""
-
     format: GraphFormat = "auto"
+    """The format of the triples' files, if their names and contents do not settle it."""
     columns: Sequence[str] = ()
+    """The head's, the relation's and the tail's columns, or the tables' order, such as head,tail,relation (_ skips
+    one). With --relation-columns, the id's column, and then the label's and any aliases'."""
     relation_columns: Sequence[str] = ()
+    """For a table with a row for each entity, the columns that each list the tails of one relation, as COLUMN or
+    COLUMN=RELATION."""
     bars: Bars = "auto"
+    """Whether a bar in a cell of ids separates several ids, or is part of one."""
     language: str = "en"
+    """The language of the names to take from files that have several."""
     synonyms: Synonyms = "exact"
+    """Whether an ontology's broader, narrower and related synonyms are aliases too."""

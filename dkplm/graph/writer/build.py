@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,11 @@ import pyarrow.compute as pc
 from dkplm.core.atomic import new_folder, refuse_existing, save_array
 from dkplm.core.errors import StrPath
 from dkplm.core.integrity import checksums_of
+from dkplm.graph.options import BuildOptions
 from dkplm.graph.readers import read_facts
 from dkplm.graph.readers.facts import Facts, Names
 from dkplm.graph.readers.formats import check_readable
 from dkplm.graph.readers.labels import NameFiles, read_names
-from dkplm.graph.readers.options import Bars, GraphFormat, ReadOptions, Synonyms
 from dkplm.graph.store import FORMAT, Graph, stored_fingerprint
 from dkplm.graph.writer.edges import distinct_triples, edge_lists
 from dkplm.graph.writer.names import write_names, write_strings
@@ -29,58 +30,26 @@ def build_graph(
     relation_labels: Sequence[StrPath] = (),
     titles: Sequence[StrPath] = (),
     exclude_pairs: Iterable[tuple[str, str]] = (),
-    format: GraphFormat = "auto",
-    columns: Sequence[str] = (),
-    relation_columns: Sequence[str] = (),
-    bars: Bars = "auto",
-    label_format: GraphFormat = "auto",
-    label_columns: Sequence[str] = (),
-    relation_label_columns: Sequence[str] = (),
-    title_columns: Sequence[str] = (),
-    language: str = "en",
-    synonyms: Synonyms = "exact",
+    **keywords: Any,
 ) -> Graph:
-    """Stores the union of some files' triples in a new folder. Columns are given by name, or by number from 1.
+    """Stores the union of some files' triples in a new folder. `keywords` are the fields of `BuildOptions`.
 
-    Args:
-        triples: Tables, ontologies, RDF, UMLS files, OpenKE folders or Wikidata JSON dumps.
-        out: The folder to make.
-        labels: Files that name entities. They take precedence over names that come with the triples.
-        relation_labels: The same for relations.
-        titles: Tables of Wikipedia title and entity id.
-        exclude_pairs: Pairs of ids. Every triple between the two is dropped, and its entities and relation are kept.
-        format: The format of `triples`, if their names and contents do not settle it.
-        columns: The head's, the relation's and the tail's columns, or those three words in the tables' order.
-            With `relation_columns`, the id's column, and then the label's and any aliases'.
-        relation_columns: Columns that each hold the tails of one relation, as COLUMN or COLUMN=RELATION.
-        bars: Whether a bar in a cell of ids separates several ids, or is part of one.
-        label_format: The format of `labels`, `relation_labels` and `titles`.
-        label_columns: The id's column in `labels`, and then the label's and any aliases'.
-        relation_label_columns: The same for `relation_labels`.
-        title_columns: The id's column in `titles`, and then the title's.
-        language: The language of the names to take from files that have several.
-        synonyms: Whether an ontology's broader, narrower and related synonyms are aliases too.
+    The files of names take precedence over names that come with the triples. `exclude_pairs` are pairs of ids: every
+    triple between the two is dropped, and its entities and relation are kept.
     """
     refuse_existing(out)
-    name_files = [
-        NameFiles(kind="label", paths=list(map(Path, labels)), columns=label_columns),
-        NameFiles(kind="relation-label", paths=list(map(Path, relation_labels)), columns=relation_label_columns),
-        NameFiles(kind="title", paths=list(map(Path, titles)), columns=title_columns),
-    ]
+    options = BuildOptions(**keywords)
     for path in (*labels, *relation_labels, *titles):
         # A mistyped name should not wait for a long read of the triples.
         check_readable(Path(path))
-    options = ReadOptions(
-        format=format,
-        columns=columns,
-        relation_columns=relation_columns,
-        bars=bars,
-        language=language,
-        synonyms=synonyms,
-    )
     facts, given = read_facts(triples, options), Names()
-    for files in name_files:
-        read_names(files, facts, given, replace(options, format=label_format))
+    for kind, paths, columns in [
+        ("label", labels, options.label_columns),
+        ("relation-label", relation_labels, options.relation_label_columns),
+        ("title", titles, options.title_columns),
+    ]:
+        files = NameFiles(kind=kind, paths=list(map(Path, paths)), columns=columns)
+        read_names(files, facts, given, replace(options, format=options.label_format))
 
     names, fallback, skipped = [given, facts.names, facts.neutral_names], facts.fallback_names, facts.skipped
     entity_ids, entity_row = _sort_ids(facts.entities)

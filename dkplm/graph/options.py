@@ -1,0 +1,71 @@
+"""The options of `dkplm graph build` and `embed`, which are also the keywords of their functions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dkplm.core.errors import DkplmError
+from dkplm.data.tables import TableFormat
+from dkplm.graph.readers.options import GraphFormat, ReadOptions, VectorFormat
+
+MAX_DIM = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(ReadOptions):
+    """How the files are read. Columns are given by name, or by number from 1."""
+
+    label_format: GraphFormat = "auto"
+    """The format of --labels, --relation-labels and --titles."""
+    label_columns: Sequence[str] = ()
+    """The id's column in --labels, and then the label's and any aliases'."""
+    relation_label_columns: Sequence[str] = ()
+    """The same for --relation-labels."""
+    title_columns: Sequence[str] = ()
+    """The id's column in --titles, and then the title's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbedOptions:
+    """How vectors are fitted or imported, and scored."""
+
+    dim: int | None = None
+    """The vectors' width: 100 unless given."""
+    epochs: int | None = None
+    """Passes over the triples: 20 unless given, or up to 200 for a small graph."""
+    seed: int = 0
+    """Fixes the random start, the order and the negatives."""
+    entity_vectors: Path | None = None
+    """Vectors to import: word2vec text, a matrix in text or .npy, or a kg_embed folder."""
+    relation_vectors: Path | None = None
+    """The same for relations, or PyTorch-BigGraph's export of them."""
+    entity_ids: Path | None = None
+    """The ids of a matrix's rows, if they are not in an entity2id.txt beside it."""
+    relation_ids: Path | None = None
+    """The same, in place of relation2id.txt."""
+    format: VectorFormat = "auto"
+    """The separator of the vectors' files, or what their rows start with: the id (word2vec), the id's number
+    (numbered), or the first value (matrix)."""
+    id_format: TableFormat = "auto"
+    """The format of the ids' files."""
+    id_columns: Sequence[str] = ()
+    """The id's column in those files, and then its number's, by name or by number from 1."""
+    valid: Path | None = None
+    """Held-out triples, for filtered MRR and Hits@10. They have no effect on the vectors."""
+    valid_format: GraphFormat = "auto"
+    """Their format, as --format of `graph build`."""
+    valid_columns: Sequence[str] = ()
+    """Their columns, as --columns of `graph build`."""
+    replace: bool = False
+    """Discard the graph's present vectors. Saved models keep their own copy, but a run's checkpoints do not."""
+
+    def __post_init__(self) -> None:
+        if self.dim is not None and not 2 <= self.dim <= MAX_DIM:
+            raise DkplmError(f"--dim is {self.dim}. Choose from 2 to {MAX_DIM:,}.")
+        if self.epochs is not None and self.epochs < 1:
+            raise DkplmError(f"--epochs is {self.epochs}. Give 1 or more.")
+        if self.seed < 0:
+            raise DkplmError(f"--seed is {self.seed}. Give 0 or more.")
+        files = [self.entity_vectors, self.relation_vectors, self.entity_ids, self.relation_ids]
+        if any(files) and not all(files[:2]):
+            raise DkplmError("importing needs both --entity-vectors and --relation-vectors. Give the two.")
