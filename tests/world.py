@@ -20,8 +20,8 @@ from dkplm.pretraining.objectives import choose_objectives
 from dkplm.shards.reader import ShardFolder
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.storage.graph_link import adopt_vectors, remember_graph
-from dkplm.storage.model_folder import write_model
 from dkplm.storage.source import ModelSource
+from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.text.tokenizer import Tokenizer
 
 ALONE = BatchPlan(rank=0, ranks=1, micro_batch_size=64, accumulation=1)
@@ -104,7 +104,7 @@ class World:
         out = self.folder / f"{family}-model"
         out.mkdir()
         remember_graph(model.config, self.graph, out)
-        write_model(model, out)
+        LoadedModel(model, family).write(out)
         return out
 
     @cached_property

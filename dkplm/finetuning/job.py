@@ -19,7 +19,7 @@ from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import learn_task, new_task_model
 from dkplm.finetuning.splits import prepare_split, remove_splits
 from dkplm.model.folder import WEIGHTS_FILE
-from dkplm.storage.model_folder import METRICS_FILE, write_model
+from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
@@ -177,7 +177,7 @@ def _finish(job: Finetuning, loop: Loop, options: FinetuneOptions) -> dict[str, 
                         save_array(stage, array)
             write_json(options.out / METRICS_FILE, metrics)
             if not options.shuffle_entities:
-                write_model(job.model, options.out, state.weights())
+                job.task_model.write(options.out, state.weights())
             shutil.rmtree(loop.run.checkpoints.folder, ignore_errors=True)
     return metrics
 

@@ -10,7 +10,6 @@ from dkplm.core.atomic import new_folder
 from dkplm.core.errors import StrPath
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import learn_task, new_task_model
-from dkplm.storage.model_folder import write_model
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
 from dkplm.tasks.preparation import Preparation
@@ -48,7 +47,7 @@ class Prepared:
     def save(self, out: StrPath) -> None:
         """Writes a folder that `dkplm.load` and every command can use."""
         with new_folder(out) as folder:
-            write_model(self.model, folder)
+            self._loaded.write(folder)
 
 
 def prepare(task: str, *, init: StrPath, train: RowSource, **options: Any) -> Prepared:

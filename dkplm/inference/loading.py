@@ -14,8 +14,9 @@ from dkplm.model.folder import GRAPH_FOLDER, Resources
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.graph_link import adopt_vectors
-from dkplm.storage.model_folder import METRICS_FILE, write_model
+from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.source import ModelSource
+from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.registry import make_task
 from dkplm.training.self_check import REMEDY, check_device
 
@@ -63,9 +64,9 @@ def export(model: StrPath, out: StrPath, *, graph: StrPath | None = None) -> Non
     """Writes a model, or a run's newest whole checkpoint, in fp32, with its tokenizer, its graph and a model card."""
     refuse_existing(out)
     source = ModelSource.load_trained(str(model))
-    built = build_trained(source, graph)
+    loaded = LoadedModel(build_trained(source, graph), source.name)
     with new_folder(out) as folder:
         # The scores were measured with the model's own graph.
         if graph is None and (source.folder / METRICS_FILE).exists():
             shutil.copyfile(source.folder / METRICS_FILE, folder / METRICS_FILE)
-        write_model(built, folder)
+        loaded.write(folder)

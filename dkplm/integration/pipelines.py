@@ -63,9 +63,9 @@ class _DkplmPipeline(Pipeline):
         rows, again = tee(self.loaded.rows(map(self.loaded.record_of, inputs)))
         return zip(again, self.loaded.predict_rows(rows), strict=True)
 
-    def _require_task(self, *gives: str) -> None:
+    def _require_task(self, pipeline: str) -> None:
         task = self.loaded.task
-        if task.head.gives not in gives:
+        if task.head.pipeline != pipeline:
             raise DkplmError(
                 f"{self.loaded.name}: was fine-tuned for {task.options.task}, which is not {self.task}. "
                 "Use the pipeline for its task, or `dkplm.load`."
@@ -79,7 +79,7 @@ class DkplmTextClassificationPipeline(_DkplmPipeline, TextClassificationPipeline
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._require_task("class", "labels", "score")
+        self._require_task("text-classification")
 
     def __call__(self, inputs: Any, **given: Any) -> Any:  # type: ignore[override]
         result = super().__call__(inputs, **given)
@@ -102,7 +102,7 @@ class DkplmTokenClassificationPipeline(_DkplmPipeline, TokenClassificationPipeli
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._require_task("tags")
+        self._require_task("token-classification")
 
     def postprocess(  # type: ignore[override]
         self, output: tuple[Row, Prediction], aggregation_strategy: Any = None, ignore_labels: list[str] | None = None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi
+from safetensors.torch import save_file
 from transformers import PreTrainedModel
 from transformers.utils import CONFIG_NAME
 
@@ -62,22 +63,23 @@ class ModelWithGraph(PreTrainedModel):
         if kwargs.get("push_to_hub"):
             raise DkplmError("save_pretrained(push_to_hub=True) would leave out the graph. Call `push_to_hub`.")
         if not is_main_process:
-            super().save_pretrained(save_directory, is_main_process=False, **kwargs)
             return
         folder = Path(save_directory)
         if (folder / GRAPH_FOLDER).exists() and not (folder / MANIFEST.file).exists():
             raise DkplmError(f"{folder / GRAPH_FOLDER}: exists, and is not a model's. Save to another folder.")
         with writing(folder), scratch(folder / "model") as stage:
-            # transformers empties the dict of weights that it is given.
-            weights = kwargs.pop("state_dict", None)
-            super().save_pretrained(stage, state_dict=weights and dict(weights), **kwargs)
-            self._write_resources(stage, dtype=next(iter(weights.values())).dtype if weights else self.dtype)
+            # transformers' own method would import DeepSpeed, only to see whether it wraps the model.
+            weights = kwargs.get("state_dict") or self.state_dict()
+            weights = {name: tensor.contiguous() for name, tensor in weights.items()}
+            stage.mkdir()
+            save_file(weights, stage / WEIGHTS_FILE, {"format": "pt"})
+            self._write_resources(stage, dtype=next(iter(weights.values())).dtype)
             write_manifest(stage)
             self._publish(stage, folder)
 
     def _write_resources(self, stage: Path, dtype: Any) -> None:
         config, resources = copy.deepcopy(self.config), self.resources
-        config.dtype = dtype
+        config.dtype, config.architectures = dtype, [type(self).__name__.removeprefix("FSDP")]
         if resources:
             resources.tokenizer.save(stage)
         if resources and resources.graph and resources.vectors:

@@ -12,8 +12,6 @@ from dkplm.graph.store import Graph
 from dkplm.linker import describe_linker
 from dkplm.model.config import DkplmConfig
 
-PIPELINES = {"classify": "text-classification", "tag": "token-classification", None: "feature-extraction"}
-"""The tasks whose input is plain text, and the pipeline that serves each."""
 SHOWN_LABELS = 30
 
 
@@ -63,11 +61,11 @@ def _scores(metrics: dict[str, Any]) -> list[str]:
     return ["## Scores", "\n".join(f"| {' | '.join(row)} |" for row in rows), note]
 
 
-def model_card(config: DkplmConfig, graph: Graph | None, metrics: dict[str, Any]) -> str:
-    task = config.task["options"]["task"] if config.task else None
+def model_card(config: DkplmConfig, graph: Graph | None, metrics: dict[str, Any], pipeline: str | None) -> str:
+    task = config.task
     header = {"library_name": "dkplm", "tags": ["dkplm"] + ["knowledge-graph"] * bool(graph)}
-    if task in PIPELINES:
-        header["pipeline_tag"] = PIPELINES[task]
+    if pipeline:
+        header["pipeline_tag"] = pipeline
     call = (
         "print(model.predict_many(rows))  # texts, or dicts in the task's layout"
         if task

@@ -46,6 +46,9 @@ class Typing(Task):
     fields = Fields(texts=TEXTS[:1], label="labels", other_texts=TEXTS[1:])
     head = Head("labels", marks=("span",))
 
+    def lacks_spans(self, record: Record) -> bool:
+        return not record.find(*SPAN_FIELDS)
+
     def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
         if open_table(path, SPAN_FIELDS, self.options.format, spaces=True).matching(SPAN_FIELDS):
             return map(_split_labels, super().table_records(path, labelled))

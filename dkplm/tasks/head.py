@@ -30,6 +30,11 @@ class Head:
         """Whether it reads each word or token, and not a whole row at once."""
         return self.gives in ("tags", "span")
 
+    @property
+    def pipeline(self) -> str | None:
+        """The one of transformers' pipelines that serves it, if any does."""
+        return {"tags": "token-classification", "span": None}.get(self.gives, "text-classification")
+
     def model_class(self) -> "type[DkplmPreTrainedModel]":
         from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.progress import progress
 from dkplm.graph.store import Graph
 from dkplm.model.encoder import DkplmPreTrainedModel
+from dkplm.storage.model_folder import write_model
 from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.features.windows import EncodedRow, Window
 from dkplm.tasks.featuriser import Featuriser, chunked
@@ -69,6 +71,12 @@ class LoadedModel(Featuriser):
             "max_neighbours": self.config.max_neighbours,
             "graph": self.graph and self.graph.fingerprint,
         }
+
+    def write(self, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
+        pipeline: str | None = "feature-extraction"
+        if self.config.task:
+            pipeline = None if self.task.head.marks else self.task.head.pipeline
+        write_model(self.model, folder, weights, pipeline)
 
     def graph_of_facts(self) -> Graph:
         """Raises unless the model reads its mentions' facts."""

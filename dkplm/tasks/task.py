@@ -155,8 +155,8 @@ class Task(ABC):
         return None
 
     def lacks_spans(self, record: Record) -> bool:
-        """Whether the head marks spans, and the record does not say which."""
-        return bool(self.head.marks) and not record.find("spans", "start")
+        """Whether the record does not say which spans to mark. `explain` then gives its first mentions as `spans`."""
+        return False
 
     def is_unlabelled(self, label: Any) -> bool:
         """Whether this is a data set's mark for "no label". Such rows are counted and left out."""

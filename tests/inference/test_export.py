@@ -19,6 +19,7 @@ from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors
 from dkplm.storage.graph_link import graph_and_vectors
+from dkplm.tasks.loaded_model import LoadedModel
 from tests.launch import last_state, refuse, succeed
 from tests.world import write_rows
 
@@ -185,9 +186,7 @@ def test_a_failed_export_is_one_line_and_leaves_nothing(trained, tmp_path, capsy
 
 
 def limit_the_last_write():
-    from dkplm.finetuning import job
-
-    job.write_model = small_files()(job.write_model)
+    LoadedModel.write = small_files()(LoadedModel.write)
 
 
 def test_fine_tuning_whose_last_write_fails_finishes_when_run_again(world, tmp_path):

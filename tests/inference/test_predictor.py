@@ -7,6 +7,7 @@ import datasets
 import pandas as pd
 import pytest
 import torch
+from huggingface_hub import ModelCard
 from transformers import AutoModelForSequenceClassification, Trainer, TrainingArguments
 
 import dkplm
@@ -176,6 +177,32 @@ def test_a_bad_first_row_comes_before_torch_and_prediction_needs_no_triton_or_de
     assert json.loads(lines[2])["probabilities"] == pytest.approx(expected["probabilities"])
     assert "training needs DeepSpeed" in lines[3]
     assert ("Lima" in done.stdout, lines[-2], expected["label"] in lines[-1]) == (True, "False", True)
+
+
+EVERY_USE = """
+import sys
+import dkplm
+
+run, typer, out = sys.argv[1:]
+dkplm.export(run, out)
+pretrained, text = dkplm.load(out), "Lima is in Peru."
+assert dkplm.load(typer).predict(text, spans=[(0, 4)])["labels"]
+assert pretrained.embed(text).mentions and pretrained.explain(text).mentions
+assert pretrained.fill("Lima is in [MASK].") and list(pretrained.extract(text, threshold=0))
+dkplm.prepare("classify", init=out, train=[{"text": text, "label": label} for label in "ab"]).save(out + "-2")
+assert "deepspeed" not in sys.modules
+"""
+
+
+def test_only_training_imports_deepspeed_even_where_it_is_installed(typer, tmp_path):
+    command = [sys.executable, "-c", EVERY_USE, typer.parent / "run", typer, tmp_path / "exported"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("name", "pipeline"), [("classifier", "text-classification"), ("typer", None)])
+def test_the_card_names_a_pipeline_only_if_it_takes_plain_text(request, name, pipeline):
+    assert ModelCard.load(request.getfixturevalue(name) / "README.md").data.pipeline_tag == pipeline
 
 
 def test_prediction_falls_back_to_the_reference_where_a_kernel_fails_its_check(world, monkeypatch, caplog):
