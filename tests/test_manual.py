@@ -102,3 +102,24 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_index_leads_to_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.parent / name for name in re.findall(r"\]\(([\w-]+\.md)", index.read_text(encoding="utf-8"))}
+    assert linked | {index} == set(ROOT.glob("docs/*.md"))
+
+
+def test_the_manual_has_at_most_20000_words():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES) <= 20_000
+
+
+def test_each_benchmark_that_the_manual_names_can_be_run():
+    names = {
+        name for page in PAGES for name in re.findall(r"\bbenchmarks\.([a-z_]+)", page.read_text(encoding="utf-8"))
+    }
+    assert names
+    for name in names:
+        module = ROOT / "benchmarks" / name
+        source = module / "__main__.py" if module.is_dir() else module.with_suffix(".py")
+        assert 'if __name__ == "__main__":' in source.read_text(encoding="utf-8")
