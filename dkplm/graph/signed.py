@@ -6,8 +6,6 @@ Row 0 is the self edge. For an entity e, row 1 + 2r leads to a neighbour n with 
 
 from typing import Any
 
-import numpy as np
-
 SELF = 0
 
 
@@ -36,11 +34,3 @@ def is_outgoing(signed: Any) -> Any:
 def reverse(signed: Any) -> Any:
     """The same fact's signed relation at its other end. Not for the self edge."""
     return signed + 1 - 2 * is_outgoing(signed)
-
-
-def table(incoming_rows: np.ndarray, outgoing_rows: np.ndarray) -> np.ndarray:
-    """A row for each signed relation, from a row for each relation in each direction. The self edge's is zero."""
-    rows = np.zeros((count(len(incoming_rows)), *incoming_rows.shape[1:]), incoming_rows.dtype)
-    relations = np.arange(len(incoming_rows))
-    rows[incoming(relations)], rows[outgoing(relations)] = incoming_rows, outgoing_rows
-    return rows

@@ -64,13 +64,13 @@ class Graph:
         self.relations = np.asarray(open_array(folder / "relations.npy", edges))
         self.entity_ids = IndexedStrings(folder, "entity_ids", self.num_entities)
         self.relation_ids = IndexedStrings(folder, "relation_ids", self.num_relations)
-        self._labels = Strings(folder, "entity_labels", self.num_entities)
+        self.labels = Strings(folder, "entity_labels", self.num_entities)
         self._relation_labels = Strings(folder, "relation_labels", self.num_relations)
-        self._aliases = Strings(folder, "aliases")
-        self._alias_entities = np.asarray(open_array(folder / "aliases.entities.npy", len(self._aliases)))
-        self._titles = IndexedStrings(folder, "titles")
-        self._title_entities = np.asarray(open_array(folder / "titles.entities.npy", len(self._titles)))
-        self.num_aliases, self.num_titles = len(self._aliases), len(self._titles)
+        self.aliases = Strings(folder, "aliases")
+        self.alias_entities = np.asarray(open_array(folder / "aliases.entities.npy", len(self.aliases)))
+        self.titles = IndexedStrings(folder, "titles")
+        self.title_entities = np.asarray(open_array(folder / "titles.entities.npy", len(self.titles)))
+        self.num_aliases, self.num_titles = len(self.aliases), len(self.titles)
         self.verify(recheck=False)
 
     def verify(self, *, recheck: bool = True) -> None:
@@ -96,7 +96,7 @@ class Graph:
 
     def has_label(self) -> np.ndarray:
         """Whether each entity has a label of its own."""
-        return np.diff(self._labels.offsets) > 0
+        return np.diff(self.labels.offsets) > 0
 
     def find(self, ids: Sequence[str]) -> np.ndarray:
         """Each entity id's row, or -1."""
@@ -104,8 +104,8 @@ class Graph:
 
     def find_titles(self, titles: Sequence[str]) -> np.ndarray:
         """The row of the entity that each Wikipedia title names, or -1."""
-        rows = self._titles.find([normalise_title(title) for title in titles])
-        rows[rows >= 0] = self._title_entities[rows[rows >= 0]]
+        rows = self.titles.find([normalise_title(title) for title in titles])
+        rows[rows >= 0] = self.title_entities[rows[rows >= 0]]
         return rows
 
     def entity_id(self, row: int) -> str:
@@ -113,10 +113,10 @@ class Graph:
 
     def entity_label(self, row: int) -> str:
         """The entity's label, or else its first title, or else its id."""
-        if label := self._labels[int(row)]:
+        if label := self.labels[int(row)]:
             return label
-        at = int(self._title_entities.searchsorted(np.int32(row)))
-        return self._titles[at] if at < self.num_titles and self._title_entities[at] == row else self.entity_id(row)
+        at = int(self.title_entities.searchsorted(np.int32(row)))
+        return self.titles[at] if at < self.num_titles and self.title_entities[at] == row else self.entity_id(row)
 
     def relation_id(self, relation: int) -> str:
         return self.relation_ids[int(relation)]
@@ -141,9 +141,9 @@ class Graph:
 
     def names(self) -> Iterator[tuple[str, int, str]]:
         """Every name, its entity's row, and whether it is a "label", an "alias" or a "title"."""
-        yield from ((label, row, "label") for row, label in enumerate(self._labels) if label)
-        yield from zip(self._aliases, map(int, self._alias_entities), repeat("alias"))
-        yield from zip(self._titles, map(int, self._title_entities), repeat("title"))
+        yield from ((label, row, "label") for row, label in enumerate(self.labels) if label)
+        yield from zip(self.aliases, map(int, self.alias_entities), repeat("alias"))
+        yield from zip(self.titles, map(int, self.title_entities), repeat("title"))
 
     def connected(self, heads: Sequence[int] | np.ndarray, tails: Sequence[int] | np.ndarray) -> np.ndarray:
         """Whether a triple joins each pair of rows, in either direction. False where a row is -1."""

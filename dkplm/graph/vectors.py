@@ -33,7 +33,10 @@ class Vectors:
 
     def signed_relations(self) -> np.ndarray:
         """[signed relations, dim]: zero for the self edge, then +r and -r for each relation."""
-        return signed.table(self.relation, -self.relation)
+        table = np.zeros((signed.count(len(self.relation)), self.relation.shape[1]), self.relation.dtype)
+        rows = np.arange(len(self.relation))
+        table[signed.incoming(rows)], table[signed.outgoing(rows)] = self.relation, -self.relation
+        return table
 
 
 def _set_aside(graph: Graph) -> list[Path]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
+from dkplm.data.chunks import in_chunks
 from dkplm.graph.store import Graph
 from dkplm.linker.index.cache import open_index
 from dkplm.linker.matching.phrases import Spans
@@ -39,21 +40,13 @@ class TextChunk(NamedTuple):
 
 def passages(texts: Iterable[str]) -> Iterator[list[TextChunk]]:
     """The texts in batches of overlapping passages."""
-    batch: list[TextChunk] = []
-    size = 0
-    for owner, text in enumerate(texts):
-        for start in range(0, len(text), PASSAGE):
-            offset = max(start - MARGIN, 0)
-            batch.append(
-                TextChunk(
-                    owner, offset, (start - offset, start - offset + PASSAGE), text[offset : start + PASSAGE + MARGIN]
-                )
-            )
-            if (size := size + len(batch[-1].text)) >= BATCH:
-                yield batch
-                batch, size = [], 0
-    if batch:
-        yield batch
+    chunks = (
+        TextChunk(owner, offset, (start - offset, start - offset + PASSAGE), text[offset : start + PASSAGE + MARGIN])
+        for owner, text in enumerate(texts)
+        for start in range(0, len(text), PASSAGE)
+        for offset in [max(start - MARGIN, 0)]
+    )
+    return in_chunks(chunks, size=BATCH, size_of=lambda chunk: len(chunk.text))
 
 
 def _without_overlaps(spans: Spans, scores: np.ndarray, size: int) -> np.ndarray:
@@ -142,6 +135,5 @@ class Linker:
 
     def link_spans(self, asked: Sequence[Question]) -> list[Mention | None]:
         """`link_span` for many sets of its arguments, which is far faster than one at a time."""
-        size = BATCH // (2 * MARGIN)
-        parts = (asked[first : first + size] for first in range(0, len(asked), size))
+        parts = in_chunks(asked, BATCH // (2 * MARGIN))
         return [mention for part in parts for mention in link_marked(self.scorer, part, self.threshold)]

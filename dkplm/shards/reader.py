@@ -48,6 +48,9 @@ class ShardFolder:
         self.manifest: Manifest = read_manifest(location)
         self._index_starts: dict[str, int] = {}
 
+    def url(self, name: str) -> str:
+        return f"{self.location}/{name}"
+
     def _damaged(self, name: str, sign: str) -> DkplmError:
         return DkplmError(
             f"{self.location}/{name}: is damaged: {sign}. Copy or build it again, and check with `dkplm shards verify`."
@@ -63,15 +66,15 @@ class ShardFolder:
 
     def entity_counts(self) -> np.ndarray:
         name = self.manifest.entity_counts
-        data = _read(f"{self.location}/{name}")
+        data = _read(self.url(name))
         if zlib.crc32(data) != self.manifest.checksums[name]:
             raise self._damaged(name, "its checksum is wrong")
         return np.load(io.BytesIO(data), allow_pickle=False)
 
-    def _index(self, split: str, start: int, stop: int) -> np.ndarray:
+    def index(self, split: str, start: int, stop: int) -> np.ndarray:
         """Rows of the index. They are read when needed, so neither start-up nor memory grows with the corpus."""
         name, row = self.manifest.splits[split].index, INDEX_DTYPE.itemsize
-        url = f"{self.location}/{name}"
+        url = self.url(name)
         if split not in self._index_starts:
             # A .npy file's header starts with 8 bytes of magic and 2 that give the length of the rest.
             self._index_starts[split] = 10 + int.from_bytes(_read(url, 8, 10), "little")
@@ -86,11 +89,11 @@ class ShardFolder:
 
     def read(self, split: str, start: int, stop: int) -> list[bytes]:
         """The stored form of a run of samples."""
-        index, samples = self._index(split, start, stop), []
+        index, samples = self.index(split, start, stop), []
         for number in np.unique(index["shard"]).tolist():
             shard, rows = self.manifest.splits[split].shards[number], index[index["shard"] == number].tolist()
             first = rows[0][1]
-            data = _read(f"{self.location}/{shard.name}", first, min(rows[-1][1] + rows[-1][2], shard.size))
+            data = _read(self.url(shard.name), first, min(rows[-1][1] + rows[-1][2], shard.size))
             for _, offset, size, checksum in rows:
                 samples.append(data[offset - first : offset - first + size])
                 if not samples[-1] or zlib.crc32(samples[-1]) != checksum:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkplm.graph.arrays import Strings, open_array
+from dkplm.graph.arrays import Strings
 from dkplm.graph.store import Graph
 from dkplm.text.document import whole_characters
 
@@ -52,11 +52,10 @@ def _arrow(strings: Strings) -> pa.Array:
 
 def stored_names(graph: Graph) -> list[Names]:
     """The graph's labels (empty where there is none), aliases and titles, still memory-mapped."""
-    labels, aliases, titles = (_arrow(Strings(graph.path, name)) for name in ("entity_labels", "aliases", "titles"))
     return [
-        Names(labels, np.arange(graph.num_entities, dtype=np.int32), LABEL),
-        Names(aliases, np.asarray(open_array(graph.path / "aliases.entities.npy")), ALIAS),
-        Names(titles, np.asarray(open_array(graph.path / "titles.entities.npy")), LABEL),
+        Names(_arrow(graph.labels), np.arange(graph.num_entities, dtype=np.int32), LABEL),
+        Names(_arrow(graph.aliases), graph.alias_entities, ALIAS),
+        Names(_arrow(graph.titles), graph.title_entities, LABEL),
     ]
 
 

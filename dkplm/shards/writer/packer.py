@@ -47,7 +47,7 @@ class Packed:
     counts: Counter[str]
     held_out: list[Document] = field(default_factory=list)
     """Validation documents. One batch has too few of them to make random NSP pairs, so they are packed later."""
-    held_out_facts: np.ndarray | None = None
+    held_out_facts: np.ndarray | tuple[()] = ()
     bad: list[RecordError] = field(default_factory=list)
 
 
@@ -68,8 +68,7 @@ class Packer:
 
     @cached_property
     def linker(self) -> Linker:
-        threshold = self.config.link_threshold
-        return Linker(self.graph) if threshold is None else Linker(self.graph, threshold)
+        return Linker(self.graph, self.config.link_threshold)
 
     def pack_records(self, key: tuple[int, ...], records: Sequence[RawDocument], valid_share: float) -> Packed:
         """The training samples of these records. `key` names the batch, and seeds its pairs."""

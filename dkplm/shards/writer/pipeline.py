@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from operator import itemgetter
 
 import numpy as np
 from tqdm import tqdm
@@ -33,12 +33,7 @@ SENTENCES_A_BATCH = 2048
 SENTENCE_CHARACTERS = 400
 """With its subgraphs, a graph sentence takes about as much disk as this much of a corpus."""
 _TRAIN, _VALID = 0, 1
-
-
-class _Chunk(NamedTuple):
-    shard: int
-    records: list[RawDocument]
-    position: int
+Batch = list[RawDocument]
 
 
 def _is_full(characters: int, documents: int) -> bool:
@@ -46,66 +41,57 @@ def _is_full(characters: int, documents: int) -> bool:
     return characters >= BATCH_CHARACTERS * (1 if documents >= 4 else 16)
 
 
-def _batches(corpus: Corpus, shard_characters: float) -> Iterator[_Chunk]:
+def _batches(corpus: Corpus, shard_characters: float) -> Iterator[tuple[int, Batch]]:
+    """Each batch of records, with the number of its shard."""
     shard, in_shard, size = 0, 0, 0
-    records: list[RawDocument] = []
+    records: Batch = []
     for record in corpus.records():
         records.append(record)
         size += len(record.raw)
         in_shard += len(record.raw)
         if in_shard >= shard_characters or _is_full(size, len(records)):
-            yield _Chunk(shard, records, corpus.position())
+            yield shard, records
             records, size = [], 0
             if in_shard >= shard_characters:
                 shard, in_shard = shard + 1, 0
     if records:
-        yield _Chunk(shard, records, corpus.size)
+        yield shard, records
 
 
-class _Shard:
+class _Shard(ShardWriter):
     """One shard on its way through the workers. It is finished when it has its name and no job is left."""
 
     def __init__(self, build: "Pipeline", number: int) -> None:
-        self.build, self.writer = build, ShardWriter(build.workspace, number)
-        self.name: str | None = None
+        super().__init__(build.workspace, number)
+        self.build, self.name = build, ""
         self.submitted, self.returned = [0, 0], [0, 0]
         self.held_out: list[Document] = []
-        build.writers.add(self.writer)
+        build.unfinished.add(self)
 
-    def submit(self, records: list[RawDocument]) -> None:
-        self._submit(_TRAIN, "pack_records", records, self.build.config.valid_share)
-
-    def submit_facts(self, facts: np.ndarray, valid_share: float) -> None:
-        self._submit(_TRAIN, "pack_facts", facts, valid_share)
-
-    def _submit_held_out(self) -> None:
-        self._submit(_VALID, "pack_documents", self.held_out)
-        self.held_out = []
-
-    def _submit(self, split: int, method: str, *arguments: object) -> None:
-        key = (self.writer.number, split, self.submitted[split])
+    def submit(self, split: int, method: str, *arguments: object) -> None:
+        key = (self.number, split, self.submitted[split])
         self.submitted[split] += 1
         self.build.workers.submit(method, key, *arguments, then=partial(self._receive, split))
 
     def _receive(self, split: int, packed: Packed) -> None:
         self.returned[split] += 1
         self.build.skip(packed.bad)
-        self.writer.add(SPLITS[split], packed)
+        self.add(SPLITS[split], packed)
         self.held_out += packed.held_out
-        if packed.held_out_facts is not None and len(packed.held_out_facts):
-            self._submit(_VALID, "pack_facts", packed.held_out_facts, 0.0)
-        if _is_full(sum(len(document.text) for document in self.held_out), len(self.held_out)):
-            self._submit_held_out()
-        self.advance()
+        if len(packed.held_out_facts):
+            self.submit(_VALID, "pack_facts", packed.held_out_facts, 0.0)
+        self.advance(self.name)
 
-    def advance(self) -> None:
-        if self.name is None or self.returned[_TRAIN] < self.submitted[_TRAIN]:
-            return
-        if self.held_out:
-            self._submit_held_out()
-        elif self.returned == self.submitted:
-            self.writer.finish(self.name)
-            self.build.writers.remove(self.writer)
+    def advance(self, name: str) -> None:
+        """A name says that the last batch has been submitted."""
+        self.name = name
+        has_all = name and self.returned[_TRAIN] == self.submitted[_TRAIN]
+        if self.held_out and (has_all or _is_full(sum(len(one.text) for one in self.held_out), len(self.held_out))):
+            self.submit(_VALID, "pack_documents", self.held_out)
+            self.held_out = []
+        elif has_all and self.returned == self.submitted:
+            self.finish(name)
+            self.build.unfinished.remove(self)
 
 
 class Pipeline:
@@ -114,31 +100,31 @@ class Pipeline:
     def __init__(self, packer: Packer, linking: str, workspace: Workspace, workers: Workers, bar: tqdm) -> None:
         self.corpus, self.config, self.settings = packer.corpus, packer.config, _settings_digest(packer, linking)
         self.workspace, self.workers, self.bar = workspace, workers, bar
-        self.writers: set[ShardWriter] = set()
+        self.unfinished: set[_Shard] = set()
         self.bad = self.documents = self.characters = 0
 
     def close(self) -> None:
-        for writer in self.writers:
-            writer.close()
+        for shard in self.unfinished:
+            shard.close()
 
     def run(self, part: int, parts: int) -> list[str]:
         """The name of every shard of the corpus, whichever job it is assigned to."""
         names, started = [], self.workspace.started()
         if found := sum(number % parts == part for number in started):
             log.info("%s: resuming. Up to %d finished shard(s) will be kept.", self.workspace.out, found)
-        for number, batches in groupby(_batches(self.corpus, self.config.shard_size * 1e6), lambda batch: batch.shard):
+        for number, batches in groupby(_batches(self.corpus, self.config.shard_size * 1e6), itemgetter(0)):
             digest = hashlib.sha256(self.settings.encode())
-            stream = self._hashing(batches, digest)
+            stream: Iterable[Batch] = self._hashing(batches, digest)
+            if number in started and number % parts == part:
+                # Its name, which says whether it can be kept, is known only once all its records are read.
+                stream = list(stream)
             if number % parts != part:
                 deque(stream, maxlen=0)
-            elif number not in started:
-                self._write(number, stream, digest)
+            elif number in started and (receipt := self.workspace.receipt(_name(number, digest))):
+                self.skip(RecordError(*bad) for bad in receipt.bad)
             else:
-                held = list(stream)
-                if receipt := self.workspace.receipt(_name(number, digest)):
-                    self.skip(RecordError(*bad) for bad in receipt.bad)
-                else:
-                    self._write(number, held, digest)
+                shard = self._pack(number, "pack_records", stream, self.config.valid_share)
+                shard.advance(_name(number, digest))
             names.append(_name(number, digest))
         names += self._write_graph_sentences(len(names), part, parts)
         self.workers.wait(for_all=True)
@@ -158,33 +144,26 @@ class Pipeline:
             own = facts[start : start + size]
             name = _name(number, hashlib.sha256(fingerprint(self.settings, own, relation_names, valid_share).encode()))
             if number % parts == part and not self.workspace.receipt(name):
-                self.workspace.discard(number)
-                shard = _Shard(self, number)
-                for first in range(0, len(own), SENTENCES_A_BATCH):
-                    shard.submit_facts(own[first : first + SENTENCES_A_BATCH], valid_share)
-                    self.workers.wait()
-                shard.name = name
-                shard.advance()
+                batches = np.split(own, range(SENTENCES_A_BATCH, len(own), SENTENCES_A_BATCH))
+                self._pack(number, "pack_facts", batches, valid_share).advance(name)
             yield name
 
-    def _hashing(self, batches: Iterable[_Chunk], digest: "hashlib._Hash") -> Iterator[_Chunk]:
-        for batch in batches:
-            for file, place, raw in batch.records:
+    def _hashing(self, batches: Iterable[tuple[int, Batch]], digest: "hashlib._Hash") -> Iterator[Batch]:
+        for _, records in batches:
+            for file, place, raw in records:
                 kind = type(self.corpus.readers[file]).__name__
                 digest.update(f"{kind}\0{place}\0{len(raw)}\0{raw}".encode(errors="surrogatepass"))
-            self.documents += len(batch.records)
-            self.characters += sum(len(record.raw) for record in batch.records)
-            self.bar.update(batch.position - self.bar.n)
-            yield batch
+            self.documents += len(records)
+            self.characters += sum(len(record.raw) for record in records)
+            self.bar.update(self.corpus.position() - self.bar.n)
+            yield records
 
-    def _write(self, number: int, batches: Iterable[_Chunk], digest: "hashlib._Hash") -> None:
-        self.workspace.discard(number)
+    def _pack(self, number: int, method: str, batches: Iterable[object], valid_share: float) -> _Shard:
         shard = _Shard(self, number)
         for batch in batches:
-            shard.submit(batch.records)
+            shard.submit(_TRAIN, method, batch, valid_share)
             self.workers.wait()
-        shard.name = _name(number, digest)
-        shard.advance()
+        return shard
 
     def skip(self, errors: Iterable[RecordError]) -> None:
         for error in errors:

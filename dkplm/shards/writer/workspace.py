@@ -70,10 +70,6 @@ class Workspace:
         """The shard numbers that have a receipt, for this corpus or another."""
         return {int(path.name.partition("-")[0]) for path in self.folder.glob("[0-9]*.receipt")}
 
-    def discard(self, number: int) -> None:
-        for path in self.folder.glob(f"{number:06d}-*"):
-            path.unlink(missing_ok=True)
-
     def receipt(self, name: str) -> Receipt | None:
         """None unless that shard is finished and its tars are still there."""
         try:
@@ -111,6 +107,8 @@ class ShardWriter:
     """Appends packed samples to one shard's two tars. Nothing of it stays unless `finish` is reached."""
 
     def __init__(self, workspace: Workspace, number: int) -> None:
+        for earlier in workspace.folder.glob(f"{number:06d}-*"):
+            earlier.unlink(missing_ok=True)
         self.workspace, self.number = workspace, number
         self.receipt = Receipt(sizes={}, checksums={}, counts={split: Counter() for split in SPLITS}, bad=[])
         self._cleanup = ExitStack()
