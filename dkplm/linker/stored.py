@@ -1,23 +1,19 @@
 """What the linker keeps in a graph's folder: the profile, the learnt anchors and the cached index."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from dkplm.core.fingerprint import fingerprint
 from dkplm.graph.store import Graph
 from dkplm.linker.index import anchors, cache
-from dkplm.linker.index.profile import (
-    FORMAT,
-    Profile,
-    ProfileChoice,
-    choose_profile,
-    store_profile,
-    stored_profile,
-)
+from dkplm.linker.index.profile import FORMAT, Profile, ProfileChoice, choose_profile, store_profile, stored_profile
 
-LINKER_FILES = (FORMAT.file, anchors.FOLDER)
-"""What linking needs in a graph's folder beside the graph's own files. Either may be absent."""
-LINKER_CACHE = cache.FOLDER
-"""The folder of the index, which is derived from the rest and is made again where it is missing."""
+
+def linker_files(graph: Graph, learnt: Sequence[str]) -> list[Path]:
+    """The files beside the graph's own that linking with these folders of anchors needs. The index is made again."""
+    counts = [file for name in learnt for file in (graph.path / anchors.FOLDER / name).iterdir()]
+    return [*graph.path.glob(FORMAT.file), *counts]
 
 
 def prepare_linker(graph: Graph, profile: ProfileChoice = "auto") -> Profile:

@@ -15,7 +15,7 @@ from dkplm.graph import store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors, save_vectors, vectors_folder
-from dkplm.linker import LINKER_FILES
+from dkplm.linker import linker_files
 from dkplm.model.config import FORMAT_VERSION
 from dkplm.model.vectors import VECTORS_FILE
 from dkplm.text.tokenizer import Tokenizer
@@ -42,24 +42,16 @@ def copy_graph(graph: Graph, vectors: Vectors, anchors: list[str], target: Path)
 
     The vectors and the named anchors are those that the model was trained with. The graph may have others by now.
     """
-    target.mkdir()
-    linker = [graph.path / name for name in LINKER_FILES]
-    for file in (graph.path / store.FORMAT.file, *graph.path.glob("*.npy"), *filter(Path.is_file, linker)):
-        shutil.copyfile(file, target / file.name)
-    for folder in filter(Path.is_dir, linker):
-        for learnt in anchors:
-            _copy_files(folder / learnt, target / folder.name / learnt)
-    if has_vectors(graph) and load_vectors(graph).fingerprint == vectors.fingerprint:
-        _copy_files(vectors_folder(graph), target / VECTORS_FOLDER)
-    else:
+    own = (graph.path / store.FORMAT.file, *graph.path.glob("*.npy"), *linker_files(graph, anchors))
+    copies = {target / file.relative_to(graph.path): file for file in own}
+    if is_current := has_vectors(graph) and load_vectors(graph).fingerprint == vectors.fingerprint:
+        copies |= {target / VECTORS_FOLDER / file.name: file for file in vectors_folder(graph).iterdir()}
+    # `copytree` would carry over a read-only mode, which makes the copy hard to remove.
+    for copy, file in copies.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    if not is_current:
         save_vectors(Graph(target), vectors.entity, vectors.relation, space=vectors.space)
-
-
-def _copy_files(folder: Path, target: Path) -> None:
-    """Unlike `copytree`, it does not carry over a read-only mode, which would make the copy hard to remove."""
-    target.mkdir(parents=True)
-    for file in folder.iterdir():
-        shutil.copyfile(file, target / file.name)
 
 
 def write_manifest(folder: Path) -> None:

@@ -1,15 +1,101 @@
-"""Writes a finished model: all that `save_pretrained` writes, and a model card."""
+"""Writes a finished model: all that `save_pretrained` writes, and a model card in the Hugging Face Hub's layout."""
 
+import json
+import re
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+import yaml
 from torch import Tensor
 
 from dkplm.core.atomic import staged
 from dkplm.data.files import read_json
+from dkplm.graph.store import Graph
+from dkplm.linker import describe_linker
+from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.storage.model_card import model_card
 
 METRICS_FILE = "metrics.json"
+SHOWN_LABELS = 30
+
+
+def _code(value: object) -> str:
+    """A user's text as a Markdown code span, which no character of the text can end or add markup to."""
+    text = json.dumps(str(value), ensure_ascii=False)[1:-1].encode(errors="backslashreplace").decode()
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _facts(config: DkplmConfig, graph: Graph | None) -> list[str]:
+    # A local path says nothing to a reader elsewhere.
+    backbone = Path(config.backbone).name if Path(config.backbone).is_absolute() else config.backbone
+    facts = [f"Backbone: {_code(backbone)}, {config.num_hidden_layers} layers of width {config.hidden_size}."]
+    if config.task:
+        facts.append(f"Task: {_code(config.task['options']['task'])}.")
+        if labels := config.task["learnt"].get("labels"):
+            more = f" and {len(labels) - SHOWN_LABELS:,} more" if len(labels) > SHOWN_LABELS else ""
+            facts.append(f"Labels: {', '.join(map(_code, labels[:SHOWN_LABELS]))}{more}.")
+    if graph is None:
+        return [*facts, "Graph: none. This is a plain text model."]
+    linker = describe_linker(graph)
+    learnt = f", with anchors learnt from {count:,} documents" if (count := linker["learnt_documents"]) else ""
+    return [
+        *facts,
+        f"Graph: {graph.num_entities:,} entities, {graph.num_relations:,} relations and {graph.num_triples:,} triples, "
+        f"with vectors of width {config.entity_size}. It is in `graph/`.",
+        f"Knowledge: {config.knowledge}, {config.subgraph_hops} hop(s), "
+        f"{f'at most {config.max_neighbours}' if config.max_neighbours else 'all'} neighbours an entity.",
+        f"Linker: the {linker['profile']} profile{learnt}.",
+    ]
+
+
+def _scores(metrics: dict[str, Any]) -> list[str]:
+    if not (splits := [split for split in ("dev", "test") if split in metrics]):
+        return []
+    names = [name for name, value in metrics[splits[0]].items() if isinstance(value, float)]
+    rows = [
+        ["Score", *splits],
+        ["---"] * (1 + len(splits)),
+        *(
+            [name, *(f"{metrics[split][name]:.4f}" if name in metrics[split] else "" for split in splits)]
+            for name in names
+        ),
+    ]
+    note = "These are from one run, on the files that it was given. `metrics.json` has the settings and the row counts."
+    return ["## Scores", "\n".join(f"| {' | '.join(row)} |" for row in rows), note]
+
+
+def _card(config: DkplmConfig, graph: Graph | None, metrics: dict[str, Any], pipeline: str | None) -> str:
+    task = config.task
+    header = {"library_name": "dkplm", "tags": ["dkplm"] + ["knowledge-graph"] * bool(graph)}
+    if pipeline:
+        header["pipeline_tag"] = pipeline
+    call = (
+        "print(model.predict_many(rows))  # texts, or dicts in the task's layout"
+        if task
+        else 'print(model.embed("Some text.").tokens.shape)'
+    )
+    command = (
+        "dkplm predict MODEL rows.jsonl"
+        if task
+        else "dkplm finetune --init MODEL --task classify --train train.csv --out new"
+    )
+    blocks = [
+        f"---\n{yaml.safe_dump(header)}---",
+        f"# A {'fine-tuned' if task else 'pre-trained'} DKPLM model",
+        f"DKPLM (CokeBERT) reads text together with the facts that a knowledge graph holds about its entities. "
+        f"This folder has all that the model needs. It was written by dkplm {version('dkplm')}.",
+        "\n".join(f"- {fact}" for fact in _facts(config, graph)),
+        *_scores(metrics),
+        "## Use",
+        "`MODEL` is this folder's path, or its id on the Hub.",
+        f"```sh\n{command}\n```",
+        f'```python\nimport dkplm\n\nmodel = dkplm.load("MODEL")\n{call}\n```',
+        "## Terms",
+        "The terms of the backbone, of the training data and of the graph's sources apply to this model.",
+    ]
+    return "\n\n".join(blocks) + "\n"
 
 
 def write_model(
@@ -21,7 +107,7 @@ def write_model(
     last file to appear, so a folder that has them is complete.
     """
     metrics = read_json(folder / METRICS_FILE) if (folder / METRICS_FILE).exists() else {}
-    card = model_card(model.config, model.resources.graph if model.resources else None, metrics, pipeline)
+    card = _card(model.config, model.resources.graph if model.resources else None, metrics, pipeline)
     with staged(folder / "README.md") as stage:
         stage.write_text(card, encoding="utf-8")
     model.save_pretrained(folder, state_dict=weights)

@@ -13,11 +13,11 @@ from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
 from dkplm.linker import (
-    LINKER_FILES,
     Linker,
     carry_linker,
     describe_linker,
     jobs,
+    linker_files,
     linker_fingerprint,
     linking_inputs,
     prepare_linker,
@@ -124,7 +124,8 @@ def test_a_profile_that_was_set_is_stored_and_decides_the_links(graph):
 def test_anchors_and_a_set_profile_are_carried_to_a_new_release(graph, tmp_path):
     teach(graph, [anchored(f"ASA {number}", ASA="a") for number in range(20)])
     prepare_linker(graph, "broad")
-    assert all((graph.path / name).exists() for name in LINKER_FILES)
+    needed = linker_files(graph, linking_inputs(graph)["anchors"])
+    assert {file.name for file in needed} == {"linker.json", "anchors.json", "counts.parquet", "documents.npy"}
     (tmp_path / "next").mkdir()
     new = graph_of(tmp_path / "next", [("0", "a"), *PAIRS], LABELS)
     prepare_linker(new)

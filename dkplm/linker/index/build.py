@@ -12,7 +12,7 @@ from dkplm.graph.store import Graph
 from dkplm.linker.index.anchors import read_counts
 from dkplm.linker.index.derived_names import shortened, term_variants
 from dkplm.linker.index.kinds import PERSON, classify
-from dkplm.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, Names, exact_names
+from dkplm.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, EntityNames, exact_names
 from dkplm.linker.index.profile import Profile
 from dkplm.linker.index.table import Index
 from dkplm.linker.matching.lexicon import read_pairs
@@ -42,7 +42,7 @@ class _Collector:
         self.labels = 0
         self._add(Words([]), np.empty(0, np.int32), LABEL, np.empty(0, np.int32))
 
-    def add(self, names: Names, links: np.ndarray | None = None) -> None:
+    def add(self, names: EntityNames, links: np.ndarray | None = None) -> None:
         links = np.zeros(len(names.entities), np.int32) if links is None else links
         with progress("Indexing names", len(links), "name") as bar:
             for chunk, words in _chunks(names.texts):
@@ -132,7 +132,7 @@ def _by_name(keys: np.ndarray, counts: pa.Table) -> np.ndarray:
     return occurrences
 
 
-def _nationalities(found: _Collector, graph: Graph) -> Names:
+def _nationalities(found: _Collector, graph: Graph) -> EntityNames:
     """Each nationality, as a name of the best-connected entity that has its country's name."""
     adjectives, places = zip(*read_pairs("nationalities"), strict=True)
     wanted = phrase_keys(Words(places))[0]
@@ -141,7 +141,7 @@ def _nationalities(found: _Collector, graph: Graph) -> Names:
     rows = rows[np.argsort(np.diff(graph.offsets)[entity[rows]], kind="stable")]
     best = dict(zip(key[rows].tolist(), entity[rows].tolist(), strict=True))
     entities = np.array([best.get(place, -1) for place in wanted.tolist()])
-    return Names(pa.array(adjectives), entities, NATIONALITY).where(pa.array(entities >= 0))
+    return EntityNames(pa.array(adjectives), entities, NATIONALITY).where(pa.array(entities >= 0))
 
 
 def _frequencies(profile: Profile) -> dict[str, np.ndarray]:
@@ -179,14 +179,14 @@ def build_index(graph: Graph, profile: Profile) -> Index:
     if profile.name == "broad":
         found.add(_nationalities(found, graph))
     else:
-        for names in term_variants(Names.joined([*exact, *short])):
+        for names in term_variants(EntityNames.joined([*exact, *short])):
             found.add(names)
     del exact, short
 
     counts = read_counts(graph)
     linked = counts.filter(counts["entity"].is_valid())
     entities = graph.find(linked["entity"].to_pylist())
-    anchors = Names(linked["name"].combine_chunks(), entities, ANCHOR).where(pa.array(entities >= 0))
+    anchors = EntityNames(linked["name"].combine_chunks(), entities, ANCHOR).where(pa.array(entities >= 0))
     found.add(anchors, linked["documents"].to_numpy()[entities >= 0])
 
     fields = _frequencies(profile) | _entity_kinds(graph, profile)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from dkplm.core.ragged import ranges
 from dkplm.graph.store import Graph
-from dkplm.linker.index.names import LABEL, PLURAL, SHORTENED, VARIANT, Names
+from dkplm.linker.index.names import LABEL, PLURAL, SHORTENED, VARIANT, EntityNames
 from dkplm.linker.matching.lexicon import read_pairs
 
 _IN_BRACKETS = r"^(.*\S)[ _]\([^()]+\)$|^(.+)（[^（）]+）$"
@@ -18,16 +18,16 @@ _QUALIFIED_SHARE = 1 / 3
 """A comma is taken to introduce a qualifier if this share of a kind of names have a neighbour's label after theirs."""
 
 
-def _first_labels(graph: Graph, exact: Sequence[Names]) -> pa.Array:
+def _first_labels(graph: Graph, exact: Sequence[EntityNames]) -> pa.Array:
     """Each entity's label, readable id or first title, or null."""
-    given = Names.joined([names for names in exact if names.source == LABEL])
+    given = EntityNames.joined([names for names in exact if names.source == LABEL])
     entities, first = np.unique(given.entities, return_index=True)
     rows = np.full(graph.num_entities, -1)
     rows[entities] = first
     return given.texts.take(pa.array(rows, mask=rows < 0))
 
 
-def _ends_with_a_neighbour(graph: Graph, names: Names, labels: pa.Array) -> np.ndarray:
+def _ends_with_a_neighbour(graph: Graph, names: EntityNames, labels: pa.Array) -> np.ndarray:
     """Whether what follows each name's comma is the label of a neighbour of its entity."""
     first = graph.offsets[names.entities] + 1
     sizes = np.minimum(graph.offsets[names.entities + 1] - first, _EDGES_READ)
@@ -37,7 +37,7 @@ def _ends_with_a_neighbour(graph: Graph, names: Names, labels: pa.Array) -> np.n
     return np.bincount(owner, same.to_numpy(zero_copy_only=False), len(sizes)) > 0
 
 
-def shortened(graph: Graph, exact: Sequence[Names]) -> Iterator[Names]:
+def shortened(graph: Graph, exact: Sequence[EntityNames]) -> Iterator[EntityNames]:
     """Each name without its article or its qualifier: "Mercury" for "Mercury (planet)".
 
     "Springfield, Illinois" has a qualifier too, but "Pain, Abdominal" is inverted, and "Pain" is another entity.
@@ -52,11 +52,11 @@ def shortened(graph: Graph, exact: Sequence[Names]) -> Iterator[Names]:
             yield with_comma.where(pa.array(is_qualified)).rewritten(_WITH_COMMA, r"\1", SHORTENED)
 
 
-def term_variants(names: Names) -> Iterator[Names]:
+def term_variants(names: EntityNames) -> Iterator[EntityNames]:
     """The other forms of a field's terms: their natural word order, and English inflections and spellings."""
     inverted = names.rewritten(_WITH_COMMA, r"\2 \1", VARIANT)
     yield inverted
-    names = Names.joined([names, inverted])
+    names = EntityNames.joined([names, inverted])
     for rules, source in (("plurals", PLURAL), ("variants", VARIANT)):
         for pattern, replacement in read_pairs(rules):
             yield names.rewritten(pattern, replacement, source)

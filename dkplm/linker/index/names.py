@@ -25,37 +25,37 @@ _ESCAPE = re.compile(r'(\\u[0-9a-fA-F]{4}|\\")+')
 
 
 @dataclass(frozen=True)
-class Names:
+class EntityNames:
     texts: pa.Array
     entities: np.ndarray
     source: int
 
     @classmethod
-    def joined(cls, several: Sequence["Names"]) -> "Names":
+    def joined(cls, several: Sequence["EntityNames"]) -> "EntityNames":
         """All the names, under the source of the first."""
         texts = pa.concat_arrays([names.texts for names in several])
         return cls(texts, np.concatenate([names.entities for names in several]), several[0].source)
 
-    def where(self, chosen: pa.Array) -> "Names":
-        return Names(self.texts.filter(chosen), self.entities[chosen.to_numpy(zero_copy_only=False)], self.source)
+    def where(self, chosen: pa.Array) -> "EntityNames":
+        return EntityNames(self.texts.filter(chosen), self.entities[chosen.to_numpy(zero_copy_only=False)], self.source)
 
-    def rewritten(self, pattern: str, replacement: str, source: int | None = None) -> "Names":
+    def rewritten(self, pattern: str, replacement: str, source: int | None = None) -> "EntityNames":
         """The names that match, after the replacement."""
         found = self.where(pc.match_substring_regex(self.texts, pattern))
         texts = pc.replace_substring_regex(found.texts, pattern, replacement)
-        return Names(texts, found.entities, self.source if source is None else source)
+        return EntityNames(texts, found.entities, self.source if source is None else source)
 
 
 def _arrow(strings: Strings) -> pa.Array:
     return pa.LargeStringArray.from_buffers(len(strings), pa.py_buffer(strings.offsets), pa.py_buffer(strings.bytes))
 
 
-def stored_names(graph: Graph) -> list[Names]:
+def stored_names(graph: Graph) -> list[EntityNames]:
     """The graph's labels (empty where there is none), aliases and titles, still memory-mapped."""
     return [
-        Names(_arrow(graph.labels), np.arange(graph.num_entities, dtype=np.int32), LABEL),
-        Names(_arrow(graph.aliases), graph.alias_entities, ALIAS),
-        Names(_arrow(graph.titles), graph.title_entities, LABEL),
+        EntityNames(_arrow(graph.labels), np.arange(graph.num_entities, dtype=np.int32), LABEL),
+        EntityNames(_arrow(graph.aliases), graph.alias_entities, ALIAS),
+        EntityNames(_arrow(graph.titles), graph.title_entities, LABEL),
     ]
 
 
@@ -69,11 +69,11 @@ def _decoded(texts: pa.Array, mark: str, decode: Callable[[str], str]) -> pa.Arr
     return pc.replace_with_mask(texts, marked, pa.array(map(decode, texts.filter(marked).to_pylist()), texts.type))
 
 
-def _readable_ids(ids: Names) -> Names:
+def _readable_ids(ids: EntityNames) -> EntityNames:
     """The ids that are words, without their namespace: "dbr:Marie_Curie", but not "Q7186", "/m/053_d" or "node_7"."""
     texts = pc.replace_substring_regex(pc.utf8_trim(ids.texts, "<>"), _NAMESPACE, r"\5")
     texts = _decoded(texts, "%", unquote)
-    words = Names(pc.replace_substring(texts, "_", " "), ids.entities, LABEL)
+    words = EntityNames(pc.replace_substring(texts, "_", " "), ids.entities, LABEL)
     words = words.where(pc.match_substring_regex(words.texts, _HAS_WORD))
 
     stems = pc.replace_substring_regex(words.texts, r"\d+$", "#").dictionary_encode().indices.to_numpy()
@@ -89,13 +89,13 @@ def _unescape(text: str) -> str:
     return whole_characters(_ESCAPE.sub(lambda run: json.loads(f'"{run[0]}"'), text))
 
 
-def exact_names(graph: Graph) -> list[Names]:
+def exact_names(graph: Graph) -> list[EntityNames]:
     """Every name that the graph itself gives: labels, readable ids, titles and aliases."""
     labels, aliases, titles = (
         replace(names, texts=_decoded(names.texts, "\\", _unescape)) for names in stored_names(graph)
     )
     unlabelled = pc.equal(labels.texts, "")
-    ids = _readable_ids(Names(_arrow(graph.entity_ids), labels.entities, LABEL).where(unlabelled))
+    ids = _readable_ids(EntityNames(_arrow(graph.entity_ids), labels.entities, LABEL).where(unlabelled))
     split_ids = ids.rewritten(r"(\p{Ll})(\p{Lu})", r"\1 \2", ALIAS)
     # With "the United States" as a name, the article would become part of the mention.
     return [

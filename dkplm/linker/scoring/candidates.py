@@ -26,8 +26,8 @@ PROBABLE = 0.3
 """A span this likely to be a mention counts against the shorter ones that it overlaps."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Candidates:
+@dataclass(frozen=True)
+class LinkCandidates:
     """One row for each pair of a span and an entity, in the order of the spans."""
 
     span: np.ndarray
@@ -36,11 +36,9 @@ class Candidates:
     features: list[tuple[Features, np.ndarray]]
     """The features behind `logit`, in groups, each with the row of it that a candidate has."""
 
-    def __getitem__(self, chosen: np.ndarray) -> "Candidates":
+    def __getitem__(self, chosen: np.ndarray) -> "LinkCandidates":
         features = [(features, rows[chosen]) for features, rows in self.features]
-        return Candidates(
-            span=self.span[chosen], entity=self.entity[chosen], logit=self.logit[chosen], features=features
-        )
+        return LinkCandidates(self.span[chosen], self.entity[chosen], self.logit[chosen], features)
 
     def probability(self) -> np.ndarray:
         odds = np.exp(self.logit)
@@ -81,7 +79,7 @@ class Scorer:
     weights: Mapping[str, float]
     prior_links: float
 
-    def _with(self, candidates: Candidates, features: Features, rows: np.ndarray) -> Candidates:
+    def _with(self, candidates: LinkCandidates, features: Features, rows: np.ndarray) -> LinkCandidates:
         logit = candidates.logit + self._weigh(features)[rows]
         return replace(candidates, logit=logit, features=[*candidates.features, (features, rows)])
 
@@ -93,7 +91,7 @@ class Scorer:
         spans = find_phrases(words, self.index.keys, self.index.prefixes)
         return spans[~cannot_be_name(words, spans)]
 
-    def by_name(self, words: Passages, spans: Spans, *, prune: bool = True) -> Candidates:
+    def by_name(self, words: Passages, spans: Spans, *, prune: bool = True) -> LinkCandidates:
         """Scores each way of writing a name once, however often it occurs."""
         index = self.index
         _, example, form_of = np.unique(forms(words, spans), return_index=True, return_inverse=True)
@@ -113,9 +111,9 @@ class Scorer:
         sizes = np.bincount(form[plausible], minlength=len(example))
         rows = plausible[ranges(starts_of(sizes)[form_of], sizes[form_of])]
         span = np.repeat(np.arange(len(spans)), sizes[form_of])
-        return Candidates(span=span, entity=index.entity[sense[rows]], logit=logit[rows], features=[(features, rows)])
+        return LinkCandidates(span, index.entity[sense[rows]], logit[rows], [(features, rows)])
 
-    def in_context(self, words: Passages, spans: Spans, *, prune: bool = True) -> Candidates:
+    def in_context(self, words: Passages, spans: Spans, *, prune: bool = True) -> LinkCandidates:
         """Scores the spans of running text."""
         found = self.by_name(words, spans, prune=prune)
         scored, back = np.unique(found.span, return_inverse=True)
@@ -137,7 +135,7 @@ class Scorer:
         )
         return self.with_votes(found, voters)
 
-    def with_votes(self, found: Candidates, voters: Voters) -> Candidates:
+    def with_votes(self, found: LinkCandidates, voters: Voters) -> LinkCandidates:
         """`voters` starts with the candidates themselves."""
         votes = coherence(self.graph, voters)
         # People and works often share a name with one that the graph lacks, so they need votes the most.

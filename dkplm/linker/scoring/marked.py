@@ -13,7 +13,7 @@ from dkplm.linker.matching.phrases import Spans
 from dkplm.linker.matching.prose import Passages
 from dkplm.linker.matching.words import count_in
 from dkplm.linker.scoring.abbreviations import abbreviated_spans
-from dkplm.linker.scoring.candidates import Candidates, Scorer, rounded
+from dkplm.linker.scoring.candidates import LinkCandidates, Scorer, rounded
 from dkplm.linker.scoring.coherence import Voters
 from dkplm.text.document import Mention
 
@@ -57,7 +57,7 @@ def _whole(words: Passages, spans: Spans, inside: np.ndarray) -> Spans:
 
 
 def _voters(
-    scorer: Scorer, asked: Sequence[Question], found: Candidates, question: np.ndarray, name: np.ndarray
+    scorer: Scorer, asked: Sequence[Question], found: LinkCandidates, question: np.ndarray, name: np.ndarray
 ) -> Voters:
     """The candidates, which have no vote, and then the mentions outside each span."""
     others = [
