@@ -14,6 +14,8 @@ from dkplm.linker.learn import learn as learn_from
 from dkplm.text.corpus import Corpus
 from dkplm.text.readers.options import CorpusOptions
 
+_DEFAULTS = CorpusOptions()
+
 
 def link(
     textfiles: list[Path],
@@ -25,7 +27,7 @@ def link(
     relink: bool = False,
     link_threshold: float | None = None,
     workers: int | None = None,
-    options: Annotated[CorpusOptions, arg(name="")],
+    options: Annotated[CorpusOptions, arg(name="")] = _DEFAULTS,
 ) -> None:
     """Find a graph's entities in text, and write each document with its mentions as JSON Lines.
 
