@@ -15,10 +15,10 @@ from scipy.special import softmax
 from scipy.stats import sem
 
 import dkplm
+from dkplm.data.records import Record
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.explain.trace import run
-from dkplm.tasks.readers.records import Record
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
 

@@ -75,7 +75,7 @@ def read_articles(path: Path) -> Iterator[Article]:
 def with_model_labels(articles: Iterable[Article]) -> list[Article]:
     """The development articles, with labels for the free-standing names that Wiki-Fair's own labels do not reach."""
     extra: dict[int, dict[tuple[int, int], str]] = defaultdict(dict)
-    for _, (line, start, end, entity) in read_table(MODEL_LABELS, ["line"]).rows:
+    for _, (line, start, end, entity) in read_table(MODEL_LABELS, ["line"]).rows():
         extra[int(line)][int(start), int(end)] = entity
     return [replace(article, extra=extra[line]) for line, article in enumerate(articles, 1)]
 

@@ -1,8 +1,12 @@
 """Progress bars, on standard error."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tqdm import tqdm
+
+T = TypeVar("T")
 
 
 def progress(
@@ -21,3 +25,10 @@ def progress(
         maxinterval=60,
         dynamic_ncols=True,
     )
+
+
+def tracked(items: Iterable[T], description: str, unit: str) -> Iterator[T]:
+    """The items, under a bar that counts them."""
+    bar = progress(description, unit=f" {unit}")
+    bar.iterable = items
+    return iter(bar)

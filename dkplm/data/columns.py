@@ -1,16 +1,36 @@
 """Chooses the column for a role: the one that the user names, or else the only one whose header fits."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import multimode
+from typing import Any
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.data.cells import cell_text
 from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.records import header_key
+
+Cells = tuple[int, list[Any]]
+"""A row's number, from 1, and its cells."""
+
+Roles = int | Sequence[int] | None
+"""The columns that have one role."""
 
 
-def header_key(word: str) -> str:
-    """What spellings of one header word share: "Gold Label", "gold_label" and "goldLabel" are the same."""
-    return re.sub(r"[\s_#-]+", "", word).casefold() or word
+def trimmed(values: Iterable[Any]) -> list[str]:
+    """Cells as text with no white space around it, and without the empty ones at the end."""
+    cells = [cell_text(value).strip() for value in values]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def names_among(asked: Iterable[str | None]) -> list[str]:
+    """The columns that the user gave by name, and not by number."""
+    return [word for word in asked if word and not word.isdecimal()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,14 +40,47 @@ class Columns:
     path: StrPath
     header: list[str] | None
     """The names as the file spells them, or None if it has no header."""
-    first: Sequence[object]
-    """The cells of the first row of data, which messages show."""
+    top: list[Cells]
+    """The first rows of data, as they are stored."""
     key: Callable[[str], str] = header_key
     """Reduces a name in the header to the form in which it is compared."""
 
+    @cached_property
+    def sample(self) -> list[list[str]]:
+        """The cells of `top`, `trimmed`. Their look can show that a choice is open, but never overrules a header."""
+        return [trimmed(cells) for _, cells in self.top]
+
     @property
+    def first(self) -> list[str]:
+        return self.sample[0] if self.top else []
+
+    @cached_property
     def width(self) -> int:
-        return len(self.header or self.first)
+        return len(self.header) if self.header else max(map(len, self.sample), default=0)
+
+    @cached_property
+    def usual_width(self) -> int:
+        """As `width`, but a stray separator in a few rows is not taken for a column."""
+        return self.width if self.header or not self.top else min(multimode(map(len, self.sample)))
+
+    def cells(self, at: int) -> list[str]:
+        """One column of the sample."""
+        return [cells[at] if at < len(cells) else "" for cells in self.sample]
+
+    def stands_out(self, at: int) -> bool:
+        """Whether the first cell of a column of classes or numbers looks like a header that has no known word.
+
+        It does if it is the only value that is used once, or the only one that is not numbered as the rest are.
+        """
+        first, *rest = self.cells(at) or [""]
+        if self.header or len(rest) < 2 or first in rest or self.is_numbered_alike(at):
+            return False
+        return min(Counter(rest).values()) > 1 or all(re.search(r"\d", cell) for cell in rest)
+
+    def is_numbered_alike(self, at: int) -> bool:
+        """Whether the first cell of a column holds a number, and differs from one below it only in that number."""
+        first, *rest = (re.sub(r"-?\d+(\.\d+)?", "0", cell) for cell in self.cells(at))
+        return "0" in first and first in rest
 
     def matching(self, words: Iterable[str]) -> list[int]:
         """Every column that is headed by one of these words."""
@@ -43,73 +96,72 @@ class Columns:
         found = [at for at, name in enumerate(self.header or ()) if name == asked]
         found = found or [at for at, name in enumerate(self.header or ()) if header_key(name) == header_key(asked)]
         if found := found or self.matching([asked]):
-            return self._only(found, f"column {excerpt(asked)}", option)
+            return self.only(f"column {excerpt(asked)}", found, option)
         if asked.isdecimal() and len(asked) < 10 and 1 <= int(asked) <= self.width:
             return int(asked) - 1
-        raise DkplmError(f"{self.path}: has no column {excerpt(asked)}. {self._listing()} Change {option}.")
+        raise DkplmError(f"{self.path}: has no column {excerpt(asked)}. {self.listing()} Change {option}.")
 
-    def find(
-        self, role: str, *tiers: Iterable[str], option: str, asked: str | None = None, taken: Iterable[int] = ()
-    ) -> int | None:
-        """The column for a role such as "label", or None if nothing names one.
+    def find(self, role: str, *tiers: Iterable[str], option: str, taken: Iterable[int] = ()) -> int | None:
+        """The column for a role such as "label", or None if the header names none.
 
         Args:
             role: What the column holds, for messages.
             tiers: Groups of header words. The first group that matches decides, and two matches in it are an error.
             option: The flag that names this column.
-            asked: The value of that flag, which wins over the header words.
             taken: Columns that already have another role.
         """
-        if asked is not None:
-            return self.resolve(asked, option)
-        others = set(taken)
         for words in tiers:
-            if found := [at for at in self.matching(words) if at not in others]:
-                return self._only(found, f"the {role}", option)
+            if found := [at for at in self.matching(words) if at not in taken]:
+                return self.only(role, found, option)
         return None
 
-    def require(
-        self, role: str, *tiers: Iterable[str], option: str, asked: str | None = None, taken: Iterable[int] = ()
-    ) -> int:
+    def require(self, role: str, *tiers: Iterable[str], option: str, taken: Iterable[int] = ()) -> int:
         """As `find`, for a column that must be there."""
-        if (at := self.find(role, *tiers, option=option, asked=asked, taken=taken)) is None:
-            raise DkplmError(
-                f"{self.path}: nothing says which column holds the {role}. {self._listing()} "
-                f"Give its name or number with {option}."
-            )
+        if (at := self.find(role, *tiers, option=option, taken=taken)) is None:
+            cause = f"nothing says which column holds the {role}. {self.listing()}"
+            raise DkplmError(f"{self.path}: {cause} Give its name or number with {option}.")
         return at
 
-    def name(self, at: int) -> str:
-        """What a user would type to choose this column: its name if that is plain and unique, or else its number."""
-        name = self.header[at] if self.header and at < len(self.header) else ""
-        return name if re.fullmatch(r"[^\W\d][\w.:-]*", name) and len(self.matching([name])) <= 1 else str(at + 1)
+    def only(self, role: str, found: Sequence[int], option: str, given: Callable[[int], Roles] = int) -> int:
+        """The one column that was found for a role. To choose among several, `option` takes the `given` columns."""
+        if len(found) > 1:
+            readings = {f"{option} {self.name(given(at))}": self.show(**{role: at}) for at in found}
+            raise AmbiguousFileError(self.path, f"{len(found)} columns could be the {role}", readings)
+        return found[0]
+
+    def name(self, places: Roles, between: str = ",") -> str:
+        """What a user would type to choose these columns: a name if it is plain and unique, or else a number."""
+        names = dict(enumerate(self.header or ()))
+        return between.join(
+            name
+            if re.fullmatch(r"[^\W\d][\w.:-]*", name := names.get(at, "")) and len(self.matching([name])) <= 1
+            else str(at + 1)
+            for at in _listed(places)
+        )
 
     def show(self, **roles: int) -> str:
         """The first row under one reading, for an `AmbiguousFileError`: "text='Great food', label='pos'"."""
-        cells = {role: self.first[at] if at < len(self.first) else "" for role, at in roles.items()}
-        return ", ".join(f"{role}={excerpt(cell)}" for role, cell in cells.items())
+        return ", ".join(f"{role}={excerpt(''.join(self.first[at : at + 1]))}" for role, at in roles.items())
 
-    def describe(self, **roles: int | Sequence[int] | None) -> str:
+    def describe(self, **roles: Roles) -> str:
         """Which column has each role, and which have none: "text from 'review', label from 'stars'; unused: 'id'"."""
-        places = {role: [at] if isinstance(at, int) else list(at or ()) for role, at in roles.items()}
-        used = ", ".join(f"{role.replace('_', ' ')} from {self._titles(at)}" for role, at in places.items() if at)
+        places = {role.replace("_", " "): _listed(at) for role, at in roles.items()}
+        used = ", ".join(f"{role} from {self._titles(at)}" for role, at in places.items() if at)
         unused = [at for at in range(self.width) if not any(at in chosen for chosen in places.values())]
-        return f"{used}; unused: {self._titles(unused)}" if unused else used
+        return f"{used}; unused: {self._titles(unused)}" if used and unused else used
 
-    def _titles(self, places: Sequence[int]) -> str:
+    def _titles(self, places: list[int]) -> str:
         header = self.header or []
-        if not header and len(places) > 2 and list(places) == list(range(places[0], places[-1] + 1)):
+        if not header and len(places) > 2 and places == list(range(places[0], places[-1] + 1)):
             return f"columns {places[0] + 1} to {places[-1] + 1}"
         titles = [excerpt(header[at]) if at < len(header) and header[at] else f"column {at + 1}" for at in places]
         return " + ".join(titles[:8]) + (f" and {len(titles) - 8} more" if titles[8:] else "")
 
-    def _only(self, found: list[int], what: str, option: str) -> int:
-        if len(found) > 1:
-            readings = {f"{option} {self.name(at)}": self.show(**{what.removeprefix("the "): at}) for at in found}
-            raise AmbiguousFileError(self.path, f"{len(found)} columns could be {what}", readings)
-        return found[0]
-
-    def _listing(self) -> str:
+    def listing(self) -> str:
         if self.header:
             return f"Its columns are {excerpt(self.header, 160)}."
-        return f"No header was found, and its first row is {excerpt(list(self.first), 160)}."
+        return f"No header was found, and its first row is {excerpt(self.first, 160)}."
+
+
+def _listed(places: Roles) -> list[int]:
+    return [places] if isinstance(places, int) else list(places or ())

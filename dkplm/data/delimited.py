@@ -1,17 +1,19 @@
-"""Splits delimited text into cells, with the quoting that programs and spreadsheets use."""
+"""Splits delimited text into cells, with the quoting that programs and spreadsheets use, and finds its separator."""
 
 import csv
 import re
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
-from dkplm.data.files import MAX_LINE
+from dkplm.data.columns import Cells
+from dkplm.data.files import MAX_LINE, Line, content_suffix
+from dkplm.data.readings import AmbiguousFileError
 
-Line = tuple[int, str]
-TableRow = tuple[int, list[str]]
+SEPARATORS = {"tsv": "\t", "semicolons": ";", "csv": ",", "bars": "|", "spaces": " "}
 
 _MAX_LINES_IN_TABBED_CELL = 200
 _QUOTED = re.compile(r'"(?>[^"]|"")*+"')
@@ -19,46 +21,57 @@ _SPACED = re.compile(rf"{_QUOTED.pattern}(?!\S)|\S+")
 _OPEN = re.compile(r'"(?>[^"]|"")*+')
 
 
-def split_rows(lines: Iterator[Line], separator: str, width: int, path: StrPath) -> Iterator[TableRow]:
-    """The rows that are not empty. `width` is the usual number of tab-separated cells, or 0 if that is unknown."""
-    ahead: deque[Line] = deque()
-    split_on = None if separator == " " else separator
-    for line in lines:
-        ahead.append(line)
-        while ahead:
-            number, text = ahead.popleft()
-            if '"' not in text:
-                cells = text.split(split_on)
-            elif separator == "\t":
-                cells = _tabbed_cells(text, ahead, lines, width)
-            elif separator == " ":
-                cells = unquoted(_SPACED.findall(text))
-            else:
-                cells = _csv_cells(text, lines, separator, path, number)
-            cells = [cell.strip() for cell in cells]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield number, cells
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    """Empty for lines that are one cell each."""
+    width: int = 0
+    """The usual number of tab-separated cells, or 0 if that is unknown."""
+    quotes: bool = True
+    """Whether quote marks around a cell are CSV's, and no part of it."""
+    padded: bool = False
+    """Whether spaces after a separator belong to it, as in a table that was typed."""
+
+    def rows(self, lines: Iterator[Line], path: StrPath = "") -> Iterator[Cells]:
+        """The rows that are not empty, without the empty cells at their ends."""
+        ahead: deque[Line] = deque()
+        separator, quotes, padded = self.separator or "\n", self.quotes, self.padded
+        for line in lines:
+            ahead.append(line)
+            while ahead:
+                number, text = ahead.popleft()
+                if separator == " ":
+                    cells = _spaced_cells(text) if quotes else re.findall(r"[^ \t]+", text)
+                elif not (quotes and '"' in text):
+                    cells = re.split(f"[{separator}] *", text) if padded else text.split(separator)
+                elif separator == "\t":
+                    cells = _tabbed_cells(text, ahead, lines, self.width)
+                elif not (cells := self._csv_cells(text, lines)):
+                    cause = f"a quote mark opens a cell and none closes it in {excerpt(text)}."
+                    remedy = 'Put quote marks around the whole cell, and double those inside it ("").'
+                    raise RecordError(path, f"line {number}", f"{cause} {remedy}")
+                while cells and not cells[-1].strip():
+                    cells.pop()
+                if cells:
+                    yield number, cells
+
+    def _csv_cells(self, text: str, lines: Iterator[Line]) -> list[str]:
+        """One record, which takes further lines while a quoted cell is open. Nothing if that is never closed."""
+        # The csv module would drop the quote marks of a typed cell such as `"Best" reviews`, or else refuse it.
+        mark, quoted = f"[{self.separator}]", f"{_QUOTED.pattern}(?= *(?:[{self.separator}]|$))|{_OPEN.pattern}$"
+        start = f"{mark} *" if self.padded else f"{mark}(?: +(?={quoted}))?"
+        cells = re.findall(f"{start}({quoted}|[^{self.separator}]*)", self.separator + text)
+        if not _OPEN.fullmatch(cells[-1]):
+            return unquoted(cells)
+        csv.field_size_limit(MAX_LINE)
+        source = (f"{part}\n" for part in chain([self.separator.join(cells)], (more for _, more in lines)))
+        with suppress(csv.Error):
+            return next(csv.reader(source, delimiter=self.separator, skipinitialspace=self.padded, strict=True))
+        return []
 
 
-def _csv_cells(text: str, lines: Iterator[Line], separator: str, path: StrPath, number: int) -> list[str]:
-    """One CSV record, which takes further lines while a quoted cell is open."""
-    mark = re.escape(separator)
-    cells = re.findall(f"{mark} *({_QUOTED.pattern}(?= *(?:{mark}|$))|{_OPEN.pattern}$|[^{mark}]*)", separator + text)
-    if not _OPEN.fullmatch(cells[-1]):
-        return unquoted(cells)
-    csv.field_size_limit(MAX_LINE)
-    source = (f"{part}\n" for part in chain([text], (more for _, more in lines)))
-    try:
-        return next(csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:
-        raise RecordError(
-            path,
-            f"line {number}",
-            f"a quote mark opens a cell and none closes it in {excerpt(text)}. "
-            'Put quote marks around the whole cell, and double those inside it ("").',
-        ) from None
+def _spaced_cells(text: str) -> list[str]:
+    return unquoted(_SPACED.findall(text)) if '"' in text else text.split()
 
 
 def _tabbed_cells(text: str, ahead: deque[Line], lines: Iterator[Line], width: int) -> list[str]:
@@ -96,3 +109,63 @@ def _closing_lines(ahead: deque[Line], lines: Iterator[Line]) -> list[str]:
         if "\t" in (text := ahead[count][1]) or '"' in text.replace('""', ""):
             return [text for _, text in islice(ahead, count + 1)]
     return []
+
+
+def choose_format(
+    path: StrPath, sample: list[Line], find_header: Callable[[list[Cells]], int | None], spaces: bool, option: str
+) -> tuple[str, bool]:
+    """A key of `SEPARATORS`, and whether nothing but the look of the lines speaks for it. See `read_table`."""
+    trials = {name: trial(sample, SEPARATORS[name]) for name in ("tsv", "semicolons", "csv", "bars")}
+    for name, rows in trials.items():
+        if (at := find_header(rows)) is not None and len(rows[at][1]) > 1:
+            return name, False
+    # Texts often hold commas and seldom tabs, so a tab on most lines settles it.
+    if is_tabbed([text for _, text in sample if text.strip()]):
+        return "tsv", False
+    if find_header(trials["tsv"][:1]) is not None:
+        # There is one column under a header. Its commas are text, unless a CSV writer has quoted them all.
+        return "csv" if _is_one_csv_column(sample) else "tsv", False
+    is_csv = content_suffix(path) == ".csv"
+    fit = {name: _evenness(rows) for name, rows in trials.items()}
+    best = [name for name, evenness in fit.items() if evenness == max(fit.values()) > 0]
+    if "bars" in best[1:] and is_csv:
+        best.remove("bars")
+    if len(best) > 1:
+        readings = {f"{option} {name}": excerpt(trials[name][0][1], 120) for name in best}
+        raise AmbiguousFileError(path, "it has no known header, and more than one separator fits", readings)
+    if best:
+        return best[0], best != ["tsv"] and not is_csv
+    return "spaces" if spaces else "csv" if is_csv and _is_one_csv_column(sample) else "tsv", False
+
+
+def is_tabbed(lines: list[str]) -> bool:
+    """Whether most of these lines have a tab between two cells."""
+    return 2 * sum("\t" in line.strip() for line in lines) > len(lines)
+
+
+def _evenness(rows: list[Cells]) -> float:
+    """The share of rows that are split plus the share that have the usual width, or 0 if under half are split."""
+    split, usual = sum(len(cells) > 1 for _, cells in rows), usual_width(cells for _, cells in rows)
+    return (split + sum(len(cells) == usual for _, cells in rows)) / len(rows) if 2 * split >= len(rows) > 0 else 0
+
+
+def usual_width(rows: Iterable[list[str]]) -> int:
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+    return widths.most_common(1)[0][0] if widths else 0
+
+
+def _is_one_csv_column(sample: list[Line]) -> bool:
+    with suppress(csv.Error):
+        return all(len(cells) < 2 for cells in csv.reader((text for _, text in sample), strict=True))
+    return False
+
+
+def trial(sample: list[Line], separator: str) -> list[Cells]:
+    """The sample's rows, read leniently: a fault further down must not change the choice of separator."""
+    if separator in "\t ":
+        return list(Dialect(separator).rows(iter(sample)))
+    rows: list[Cells] = []
+    with suppress(csv.Error):
+        reader = csv.reader((text for _, text in sample), delimiter=separator, skipinitialspace=True)
+        rows.extend((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+    return rows

@@ -2,8 +2,9 @@
 
 import io
 import json
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,41 +14,99 @@ from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError, RecordError, StrPath, WriteError, first_line
 from dkplm.data.compression import DAMAGE, compressed, decompressed, is_zip, plain_suffix
 
+Line = tuple[int, str]
+"""A line's number, from 1, and its text without the line ending."""
+
 MAX_LINE = 64 * 2**20
 """Characters in one line. The longest Wikipedia articles and Wikidata items have a few million."""
 
 
-@contextmanager
-def open_stored(path: StrPath) -> Iterator[IO[bytes]]:
-    """The file's bytes as they are stored. A failure to open, decompress or decode them becomes a message."""
-    try:
-        with fsspec.open(str(path), "rb", expand=False) as stored:
-            yield stored
-    except FileNotFoundError:
-        raise DkplmError(f"{path}: no such file. Check the path.") from None
-    except IsADirectoryError:
-        raise DkplmError(f"{path}: this is a folder. Name a file.") from None
-    except UnicodeDecodeError as error:
-        byte = error.object[error.start]
-        raise DkplmError(f"{path}: byte 0x{byte:02x} is not UTF-8 text. Save the file as UTF-8.") from None
-    except WriteError:
-        raise
-    except (OSError, *DAMAGE) as error:
-        raise DkplmError(f"{path}: cannot be read ({first_line(error)}). Check that it is whole.") from None
+class InputFile:
+    """A file that can say how far it has been read. `errors` is as for `open`."""
+
+    def __init__(self, path: StrPath, errors: str = "strict") -> None:
+        self.path, self._errors = path, errors
+        self._stored: IO[bytes] | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The bytes, decompressed as the suffix says. A failure to open, decompress or decode them is a message."""
+        path = self.path
+        try:
+            with fsspec.open(str(path), "rb", expand=False) as self._stored, decompressed(self._stored, path) as stream:
+                yield stream
+        except FileNotFoundError:
+            raise DkplmError(f"{path}: no such file. Check the path.") from None
+        except IsADirectoryError:
+            raise DkplmError(f"{path}: this is a folder. Name a file.") from None
+        except UnicodeDecodeError as error:
+            raise DkplmError(f"{path}: {not_utf8(error.object[error.start])}") from None
+        except WriteError:
+            raise
+        except (OSError, *DAMAGE) as error:
+            raise DkplmError(f"{path}: cannot be read ({first_line(error)}). Check that it is whole.") from None
+
+    @contextmanager
+    def text(self, newline: str | None = None) -> Iterator[IO[str]]:
+        """The UTF-8 text without a byte-order mark. By default, every line ends in \\n."""
+        with self.open() as stream, io.TextIOWrapper(stream, "utf-8-sig", self._errors, newline) as text:
+            yield text
+
+    def lines(self) -> Iterator[Line]:
+        with self.text() as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
+                if len(line := line.removesuffix("\n")) > MAX_LINE:
+                    raise self.error(f"line {number}", f"it is longer than {MAX_LINE:,} characters. Split it.")
+                # Files that were joined with `cat` have byte-order marks further down too.
+                yield number, line.removeprefix("\ufeff")
+
+    def filled_lines(self) -> Iterator[Line]:
+        return (line for line in self.lines() if line[1] and not line[1].isspace())
+
+    def bytes_read(self) -> int | None:
+        """How many of the stored bytes the last reading has taken, or None if it is over."""
+        return None if self._stored is None or self._stored.closed else self._stored.tell()
+
+    def error(self, place: str, cause: str) -> RecordError:
+        return RecordError(self.path, place, cause)
 
 
-@contextmanager
-def open_bytes(path: StrPath) -> Iterator[IO[bytes]]:
-    """The file's bytes, decompressed as its suffix says."""
-    with open_stored(path) as stored, decompressed(stored, path) as stream:
-        yield stream
+def not_utf8(byte: int) -> str:
+    return f"byte 0x{byte:02x} is not UTF-8 text. Save the file as UTF-8, or if it is compressed, add the suffix."
 
 
-@contextmanager
-def open_text(path: StrPath) -> Iterator[IO[str]]:
-    """The file's UTF-8 text, without a byte-order mark, and with every line ending in \\n."""
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
-        yield text
+def open_bytes(path: StrPath) -> AbstractContextManager[IO[bytes]]:
+    return InputFile(path).open()
+
+
+def open_text(path: StrPath) -> AbstractContextManager[IO[str]]:
+    return InputFile(path).text()
+
+
+def read_lines(path: StrPath) -> Iterator[Line]:
+    return InputFile(path).lines()
+
+
+def check_readable(path: StrPath) -> None:
+    """Raises unless this is a file or a folder. A file's start is read for its format, so a pipe would lose it."""
+    if not Path(path).exists():
+        raise DkplmError(f"{path}: no such file. Check the path.")
+    if not (Path(path).is_file() or Path(path).is_dir()):
+        raise DkplmError(f"{path}: is a pipe or a device, and it must be read more than once. Save it as a file.")
+
+
+def files_in(path: Path) -> Iterator[Path]:
+    """A file, or a folder's files at any depth that are not hidden, in an order that is the same on every machine."""
+    if not path.is_dir():
+        yield path
+        return
+    for root, folders, names in os.walk(path, followlinks=True, onerror=_unreadable):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(root, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _unreadable(error: OSError) -> None:
+    raise DkplmError(f"{error.filename}: cannot be read ({error.strerror}). Check its permissions.")
 
 
 @contextmanager
@@ -65,26 +124,17 @@ def content_suffix(path: StrPath) -> str:
         return Path(member.name).suffix.lower()
 
 
-def read_lines(path: StrPath) -> Iterator[tuple[int, str]]:
-    """Each line's number, from 1, and its text without the line ending."""
-    with open_text(path) as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
-            line = line.removesuffix("\n")
-            if len(line) > MAX_LINE:
-                raise RecordError(path, f"line {number}", f"it is longer than {MAX_LINE:,} characters. Split it.")
-            yield number, line
-
-
-def parse_json(text: str, path: StrPath, line: int = 1) -> Any:
-    """The JSON value in `text`, which starts on that line of the file."""
+def parse_json(text: str, path: StrPath, place: str | None = None) -> Any:
+    """The JSON value in `text`, which is the record at that place, or else the whole file."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        place = f"line {line + error.lineno - 1}"
-        cause = f"not valid JSON at column {error.colno} ({error.msg}). Correct the syntax there."
-        raise RecordError(path, place, cause) from None
+        line, cause = error.lineno, f"not valid JSON at column {error.colno} ({error.msg}). Correct the syntax there."
+    except ValueError:
+        line, cause = 1, "its JSON has a number with too many digits. Put it in quote marks."
     except RecursionError:
-        raise RecordError(path, f"line {line}", "its JSON is nested too deeply. Flatten it.") from None
+        line, cause = 1, "its JSON is nested too deeply. Flatten it."
+    raise RecordError(path, place or f"line {line}", cause)
 
 
 def read_json(path: StrPath) -> Any:

@@ -1,46 +1,32 @@
-"""Rows of Parquet files and Excel workbooks, whose cells have types."""
+"""Rows whose cells have types: Parquet files, Excel workbooks, and lists, data frames and data sets in memory."""
 
-import datetime
 import json
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import ParseError
 
-from dkplm.core.errors import DkplmError, StrPath, first_line
+import numpy as np
+
+from dkplm.core.errors import DkplmError, StrPath, excerpt, first_line
 from dkplm.data.compression import is_compressed
 from dkplm.data.files import open_bytes
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
-TypedRow = tuple[int, list[Any]]
+IN_MEMORY = "the input"
+"""What messages call rows that are in no file."""
 
 _BATCH_ROWS = 256
 
 
-def cell_text(value: object) -> str:
-    """A typed cell as delimited text would spell it. Lists and objects become JSON."""
-    if isinstance(value, str):
-        return value.strip()
-    if isinstance(value, bytes):
-        return value.decode().strip()
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=cell_text)
-    return str(value)
-
-
 @contextmanager
-def open_parquet(path: StrPath) -> Iterator["ParquetFile"]:
-    """The file, set up to be read in flat memory. Arrow's errors inside the block become messages."""
+def open_parquet(path: StrPath) -> Iterator[tuple["ParquetFile", list[str]]]:
+    """The file, set up to be read in flat memory, and its columns without the unnamed index that pandas adds."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -48,52 +34,43 @@ def open_parquet(path: StrPath) -> Iterator["ParquetFile"]:
     buffer_size = 0 if is_compressed(path) else 2**20
     try:
         with open_bytes(path) as stream, pq.ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False) as file:
-            yield file
+            yield file, [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
     except pa.ArrowException as error:
         raise DkplmError(f"{path}: cannot be read as Parquet ({first_line(error)}). Check that it is whole.") from None
 
 
-def parquet_columns(path: StrPath) -> list[str]:
-    """The names of the columns, without the unnamed index that pandas adds."""
-    with open_parquet(path) as file:
-        return [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-
-
-def parquet_rows(path: StrPath, names: Sequence[str]) -> Iterator[TypedRow]:
-    """The values of these columns. Class numbers that Hugging Face's `datasets` wrote are given as class names."""
-    with open_parquet(path) as file:
+def parquet_rows(path: StrPath, wanted: Collection[int] | None = None) -> Iterator[list[Any]]:
+    """Columns that are not `wanted` are not read, and hold None. Classes that `datasets` numbered are given by name."""
+    with open_parquet(path) as (file, names):
         described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
         features = described.get("info", {}).get("features", {})
-        classes = [class_names(features.get(name)) for name in names]
-        number = 0
-        for batch in file.iter_batches(_BATCH_ROWS, columns=list(names), use_threads=False):
-            columns = [batch[name].to_pylist() for name in names]
-            columns = list(map(with_class_names, columns, classes))
-            for values in zip(*columns, strict=True):
-                number += 1
-                yield number, list(values)
+        read = [name for at, name in enumerate(names) if wanted is None or at in wanted]
+        for batch in file.iter_batches(_BATCH_ROWS, columns=read, use_threads=False):
+            columns = {name: _named(batch[name].to_pylist(), _class_names(features.get(name))) for name in read}
+            yield from map(list, zip(*(columns.get(name, repeat(None, len(batch))) for name in names), strict=True))
 
 
-def class_names(feature: Any) -> list[str]:
+def _class_names(feature: Any) -> list[str]:
     """The names of a `datasets` ClassLabel, or of a list of them, from the feature's JSON form."""
     if isinstance(feature, list) and feature:
-        return class_names(feature[0])
+        return _class_names(feature[0])
     if not isinstance(feature, dict):
         return []
-    return feature.get("names", []) if feature.get("_type") == "ClassLabel" else class_names(feature.get("feature"))
+    return feature.get("names", []) if feature.get("_type") == "ClassLabel" else _class_names(feature.get("feature"))
 
 
-def with_class_names(value: Any, names: list[str]) -> Any:
-    if names and isinstance(value, list):
-        return [with_class_names(item, names) for item in value]
-    if not names or not isinstance(value, int) or value >= len(names):
+def _named(value: Any, classes: list[str]) -> Any:
+    if classes and isinstance(value, list):
+        return [_named(item, classes) for item in value]
+    if not classes or not isinstance(value, int) or value >= len(classes):
         return value
     # `datasets` gives an unlabelled row the class -1, which SNLI's own files spell as a dash.
-    return names[value] if value >= 0 else "-"
+    return classes[value] if value >= 0 else "-"
 
 
 @contextmanager
-def _open_workbook(path: StrPath) -> Iterator[Any]:
+def open_sheets(path: StrPath) -> Iterator[dict[str, Any]]:
+    """The workbook's visible sheets, by name."""
     import openpyxl
 
     with open_bytes(path) as stream:
@@ -101,22 +78,45 @@ def _open_workbook(path: StrPath) -> Iterator[Any]:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
             with closing(book):
-                yield book
+                yield {sheet.title: sheet for sheet in book.worksheets if sheet.sheet_state == "visible"}
         except (zipfile.BadZipFile, KeyError, ParseError, ValueError) as error:
             cause = first_line(error)
             raise DkplmError(f"{path}: cannot be read as a workbook ({cause}). Save it again as .xlsx.") from None
 
 
-def sheet_names(path: StrPath) -> list[str]:
-    with _open_workbook(path) as book:
-        return [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
-
-
-def sheet_rows(path: StrPath, name: str) -> Iterator[TypedRow]:
-    """A sheet's rows, numbered as Excel shows them. A formula gives the value that was saved with it."""
-    with _open_workbook(path) as book:
-        sheet = book[name]
+def sheet_rows(path: StrPath, name: str) -> Iterator[tuple[Any, ...]]:
+    """Every row from the first, empty or not. A formula gives the value that was saved with it."""
+    with open_sheets(path) as sheets:
         # Some programs store a wrong size, and openpyxl would stop there.
-        sheet.reset_dimensions()
-        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-            yield number, list(values)
+        sheets[name].reset_dimensions()
+        yield from sheets[name].iter_rows(values_only=True)
+
+
+def memory_rows(source: Any) -> Iterator[Any]:
+    """Each row as JSON would give it. A string is taken as a text."""
+    # The libraries are known by their methods, so that none has to be installed or imported.
+    rows = source
+    if hasattr(source, "itertuples"):  # pandas
+        rows = (dict(zip(source.columns, row, strict=True)) for row in source.itertuples(index=False, name=None))
+    elif hasattr(source, "iter_rows"):  # Polars
+        rows = source.iter_rows(named=True)
+    elif hasattr(source, "to_batches"):  # Arrow
+        rows = (row for batch in source.to_batches(1024) for row in batch.to_pylist())
+    elif isinstance(source, Mapping):
+        keys = excerpt(list(source), 100)
+        raise DkplmError(f"{IN_MEMORY}: is a mapping with the keys {keys}. Give one split, or a list of rows.")
+    elif hasattr(source, "with_format"):  # datasets
+        names = {key: _class_names(one) for key, one in (source.features.to_dict() if source.features else {}).items()}
+        rows = ({key: _named(one, names.get(key, [])) for key, one in row.items()} for row in source.with_format(None))
+    return ({"text": row} if isinstance(row, str) else _plain(row) for row in rows)
+
+
+def _plain(value: Any) -> Any:
+    """What a data frame uses for a missing value becomes None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if type(value).__name__ in ("NAType", "NaTType") or value != value else value

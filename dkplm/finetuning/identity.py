@@ -17,7 +17,7 @@ from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.options import READING_OPTIONS, TaskOptions
-from dkplm.tasks.readers.sources import source_kind
+from dkplm.tasks.readers.sources import Source
 from dkplm.text.readers.annotated import read_annotated
 from dkplm.training.options import TrainingOptions
 from dkplm.training.setup import run_identity
@@ -35,7 +35,7 @@ def _flag(name: str) -> str:
 
 def _file_digest(path: Path, options: TaskOptions) -> str:
     """`fingerprint` of the file's bytes, without holding them. That digest starts with their number."""
-    if source_kind(path, options.format) == "brat":
+    if Source(path, options).kind == "brat":
         return fingerprint(*(repr(record.annotated) for record in read_annotated(path, "brat")))
     with open_bytes(path) as stream:
         digest = hashlib.sha256(f"{sum(map(len, iter(lambda: stream.read(_BLOCK), b'')))}:".encode())

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from dkplm.core.errors import DkplmError
+from dkplm.data.tables import RowSource
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
@@ -16,7 +17,6 @@ from dkplm.storage.graph_link import remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.preparation import recorded_graph
-from dkplm.tasks.readers.sources import RowSource
 from dkplm.tasks.registry import make_task
 from dkplm.training.setup import configure
 

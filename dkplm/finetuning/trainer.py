@@ -8,12 +8,12 @@ from typing import Any
 
 from dkplm.core.atomic import new_folder
 from dkplm.core.errors import StrPath
+from dkplm.data.tables import RowSource
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import learn_task, new_task_model
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
 from dkplm.tasks.preparation import Preparation
-from dkplm.tasks.readers.sources import RowSource
 
 
 class Prepared:

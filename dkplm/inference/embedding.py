@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from dkplm.data.chunks import in_chunks
+from dkplm.data.records import Record
 from dkplm.tasks.features.windows import EncodedRow, Window
 from dkplm.tasks.loaded_model import BATCH_TOKENS, LoadedModel, in_batches
-from dkplm.tasks.readers.records import Record
 from dkplm.tasks.rows import Span
 from dkplm.text.document import Mention
 

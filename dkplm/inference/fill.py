@@ -12,6 +12,7 @@ import torch
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
 from dkplm.core.rendering import printable
+from dkplm.data.records import Record
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.linker import Linker
@@ -19,7 +20,6 @@ from dkplm.pretraining.objectives.base import Encoding
 from dkplm.pretraining.objectives.blank import Candidates, attention_logits, blank_labels
 from dkplm.tasks.features.windows import EncodedRow, Window, consecutive
 from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.tasks.readers.records import Record
 from dkplm.text.encoding import Tokens
 
 BATCH_TOKENS, BATCH_EDGES = 4096, 2**17

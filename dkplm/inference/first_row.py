@@ -5,8 +5,8 @@ from typing import Any
 
 from dkplm.core.errors import DkplmError
 from dkplm.data.files import read_json
+from dkplm.data.tables import RowSource
 from dkplm.tasks.labels import required_label
-from dkplm.tasks.readers.sources import RowSource
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.task import Task
 

@@ -12,6 +12,7 @@ from dkplm.core.errors import StrPath
 from dkplm.core.precision import Precision
 from dkplm.core.progress import progress
 from dkplm.data.chunks import in_chunks
+from dkplm.data.tables import RowSource, memory_records
 from dkplm.inference.embedding import Embeddings, embed
 from dkplm.inference.explain.explanation import Explanation, SideBySide
 from dkplm.inference.explain.facts import TOP_FACTS
@@ -26,8 +27,6 @@ from dkplm.storage.source import ModelSource
 from dkplm.tasks.featuriser import CHUNK_ROWS
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.preparation import Preparation
-from dkplm.tasks.readers.memory import memory_records
-from dkplm.tasks.readers.sources import RowSource
 from dkplm.tasks.rows import Span
 from dkplm.tasks.task import Prediction
 from dkplm.text.readers.options import CorpusOptions

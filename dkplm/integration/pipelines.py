@@ -10,11 +10,11 @@ import torch
 from transformers import FeatureExtractionPipeline, Pipeline, TextClassificationPipeline, TokenClassificationPipeline
 
 from dkplm.core.errors import DkplmError
+from dkplm.data.tables import memory_records
 from dkplm.inference.embedding import window_states
 from dkplm.inference.loading import prediction_dtype
 from dkplm.inference.predictor import Predictor
 from dkplm.integration.processor import as_row, is_one_input
-from dkplm.tasks.readers.memory import memory_records
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Prediction
 

@@ -9,13 +9,13 @@ import numpy as np
 from transformers import AutoTokenizer, BatchEncoding
 
 from dkplm.core.errors import DkplmError, StrPath
+from dkplm.data.tables import memory_records
 from dkplm.model.backbones.loading import loading
 from dkplm.model.folder import fetch_model
 from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
 from dkplm.tasks.featuriser import Featuriser
-from dkplm.tasks.readers.memory import memory_records
 
 
 class DkplmProcessor:

@@ -11,9 +11,8 @@ from pathlib import Path
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.workers import Workers
 from dkplm.data.files import staged_stream
-from dkplm.linker.jobs import jobs, records
 from dkplm.linker.linker import Linker
-from dkplm.text.corpus import Corpus, RawDocument
+from dkplm.text.corpus import Corpus, RawDocument, jobs
 from dkplm.text.coverage import LinkCoverage
 from dkplm.text.spacing import split_words
 
@@ -66,7 +65,7 @@ def link_corpus(
     refuse_output(out)
     totals: Counter[str] = Counter()
     with Workers(_Writer(corpus, linker, relink), workers) as pool, staged_stream(out) as stream:
-        for lines, counts in pool.map("lines", jobs(records(corpus, "Linking"))):
+        for lines, counts in pool.map("lines", jobs(corpus.texts("Linking"))):
             stream.write(lines)
             totals.update(counts)
         refuse_output(out)

@@ -14,12 +14,11 @@ from dkplm.graph.store import Graph
 from dkplm.linker.index.anchors import FOLDER, learnt_documents, write_counts
 from dkplm.linker.index.build import CHUNK
 from dkplm.linker.index.cache import locked, open_index
-from dkplm.linker.jobs import jobs, records
 from dkplm.linker.linker import TextChunk, passages
 from dkplm.linker.matching.phrases import distinct, find_phrases, is_nested, phrase_keys
 from dkplm.linker.matching.prose import Passages, cannot_be_name
 from dkplm.linker.matching.words import Words
-from dkplm.text.corpus import Corpus, RawDocument
+from dkplm.text.corpus import Corpus, RawDocument, jobs
 
 Counts = Counter[tuple[str, str | None]]
 
@@ -121,7 +120,7 @@ def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
         new: set[int] = set()
         counts: Counts = Counter()
         with Workers(_AnchorReader(corpus), workers) as pool:
-            for found in pool.map("read", jobs(records(corpus, "Reading anchors"))):
+            for found in pool.map("read", jobs(corpus.texts("Reading anchors"))):
                 for digest, anchors in found:
                     is_repeat = digest in known or digest in new
                     repeats += is_repeat
@@ -136,7 +135,7 @@ def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
             )
         if new:
             counter = _NameCounter(corpus, *_dictionary(graph, counts))
-            chosen = compress(records(corpus, "Counting names"), is_new)
+            chosen = compress(corpus.texts("Counting names"), is_new)
             for name, seen in _occurrences(counter, chosen, workers).items():
                 counts[name] = seen
             write_counts(graph, counts, new)

@@ -2,27 +2,23 @@
 
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from dkplm.core.errors import DkplmError, RecordError, StrPath
-from dkplm.data.json_files import JSON_NAMES, json_layout
-from dkplm.data.readings import report_reading
-from dkplm.data.tables import SAMPLE_ROWS
+from dkplm.core.errors import RecordError
+from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Piece, Shape, Window, frame
 from dkplm.tasks.head import Head
 from dkplm.tasks.labels import count_labels
 from dkplm.tasks.one_class import OneClassTask, pooled_logits
-from dkplm.tasks.readers.columns import TEXT_WORDS, ColumnChooser, Roles, table_records
-from dkplm.tasks.readers.records import Record, json_records, label_of, number
-from dkplm.tasks.readers.sources import record_columns
+from dkplm.tasks.readers.columns import ColumnChooser
+from dkplm.tasks.readers.fields import label_of, number
+from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Prediction
-from dkplm.text.document import Document
+from dkplm.text.document import Document, mentions_in
 
 POOLED_TOKENS = 4096
 """The most tokens of a text that are pooled for one loss. A longer text makes several samples, to bound memory."""
@@ -100,59 +96,29 @@ class Classify(OneClassTask):
     def text_fields(self) -> tuple[str, ...]:
         return tuple(self.options.text_columns)
 
-    @property
-    def _chooser(self) -> ColumnChooser:
-        classes = () if self.is_score else self.learnt.get("labels", ())
-        inherited, count = self.inherits_columns, self.learnt.get("texts")
-        return ColumnChooser(options=self.options, inherited=inherited, text_count=count, classes=classes)
+    def _chooser(self, source: Source) -> ColumnChooser:
+        return ColumnChooser(
+            source=source, text_count=self.learnt.get("texts"), classes=() if self.is_score else self.labels
+        )
 
-    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
-        return table_records(path, self._chooser, labelled)
-
-    def json_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
-        layout = json_layout(path) or "lines"
-        return self.keyed_records(json_records(path, layout), labelled, JSON_NAMES[layout])
-
-    def keyed_records(self, records: Iterator[Record], labelled: bool, layout: str = "") -> Iterator[Record]:
-        """The first records show whether the keys leave a choice open."""
-        if sample := list(islice(records, SAMPLE_ROWS)):
-            columns = max(map(record_columns, sample), key=lambda keys: keys.width)
-            cells = [[record.raw.get(name) for name in columns.header or ()] for record in sample]
-            roles = self._chooser.roles(columns, cells, labelled=labelled)
-            if layout:
-                extras = {name: columns.matching([name]) for name in ("id", "mentions", "pair_mentions")}
-                report_reading(columns.path, f"{layout}; {columns.describe(**roles.for_report(), **extras)}")
-        return chain(sample, records)
+    def cut(self, source: Source) -> Iterator[Record]:
+        return self._chooser(source).records()
 
     @cached_property
     def _known_keys(self) -> dict[tuple[str, ...], tuple[list[str], str | None]]:
         return {}
 
-    def _keys(self, record: Record) -> tuple[list[str], str | None]:
-        """The keys of the record's texts, and that of its label if exactly one fits."""
+    def parse(self, record: Record) -> Iterator[Row]:
         keys = tuple(str(key) for key, value in record.raw.items() if value is not None)
         if keys not in self._known_keys:
-            columns, roles = record_columns(record), None
-            with suppress(DkplmError):
-                roles = self._chooser.roles(columns, labelled=True)
-            try:
-                chosen: Roles = roles or self._chooser.roles(columns, labelled=False)
-            except DkplmError as error:
-                if null := next((key for key in record.raw if key in TEXT_WORDS and key not in keys), None):
-                    raise record.place.error(f'its "{null}" is null. Give a text.') from None
-                raise record.place.error(str(error).removeprefix(f"{record.place.file}: ")) from None
-            label = None if chosen.label is None else keys[chosen.label]
-            self._known_keys[keys] = [keys[at] for at in chosen.texts], label
-        return self._known_keys[keys]
-
-    def parse(self, record: Record) -> Iterator[Row]:
-        place, (text_keys, label_key) = record.place, self._keys(record)
+            self._known_keys[keys] = self._chooser(Source((), self.options, self.inherits_columns)).keys(record, keys)
+        place, (text_keys, label_key) = record.place, self._known_keys[keys]
         texts = [record.text(key) for key in text_keys]
         if (expected := self.learnt.get("texts", len(texts))) != len(texts):
             cause = f"has {len(texts)} text(s), and the training rows have {expected}"
             raise place.error(f"{cause}. Give {expected}, or choose with --text-columns.")
         documents = tuple(
-            Document(text, record.mentions(text, key))
+            Document(text, mentions_in(record, text, key))
             for text, key in zip(texts, ("mentions", "pair_mentions"), strict=False)
         )
         numbers = tuple(number(record.get(name), place, f'its "{name}"') for name in self.options.numeric_columns)

@@ -2,23 +2,25 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit
 
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import DkplmError
+from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, mark
 from dkplm.tasks.head import Head
 from dkplm.tasks.labels import count_labels, unknown_labels
 from dkplm.tasks.readers.annotated import annotated_in, typed_rows
 from dkplm.tasks.readers.conll import tagged_records
-from dkplm.tasks.readers.records import Record
-from dkplm.tasks.readers.sources import Fields, open_table
+from dkplm.tasks.readers.fields import ernie_links, span_of, spans_in
+from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.readers.tags import chunks, to_bio
-from dkplm.tasks.rows import Row, join_words
+from dkplm.tasks.rows import Row, Span, join_words
 from dkplm.tasks.scores import harmonic_mean, micro_scores
 from dkplm.tasks.task import Prediction, Task
-from dkplm.text.document import Document
+from dkplm.text.document import Document, mentions_in
 
 TEXTS = ("text", "sent", "sentence")
 SPAN_FIELDS = ("spans", "start")
@@ -49,11 +51,13 @@ class Typing(Task):
     def lacks_spans(self, record: Record) -> bool:
         return not record.find(*SPAN_FIELDS)
 
-    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
-        if open_table(path, SPAN_FIELDS, self.options.format, spaces=True).matching(SPAN_FIELDS):
-            return map(_split_labels, super().table_records(path, labelled))
+    def cut(self, source: Source) -> Iterator[Record]:
+        if source.kind != "table":
+            return super().cut(source)
+        if source.table(SPAN_FIELDS, spaces=True).matching(SPAN_FIELDS):
+            return map(_split_labels, super().cut(source))
         # The tags are what marks the spans, so they are needed for predicting too.
-        return tagged_records(path, self.options, inherited=self.inherits_columns, labelled=True)
+        return tagged_records(replace(source, labelled=True))
 
     def parse(self, record: Record) -> Iterator[Row]:
         if annotated := annotated_in(record):
@@ -66,10 +70,10 @@ class Typing(Task):
     def _row(self, record: Record) -> Row:
         text = record.text(*TEXTS)
         if record.find("start", "end"):
-            spans: tuple[tuple[int, int], ...] = (record.span(record.get("start"), record.get("end"), len(text)),)
+            spans: tuple[Span, ...] = (span_of(record.get("start"), record.get("end"), len(text), record.place),)
         else:
-            spans = record.spans(text, 1)
-        mentions = record.ernie_links(text, "ents") if record.find("ents") else record.mentions(text)
+            spans = spans_in(record, text, 1)
+        mentions = ernie_links(record, text, "ents") if record.find("ents") else mentions_in(record, text)
         label = None
         if key := record.find("labels", "label"):
             names = [record.get(key)] if isinstance(record.get(key), str) else record.strings(key)

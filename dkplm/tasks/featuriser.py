@@ -9,17 +9,18 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError
 from dkplm.data.chunks import in_chunks
+from dkplm.data.records import Record
+from dkplm.data.tables import RowSource
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, consecutive
-from dkplm.tasks.readers.records import Record
-from dkplm.tasks.readers.sources import RowSource
+from dkplm.tasks.readers.fields import spans_in
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Task
-from dkplm.text.document import Document
+from dkplm.text.document import Document, mentions_in
 from dkplm.text.tokenizer import Tokenizer
 
 CHUNK_ROWS, CHUNK_CHARACTERS = 1024, 500_000
@@ -50,8 +51,8 @@ def featurise(
 
 def _plain_row(record: Record) -> Row:
     text = record.text("text")
-    spans = record.spans(text, None) if record.find("spans") else ()
-    return Row(place=record.place, texts=(Document(text, record.mentions(text)),), spans=spans)
+    spans = spans_in(record, text, None) if record.find("spans") else ()
+    return Row(place=record.place, texts=(Document(text, mentions_in(record, text)),), spans=spans)
 
 
 class Featuriser:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import count, pairwise
 from typing import NamedTuple
 
-from dkplm.tasks.rows import Place, Row, Span
+from dkplm.data.records import Place
+from dkplm.tasks.rows import Row, Span
 from dkplm.text.annotations import TypedSpan
 from dkplm.text.document import Document, Mention
 from dkplm.text.sentences import sentence_starts

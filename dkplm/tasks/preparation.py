@@ -17,6 +17,8 @@ from dkplm.core.progress import progress
 from dkplm.core.workers import Workers, usable_cores
 from dkplm.data.chunks import in_chunks
 from dkplm.data.readings import collect_readings
+from dkplm.data.records import Record
+from dkplm.data.tables import RowSource, source_name
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.storage.graph_link import remembered_graph
@@ -25,8 +27,6 @@ from dkplm.tasks.coverage import Coverage
 from dkplm.tasks.featuriser import CHUNK_CHARACTERS, CHUNK_ROWS, chunked
 from dkplm.tasks.labels import required_label
 from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.tasks.readers.records import Record
-from dkplm.tasks.readers.sources import RowSource, source_name
 from dkplm.tasks.store import WindowFile, record_batch
 from dkplm.tasks.task import no_rows
 

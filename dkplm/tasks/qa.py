@@ -11,15 +11,15 @@ import numpy as np
 from scipy.special import log_softmax
 
 from dkplm.core.errors import excerpt
-from dkplm.data.typed_tables import cell_text
+from dkplm.data.cells import cell_text, is_whole
+from dkplm.data.records import Place, Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
 from dkplm.tasks.head import Head
-from dkplm.tasks.readers.records import Record, is_whole
-from dkplm.tasks.readers.sources import Fields
-from dkplm.tasks.rows import Place, Row, Span
+from dkplm.tasks.readers.sources import Fields, Source
+from dkplm.tasks.rows import Row, Span
 from dkplm.tasks.scores import micro_scores
 from dkplm.tasks.task import Prediction, Task
-from dkplm.text.document import Document
+from dkplm.text.document import Document, mentions_in
 from dkplm.text.spacing import UNSPACED, split_words
 
 LONGEST_ANSWER = 40
@@ -70,8 +70,8 @@ def _row(question: Record, paragraph: Record) -> Row:
     if not context.strip():
         raise question.place.error("its context is empty. Give the text that holds the answer.")
     texts = (
-        Document(asked, question.mentions(asked, "question_mentions")),
-        Document(context, paragraph.mentions(context)),
+        Document(asked, mentions_in(question, asked, "question_mentions")),
+        Document(context, mentions_in(paragraph, context)),
     )
     return Row(place=question.place, texts=texts, label=_answers(question, context), id=question.get("id"))
 
@@ -96,10 +96,10 @@ class QuestionAnswering(Task):
     main_score = "f1"
     text_fields = ("context",)
 
-    def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
+    def cut(self, source: Source) -> Iterator[Record]:
         """SQuAD's layout is one object, which is cut into its paragraphs."""
-        for record in super().keyed_records(records, labelled):
-            if not record.find("data"):
+        for record in super().cut(source):
+            if source.kind != "keyed" or not record.find("data"):
                 yield record
                 continue
             for article in _children(record, "data", "article", ""):

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from dkplm.core.errors import StrPath
-from dkplm.data.columns import header_key
-from dkplm.data.tables import typed_format
+from dkplm.data.records import Record, header_key
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
 from dkplm.tasks.head import Head
@@ -17,15 +16,21 @@ from dkplm.tasks.labels import count_labels
 from dkplm.tasks.one_class import OneClassTask
 from dkplm.tasks.pairs import TypePairs
 from dkplm.tasks.readers.annotated import annotated_in, relation_records
-from dkplm.tasks.readers.records import Record, label_of
-from dkplm.tasks.readers.relations import TEXTS, has_pair, is_semeval, pair_types, parse_pair, semeval_records
-from dkplm.tasks.readers.sources import Fields
+from dkplm.tasks.readers.fields import label_of
+from dkplm.tasks.readers.relations import (
+    TEXTS,
+    has_pair,
+    is_semeval,
+    pair_types,
+    parse_pair,
+    semeval_records,
+    ungrouped,
+)
+from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.relation_labels import DIRECTION, RelationLabels
-from dkplm.tasks.rows import Place, Row
+from dkplm.tasks.rows import Row
 from dkplm.tasks.scores import class_counts, macro_scores
 from dkplm.tasks.task import Prediction
-from dkplm.text.readers.annotated import AnnotatedFormat
-from dkplm.text.readers.fewrel import fewrel_rows
 
 NEGATIVE_LABELS = ("no_relation", "NA", "N/A", "none", "unrelated", "false", "Other")
 """The first of these that the labels have, in any letter case, is the negative one."""
@@ -68,26 +73,13 @@ class Relation(OneClassTask):
     def lacks_spans(self, record: Record) -> bool:
         return not has_pair(record)
 
-    def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
-        """FewRel's layout is one object, from each relation's name to its rows."""
-        for record in super().keyed_records(records, labelled):
-            groups = record.raw.values()
-            if groups and all(isinstance(rows, list) and all(isinstance(r, dict) for r in rows) for rows in groups):
-                for where, label, row in fewrel_rows(record.raw):
-                    yield Record(row | {"label": label}, Place(record.place.file, where))
-            else:
-                yield record
-
-    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
-        if self.options.format == "auto" and not typed_format(path) and is_semeval(path):
-            return semeval_records(path)
-        return super().table_records(path, labelled)
-
-    def annotated_records(self, path: StrPath, format: AnnotatedFormat, labelled: bool) -> Iterator[Record]:
-        negative = (self.negative_label if self.learnt else self.options.negative_label) or NEGATIVE_LABELS[0]
-        return relation_records(
-            path, format, self.pair_types, self.options.sentence_gap, negative if labelled else None
-        )
+    def cut(self, source: Source) -> Iterator[Record]:
+        if source.is_annotated:
+            negative = (self.negative_label if self.learnt else self.options.negative_label) or NEGATIVE_LABELS[0]
+            return relation_records(source, self.pair_types, negative if source.labelled else None)
+        if source.kind == "table" and self.options.format == "auto" and is_semeval(source.path):
+            return semeval_records(source.path)
+        return chain.from_iterable(map(ungrouped, super().cut(source)))
 
     def parse(self, record: Record) -> Iterator[Row]:
         if annotated := annotated_in(record):

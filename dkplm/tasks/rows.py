@@ -3,21 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
-from dkplm.core.errors import RecordError
+from dkplm.data.records import Place
 from dkplm.text.document import Document
 
 Span = tuple[int, int]
-
-
-class Place(NamedTuple):
-    file: str
-    where: str
-    """Such as "line 12"."""
-
-    def error(self, cause: str) -> RecordError:
-        return RecordError(self.file, self.where, cause)
 
 
 @dataclass(kw_only=True, slots=True)

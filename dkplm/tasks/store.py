@@ -16,8 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from dkplm.core.ragged import starts_of
+from dkplm.data.records import Place
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Window
-from dkplm.tasks.rows import Place, Row
+from dkplm.tasks.rows import Row
 from dkplm.text.document import Document
 from dkplm.text.encoding import Tokens
 

@@ -2,26 +2,24 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 
 import numpy as np
 from scipy.special import softmax
 
-from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.core.errors import DkplmError, excerpt
+from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
 from dkplm.tasks.head import Head
 from dkplm.tasks.labels import UNKNOWN_LABEL, count_labels, unknown_labels
 from dkplm.tasks.readers.annotated import annotated_in, tag_records, tagged_rows
-from dkplm.tasks.readers.conll import tagged_records, word_row_records
-from dkplm.tasks.readers.records import Record
-from dkplm.tasks.readers.sources import Fields, record_columns
-from dkplm.tasks.readers.tag_columns import NER_TAGS, SENTENCE_IDS, TAGS, TEXTS, WORDS, items_of
+from dkplm.tasks.readers.conll import tagged_records
+from dkplm.tasks.readers.sources import Source
+from dkplm.tasks.readers.tag_columns import NER_TAGS, TAGS, TEXTS, WORDS, items_of
 from dkplm.tasks.readers.tags import TAGGED_WORD, chunks, to_bio
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.scores import micro_scores
 from dkplm.tasks.task import Prediction, Task
-from dkplm.text.document import Document
-from dkplm.text.readers.annotated import AnnotatedFormat
+from dkplm.text.document import Document, mentions_in
 
 
 def _both_tags(tags: Iterable[str]) -> set[str]:
@@ -30,24 +28,10 @@ def _both_tags(tags: Iterable[str]) -> set[str]:
 
 
 class Tag(Task):
-    fields = Fields(texts=WORDS[:1], label=NER_TAGS[0])
     head = Head("tags")
 
-    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
-        return tagged_records(path, self.options, inherited=self.inherits_columns, labelled=labelled)
-
-    def annotated_records(self, path: StrPath, format: AnnotatedFormat, labelled: bool) -> Iterator[Record]:
-        return tag_records(path, format, labelled)
-
-    def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
-        if (first := next(records, None)) is None:
-            return records
-        if isinstance(first.get(*WORDS), str) and first.find(*SENTENCE_IDS):
-            return word_row_records(chain([first], records), self.options, labelled=labelled)
-        if labelled and self.options.label_column is None:
-            # This raises if two keys could hold the tags.
-            record_columns(first).find("tags", NER_TAGS, TAGS, option="--label-column")
-        return super().keyed_records(chain([first], records), labelled)
+    def cut(self, source: Source) -> Iterator[Record]:
+        return tag_records(source) if source.is_annotated else tagged_records(source)
 
     def parse(self, record: Record) -> Iterator[Row]:
         if annotated := annotated_in(record):
@@ -64,7 +48,7 @@ class Tag(Task):
                 spans = [match.span() for match in re.finditer(r"\S+", words)]
         if tags is not None and len(tags) != len(spans):
             raise record.place.error(f"has {len(spans)} words and {len(tags)} tags. Give one tag a word.")
-        document = Document(text, record.mentions(text))
+        document = Document(text, mentions_in(record, text))
         yield Row(place=record.place, texts=(document,), spans=tuple(spans), label=tags, id=record.get("id"))
 
     def _tags(self, record: Record) -> list[str] | None:

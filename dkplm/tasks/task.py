@@ -8,18 +8,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dkplm.core.errors import DkplmError, StrPath
-from dkplm.data.readings import report_reading
+from dkplm.core.errors import DkplmError
+from dkplm.data.records import Record
+from dkplm.data.tables import RowSource, source_name
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window
 from dkplm.tasks.head import Head
 from dkplm.tasks.options import TaskOptions
-from dkplm.tasks.readers.annotated import NAMES, annotated_records
-from dkplm.tasks.readers.memory import memory_records
-from dkplm.tasks.readers.records import Record, read_records
-from dkplm.tasks.readers.sources import Fields, RowSource, field_records, renamed_records, source_kind, source_name
+from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.relation_labels import RelationLabels
 from dkplm.tasks.rows import Row
-from dkplm.text.readers.annotated import AnnotatedFormat
 
 Prediction = dict[str, Any]
 
@@ -71,29 +68,11 @@ class Task(ABC):
 
     def records(self, source: RowSource, labelled: bool) -> Iterator[Record]:
         """Cuts a source into records, and reports how a file is read. Worker processes may then parse them."""
-        kind, path = source_kind(source, self.options.format), source_name(source)
-        if kind == "memory":
-            return self.keyed_records(memory_records(source), labelled)
-        if kind == "json":
-            return self.json_records(path, labelled)
-        if kind == "table":
-            return self.table_records(path, labelled)
-        return self.annotated_records(path, kind, labelled)
+        return self.cut(Source(source, self.options, self.inherits_columns, labelled))
 
-    def json_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
-        return self.keyed_records(read_records(path), labelled)
-
-    def keyed_records(self, records: Iterator[Record], labelled: bool) -> Iterator[Record]:
-        """Takes JSON objects and rows in memory. A task may also split or join them, where one is not one row."""
-        return renamed_records(records, self.fields, self.options, inherited=self.inherits_columns, labelled=labelled)
-
-    def table_records(self, path: StrPath, labelled: bool) -> Iterator[Record]:
-        """The records of delimited text, plain lines, Parquet or a workbook."""
-        return field_records(path, self.fields, self.options, inherited=self.inherits_columns, labelled=labelled)
-
-    def annotated_records(self, path: StrPath, format: AnnotatedFormat, labelled: bool) -> Iterator[Record]:
-        report_reading(path, NAMES[format])
-        return annotated_records(path, format)
+    def cut(self, source: Source) -> Iterator[Record]:
+        """A task overrides this for a layout in which a row of the file is not one record."""
+        return source.records(self.fields)
 
     @abstractmethod
     def parse(self, record: Record) -> Iterator[Row]:

@@ -1,18 +1,19 @@
 """A corpus: files in any of the formats that we read, as one stream of documents."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from dkplm.core.atomic import save_array, staged
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.fingerprint import fingerprint
-from dkplm.core.progress import progress
+from dkplm.core.progress import progress, tracked
 from dkplm.core.workers import Workers
+from dkplm.data.chunks import in_chunks
 from dkplm.graph.store import Graph
 from dkplm.text.annotations import AnnotatedText
 from dkplm.text.document import Document
@@ -25,6 +26,9 @@ from dkplm.text.wikilinks import Article, hash_redirects, redirect_table, resolv
 
 log = logging.getLogger(__name__)
 
+JOB = 500_000
+"""Characters of records in one job."""
+
 
 class RawDocument(NamedTuple):
     """One document as its file holds it."""
@@ -32,6 +36,11 @@ class RawDocument(NamedTuple):
     file: int
     place: str
     raw: str
+
+
+def jobs(records: Iterable[RawDocument]) -> Iterator[list[RawDocument]]:
+    """The records in lists for worker processes, which parse them."""
+    return in_chunks(records, size=JOB, size_of=lambda record: len(record.raw) + 20)
 
 
 class CorpusFiles:
@@ -58,6 +67,14 @@ class CorpusFiles:
             if place is None and len(self.readers) > 1:
                 log.warning("%s: holds no document.", reader.path)
             self._bytes_before += reader.size
+
+    def texts(self, doing: str) -> Iterator[RawDocument]:
+        """The records, which must be text, under a progress bar."""
+        self.refuse_token_ids()
+        with progress(doing, self.size, "B") as bar:
+            for record in self.records():
+                bar.update(self.position() - bar.n)
+                yield record
 
     def position(self) -> int:
         """How far `records` has come, from 0 to `size`."""
@@ -91,10 +108,16 @@ class Corpus(CorpusFiles):
         if stored and stored.exists():
             self.redirects = np.load(stored)
             return
-        self.redirects = redirect_table(_RedirectPass(dumps, self.graph).run(workers))
+        with Workers(self, min(workers, len(dumps))) as pool:
+            numbers = [self.readers.index(dump) for dump in dumps]
+            self.redirects = redirect_table(np.hstack(list(pool.map("hashed_redirects", numbers))))
         if stored:
             with staged(stored) as stage:
                 save_array(stage, self.redirects)
+
+    def hashed_redirects(self, file: int) -> np.ndarray:
+        dump = cast(MediaWiki, self.readers[file])
+        return hash_redirects(tracked(dump.redirects(), f"Reading {dump.path}", "redirects"), self.graph)
 
     def document(self, record: RawDocument) -> Document:
         """Raises RecordError for a bad record."""
@@ -106,33 +129,6 @@ class Corpus(CorpusFiles):
     @cached_property
     def _ids(self) -> IdMatcher:
         return IdMatcher(self.graph)
-
-
-class _RedirectPass:
-    """Reads the redirects of dumps. Progress is shown in bytes for one dump, and in files for several."""
-
-    def __init__(self, dumps: list[MediaWiki], graph: Graph) -> None:
-        self.dumps, self.graph = dumps, graph
-
-    def _redirects(self, dump: MediaWiki) -> Iterator[tuple[str, str]]:
-        with progress("Reading redirects", dump.size, "B", show=len(self.dumps) == 1) as bar:
-            for redirect in dump.redirects():
-                bar.update(dump.position() - bar.n)
-                yield redirect
-
-    def read(self, number: int) -> np.ndarray:
-        return hash_redirects(self._redirects(self.dumps[number]), self.graph)
-
-    def run(self, workers: int) -> np.ndarray:
-        found, size = [], len(self.dumps)
-        with (
-            Workers(self, min(workers, size)) as pool,
-            progress("Reading redirects", size, "file", show=size > 1) as bar,
-        ):
-            for hashed in pool.map("read", range(size)):
-                found.append(hashed)
-                bar.update()
-        return np.hstack(found)
 
 
 def read_corpus(paths: Sequence[StrPath], graph: Graph, options: CorpusOptions | None = None) -> Iterator[Document]:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
+from dkplm.data.cells import is_whole
+from dkplm.data.records import Record
 
 _FORM = '{"start": 0, "end": 10, "entity": "Q5284"}'
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -50,8 +52,7 @@ def _parse_mention(value: object, length: int) -> Mention:
             raise ValueError(f'has no "{key}". Write it as {_FORM}.')
     start, end, entity, score = value["start"], value["end"], value["entity"], value.get("score")
     for key, offset in (("start", start), ("end", end)):
-        # Data frames write a whole number as 3.0 once its column has a gap.
-        if not (type(offset) is int or (type(offset) is float and offset.is_integer())):
+        if not is_whole(offset):
             raise ValueError(f'has "{key}": {excerpt(offset)}. Give a whole number of characters.')
     if start >= end:
         raise ValueError(f"runs from {start} to {end}, so it is empty. Give an exclusive end, after the start.")
@@ -79,6 +80,10 @@ def parse_mentions(value: object, text: str, file: StrPath, place: str) -> list[
         except ValueError as error:
             raise RecordError(file, place, f"mention {number} {error}") from None
     return mentions
+
+
+def mentions_in(record: Record, text: str, key: str = "mentions") -> list[Mention] | None:
+    return None if (value := record.get(key)) is None else parse_mentions(value, text, *record.place)
 
 
 def resolve_overlaps(mentions: Iterable[Mention]) -> list[Mention]:

@@ -2,27 +2,25 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import cast
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.data.compression import is_zip, plain_suffix
+from dkplm.data.files import check_readable, files_in
+from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
-from dkplm.data.tables import TableFormat
+from dkplm.data.tables import SAMPLE_ROWS
 from dkplm.text.readers.base import Reader
 from dkplm.text.readers.brat import Brat, annotation_file
-from dkplm.text.readers.detect import detect_format
-from dkplm.text.readers.ernie import Ernie
-from dkplm.text.readers.fewrel import FewRel
-from dkplm.text.readers.files import as_text, files_in, read_start
+from dkplm.text.readers.ernie import Ernie, is_ernie
+from dkplm.text.readers.fewrel import FewRel, is_fewrel
 from dkplm.text.readers.mediawiki import MediaWiki
+from dkplm.text.readers.not_prose import looks_like_table, refuse_annotations, refuse_span_markers
 from dkplm.text.readers.options import CorpusOptions
-from dkplm.text.readers.plain import PlainText, guess_layout
-from dkplm.text.readers.pubtator import PubTator
-from dkplm.text.readers.rows import JsonLines, JsonList, Parquet
-from dkplm.text.readers.tables import TableRows
-from dkplm.text.readers.wikidata5m import Wikidata5m
+from dkplm.text.readers.plain import PlainText, Wikidata5m, is_wikidata5m
+from dkplm.text.readers.pubtator import PubTator, is_pubtator
+from dkplm.text.readers.tables import Rows
 from dkplm.text.readers.wikiextractor import WikiExtractor
 
 log = logging.getLogger(__name__)
@@ -30,15 +28,18 @@ log = logging.getLogger(__name__)
 _IN_FOLDERS = re.compile(r"(|\.(txt|text|md|json|jsonl|ndjson|parquet|ann|pubtator|xml|xml-.*|\d+))")
 _TABLES = (".csv", ".tsv", ".xlsx")
 _ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|notice|dataset_infos?)(\.\w+)?|_success", re.IGNORECASE)
-_FIXED_LAYOUTS: dict[str, type[Reader]] = {
+_DOCUMENTS = (".pdf", ".rtf", ".doc", ".docx", ".odt", ".epub", ".html", ".htm")
+_GRAPHS = (".nt", ".ttl", ".obo", ".owl", ".rdf")
+_SAVE_AS_TEXT = 'Save its text as plain text, or as JSON Lines with a "text" key.'
+_FIXED_LAYOUTS: dict[str, Callable[[Path], Reader]] = {
     "pubtator": PubTator,
+    "brat": Brat,
     "mediawiki": MediaWiki,
     "wikiextractor": WikiExtractor,
     "wikidata5m": Wikidata5m,
     "fewrel": FewRel,
     "ernie": Ernie,
 }
-_NAMED_FIELDS = {"jsonl": JsonLines, "json": JsonList, "parquet": Parquet}
 _TABLE_FORMATS = ("csv", "tsv", "semicolons", "bars", "xlsx")
 _FILES_NAMED = 5
 
@@ -65,27 +66,49 @@ def _corpus_files(folder: Path, format: str) -> list[Path]:
     return taken
 
 
+def _detect_format(path: Path) -> str:
+    """Many files have no telling suffix, so their first lines count too. "auto" is a table that `Rows` looks into."""
+    if annotation_file(path):
+        return "brat"
+    opening = Opening(path)
+    suffix, root, top, lines = opening.suffix, opening.xml_root, opening.top, opening.lines[:SAMPLE_ROWS]
+    if format := opening.typed_format or (root if root == "mediawiki" else None):
+        return format
+    if suffix in _DOCUMENTS or root == "html":
+        raise DkplmError(f"{path}: {suffix if suffix in _DOCUMENTS else 'HTML'} files are not read. {_SAVE_AS_TEXT}")
+    if suffix in _GRAPHS:
+        raise DkplmError(f"{path}: is a graph's file, not a corpus. Give it to `dkplm graph build`.")
+    if re.search(r"^<doc .*>", top, re.MULTILINE):
+        return "wikiextractor"
+    if root and (suffix == ".xml" or top.startswith("<?xml")):
+        raise DkplmError(f"{path}: is XML of <{root}>, and only MediaWiki's dumps are read. {_SAVE_AS_TEXT}")
+    signs = {
+        "text": not top,
+        # The XML parser says what is wrong with a dump that does not begin as one.
+        "mediawiki": suffix == ".xml" or re.search(r"^(<\?xml|\s*<mediawiki\b)", top, re.MULTILINE),
+        "ernie": is_ernie(path, top),
+        "pubtator": is_pubtator(top),
+        "fewrel": is_fewrel(opening.text),
+    }
+    if format := next(filter(signs.get, signs), None):
+        return format
+    if format := opening.json_format:
+        refuse_span_markers(path, lines, "jsonl" if format == "jsonl" else "json")
+        return format
+    if is_wikidata5m(top):
+        return "wikidata5m"
+    refuse_annotations(path, lines)
+    return "auto" if suffix in (".csv", ".tsv") or looks_like_table(lines) else "text"
+
+
 def _reader(path: Path, options: CorpusOptions) -> Reader:
-    if path.exists() and not path.is_file():
-        raise DkplmError(f"{path}: is a pipe or a device, and a corpus is read more than once. Save it as a file.")
-    start = read_start(path)
-    format: str = options.format
-    if format == "auto":
-        format = detect_format(path, start)
-        if format in ("text", "wikidata5m") and options.text_columns and start.strip():
-            format = "table"
-    if format == "brat":
-        if not (annotations := annotation_file(path)):
-            raise DkplmError(f"{path}: has no .ann file, which BRAT keeps beside each .txt file. Check --format.")
-        return Brat(annotations)
-    if format in _FIXED_LAYOUTS:
-        return _FIXED_LAYOUTS[format](path)
-    if format in _NAMED_FIELDS:
-        return _NAMED_FIELDS[format](path, options)
+    check_readable(path)
+    format = _detect_format(path) if options.format == "auto" else options.format
+    if options.format == "auto" and format in ("text", "wikidata5m") and options.text_columns:
+        format = "auto"
     if format in ("text", "lines"):
-        unit = "lines" if format == "lines" else options.plain_text
-        return PlainText(path, guess_layout(as_text(start)) if unit == "auto" else unit)
-    return TableRows(path, cast(TableFormat, "auto" if format == "table" else format), options)
+        return PlainText(path, "lines" if format == "lines" else options.plain_text)
+    return _FIXED_LAYOUTS[format](path) if format in _FIXED_LAYOUTS else Rows(path, format, options)
 
 
 def open_readers(paths: Sequence[StrPath], options: CorpusOptions) -> list[Reader]:

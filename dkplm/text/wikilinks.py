@@ -6,12 +6,12 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from ahocorasick_rs import AhoCorasick, Implementation
 
+from dkplm.data.chunks import in_chunks
 from dkplm.graph.store import Graph, normalise_title
 from dkplm.text.document import Document, Mention, resolve_overlaps
 
@@ -63,8 +63,7 @@ def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
 def hash_redirects(redirects: Iterable[tuple[str, str]], graph: Graph) -> np.ndarray:
     """[3, n]: the hashes of each title and of its target, and the target's row or -1. Wikipedia has ten million."""
     sources, targets, rows = array("q"), array("q"), array("q")
-    pairs = iter(redirects)
-    while batch := list(islice(pairs, 4096)):
+    for batch in in_chunks(redirects, 4096):
         titles = [normalise_title(target.partition("#")[0]) for _, target in batch]
         sources.extend(_keys(normalise_title(source) for source, _ in batch))
         targets.extend(_keys(titles))

@@ -3,22 +3,23 @@ import json
 import pytest
 
 from dkplm.core.errors import RecordError
-from dkplm.data import json_files
-from dkplm.data.json_files import json_layout, json_rows
+from dkplm.data import json_lists
+from dkplm.data.opening import Opening
+from dkplm.data.tables import read_table
 
 ROWS = [{"text": "é\n" * size, "score": size / 8, "ok": True} for size in range(40)]
 
 
 def read(path, text):
     path.write_text(text)
-    return [value for _, value in json_rows(path, json_layout(path))]
+    return [value for _, value in read_table(path).values()]
 
 
 @pytest.mark.parametrize(
     "text", [json.dumps(ROWS), json.dumps(ROWS, indent=1), "\n" + "\n\n".join(map(json.dumps, ROWS))], ids=len
 )
 def test_every_layout_gives_the_same_rows_wherever_the_buffer_ends(tmp_path, monkeypatch, text):
-    monkeypatch.setattr(json_files, "_BLOCK", 16)
+    monkeypatch.setattr(json_lists, "_BLOCK", 16)
     assert read(tmp_path / "rows.txt", text) == ROWS
 
 
@@ -29,7 +30,7 @@ def test_an_indented_object_is_one_row(tmp_path):
 @pytest.mark.parametrize("text", ["[1] A footnote", "{braces} in prose", "text,label", ""])
 def test_other_text_is_not_json(tmp_path, text):
     (tmp_path / "t.txt").write_text(text)
-    assert json_layout(tmp_path / "t.txt") is None
+    assert Opening(tmp_path / "t.txt").json_format is None
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def read(tmp_path_factory):
     def read(text, words=WORDS, **options):
         path.write_bytes(text.encode())
         table = read_table(path, words, **options)
-        return table.header, [cells for _, cells in table.rows]
+        return table.header, [cells for _, cells in table.rows()]
 
     return read
 
@@ -58,7 +58,7 @@ def test_columns_are_found_whatever_their_spelling(tmp_path):
 
 def test_rows_carry_the_line_that_they_start_on(tmp_path):
     (tmp_path / "t.csv").write_text('text,label\n\n"two\nlines",1\nnext,0\n')
-    assert list(read_table(tmp_path / "t.csv", WORDS).rows) == [(3, ["two\nlines", "1"]), (5, ["next", "0"])]
+    assert list(read_table(tmp_path / "t.csv", WORDS).rows()) == [(3, ["two\nlines", "1"]), (5, ["next", "0"])]
 
 
 def test_a_known_word_among_the_rows_is_no_header(read):
@@ -110,7 +110,7 @@ def test_quote_marks_in_a_tsv_never_swallow_a_row(read, rows):
 )
 def test_real_tables_load_whole(data, file, rows, width):
     table = read_table(data / file, WORDS)
-    found = [cells for _, cells in table.rows]
+    found = [cells for _, cells in table.rows()]
     assert (len(found), {len(cells) for cells in found}) == (rows, {width})
     if table.header:
         with (data / file).open(newline="", encoding="utf-8") as stream:
@@ -123,8 +123,8 @@ def test_typed_tables_read_as_their_csv_does(tmp_path, suffix):
     path = tmp_path / f"t.{suffix}"
     frame.to_parquet(path) if suffix == "parquet" else frame.to_excel(path, index=False, startrow=2)
     table = read_table(path, WORDS)
-    assert (table.header, [cells for _, cells in table.rows]) == (["Text", "label"], [["Yes, 好", "1"], ["No", "0"]])
-    assert table.place(3) == "row 3"
+    assert (table.header, [cells for _, cells in table.rows()]) == (["Text", "label"], [["Yes, 好", "1"], ["No", "0"]])
+    assert table.place(3).where == "row 3"
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(DkplmError, match="cannot be read"):
         read_table(path, WORDS)
@@ -134,7 +134,8 @@ def test_parquet_keeps_lists_and_names_its_classes(tmp_path):
     tags = {"feature": {"names": ["O", "B-LOC"], "_type": "ClassLabel"}, "_type": "List"}
     metadata = {"huggingface": json.dumps({"info": {"features": {"tags": tags}}})}
     pq.write_table(pa.table({"tokens": [["in", "Lima"]], "tags": [[0, 1]]}, metadata=metadata), tmp_path / "t")
-    assert list(read_table(tmp_path / "t").values([1, 0])) == [(1, [["O", "B-LOC"], ["in", "Lima"]])]
+    assert list(read_table(tmp_path / "t").values()) == [(1, [["in", "Lima"], ["O", "B-LOC"]])]
+    assert [row.raw for row in read_table(tmp_path / "t").records({"tags": 1})] == [{"tags": ["O", "B-LOC"]}]
 
 
 def test_a_workbook_with_two_tables_is_refused_and_one_with_notes_is_not(tmp_path):
@@ -165,11 +166,12 @@ def test_a_column_is_the_one_named_or_the_only_one_that_fits(tmp_path):
     (tmp_path / "t.csv").write_text("text,category,sentiment\nGreat,hotel,pos\n")
     table = read_table(tmp_path / "t.csv", WORDS)
     choose = partial(table.require, "label", ["label"], ["category", "sentiment"], option="--label-column")
+    asked = partial(table.resolve, option="--label-column")
     with pytest.raises(AmbiguousFileError, match=r"(?s)column category .*label='hotel'.*column sentiment .*='pos'"):
         choose()
-    assert [choose(asked="Sentiment"), choose(asked="2"), choose(taken=[1])] == [2, 1, 2]
+    assert [asked("Sentiment"), asked("2"), choose(taken=[1])] == [2, 1, 2]
     with pytest.raises(DkplmError, match=r"no column '4'.*Change --label-column"):
-        choose(asked="4")
+        asked("4")
     with collect_readings() as readings:
         table.report(text=0, label=2)
     line = "comma-separated text with a header; text from 'text', label from 'sentiment'; unused: 'category'"

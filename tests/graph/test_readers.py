@@ -84,7 +84,7 @@ def test_the_fast_lane_changes_nothing(write, separator, shapes):
     path = write("\r\n".join(rows).replace("|", separator))
 
     def outcome(setting, value):
-        with mock.patch(f"dkplm.graph.readers.{setting}", value):
+        with mock.patch(f"dkplm.{setting}", value):
             try:
                 facts = read_facts([path])
             except DkplmError as error:
@@ -92,7 +92,7 @@ def test_the_fast_lane_changes_nothing(write, separator, shapes):
         entities, relations = list(facts.entities), list(facts.relations)
         return [(entities[h], relations[r], entities[t]) for h, r, t in facts.triples()]
 
-    assert outcome("bulk.BLOCK", 10) == outcome("tabular.read_plain", lambda *_: False)
+    assert outcome("data.blocks.BLOCK", 10) == outcome("graph.readers.tabular.read_blocks", lambda t, *_: t.rows())
 
 
 def test_parquet(make, tmp_path):
@@ -108,7 +108,7 @@ def test_parquet(make, tmp_path):
     with pytest.raises(DkplmError, match="holds no triples"):
         make(path, columns=["x", "y", "z"])
     pq.write_table(table, path)
-    with pytest.raises(DkplmError, match="row 4: column 'x' is empty"):
+    with pytest.raises(DkplmError, match=r"row 4: found \['', 'q', 'c'\].* empty cell"):
         make(path, columns=["x", "y", "z"])
 
 

@@ -4,11 +4,12 @@ from collections import Counter
 
 import pytest
 
+from dkplm.data.records import Place
 from dkplm.graph.writer.build import build_graph
 from dkplm.linker import Linker, prepare_linker
 from dkplm.linker.index import kinds
 from dkplm.tasks.features.links import RowLinker, best_links
-from dkplm.tasks.rows import Place, Row
+from dkplm.tasks.rows import Row
 from dkplm.text.document import Document
 from tests.linker.test_linker import found
 

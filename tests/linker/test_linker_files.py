@@ -16,7 +16,6 @@ from dkplm.linker import (
     Linker,
     carry_linker,
     describe_linker,
-    jobs,
     linker_files,
     linker_fingerprint,
     linking_inputs,
@@ -181,7 +180,7 @@ def test_a_later_mention_in_a_wiki_is_no_anchor(graph, tmp_path):
 
 
 def test_workers_learn_the_same(graph, tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "JOB", 300)
+    monkeypatch.setattr("dkplm.text.corpus.JOB", 300)
     spellings = ["Tablet", "tablet", "TABLET"]
     rows = [anchored(f"ASA {at % 50} is a {spellings[at % 50 % 3]}", ASA="a") for at in range(60)]
     rows[20:20] = [{"text": "aspirin"}] * 10
@@ -235,7 +234,7 @@ def test_link_takes_column_options_and_reports_its_coverage(graph, tmp_path, cap
     flags = f"--graph {graph.path} --out {tmp_path}/out.jsonl --text-columns note --id-column 1"
     main(["link", str(source), *flags.split()])
     printed = capsys.readouterr()
-    assert "in.tsv: read as a table (tsv) with a header; text from 'note', id from 'key'" in printed.err
+    assert "in.tsv: read as tab-separated text with a header; text from 'note', id from 'key'" in printed.err
     assert "2 links in 2 documents; 50.0% of the documents have a link, with 400.0 links per thousand" in printed.out
     assert [row["id"] for row in read_rows(tmp_path / "out.jsonl")] == ["1", "2"]
 
@@ -250,7 +249,7 @@ def test_link_learns_and_then_uses_it(graph, tmp_path):
 
 
 def test_workers_give_the_same_file_or_the_same_refusal(graph, tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "JOB", 100)
+    monkeypatch.setattr("dkplm.text.corpus.JOB", 100)
     source = write_rows(tmp_path / "in.jsonl", [{"id": at, "text": "an aspirin " * (at % 5)} for at in range(60)])
     for workers in (1, 2):
         link([source], graph=graph.path, out=tmp_path / f"{workers}.jsonl", workers=workers)

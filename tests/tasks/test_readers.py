@@ -179,7 +179,7 @@ HEADED = "tweet_body,klass\n" + "some words here,a\nmore words there,b\n" * 10
         ("relation", '[{"a": ' * 100_000, {}, "nested too deeply"),
         ("classify", "text,label\na,b\n", {"text_columns": ["body"]}, "has no column 'body'"),
         ("classify", "text,label\na,b\n", {"label_column": "class"}, "has no column 'class'"),
-        ("classify", "text,label\na,x\nb, c,y\n", {}, "line 3: has 3 cells"),
+        ("classify", "text,label\na,x\nb, c,y\n", {}, "line 3: found 3 cells, not 2"),
         ("classify", "text,label\na,Good\nb,good\n", {}, "line 3: .*only in letter case"),
         ("classify", "text;score\na;1,5\nb;2\n", {}, "line 2: its score is '1,5'"),
         ("classify", "text,n,label\na,,x\n", {"numeric_columns": ["n"]}, "line 2: its \"n\" is ''"),

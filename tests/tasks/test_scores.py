@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
+from dkplm.data.records import Place
 from dkplm.tasks.qa import Answer
 from dkplm.tasks.registry import make_task
-from dkplm.tasks.rows import Place, Row
+from dkplm.tasks.rows import Row
 from dkplm.text.document import Document
 
 

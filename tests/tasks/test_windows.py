@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dkplm.data.records import Place, Record
 from dkplm.model.config import DkplmConfig
 from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.features.windows import Shape
 from dkplm.tasks.featuriser import featurise
-from dkplm.tasks.readers.records import Record
 from dkplm.tasks.registry import make_task
-from dkplm.tasks.rows import Place, join_words
+from dkplm.tasks.rows import join_words
 
 MARKER = 10_000
 FAMILIES = pytest.mark.parametrize("family", ["bert", "roberta"])

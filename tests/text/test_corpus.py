@@ -81,7 +81,7 @@ def test_files_as_people_save_them(read, name):
     assert read(name, text.rstrip("\n")) == clean
     assert read(f"{name}.gz", gzip.compress(text.encode())) == read(f"{name}.bz2", bz2.compress(text.encode())) == clean
     if not name.endswith(".xml"):
-        with pytest.raises(DkplmError, match=f"{name}: is not UTF-8"):
+        with pytest.raises(DkplmError, match=f"{name}.* is not UTF-8"):
             read(name, text.encode("utf-16"))
     with pytest.raises(DkplmError, match="is whole"):
         read(f"{name}.gz", gzip.compress(text.encode())[:-12])
@@ -93,9 +93,9 @@ def test_files_as_people_save_them(read, name):
         ("a.jsonl", '{"text": "a"}\n\n{"text": \n', "line 3: not valid JSON"),
         ("a.jsonl", 'My corpus\n{"text": "a"}', "line 1: not valid JSON"),
         ("untitled", 'My corpus\n{"text": "a"}', "line 1: not valid JSON"),
-        ("a.jsonl", '{"text": "a"}\n{"body": "a"}', "line 2: there is no \"text\" among its keys \\['body'\\]"),
+        ("a.jsonl", '{"text": "a"}\n{"body": "a"}', "line 2: has no \"text\", only \\['body'\\]"),
         ("a.jsonl", '{"words": "a"}', "which column holds the text.* --text-columns"),
-        ("a.jsonl", '{"text": 5}', "line 1: its text is 5"),
+        ("a.jsonl", '{"text": 5}', 'line 1: its "text" is 5'),
         ("a.jsonl", '{"text": "a"}\n' + "[" * 100_000, "line 2: its JSON is nested too deeply"),
         ("a.jsonl", b'{"text": "a"}\n{"text": "caf\xe9"}', "line 2: byte 0xe9 is not UTF-8"),
         ("wiki_00", DOC + DOC.removesuffix("</doc>\n"), "line 6: this <doc> has no </doc>"),
@@ -103,7 +103,7 @@ def test_files_as_people_save_them(read, name):
         ("f.json", json.dumps(FEWREL).replace("[3, 4]", "[3, 5]"), "row 1 of 'P1': \"t\" has the positions"),
         ("dump.xml", FILES["dump.xml"][:-30], "line 6: not valid XML"),
         ("text.txt", "My corpus\nQ84\tLondon\n", "line 1: 'My corpus' does not begin with an id"),
-        ("a.csv", "id,text\n1,Hello, you\n", "line 2: it has 3 cells, and the table has 2"),
+        ("a.csv", "id,text\n1,Hello, you\n", "line 2: found 3 cells, not 2"),
         ("a.csv", "text,mentions\nHello,[{\n", 'line 2: its "mentions" are not valid JSON'),
         ("a.tsv", "ada\tnear\tlondon\n", "no column of running text"),
         ("a.xml", "<collection><text>Hello</text></collection>".encode("utf-16"), "is XML of <collection>"),

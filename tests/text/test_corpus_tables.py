@@ -111,7 +111,7 @@ def test_a_sheet_with_links_and_the_line_that_reports_it(graph, tmp_path):
     with collect_readings() as readings:
         first, second = read_corpus([tmp_path], graph)
     assert (first.id, named(first), second.mentions) == ("7", [("London", "london")], None)
-    reading = "a table (xlsx) with a header; text from 'Text', id from 'Id', mentions from 'Mentions'; unused: 'Year'"
+    reading = "an Excel sheet with a header; text from 'Text', id from 'Id', mentions from 'Mentions'; unused: 'Year'"
     assert readings == {str(tmp_path / "a.xlsx"): reading}
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import get_args
 
 from dkplm.core.errors import DkplmError, StrPath
+from dkplm.data.files import check_readable
 from dkplm.data.tables import TableFormat
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.formats import check_readable, detect_format
+from dkplm.graph.readers.formats import detect_format
 from dkplm.graph.readers.obo import read_obo, read_obographs
 from dkplm.graph.readers.openke import read_openke
 from dkplm.graph.readers.options import ReadOptions
@@ -38,7 +39,7 @@ def read_facts(paths: Sequence[StrPath], options: ReadOptions | None = None) -> 
     if not paths:
         raise DkplmError("no triples were given. Name at least one file.")
     for path in paths:
-        check_readable(Path(path))
+        check_readable(path)
     facts = Facts()
     for path in paths:
         before = len(facts) + facts.skipped.total() + facts.count_names()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dkplm.core.errors import DkplmError
 from dkplm.data.compression import plain_name
-from dkplm.data.files import content_suffix, open_bytes
+from dkplm.data.opening import JSON_SUFFIXES, Opening
 from dkplm.graph.readers.openke import is_openke
 from dkplm.graph.readers.options import GraphFormat
 
@@ -20,32 +20,24 @@ _BY_SUFFIX: dict[str, GraphFormat] = {
     ".rrf": "umls",
 }
 _OTHER_OWL_SUFFIXES = (".owx", ".ofn", ".omn")
-_HEAD_BYTES = 2**14
-
-
-def check_readable(path: Path) -> None:
-    if not path.exists():
-        raise DkplmError(f"{path}: no such file. Check the path.")
-    if not (path.is_file() or path.is_dir()):
-        raise DkplmError(f"{path}: is a pipe or a device, and it must be read more than once. Save it as a file.")
 
 
 def detect_format(path: Path) -> GraphFormat:
     """The format, or "auto" for a table, which `read_table` looks into."""
     if path.is_dir():
         return "umls" if any(path.glob("MRREL.RRF*")) else "openke"
-    suffix = content_suffix(path)
+    opening = Opening(path)
+    suffix, head = opening.suffix, opening.text
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
     if plain_name(path).name.upper().startswith(("MRREL", "MRCONSO")) and suffix not in (".csv", ".tsv"):
         return "umls"
-    with open_bytes(path) as stream:
-        # Only ASCII markers matter here, and dropping NUL bytes shows them in UTF-16 as well.
-        head = stream.read(_HEAD_BYTES).replace(b"\0", b"").decode("ascii", errors="ignore").lstrip()
-    if suffix in (".json", ".jsonl", ".ndjson"):
+    if suffix in JSON_SUFFIXES:
         if re.search(r'"graphs"\s*:', head):
             return "obographs"
         return "jsonld" if re.search(r'"@(context|graph|id)"\s*:', head) else "wikidata"
+    if opening.xml_root == "RDF":
+        return "rdfxml"
     is_xml = re.match(r"<(\?xml|!|rdf:RDF\b|Ontology\s)", head) is not None
     other_owl = r"<Ontology\s" if is_xml else r"^(Prefix|Ontology)(\(|: +(\w*: +)?<)"
     if suffix in _OTHER_OWL_SUFFIXES or (

@@ -1,9 +1,9 @@
 """What the headers of graph tables call their columns, including those that Neo4j, KGTK and CTD write."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
-from dkplm.data.columns import header_key
+from dkplm.data.records import header_key
 
 ROLES = ("head", "relation", "tail")
 INITIALS = ("hrt", "spo")
@@ -66,6 +66,11 @@ def kind_of(cell: str) -> str:
     if kind := next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, key)), None):
         return kind
     return next((kind for kind, pattern in _ENDS_IN.items() if pattern.fullmatch(cell)), key)
+
+
+def keys_of(cells: Iterable[str], words: Container[str]) -> set[str]:
+    """What a row's cells would be called in a header: one of these plain keys, or else their kind."""
+    return {key if (key := plain_key(cell)) in words else kind_of(cell) for cell in cells}
 
 
 def columns_of(header: Iterable[str] | None, *kinds: str) -> list[int]:

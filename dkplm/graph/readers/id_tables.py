@@ -1,15 +1,17 @@
 """Tables that give each id a number, as OpenKE, PyKEEN and DGL-KE write beside their triples and vectors."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.data.columns import Cells, names_among
 from dkplm.data.compression import plain_name, stored_as
-from dkplm.data.delimited import TableRow
 from dkplm.data.readings import AmbiguousFileError
-from dkplm.data.tables import Table, TableFormat, read_table
+from dkplm.data.rows import Table
+from dkplm.data.tables import TableFormat, header_words, read_table
 
 _NUMBER = re.compile(r"(\d{1,11})(\.0*)?")
 """Data frames write a whole number as 3.0 once its column has a gap."""
@@ -28,16 +30,16 @@ def read_numbered_ids(path: StrPath, *, format: TableFormat = "auto", columns: S
 
     `columns` is the user's choice of the id's column and the number's. With only the first, rows count from 0.
     """
-    words = [*chain(*_NUMBER_WORDS, *_ID_WORDS), *(word for word in columns if not word.isdecimal())]
-    min_matches = 1 if len(columns) == 1 and not columns[0].isdecimal() else 2
-    table = read_table(path, words, format=format, min_matches=min_matches, spaces=True, format_option="--id-format")
-    if not (rows := list(counted(table))):
+    named = names_among(columns)
+    known = header_words([*chain(*_NUMBER_WORDS, *_ID_WORDS), *named], 1 if len(columns) == len(named) == 1 else 2)
+    table = read_table(path, known, format=format, spaces=True, format_option="--id-format")
+    if not (rows := list(below_count(table).rows())):
         raise DkplmError(f"{path}: holds no ids. Name a file with an id on each row.")
-    if not (columns or table.header or format != "auto" or _has_numbers(table, rows)):
+    check_count(table, len(rows))
+    if table.separator and not (columns or table.header or format != "auto" or _has_numbers(table, rows)):
         # Ids may hold spaces and commas, so such lines are taken whole.
-        whole = dict(read_table(path, format="lines").rows) if table.separator else {}
+        whole = dict((table := read_table(path, format="lines")).rows())
         rows = [(line, cells if len(cells) == 1 else whole.get(line, cells)) for line, cells in rows]
-        table = read_table(path, format="lines") if table.separator else table
     id_column, number_column = _choose(table, rows, columns)
     ids: dict[int, str] = {}
     lines: dict[str, int] = {}
@@ -45,7 +47,7 @@ def read_numbered_ids(path: StrPath, *, format: TableFormat = "auto", columns: S
         name, number = _parse(table, line, cells, id_column, number_column, strict=not (columns or table.header))
         number = place if number is None else number
         if earlier := lines.get(name) or (number in ids and lines[ids[number]]):
-            raise table.error(line, f"it repeats the id or the number of {table.place(earlier)}. Remove one.")
+            raise table.error(line, f"it repeats the id or the number of {table.place(earlier).where}. Remove one.")
         ids[number], lines[name] = name, line
     if max(ids) >= len(ids):
         missing = next(number for number in range(len(ids) + 1) if number not in ids)
@@ -57,18 +59,18 @@ def read_numbered_ids(path: StrPath, *, format: TableFormat = "auto", columns: S
     return [ids[number] for number in range(len(ids))]
 
 
-def _numeric_share(rows: list[TableRow], column: int) -> float:
+def _numeric_share(rows: list[Cells], column: int) -> float:
     return sum(len(cells) > 1 and bool(_NUMBER.fullmatch(cells[column])) for _, cells in rows[:100]) / len(rows[:100])
 
 
-def _has_numbers(table: Table, rows: list[TableRow]) -> bool:
+def _has_numbers(table: Table, rows: list[Cells]) -> bool:
     """Whether rows have a second column. A tab always begins one, and another separator only before a number."""
-    if table.format in ("tsv", "xlsx", "parquet"):
+    if table.format == "tsv":
         return any(len(cells) > 1 for _, cells in rows[:100])
     return max(_numeric_share(rows, 0), _numeric_share(rows, -1)) > 0.5
 
 
-def _choose(table: Table, rows: list[TableRow], columns: Sequence[str]) -> tuple[int, int | None]:
+def _choose(table: Table, rows: list[Cells], columns: Sequence[str]) -> tuple[int, int | None]:
     """The id's column and the number's."""
     if columns:
         return table.resolve(columns[0], _OPTION), table.resolve(columns[1], _OPTION) if columns[1:] else None
@@ -108,16 +110,14 @@ def _parse(
     raise table.error(line, f"found {excerpt(cells)}, not an id and its number. Correct the row, or give {_OPTION}.")
 
 
-def counted(table: Table) -> Iterator[TableRow]:
-    """The rows after the count line, if there is one. A wrong count is how a cut file shows."""
-    top = table.sample[:2]
-    if len(top) < 2 or len(top[0][1]) > 1 or len(top[1][1]) == 1 or not top[0][1][0].isdecimal():
-        yield from table.rows
-        return
-    found = 0
-    for row in islice(table.rows, 1, None):
-        found += 1
-        yield row
-    line, (count,) = top[0]
-    if count.lstrip("0") != str(found):
-        raise table.error(line, f"it announces {excerpt(count)} rows, and {found:,} follow. Check that it is whole.")
+def below_count(table: Table) -> Table:
+    """The table without the line that counts its rows, if it has one."""
+    has_count = len(table.top) > 1 and len(table.first) == 1 < len(table.sample[1]) and table.first[0].isdecimal()
+    return replace(table, top=table.top[1:]) if has_count else table
+
+
+def check_count(table: Table, found: int) -> None:
+    """A wrong count is how a cut file shows."""
+    if below_count(table) is not table and (count := table.first[0]).lstrip("0") != str(found):
+        cause = f"it announces {excerpt(count)} rows, and {found:,} follow. Check that it is whole."
+        raise table.error(table.top[0][0], cause)

@@ -3,9 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from dkplm.data.delimited import TableRow
-from dkplm.data.files import read_lines
-from dkplm.data.tables import Table
+from dkplm.data.rows import Table
 from dkplm.graph.readers.facts import Facts, Triple
 from dkplm.graph.readers.headers import kind_of
 from dkplm.graph.readers.wikidata import EVERY_LANGUAGE
@@ -19,15 +17,10 @@ def is_kgtk(table: Table) -> bool:
     return table.format == "tsv" and {"node1", "label", "node2"} <= set(table.header or ())
 
 
-def raw_rows(table: Table) -> Iterator[TableRow]:
-    """The rows with their quote marks, which in KGTK tell a string from an id, unless a CSV writer quoted the ids."""
-    if not table.sample:
-        return table.rows
-    start = table.sample[0][0]
-    if any('"node1"' in text for _, (_, text) in zip(range(1, start), read_lines(table.path), strict=False)):
-        return table.rows
-    lines = ((line, text) for line, text in read_lines(table.path) if line >= start)
-    return ((line, [cell.strip() for cell in text.rstrip().split("\t")]) for line, text in lines if text.strip())
+def with_quote_marks(table: Table) -> Table:
+    """In KGTK they tell a string from an id, unless a CSV writer has quoted every cell, as the header then shows."""
+    as_text = table.with_quote_marks()
+    return table if table.above and '"node1"' in next(as_text.stored(table.above[-1][0]))[1] else as_text
 
 
 def without_literals(triples: Iterator[Triple], facts: Facts, language: str) -> Iterator[Triple]:

@@ -5,16 +5,19 @@ import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast, get_args
+from typing import get_args
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.core.progress import progress
-from dkplm.data.tables import Table, TableFormat, read_table
+from dkplm.core.progress import tracked
+from dkplm.data.columns import names_among
+from dkplm.data.records import header_key
+from dkplm.data.rows import Table
+from dkplm.data.tables import TableFormat, read_table
 from dkplm.graph.readers import kgtk, read_file
 from dkplm.graph.readers.facts import Facts, NamePairs, Names
 from dkplm.graph.readers.formats import detect_format
-from dkplm.graph.readers.headers import KINDS, OTHER_WORDS, columns_of, kind_of, plain_key
-from dkplm.graph.readers.name_columns import LABEL_KINDS, TITLE_KINDS, NameColumns, name_columns, only_column
+from dkplm.graph.readers.headers import KINDS, OTHER_WORDS, columns_of, keys_of, plain_key
+from dkplm.graph.readers.name_columns import LABEL_KINDS, TITLE_KINDS, NameColumns, name_columns
 from dkplm.graph.readers.options import GraphFormat, ReadOptions
 from dkplm.graph.readers.triple_columns import by_header
 from dkplm.graph.store import normalise_title
@@ -55,13 +58,13 @@ def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOption
         found: GraphFormat = detect_format(path) if options.format == "auto" else options.format
         own = Facts()
         if found in get_args(TableFormat):
-            table = _open(path, cast(TableFormat, found), files, ids)
+            table = _open(path, found, files, ids)
             if files.columns or not (places := by_header(replace(table, key=plain_key))):
                 _read_rows(table, files, ids, names)
                 continue
             table.report("a row for each name", **dict(zip(("id", "kind", "name"), places, strict=True)))
-            for _, values in table.values(places):
-                kgtk.add_name(own, [str(value or "") for value in values], options.language.lower())
+            for _, cells in table.rows():
+                kgtk.add_name(own, ["".join(cells[at : at + 1]) for at in places], options.language.lower())
         else:
             read_file(path, own, replace(options, format=found, columns=(), relation_columns=()))
         sources = [files.lists_in(source) for source in (own.names, own.neutral_names)]
@@ -75,43 +78,41 @@ def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOption
                 into.extend(pairs)
 
 
-def _open(path: Path, format: TableFormat, files: NameFiles, ids: Container[str]) -> Table:
+def _open(path: Path, format: str, files: NameFiles, ids: Container[str]) -> Table:
     """The table, with a header if two cells are known words, or if a first row with no id looks like one."""
-    asked = {plain_key(word) for word in files.columns if not word.isdecimal()}
+    asked = set(map(plain_key, names_among(files.columns)))
+    words = {*KINDS, *asked, "node1", "node2", "subject", "predicate", "object"}
 
-    def key(cell: str) -> str:
-        return plain_key(cell) if plain_key(cell) in asked else kind_of(cell).replace(" ", "")
+    def known(cells: list[str]) -> int:
+        return count if (count := len(words & keys_of(cells, asked))) > 1 else 0
 
-    def opened(words: Sequence[str], min_matches: int = 1) -> Table:
-        return read_table(path, words, format=format, min_matches=min_matches, key=key, format_option="--label-format")
-
-    table = opened([*KINDS, *asked, "node1", "node2", "subject", "predicate", "object"], 2)
-    first = [str(cell) for cell in table.header or table.first]
+    table = read_table(path, known, format=format, format_option="--label-format")
+    table = replace(table, key=lambda cell: header_key(*keys_of([cell], asked)))
+    first = table.header or table.first
     has_id = any(cell in ids and not columns_of([cell], "id", "name", "label", "alias") for cell in first)
-    if table.header and table.sample:
+    if table.header and table.top:
         # A row such as (P1476, title, name) is data too, even if the graph lacks its id.
-        shapes = {re.sub(r"\d+", "0", str(cells[0])) for cells in (first, table.first)}
+        shapes = {re.sub(r"\d+", "0", cells[0]) for cells in (first, table.first)}
         has_id |= len(shapes) == 1 and "0" in shapes.pop()
-    if table.header and has_id and table.format != "parquet" and not asked and "node1" not in first:
-        return opened([])
+    if table.header and has_id and not asked and "node1" not in first:
+        return table.without_header()
     if table.header or has_id or not first:
         return table
     # The row names nothing in the graph, so nothing is lost by taking it for a header, which then decides or asks.
-    below = [cells for _, cells in table.sample[1:]]
+    below = table.sample[1:]
     is_only_stranger = bool(below) and all(len(cells) <= len(first) and cells[0] in ids for cells in below)
     has_word = columns_of(first[:1], "id", "other id") or columns_of(first, "alias", *OTHER_WORDS)
-    if has_word or (is_only_stranger and len(first) > 2 and not any(map(str.isdigit, first[0]))):
-        return opened(list(map(key, first)))
-    return table
+    is_header = has_word or (is_only_stranger and len(first) > 2 and not any(map(str.isdigit, first[0])))
+    return table.with_header() if is_header else table
 
 
 def _read_rows(table: Table, files: NameFiles, ids: Container[str], names: Names) -> None:
     if len(files.columns) == 1:
         raise DkplmError(f"{files.option} takes the id's column and then the name's. Give at least those two.")
     id_column = table.resolve(files.columns[0], files.option) if files.columns else _id_column(table, files, ids)
-    kinds = TITLE_KINDS if files.kind == "title" else LABEL_KINDS
-    columns = cast(NameColumns, name_columns(table, id_column, files.columns[1:], files.option, kinds=kinds))
-    if files.kind == "title":
+    kinds = TITLE_KINDS if (is_title := files.kind == "title") else LABEL_KINDS
+    columns = name_columns(table, id_column, files.columns[1:], files.option, kinds=kinds)
+    if is_title:
         title = columns.aliases[0] if columns.label is None else columns.label
         columns = NameColumns(id=id_column, label=title)
         table.report(id=id_column, title=title)
@@ -119,19 +120,16 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], names: Names
         table.report(**columns.roles(table.width))
     labels, aliases = files.lists_in(names)
     used, rows, widest = 0, 0, table.width if table.header and columns.open_from is None else None
-    with progress(f"Reading {table.path}", unit=" rows") as bar:
-        for number, cells in table.rows:
-            rows += 1
-            bar.update()
-            if len(cells) == 1 and cells[0] not in ids and cells[0].split()[-1 if id_column else 0] in ids:
-                raise table.error(number, f"the id and the name share one cell, {excerpt(cells[0])}. Separate them.")
-            if len(cells) > id_column and cells[id_column] in ids:
-                if widest and len(cells) > widest:
-                    cause = f"found {len(cells)} cells, not {table.width}. Quote any name that holds the separator."
-                    raise table.error(number, cause)
-                if files.kind == "title" and len(cells) > title:
-                    cells[title] = normalise_title(cells[title])
-                used += columns.add(cells, labels, aliases)
+    for number, cells in tracked(table.rows(), f"Reading {table.path}", "rows"):
+        rows += 1
+        if len(cells) == 1 and cells[0] not in ids and cells[0].split()[-1 if id_column else 0] in ids:
+            raise table.error(number, f"the id and the name share one cell, {excerpt(cells[0])}. Separate them.")
+        if len(cells) > id_column and cells[id_column] in ids:
+            if widest and len(cells) > widest:
+                raise table.error(number, table.too_wide(cells, widest))
+            if is_title and len(cells) > title:
+                cells[title] = normalise_title(cells[title])
+            used += columns.add(cells, labels, aliases)
     if not used:
         raise DkplmError(
             f"{table.path}: has no names for the graph's ids. Each row needs an id and a name in cells of their own. "
@@ -144,15 +142,11 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], names: Names
 def _id_column(table: Table, files: NameFiles, ids: Container[str]) -> int:
     """The column that the header names for ids, if it holds the graph's. Otherwise the only one that holds them."""
     usual = int(files.kind == "title" and not table.header)
+    label = columns_of(table.header, *LABEL_KINDS)[:1]
     every = sorted(range(table.width if table.header else 2), key=lambda at: at != usual)
     for candidates in (columns_of(table.header, "id"), columns_of(table.header, "other id"), every):
-        if candidates and (fitting := _holding_ids(_open(Path(table.path), table.format, files, ids), candidates, ids)):
-
-            def option(at: int) -> str:
-                label = next(iter(columns_of(table.header, *LABEL_KINDS)), int(at == 0))
-                return f"{files.option} {table.name(at)},{table.name(label)}"
-
-            return only_column(table, "id", fitting, option)
+        if candidates and (fitting := _holding_ids(table, candidates, ids)):
+            return table.only("id", fitting, files.option, lambda at: [at, *(label or [int(at == 0)])])
     found = f"its first row is {excerpt(table.first)}" if table.first else "it is empty"
     raise DkplmError(
         f"{table.path}: names none of the ids in the triples ({found}). Each row needs an id, spelled as in the "
@@ -163,7 +157,7 @@ def _id_column(table: Table, files: NameFiles, ids: Container[str]) -> int:
 def _holding_ids(table: Table, candidates: list[int], ids: Container[str]) -> list[int]:
     """The columns that hold at least half as many of the ids as the best does."""
     hits, has_agreed = dict.fromkeys(candidates, 0), False
-    for _, cells in table.rows:
+    for _, cells in table.rows():
         found = [at for at in candidates if at < len(cells) and cells[at] in ids]
         if len(found) > 1 and len({cells[at] for at in found}) == 1:
             # A name that equals its id speaks for neither column.

@@ -1,12 +1,12 @@
 """Settles which columns of a table hold an entity's label and its aliases."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from dkplm.core.errors import DkplmError, excerpt
+from dkplm.data.columns import Roles
 from dkplm.data.readings import AmbiguousFileError
-from dkplm.data.tables import Table
+from dkplm.data.rows import Table
 from dkplm.graph.readers.facts import NamePairs
 from dkplm.graph.readers.headers import columns_of, kind_of, plain_key, split_list
 
@@ -39,16 +39,9 @@ class NameColumns:
                 is_named = True
         return is_named
 
-    def roles(self, width: int) -> dict[str, int | Sequence[int] | None]:
+    def roles(self, width: int) -> dict[str, Roles]:
         further = range(self.open_from or width, width)
         return {"id": self.id, "label": self.label, "aliases": [*self.aliases, *further]}
-
-
-def only_column(table: Table, role: str, candidates: Sequence[int], option: Callable[[int], str]) -> int:
-    if len(candidates) > 1:
-        readings = {option(at): table.show(**{role: at}) for at in candidates}
-        raise AmbiguousFileError(table.path, f"{len(candidates)} columns could be the {role}", readings)
-    return candidates[0]
 
 
 def name_columns(
@@ -60,8 +53,8 @@ def name_columns(
     kinds: Sequence[str] = LABEL_KINDS,
     required: bool = True,
     taken: Collection[int] = (),
-) -> NameColumns | None:
-    """The columns of the names, or None if they are not `required` and no header word or option points to any.
+) -> NameColumns:
+    """The columns of the names. There may be none, unless they are `required`.
 
     Args:
         table: The table.
@@ -74,26 +67,22 @@ def name_columns(
     """
     chosen = [table.resolve(word, option) for word in asked]
     if not table.header and not chosen:
-        return _without_header(table, id_column, option) if required else None
+        return _without_header(table, id_column, option) if required else NameColumns(id=id_column, label=None)
     aliases = chosen[1:] or [at for at in columns_of(table.header, "alias") if at not in (id_column, *chosen, *taken)]
     others = [at for at in range(table.width) if at not in (id_column, *aliases, *taken)]
     candidates = chosen[:1] or _named_candidates(table, id_column, kinds, others) or (others if required else [])
     if not candidates and not aliases:
         if required:
             raise DkplmError(f"{table.path}: has ids and no names in {excerpt(table.header)}. Add a column of names.")
-        return None
+        return NameColumns(id=id_column, label=None)
     if not candidates and not columns_of([(table.header or [])[id_column]], "id", "other id"):
         candidates = [id_column]
-    label = only_column(table, "label", candidates, partial(_option, table, option, id_column)) if candidates else None
+    label = table.only("label", candidates, option, lambda at: [id_column, at]) if candidates else None
     # Aliases may run on past the header's end, unless that shows a cell with an unquoted separator in it.
     runs_on = len(chosen) < 2 and table.header is not None and table.width - 1 in (label, *aliases)
     open_from = table.width if runs_on and (table.format == "tsv" or table.width - 1 in aliases) else None
     marks = "|;" if table.header else "|"
     return NameColumns(id=id_column, label=label, aliases=aliases, list_marks=marks, open_from=open_from)
-
-
-def _option(table: Table, option: str, *places: int) -> str:
-    return f"{option} {','.join(map(table.name, places))}"
 
 
 def _named_candidates(table: Table, id_column: int, kinds: Sequence[str], others: list[int]) -> list[int]:
@@ -114,14 +103,14 @@ def _without_header(table: Table, id_column: int, option: str) -> NameColumns:
     """Rows of id, label and aliases, or of name and id."""
     if id_column:
         return NameColumns(id=id_column, label=0)
-    if all(len(cells) > 2 for _, cells in table.sample):
-        ids, second, third = (len({cells[at] for _, cells in table.sample}) for at in range(3))
+    if all(len(cells) > 2 for cells in table.sample):
+        ids, second, third = (len(set(table.cells(at))) for at in range(3))
         # Names seldom repeat, so a column that does holds a class or a language.
         if ids >= 2 * min(second, third) and second != third:
             repeating, label = (1, 2) if second < third else (2, 1)
             readings = {
-                _option(table, option, 0, label): table.show(id=0, label=label),
-                _option(table, option, 0, 1, 2): table.show(id=0, label=1, alias=2),
+                f"{option} 1,{label + 1}": table.show(id=0, label=label),
+                f"{option} 1,2,3": table.show(id=0, label=1, alias=2),
             }
             question = f"it has no header, and column {repeating + 1} repeats too much for names"
             raise AmbiguousFileError(table.path, question, readings)

@@ -4,17 +4,17 @@ from array import array
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.core.progress import progress
+from dkplm.core.progress import tracked
+from dkplm.data.blocks import Block, read_blocks
 from dkplm.data.compression import plain_name, stored_as
 from dkplm.data.readings import AmbiguousFileError, report_reading
-from dkplm.data.tables import Table, read_table
-from dkplm.graph.readers.bulk import read_plain
+from dkplm.data.rows import Table
+from dkplm.data.tables import read_table
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.id_tables import counted, id_table, read_numbered_ids
+from dkplm.graph.readers.id_tables import below_count, check_count, id_table, read_numbered_ids
 from dkplm.graph.readers.options import ReadOptions
 
 TRIPLE_FILES = ("train2id.txt", "triple2id.txt", "train2id.del")
@@ -24,7 +24,7 @@ def is_openke(path: Path) -> bool:
     """Whether a file lies beside entity2id.txt, and has OpenKE's name for a split or its count line."""
     if not id_table(path, "entity").exists() or path in (id_table(path, "entity"), id_table(path, "relation")):
         return False
-    top = [cells for _, cells in read_table(path, spaces=True).sample[:2]]
+    top = read_table(path, spaces=True).sample[:2]
     has_count = [len(cells) for cells in top] == [1, 3] and all(map(str.isdecimal, [*top[0], *top[1]]))
     return has_count or plain_name(path).stem.endswith("2id")
 
@@ -33,7 +33,7 @@ def refuse_numbered_triples(table: Table) -> None:
     """Raises if a table with no header could be OpenKE's numbers, whose order is not that of plain triples."""
     path = Path(table.path)
     is_suggested = id_table(path, "entity").exists() or plain_name(path).stem.endswith("2id")
-    if is_suggested and all(len(cells) == 3 and all(map(str.isdecimal, cells)) for _, cells in table.sample):
+    if is_suggested and all(len(cells) == 3 and all(map(str.isdecimal, cells)) for cells in table.sample):
         readings = {
             "--format openke": f"{table.show(head=0, tail=1, relation=2)}, as numbered in the files *2id.txt",
             "--columns head,relation,tail": table.show(head=0, relation=1, tail=2),
@@ -47,42 +47,28 @@ def read_openke(path: Path, facts: Facts, options: ReadOptions) -> None:
         if not (present := [file for name in TRIPLE_FILES if (file := stored_as(path / name)).exists()]):
             raise DkplmError(f"{path}: is a folder with no train2id.txt (OpenKE) or MRREL.RRF (UMLS). Name its files.")
         path = present[0]
-    entity = [facts.entities[name] for name in read_numbered_ids(id_table(path, "entity"))]
-    relation = [facts.relations[name] for name in read_numbered_ids(id_table(path, "relation"))]
-    if (triples := _plain_triples(path, [len(entity), len(entity), len(relation)])) is None:
-        triples = _checked_triples(path, len(entity), len(relation))
-    heads, tails, kinds = triples.T
-    for_entity, for_relation = np.array(entity, np.int32), np.array(relation, np.int32)
-    facts.add_numbered(np.stack([for_entity[heads], for_relation[kinds], for_entity[tails]], axis=1))
+    entity = np.array([facts.entities[name] for name in read_numbered_ids(id_table(path, "entity"))], np.int32)
+    relation = np.array([facts.relations[name] for name in read_numbered_ids(id_table(path, "relation"))], np.int32)
+    heads, tails, kinds = _numbers(read_table(path, spaces=True), len(entity), len(relation)).T
+    facts.add_numbered(np.stack([entity[heads], relation[kinds], entity[tails]], axis=1))
     report_reading(path, "OpenKE's numbers of a head, a tail and a relation")
 
 
-def _plain_triples(path: Path, limits: list[int]) -> np.ndarray | None:
-    """The [N, 3] numbers, quickly, if the file is just as OpenKE writes it."""
-    table, blocks = read_table(path, spaces=True), []
-    top = table.sample[:2]
+def _numbers(table: Table, entities: int, relations: int) -> np.ndarray:
+    numbers = array("i")
 
-    def take(columns: list[pa.ChunkedArray]) -> bool:
-        if fit := all(pc.all(pc.match_substring_regex(column, "^[0-9]{1,9}$")).as_py() for column in columns):
-            blocks.append(np.stack([column.cast(pa.int32()).to_numpy() for column in columns], axis=1))
-        return fit and bool((blocks[-1] < limits).all())
+    def take(columns: Block) -> bool:
+        if fits := all(pc.all(pc.match_substring_regex(column, "^[0-9]{1,9}$")).as_py() for column in columns):
+            block = np.stack([column.cast("int32").to_numpy() for column in columns], axis=1)
+            if fits := bool((block < [entities, entities, relations]).all()):
+                numbers.frombytes(block.tobytes())
+        return fits
 
-    if [len(cells) for _, cells in top] != [1, 3] or not read_plain(path, top[1], table.separator, take):
-        return None
-    return np.concatenate(blocks) if top[0][1] == [str(sum(map(len, blocks)))] else None
-
-
-def _checked_triples(path: Path, entities: int, relations: int) -> np.ndarray:
-    numbers, table = array("i"), read_table(path, spaces=True)
-    with progress(f"Reading {path}", unit=" triples") as bar:
-        for line, cells in counted(table):
-            row = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 12]
-            if not (len(row) == len(cells) == 3 and max(row[:2]) < entities and row[2] < relations):
-                raise table.error(
-                    line,
-                    f"found {excerpt(cells)}, not the numbers of a head and a tail (below {entities:,}) "
-                    f"and then a relation (below {relations:,}). Correct the row.",
-                )
-            numbers.extend(row)
-            bar.update()
+    for line, cells in tracked(read_blocks(below_count(table), range(3), 3, take), f"Reading {table.path}", "triples"):
+        row = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 12]
+        if not (len(row) == len(cells) == 3 and max(row[:2]) < entities and row[2] < relations):
+            wanted = f"a head and a tail (below {entities:,}) and then a relation (below {relations:,})"
+            raise table.error(line, f"found {excerpt(cells)}, not the numbers of {wanted}. Correct the row.")
+        numbers.extend(row)
+    check_count(table, len(numbers) // 3)
     return np.frombuffer(numbers, np.int32).reshape(-1, 3)

@@ -2,6 +2,7 @@
 
 import io
 import re
+from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -15,7 +16,7 @@ import pyoxigraph
 from pyoxigraph import BlankNode, Literal, NamedNode, Quad
 
 from dkplm.core.errors import DkplmError, RecordError, first_line
-from dkplm.core.progress import progress
+from dkplm.core.progress import tracked
 from dkplm.data.files import open_bytes
 from dkplm.data.readings import report_reading
 from dkplm.graph.readers.facts import IS_A, Facts
@@ -81,16 +82,10 @@ def read_rdf(path: Path, facts: Facts, options: ReadOptions) -> None:
 
 
 def _statements(path: Path, syntax: pyoxigraph.RdfFormat) -> Iterator[Quad]:
-    with open_bytes(path) as stream, progress(f"Reading {path}", unit=" statements") as bar:
+    with open_bytes(path) as stream:
         try:
-            if syntax == pyoxigraph.RdfFormat.RDF_XML:
-                # pyoxigraph takes a file that was cut short for a whole one.
-                expat.ParserCreate().ParseFile(stream)
-                stream.seek(0)
             quads = pyoxigraph.parse(_as_utf8(stream, syntax), syntax, base_iri=_BASE, lenient=True)
-            while batch := list(islice(quads, 1000)):
-                yield from batch
-                bar.update(len(batch))
+            yield from tracked(quads, f"Reading {path}", "statements")
         except expat.ExpatError as error:
             cause = f"not valid XML ({expat.ErrorString(error.code)}). Check that the file is whole."
             raise RecordError(path, f"line {error.lineno}", cause) from None
@@ -102,11 +97,16 @@ def _statements(path: Path, syntax: pyoxigraph.RdfFormat) -> Iterator[Quad]:
 
 def _as_utf8(stream: IO[bytes], syntax: pyoxigraph.RdfFormat) -> IO[bytes]:
     """pyoxigraph reads only UTF-8 with no byte-order mark. XML in another encoding goes through Python's parser."""
-    head = stream.read(200)
-    stream.seek(0)
-    if syntax == pyoxigraph.RdfFormat.RDF_XML and re.search(rb"\0|encoding=.(?!utf-8)", head, re.IGNORECASE):
+    declared: list[str] = []
+    if syntax == pyoxigraph.RdfFormat.RDF_XML:
+        # This pass also refuses a file that was cut short, which pyoxigraph takes for a whole one.
+        parser = expat.ParserCreate()
+        parser.XmlDeclHandler = lambda _version, encoding, _standalone: declared.append(encoding or "utf-8")
+        parser.ParseFile(stream)
+        stream.seek(0)
+    if declared and declared[0].lower() != "utf-8":
         return io.BytesIO(ElementTree.canonicalize(from_file=io.BytesIO(stream.read())).encode())
-    stream.seek(3 if head.startswith(b"\xef\xbb\xbf") else 0)
+    stream.seek(3 if stream.read(3) == BOM_UTF8 else 0)
     return stream
 
 

@@ -7,20 +7,21 @@ from contextlib import suppress
 import numpy as np
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.data.columns import header_key
 from dkplm.data.readings import AmbiguousFileError
-from dkplm.data.tables import Table
+from dkplm.data.records import header_key
+from dkplm.data.rows import Table
+from dkplm.graph.readers.facts import Facts
 from dkplm.graph.readers.headers import INITIALS, ROLES, TIERS, TRIPLE_WORDS, plain_key
 
 
-def gives_order(columns: Sequence[str]) -> bool:
+def _gives_order(columns: Sequence[str]) -> bool:
     """Whether --columns lists the words head, relation and tail in the file's order, with `_` for other columns."""
     return sorted(header_key(word) for word in columns if word != "_") == sorted(ROLES)
 
 
 def choose_columns(table: Table, columns: Sequence[str]) -> list[int]:
     """The places of the head, the relation and the tail. `columns` is empty, an order, or three names or numbers."""
-    if gives_order(columns):
+    if _gives_order(columns):
         order = [list(map(header_key, columns)).index(role) for role in ROLES]
         # The usual order is also how a user says that another file's first row is no header.
         if order == [0, 1, 2] or all(table.matching([role]) for role in ROLES):
@@ -60,14 +61,14 @@ def by_header(table: Table) -> list[int]:
     candidates = [tiers[0] for tiers in found]
     # A "relationship_id" that differs on every row may number the rows, and not name their relations.
     best = candidates[1][0]
-    relations = [cells[best] for _, cells in table.sample if best < len(cells)]
+    relations = table.cells(best)
     if table.key((table.header or [])[best]).endswith("id") and len(set(relations)) == len(relations) > 1:
         candidates[1] = [at for tier in found[1] for at in tier]
     places = [options[0] for options in candidates]
     for index, options in enumerate(candidates):
         if len(options) > 1:
             readings = [[*places[:index], at, *places[index + 1 :]] for at in options]
-            choices = {_option([table.name(at) for at in one]): _shown(table, one) for one in readings}
+            choices = {f"--columns {table.name(one)}": _shown(table, one) for one in readings}
             raise AmbiguousFileError(table.path, f"{len(options)} columns could be the {ROLES[index]}", choices)
     return places
 
@@ -86,7 +87,15 @@ def _in_order(table: Table, places: Sequence[int]) -> dict[str, str]:
     return {_option([roles.get(at, "_") for at in range(max(places) + 1)]): _shown(table, places)}
 
 
-def refuse_unknown_header(table: Table, places: Sequence[int], triples: np.ndarray) -> None:
+def refuse_other_readings(table: Table, columns: Sequence[str], places: list[int], facts: Facts, first: int) -> None:
+    """Raises if the triples from `first` on, which a table gave, show that it could be meant in another way."""
+    if table.header is None and not _gives_order(columns):
+        _refuse_unknown_header(table, places, facts.triples()[first:])
+        if not columns:
+            _refuse_other_order(table, facts.triples()[first:], facts.entities, facts.relations)
+
+
+def _refuse_unknown_header(table: Table, places: Sequence[int], triples: np.ndarray) -> None:
     """Raises if the first of a table's [N, 3] triples could be a header, since none of its words comes again."""
     uses = np.bincount(triples[:, 1])
     if uses[triples[0, 1]] > 1 or np.isin(triples[1:, ::2], triples[0, ::2]).any():
@@ -94,23 +103,15 @@ def refuse_unknown_header(table: Table, places: Sequence[int], triples: np.ndarr
     relations = np.count_nonzero(uses)
     # In a small file, a relation that is used once is no surprise, unless the format is one that usually has a header.
     is_odd_one = table.stands_out(places[1]) and (relations == 2 or table.format not in ("tsv", "spaces"))
-    has_known_word = any(plain_key(str(table.first[at])) in TRIPLE_WORDS for at in places)
-    if (
-        len(triples) > 1
-        and (has_known_word or is_odd_one or len(triples) >= 5 * relations)
-        and not any(_looks_like_an_id(table, at) for at in places)
-    ):
-        names, second = [str(table.first[at]) for at in places], table.sample[1][1]
-        below = ", ".join(f"{role}={excerpt(second[at])}" for role, at in zip(ROLES, places, strict=True))
-        question = f"{table.place(table.sample[0][0])} could be a header or a triple, as none of its words recurs"
-        raise AmbiguousFileError(table.path, question, {_option(names): below} | _in_order(table, places))
+    has_known_word = any(plain_key(table.first[at]) in TRIPLE_WORDS for at in places)
+    has_id = any(":" in table.first[at] or "/" in table.first[at] or table.is_numbered_alike(at) for at in places)
+    if len(triples) > 1 and (has_known_word or is_odd_one or len(triples) >= 5 * relations) and not has_id:
+        as_header = {_option([table.first[at] for at in places]): _shown(table.with_header(), places)}
+        question = f"{table.place(table.top[0][0]).where} could be a header or a triple, as none of its words recurs"
+        raise AmbiguousFileError(table.path, question, as_header | _in_order(table, places))
 
 
-def _looks_like_an_id(table: Table, column: int) -> bool:
-    return any(mark in str(table.first[column]) for mark in "/:") or table.is_numbered_alike(column)
-
-
-def refuse_other_order(table: Table, triples: np.ndarray, entities: dict[str, int], relations: dict[str, int]) -> None:
+def _refuse_other_order(table: Table, triples: np.ndarray, entities: dict[str, int], relations: dict[str, int]) -> None:
     """Raises if the first or the last column of a table with no header looks more like relations than the middle."""
     is_used = [np.bincount(column, minlength=len(entities)) > 0 for column in triples.T[::2]]
     used_relations = np.flatnonzero(np.bincount(triples[:, 1]))
@@ -122,7 +123,7 @@ def refuse_other_order(table: Table, triples: np.ndarray, entities: dict[str, in
         holds_entities = 3 * np.count_nonzero(other[as_entities]) >= middle
         is_far_wider = column == 2 and middle >= max(5, 3 * distinct)
         # Relations that are numbered as the entities are do not stand apart from them.
-        is_vast = middle > max(100, 2 * distinct) and (is_apart or "".join(map(str, table.first)).isdecimal())
+        is_vast = middle > max(100, 2 * distinct) and (is_apart or "".join(table.first).isdecimal())
         if is_vast or (is_apart and distinct < middle and (holds_entities or is_far_wider)):
             question = f"it has no header, and column {column + 1} looks more like the relations than column 2 does"
             other_order = [0, 2, 1] if column == 2 else [1, 0, 2]

@@ -5,9 +5,9 @@ from itertools import chain
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt
-from dkplm.core.progress import progress
+from dkplm.core.progress import tracked
 from dkplm.data.compression import stored_as
-from dkplm.data.files import read_lines
+from dkplm.data.files import InputFile
 from dkplm.data.readings import report_reading
 from dkplm.graph.readers.facts import IS_A, Facts, Triple
 from dkplm.graph.readers.options import ReadOptions
@@ -51,20 +51,17 @@ def read_umls(path: Path, facts: Facts, options: ReadOptions) -> None:
 def _rows(path: Path) -> Rows:
     """Fields are never quoted, and a bar follows each."""
     widths = [_REL_FIELDS, _CONSO_FIELDS]
-    with progress(f"Reading {path}", unit=" rows") as bar:
-        for line, text in read_lines(path):
-            if text := text.strip():
-                fields = text.split("|")
-                if len(fields) - 1 in widths and not fields[-1]:
-                    fields.pop()
-                if len(fields) not in widths or not fields[0]:
-                    layouts = f"MRREL has {_REL_FIELDS} fields and MRCONSO {_CONSO_FIELDS}, each followed by a bar"
-                    cause = f"found {excerpt(text)}, but {layouts}. Check that it is one of the two, and whole."
-                    raise RecordError(path, f"line {line}", cause)
-                widths = [len(fields)]
-                bar.update()
-                if fields[0] not in ("CUI", "CUI1"):
-                    yield fields
+    for line, text in tracked(InputFile(path).filled_lines(), f"Reading {path}", "rows"):
+        fields = text.strip().split("|")
+        if len(fields) - 1 in widths and not fields[-1]:
+            fields.pop()
+        if len(fields) not in widths or not fields[0]:
+            layouts = f"MRREL has {_REL_FIELDS} fields and MRCONSO {_CONSO_FIELDS}, each followed by a bar"
+            cause = f"found {excerpt(text)}, but {layouts}. Check that it is one of the two, and whole."
+            raise RecordError(path, f"line {line}", cause)
+        widths = [len(fields)]
+        if fields[0] not in ("CUI", "CUI1"):
+            yield fields
 
 
 def _relations(rows: Rows, facts: Facts) -> Iterator[Triple]:

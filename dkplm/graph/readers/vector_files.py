@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import cast, get_args
 
 import numpy as np
 
 from dkplm.core.errors import DkplmError, excerpt, first_line
+from dkplm.data.cells import is_number
+from dkplm.data.chunks import in_chunks
+from dkplm.data.columns import Cells
 from dkplm.data.compression import is_compressed
-from dkplm.data.delimited import TableRow
 from dkplm.data.files import content_suffix, open_bytes
 from dkplm.data.readings import AmbiguousFileError, report_reading
-from dkplm.data.tables import SAMPLE_ROWS, Table, TableFormat, read_table
+from dkplm.data.rows import Table
+from dkplm.data.tables import SAMPLE_ROWS, read_table
 from dkplm.graph.readers.options import VectorFormat
 
 BATCH = 10_000
@@ -37,12 +39,11 @@ def read_vector_file(path: Path, format: VectorFormat, *, has_id_file: bool) -> 
     if content_suffix(path) == ".npy":
         report_reading(path, "a NumPy matrix")
         return VectorFile("matrix", _npy_batches(path))
-    table_format = cast(TableFormat, format if format in get_args(TableFormat) else "auto")
-    table = read_table(path, format=table_format, spaces=True)
+    table = read_table(path, format="auto" if format in _LAYOUTS else format, spaces=True)
     if len(table.first) > 5 and table.first[1] in ("lhs", "rhs"):
         table.report("PyTorch-BigGraph's right-hand translations, negated so that head + relation is near tail")
         return VectorFile("word2vec", _biggraph_relations(table))
-    rows: Iterator[TableRow] = ((line, _spread(cells)) for line, cells in table.rows)
+    rows: Iterator[Cells] = ((line, _spread(cells)) for line, cells in table.rows())
     top, count, dim = list(islice(rows, SAMPLE_ROWS)), None, None
     if len(top) > 1 and len(top[0][1]) == 2 < len(top[1][1]) and all(map(str.isdecimal, top[0][1])):
         count, dim = map(int, top.pop(0)[1])
@@ -62,24 +63,16 @@ def _spread(cells: list[str]) -> list[str]:
     return cells if len(cells) > 2 else [*cells[:-1], *cells[-1].strip("[]").replace(", ", " ").split()]
 
 
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
-
-
 def _is_heading(cells: list[str], below: list[str]) -> bool:
     """Whether a row holds no number, or counts the columns from 0 as pandas does."""
     numbers = cells[1:] if cells[0] in ("", "id") else cells
     is_from_pandas = len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))) and "." in below[-1]
-    return is_from_pandas or not any(map(_is_number, cells))
+    return is_from_pandas or not any(map(is_number, cells))
 
 
-def _choose_layout(table: Table, top: list[TableRow], dim: int | None, has_id_file: bool) -> str:
+def _choose_layout(table: Table, top: list[Cells], dim: int | None, has_id_file: bool) -> str:
     firsts = [cells[0] for _, cells in top]
-    if not all(map(_is_number, firsts)):
+    if not all(map(is_number, firsts)):
         return "word2vec"
     if dim is None:
         are_whole = all(map(str.isdecimal, firsts)) and len(set(firsts)) == len(firsts)
@@ -108,10 +101,10 @@ def _values(table: Table, line: int, cells: list[str], dim: int) -> np.ndarray:
 
 
 def _text_batches(
-    table: Table, rows: Iterator[TableRow], has_ids: bool, dim: int, count: int | None
+    table: Table, rows: Iterator[Cells], has_ids: bool, dim: int, count: int | None
 ) -> Iterator[tuple[list[str], np.ndarray]]:
     done = 0
-    while batch := list(islice(rows, BATCH)):
+    for batch in in_chunks(rows, BATCH):
         done += len(batch)
         values = [_values(table, line, cells[has_ids:], dim) for line, cells in batch]
         yield [cells[0] for _, cells in batch if has_ids], np.stack(values)
@@ -122,7 +115,7 @@ def _text_batches(
 
 def _biggraph_relations(table: Table) -> Iterator[tuple[list[str], np.ndarray]]:
     """Rows of relation, side, operator, parameter, shape and values. The right-hand side is added to the tail."""
-    for line, cells in table.rows:
+    for line, cells in table.rows():
         if cells[2:3] != ["translation"]:
             cause = f"its operator is {excerpt(cells[2:3])}, and only TransE's `translation` gives relation vectors."
             raise table.error(line, f"{cause} Train with that operator, or fit vectors with `dkplm graph embed`.")

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
-from dkplm.core.progress import progress
+from dkplm.core.progress import tracked
 from dkplm.data.files import read_lines
 from dkplm.data.readings import report_reading
 from dkplm.graph.readers.facts import Facts
@@ -25,26 +25,24 @@ def read_wikidata_json(path: Path, facts: Facts, options: ReadOptions) -> None:
     """Adds the statements between items, the items' names, and the properties' names."""
     language = options.language
     languages: set[str] = set()
-    with progress(f"Reading {path}", unit=" entities") as bar:
-        for line, text in read_lines(path):
-            # Line by line, since the whole is too large to parse, and a filtered dump is seldom valid JSON.
-            if not (text := text.strip().removeprefix("[").removesuffix("]").removesuffix(",")):
-                continue
-            try:
-                for entity in orjson.loads(f"[{text}]"):
-                    if not isinstance(entity["id"], str):
-                        raise TypeError
-                    facts.add(_statements(entity, facts))
-                    _add_names(entity, facts, language)
-                    languages.update(entity.get("labels") or ())
-                    bar.update()
-            except orjson.JSONDecodeError as error:
-                cause = f"not one whole JSON entity ({error.msg}): {excerpt(text)}. Put each on a line of its own."
-                raise RecordError(path, f"line {line}", cause) from None
-            except (KeyError, TypeError, AttributeError) as error:
-                lacks = f", as it lacks {error}" if isinstance(error, KeyError) else ""
-                cause = f"{excerpt(text)} is not a Wikidata entity{lacks}. Save other triples as a table or as RDF."
-                raise RecordError(path, f"line {line}", cause) from None
+    for line, text in tracked(read_lines(path), f"Reading {path}", "lines"):
+        # Line by line, since the whole is too large to parse, and a filtered dump is seldom valid JSON.
+        if not (text := text.strip().removeprefix("[").removesuffix("]").removesuffix(",")):
+            continue
+        try:
+            for entity in orjson.loads(f"[{text}]"):
+                if not isinstance(entity["id"], str):
+                    raise TypeError
+                facts.add(_statements(entity, facts))
+                _add_names(entity, facts, language)
+                languages.update(entity.get("labels") or ())
+        except orjson.JSONDecodeError as error:
+            cause = f"not one whole JSON entity ({error.msg}): {excerpt(text)}. Put each on a line of its own."
+            raise RecordError(path, f"line {line}", cause) from None
+        except (KeyError, TypeError, AttributeError) as error:
+            lacks = f", as it lacks {error}" if isinstance(error, KeyError) else ""
+            cause = f"{excerpt(text)} is not a Wikidata entity{lacks}. Save other triples as a table or as RDF."
+            raise RecordError(path, f"line {line}", cause) from None
     warn_of_language(path, language, languages)
     report_reading(path, f"Wikidata's JSON dump, with names in {language}")
 

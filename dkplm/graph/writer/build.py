@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from dkplm.core.atomic import new_folder, refuse_existing, save_array
 from dkplm.core.errors import StrPath
 from dkplm.core.integrity import checksums_of
+from dkplm.data.files import check_readable
 from dkplm.graph.options import BuildOptions
 from dkplm.graph.readers import read_facts
 from dkplm.graph.readers.facts import Facts, Names
-from dkplm.graph.readers.formats import check_readable
 from dkplm.graph.readers.labels import NameFiles, read_names
 from dkplm.graph.store import FORMAT, Graph, stored_fingerprint
 from dkplm.graph.writer.edges import distinct_triples, edge_lists

@@ -7,11 +7,12 @@ import numpy as np
 from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.data.records import Record
+from dkplm.data.tables import read_table
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.explain.trace import Pass, run
 from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.tasks.readers.records import Record, read_records
 from dkplm.tasks.scores import micro_scores
 
 
@@ -33,7 +34,8 @@ def _importance(graph: Graph, done: Pass, fact: Record) -> float:
 
 
 def _judged(loaded: LoadedModel, path: StrPath) -> Iterator[tuple[float, bool]]:
-    for record in read_records(path):
+    (table := read_table(path, format="json")).report()
+    for record in table.records({}):
         facts, done = record.require(list, "a list of facts", "facts"), run(loaded, record)
         for fact in (Record(value, record.place) for value in facts):
             yield _importance(loaded.graph_of_facts(), done, fact), bool(fact.require(int, "true or false", "relevant"))

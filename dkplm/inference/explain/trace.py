@@ -10,6 +10,7 @@ import torch
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
+from dkplm.data.records import Place, Record
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.explain.explanation import Explanation
@@ -20,8 +21,6 @@ from dkplm.model.sgnn import RelationScores
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import EncodedRow
 from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.tasks.readers.records import Record
-from dkplm.tasks.rows import Place
 from dkplm_kernels import sgnn_weights
 
 logger = logging.getLogger(__name__)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from dkplm.core.errors import DkplmError, StrPath
+from dkplm.data.records import Place
+from dkplm.data.tables import memory_records
 from dkplm.graph.store import Graph
-from dkplm.linker.jobs import records
-from dkplm.tasks.readers.memory import memory_records
-from dkplm.tasks.rows import Place
 from dkplm.text.annotations import AnnotatedText, TypedSpan
 from dkplm.text.corpus import Corpus, CorpusFiles
-from dkplm.text.document import Document, whole_characters
+from dkplm.text.document import Document, mentions_in, whole_characters
 from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.wikilinks import Article, resolve_links
 
@@ -45,7 +44,7 @@ def file_texts(
     corpus = Corpus(paths, graph, options) if graph else CorpusFiles(paths, options)
     if isinstance(corpus, Corpus):
         corpus.find_redirects()
-    for record in records(corpus, "Extracting"):
+    for record in corpus.texts("Extracting"):
         document, place = corpus.parse(record), Place(str(corpus.readers[record.file].path), record.place)
         if isinstance(document, Article):
             if isinstance(corpus, Corpus):
@@ -59,4 +58,4 @@ def memory_texts(rows: Any, link_threshold: float) -> Iterator[Text]:
     """Strings, or rows with a `text` and perhaps an `id` and `mentions`. One with no id gets its index."""
     for index, record in enumerate(memory_records(rows)):
         text = whole_characters(record.text("text"))
-        yield _text(Document(text, record.mentions(text), record.get("id")), record.place, index, link_threshold)
+        yield _text(Document(text, mentions_in(record, text), record.get("id")), record.place, index, link_threshold)

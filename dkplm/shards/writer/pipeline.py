@@ -151,7 +151,7 @@ class Pipeline:
     def _hashing(self, batches: Iterable[tuple[int, Batch]], digest: "hashlib._Hash") -> Iterator[Batch]:
         for _, records in batches:
             for file, place, raw in records:
-                kind = type(self.corpus.readers[file]).__name__
+                kind = self.corpus.readers[file].kind
                 digest.update(f"{kind}\0{place}\0{len(raw)}\0{raw}".encode(errors="surrogatepass"))
             self.documents += len(records)
             self.characters += sum(len(record.raw) for record in records)

@@ -5,24 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from dkplm.core.errors import DkplmError, StrPath
-from dkplm.data.readings import report_reading
+from dkplm.core.errors import DkplmError
+from dkplm.data.records import Place, Record
 from dkplm.tasks.pairs import Candidate, TypePairs, candidate_pairs, pair_row, sentence_bounds
-from dkplm.tasks.readers.records import Record
+from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.readers.tags import TAGGED_WORD
-from dkplm.tasks.rows import Place, Row
+from dkplm.tasks.rows import Row
 from dkplm.text.annotations import AnnotatedText, TypedSpan
 from dkplm.text.document import Document
-from dkplm.text.readers.annotated import AnnotatedFormat, read_annotated
-
-NAMES = {"pubtator": "PubTator", "brat": "BRAT"}
-
-
-def annotated_records(path: StrPath, format: AnnotatedFormat, **fields: object) -> Iterator[Record]:
-    """A record for each document, which holds it as `annotated`."""
-    for file, where, annotated in read_annotated(path, format):
-        raw = {"annotated": annotated, "text": annotated.text, "id": annotated.id, **fields}
-        yield Record(raw, Place(str(file), where))
+from dkplm.text.readers.annotated import read_annotated
 
 
 def annotated_in(record: Record) -> AnnotatedText | None:
@@ -64,18 +55,15 @@ def tagged_rows(annotated: AnnotatedText, place: Place) -> Iterator[Row]:
             yield row
 
 
-def tag_records(path: StrPath, format: AnnotatedFormat, labelled: bool) -> Iterator[Record]:
-    reading = f"{NAMES[format]}, a row a sentence"
-    if labelled:
-        spans = tagged = 0
-        for file, where, annotated in read_annotated(path, format):
-            spans += len({(span.start, span.end, span.type) for span in annotated.spans})
-            tagged += sum(tag[0] == "B" for row in tagged_rows(annotated, Place(str(file), where)) for tag in row.label)
-        reading += f", with {tagged:,} spans"
-        if tagged < spans:
-            reading += f"; {spans - tagged:,} more share a word with another span, which tags cannot express"
-    report_reading(path, reading)
-    return annotated_records(path, format)
+def tag_records(source: Source) -> Iterator[Record]:
+    spans = tagged = 0
+    for place, annotated in read_annotated(source.path, source.kind) if source.labelled else ():
+        spans += len({(span.start, span.end, span.type) for span in annotated.spans})
+        tagged += sum(tag[0] == "B" for row in tagged_rows(annotated, place) for tag in row.label)
+    reading = ", a row a sentence" + f", with {tagged:,} spans" * source.labelled
+    if tagged < spans:
+        reading += f"; {spans - tagged:,} more share a word with another span, which tags cannot express"
+    return source.documents(reading)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,10 +123,9 @@ def _related_spans(annotated: AnnotatedText) -> Iterator[tuple[TypedSpan, TypedS
     yield from ((first[h], first[t]) for _, h, t in annotated.entity_relations if h in first and t in first)
 
 
-def relation_records(
-    path: StrPath, format: AnnotatedFormat, types: TypePairs | None, sentence_gap: int, negative_label: str | None
-) -> Iterator[Record]:
+def relation_records(source: Source, types: TypePairs | None, negative_label: str | None) -> Iterator[Record]:
     """Without `types`, those that the file's own relations join are paired. The rest is as in `Pairing`."""
+    path, format, sentence_gap = source.path, source.kind, source.options.sentence_gap
 
     def documents() -> Iterator[AnnotatedText]:
         return (record.annotated for record in read_annotated(path, format))
@@ -148,7 +135,7 @@ def relation_records(
     pairing = Pairing(types=types, sentence_gap=sentence_gap, negative_label=negative_label, by_entity=format != "brat")
     kinds = ", ".join(f"{head}-{tail}" for head, tail in sorted(types)) if types else "any"
     reach = f"at most {sentence_gap} sentence(s) apart" if sentence_gap else "in one sentence"
-    reading = f"{NAMES[format]}, a row for each pair of mentions ({kinds}) {reach}"
+    reading = f", a row for each pair of mentions ({kinds}) {reach}"
     if negative_label is not None:
         counts = [(len(_relations(one)), pairing.expressed(one)) for one in documents()]
         if not (total := sum(given for given, _ in counts)):
@@ -156,5 +143,4 @@ def relation_records(
         expressed = sum(found for _, found in counts)
         reading += f"; the rows express {expressed:,} of its {total:,} relations"
         reading += " (a larger --sentence-gap reaches more)" if expressed < total else ""
-    report_reading(path, reading)
-    return annotated_records(path, format, pairing=pairing)
+    return source.documents(reading, pairing=pairing)

@@ -1,20 +1,17 @@
 """Finds the texts, the label and the numbers of `classify` among a table's columns or a record's keys."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
-from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.core.errors import DkplmError, excerpt
+from dkplm.data.cells import is_number, structured
 from dkplm.data.columns import Columns
 from dkplm.data.files import content_suffix
 from dkplm.data.readings import AmbiguousFileError
-from dkplm.data.tables import Table, read_table, typed_format
-from dkplm.data.typed_tables import cell_text
-from dkplm.tasks.options import TaskOptions
-from dkplm.tasks.readers.records import Record
-from dkplm.tasks.readers.sources import checked_values, open_table, place_in, resolve_column, structured
+from dkplm.data.records import Record
+from dkplm.data.rows import KeyedTable, Table
+from dkplm.tasks.readers.sources import Source, resolve_column
 from dkplm.text.spacing import split_words
 
 PAIRS = (
@@ -37,64 +34,98 @@ OTHER_TEXTS = ("title", "headline", "body", "abstract", "summary", "description"
 TEXT_WORDS = (*TEXTS, *OTHER_TEXTS, *(name for pair in PAIRS for name in pair))
 LABELS = ("label", "gold_label", "labels")
 OTHER_LABELS = ("class", "category", "intent", "sentiment", "target", "score", "similarity", "rating", "is_duplicate")
-_LINK_FIELDS = ("mentions", "pair_mentions")
-
-Sample = Sequence[Sequence[Any]]
-
-
-@dataclass(frozen=True)
-class Roles:
-    texts: list[int]
-    numbers: list[int]
-    label: int | None
-
-    def for_report(self) -> dict[str, Any]:
-        return {"text": self.texts, "numbers": self.numbers, "label": self.label}
+_EXTRAS = ("id", "mentions", "pair_mentions")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ColumnChooser:
-    options: TaskOptions
-    inherited: bool
-    """Whether the options were given for an earlier file. The header then decides where they do not fit."""
+    source: Source
     text_count: int | None
     """How many texts the model reads, or None before it has seen its training rows."""
     classes: Sequence[str]
     """The model's classes. It has none before training, or if it predicts a score."""
 
-    def roles(self, columns: Columns, sample: Sample = (), *, labelled: bool) -> Roles:
-        """`sample` is some rows' cells. They can show that a choice is open, but never overrule a header."""
-        if len(self.options.text_columns) > 2:
-            raise DkplmError(f"--text-columns names {len(self.options.text_columns)} columns. Name one or two.")
-        numbers = [resolve_column(columns, name, "--numeric-columns") for name in self.options.numeric_columns]
-        label = None
-        if (asked := self.options.label_column) is not None:
-            with suppress(*[DkplmError] * (self.inherited or not labelled)):
-                label = resolve_column(columns, asked, "--label-column")
-        taken = numbers if label is None or not labelled else [*numbers, label]
-        texts = self._asked_texts(columns, labelled)
-        if not columns.header:
-            texts, label = self._without_header(columns, sample, texts, label, taken, labelled)
-        elif not texts:
-            texts = self._named_texts(columns, sample, taken)
-        if labelled and label is None:
-            label = columns.require("label", LABELS, OTHER_LABELS, option="--label-column", taken=[*texts, *numbers])
-        return Roles(texts, numbers, label if labelled else None)
+    def records(self) -> Iterator[Record]:
+        """JSON rows as they are. A table's chosen cells get the names that the options give them, or the usual ones."""
+        if self.source.is_annotated:
+            return self.source.documents()
+        options, table = self.source.options, self._open()
+        if not table.top:
+            return table.records({})
+        if isinstance(table, KeyedTable):
+            # Each row is read by its own keys. The fullest shows whether they leave a choice open.
+            fullest = min((cells for _, cells in table.top), key=lambda cells: cells.count(None))
+            keys = zip(table.header or (), fullest, strict=True)
+            table = replace(table, header=["" if cell is None else name for name, cell in keys])
+        texts, numbers, label = self.roles(table)
+        extras = {name: at for name in _EXTRAS for at in table.matching([name]) if at not in (*texts, *numbers, label)}
+        if label is not None and table.stands_out(label):
+            labels = table.cells(label)[1:]
+            if len(labels) >= 10 or all(map(is_number, labels)):
+                cause = f"{excerpt(table.first)} looks like a title or a header, not a row."
+                remedy = "Remove it, or give the columns' names to --text-columns and --label-column."
+                raise table.error(table.top[0][0], f"{cause} {remedy}")
+        table.report(text=texts, numbers=numbers, label=label, **extras)
+        if isinstance(table, KeyedTable):
+            return table.records({})
+        text_names = options.text_columns if len(options.text_columns) == len(texts) else ("text", "text_pair")
+        names = dict(zip([*text_names[: len(texts)], *options.numeric_columns], [*texts, *numbers], strict=True))
+        names |= {} if label is None else {options.label_column or "label": label}
+        # With no header to count columns by, tab-separated rows may end in cells that were not asked for.
+        ragged = table.format == "tsv" and not table.header and bool(options.text_columns)
+        return (_tidied(record, table) for record in table.records(names | extras, ragged=ragged))
 
-    def _asked_texts(self, columns: Columns, labelled: bool) -> list[int]:
+    def keys(self, record: Record, keys: Sequence[str]) -> tuple[list[str], str | None]:
+        """Of a record's keys that are not null, those of its texts, and that of its label if exactly one fits."""
         try:
-            texts = [resolve_column(columns, name, "--text-columns") for name in self.options.text_columns]
-        except DkplmError:
-            if self.inherited:
-                return []
-            raise
-        if self.inherited and not labelled and not all(columns.matching([n]) for n in self.options.text_columns):
-            named = columns.matching(TEXT_WORDS)
-            if len(named) == len(texts) and set(named) != set(texts):
-                raise _several(columns, "its header and the column numbers of training disagree", [named, texts])
-        return texts
+            texts, _, label = self.roles(Columns(path=record.place.file, header=list(keys) or ["(none)"], top=[]))
+        except DkplmError as error:
+            if self.source.labelled:
+                return replace(self, source=replace(self.source, labelled=False)).keys(record, keys)
+            null = next((key for key in record.raw if key in TEXT_WORDS and key not in keys), None)
+            cause = str(error).removeprefix(f"{record.place.file}: ")
+            raise record.place.error(f'its "{null}" is null. Give a text.' if null else cause) from None
+        return [keys[at] for at in texts], None if label is None else keys[label]
 
-    def _named_texts(self, columns: Columns, sample: Sample, taken: list[int]) -> list[int]:
+    def _open(self) -> Table:
+        source = self.source
+        open = partial(source.table, [*TEXT_WORDS, *LABELS, *OTHER_LABELS])
+        needs_columns = self.text_count == 2 or source.options.numeric_columns
+        if source.kind == "keyed" or needs_columns or content_suffix(source.path) == ".tsv":
+            return open()
+        return source.table_or_lines(open, TEXT_WORDS, self._has_columns)
+
+    def _has_columns(self, table: Table) -> bool:
+        """Whether lines with no header have tabs, or a column of the model's labels."""
+        is_tabbed = table.format == "tsv" and 2 * sum(len(cells) > 1 for cells in table.sample) > len(table.sample)
+        is_even = all(len(cells) == table.width > 1 for cells in table.sample)
+        has_labels = is_even and any(self._holds_labels(table.cells(at)) for at in range(table.width))
+        return not table.header and (is_tabbed or has_labels)
+
+    def roles(self, columns: Columns) -> tuple[list[int], list[int], int | None]:
+        """The columns of the texts, those of the numbers, and the label's if it is needed."""
+        source, options = self.source, self.source.options
+        if len(options.text_columns) > 2:
+            raise DkplmError(f"--text-columns names {len(options.text_columns)} columns. Name one or two.")
+        numbers = [resolve_column(columns, name, "--numeric-columns") for name in options.numeric_columns]
+        label, texts = source.asked_label(columns), source.asked_texts(columns)
+        taken = numbers if label is None or not source.labelled else [*numbers, label]
+        if texts and source.inherited and not source.labelled:
+            named, are_numbered = (
+                columns.matching(TEXT_WORDS),
+                not all(columns.matching([n]) for n in options.text_columns),
+            )
+            if are_numbered and len(named) == len(texts) and set(named) != set(texts):
+                raise _several(columns, "its header and the column numbers of training disagree", [named, texts])
+        if not columns.header:
+            texts, label = self._without_header(columns, texts, label, taken)
+        elif not texts:
+            texts = self._named_texts(columns, taken)
+        if source.labelled and label is None:
+            label = columns.require("label", LABELS, OTHER_LABELS, option="--label-column", taken=[*texts, *numbers])
+        return texts, numbers, label if source.labelled else None
+
+    def _named_texts(self, columns: Columns, taken: list[int]) -> list[int]:
         found = [at for at in columns.matching(TEXT_WORDS) if at not in taken]
         headed = ([at for name in pair for at in columns.matching([name]) if at in found] for pair in PAIRS)
         pairs = [pair for pair in headed if len(pair) == 2]
@@ -107,44 +138,44 @@ class ColumnChooser:
             return [columns.require("text", option="--text-columns")]
         if self.text_count is None and len(found) == 1:
             others = set(range(columns.width)) - {*found, *taken, *columns.matching([*LABELS, *OTHER_LABELS])}
-            found = sorted([*found, *(at for at in others if _is_prose(_cells(sample, at)))])
+            found = sorted([*found, *(at for at in others if _is_prose(columns.cells(at)))])
         if len(found) > 1:
             readings = [*([at] for at in found), *(pairs or [found[:2]])]
             raise _several(columns, f"{len(found)} columns could be a text", readings)
         return found
 
     def _without_header(
-        self, columns: Columns, sample: Sample, texts: list[int], label: int | None, taken: list[int], labelled: bool
+        self, columns: Columns, texts: list[int], label: int | None, taken: list[int]
     ) -> tuple[list[int], int | None]:
-        free = [at for at in range(columns.width) if at not in {*texts, *taken}]
+        labelled = self.source.labelled
+        free = [at for at in range(columns.width if texts else columns.usual_width) if at not in {*texts, *taken}]
         if not texts and len(free) == 2 and not (labelled and label is not None):
-            label = self._label_of_two(columns, sample, free, labelled)
-            free.remove(label)
-        if not texts:
-            if len(free) != 1:
-                raise DkplmError(
-                    f"{columns.path}: has {columns.width} columns and no known header. Its first row is "
-                    f"{excerpt(list(columns.first), 160)}. Give their numbers with --text-columns"
-                    f"{' and --label-column' if labelled else ', or pass --format lines'}."
-                )
-            texts = [free.pop()]
-        return texts, free[0] if label is None and len(free) == 1 else label
+            free.remove(label := self._label_of_two(columns, free))
+        if not texts and len(free) != 1:
+            raise DkplmError(
+                f"{columns.path}: has {columns.usual_width} columns and no known header. Its first row is "
+                f"{excerpt(columns.first, 160)}. Give their numbers with --text-columns"
+                f"{' and --label-column' if labelled else ', or pass --format lines'}."
+            )
+        return texts or [free.pop()], free[0] if label is None and len(free) == 1 else label
 
-    def holds_labels(self, cells: Sequence[str]) -> bool:
+    def _holds_labels(self, cells: Sequence[str]) -> bool:
         """Whether the cells are labels of the trained model."""
         cells = [cell for cell in cells if cell]
-        known = (cell in self.classes if self.classes else _is_number(cell) for cell in cells)
+        known = (cell in self.classes if self.classes else is_number(cell) for cell in cells)
         return self.text_count is not None and sum(known) > 0.8 * len(cells)
 
-    def _label_of_two(self, columns: Columns, sample: Sample, two: list[int], labelled: bool) -> int:
-        cells = [_cells(sample, at) for at in two]
-        fitting = [at for at, column in zip(two, cells, strict=True) if self.holds_labels(column)]
+    def _label_of_two(self, columns: Columns, two: list[int]) -> int:
+        cells, labelled = list(map(columns.cells, two)), self.source.labelled
+        fitting = [at for at, column in zip(two, cells, strict=True) if self._holds_labels(column)]
         if len(fitting) != 1 and labelled:
             fitting = [two[side] for side in _label_sides(cells)]
         if len(fitting) == 1:
             return fitting[0]
         if not labelled:
-            raise _several(columns, "it has two columns and no header", [[at] for at in two], whole_lines=True)
+            raise _several(
+                columns, "it has two columns and no header", [[at] for at in two], **{"--format lines": "one text"}
+            )
         readings = {
             f"--text-columns {text + 1} --label-column {label + 1}": columns.show(text=text, label=label)
             for text, label in (two, two[::-1])
@@ -152,28 +183,18 @@ class ColumnChooser:
         raise AmbiguousFileError(columns.path, "it has no header, and either column could be the label", readings)
 
 
-def _several(
-    columns: Columns, question: str, choices: Sequence[Sequence[int]], *, whole_lines: bool = False
-) -> AmbiguousFileError:
-    readings = {
-        f"--text-columns {' '.join(map(columns.name, texts))}": columns.show(
-            **dict(zip(("text", "text_pair"), texts, strict=False))
-        )
-        for texts in choices
-    }
-    lines = {"--format lines": "one text"} if whole_lines else {}
-    return AmbiguousFileError(columns.path, question, readings | lines)
+def _several(columns: Columns, question: str, choices: list[list[int]], **others: str) -> AmbiguousFileError:
+    shown = (columns.show(**dict(zip(("text", "text_pair"), texts, strict=False))) for texts in choices)
+    readings = {f"--text-columns {columns.name(texts, ' ')}": row for texts, row in zip(choices, shown, strict=True)}
+    return AmbiguousFileError(columns.path, question, readings | others)
 
 
-def _cells(sample: Sample, column: int) -> list[str]:
-    return [cell_text(cells[column]) if column < len(cells) else "" for cells in sample]
-
-
-def _is_number(cell: str) -> bool:
-    with suppress(ValueError):
-        float(cell.replace(",", "."))
-        return True
-    return False
+def _tidied(record: Record, table: Table) -> Record:
+    """White space around a text is stray, unless links count its characters or Parquet has stored it."""
+    links = {name: structured(record.get(name)) for name in _EXTRAS[1:] if name in record.raw}
+    if any(links.values()) or table.format == "parquet":
+        return Record(record.raw | links, record.place)
+    return Record({name: cell.strip() for name, cell in record.raw.items()} | links, record.place)
 
 
 def _is_prose(cells: list[str]) -> bool:
@@ -192,7 +213,7 @@ def _label_sides(two: list[list[str]]) -> set[int]:
         # A column that counts the rows is more likely an id than a label.
         return set()
     signs = [
-        [all(map(_is_number, cells)) for cells in two],
+        [all(map(is_number, cells)) for cells in two],
         [2 * count <= rows for count in distinct],
         [
             all(len(split_words(cell)) <= max(1, min(len(cell), 3) * (" " not in cell)) for cell in cells)
@@ -200,69 +221,3 @@ def _label_sides(two: list[list[str]]) -> set[int]:
         ],
     ]
     return {sign.index(True) for sign in signs if sum(sign) == 1}
-
-
-def _open(path: StrPath, chooser: ColumnChooser, labelled: bool) -> Table:
-    """The file as a table or, if it is a list of texts to predict, as plain lines."""
-    options = chooser.options
-    asked = [*options.text_columns, *options.numeric_columns, *filter(None, [options.label_column])]
-    words = [*TEXT_WORDS, *LABELS, *OTHER_LABELS, *(name for name in asked if not name.isdecimal())]
-    needs_columns = (
-        chooser.text_count == 2 or options.numeric_columns or (options.text_columns and not chooser.inherited)
-    )
-    says_table = options.format != "auto" or content_suffix(path) in (".csv", ".tsv") or typed_format(path)
-    if labelled or needs_columns or says_table:
-        return open_table(path, words, options.format)
-    # A file that cannot be opened at all fails again below, with its own message.
-    with suppress(DkplmError):
-        table = open_table(path, words, "auto")
-        sample = [cells for _, cells in table.sample]
-        if table.header:
-            # A sentence can hold a word such as "text" or "review" between commas.
-            is_plain = table.skipped or any(len(name.split()) > 2 for name in table.header)
-            is_table = table.matching([*TEXT_WORDS, *options.text_columns]) and not is_plain
-            if is_table or (table.format == "tsv" and table.width > 1):
-                return table
-        elif table.width > 1:
-            is_tabbed = table.format == "tsv" and 2 * sum(len(cells) > 1 for cells in sample) > len(sample)
-            is_even = all(len(cells) == table.width for cells in sample)
-            if is_tabbed or (is_even and any(chooser.holds_labels(_cells(sample, at)) for at in range(table.width))):
-                return table
-    return read_table(path, format="lines")
-
-
-def table_records(path: StrPath, chooser: ColumnChooser, labelled: bool) -> Iterator[Record]:
-    """Each row's chosen cells, under the names that the options give them or else under the usual ones."""
-    table, options = _open(path, chooser, labelled), chooser.options
-    if not table.sample:
-        return
-    sample = [cells for _, cells in table.sample]
-    if not table.header and not options.text_columns:
-        # A stray separator in one text must not be taken for a column.
-        usual = Counter(map(len, sample)).most_common(1)[0][0]
-        columns = replace(table, sample=[row for row in table.sample if len(row[1]) <= usual])
-    else:
-        columns = table
-    roles = chooser.roles(columns, sample, labelled=labelled)
-    if roles.label is not None and table.stands_out(roles.label):
-        labels = _cells(sample[1:], roles.label)
-        if len(labels) >= 10 or all(map(_is_number, labels)):
-            raise table.error(
-                table.sample[0][0],
-                f"{excerpt(table.first)} looks like a title or a header, not a row. "
-                "Remove it, or give the columns' names to --text-columns and --label-column.",
-            )
-    text_names = options.text_columns if len(options.text_columns) == len(roles.texts) else ("text", "text_pair")
-    fields = dict(zip(text_names, roles.texts, strict=False)) | dict(
-        zip(options.numeric_columns, roles.numbers, strict=True)
-    )
-    if roles.label is not None:
-        fields[options.label_column or "label"] = roles.label
-    extras = {name: at for name in ("id", *_LINK_FIELDS) for at in table.matching([name]) if at not in fields.values()}
-    table.report(**roles.for_report(), **extras)
-    # With no header to count columns by, tab-separated rows may end in cells that were not asked for.
-    ragged = table.format == "tsv" and not table.header and bool(options.text_columns)
-    for number, values in checked_values(table, [*fields.values(), *extras.values()], ragged=ragged):
-        row = dict(zip([*fields, *extras], values, strict=True))
-        row |= {name: structured(row[name]) if row[name] != "" else None for name in _LINK_FIELDS if name in row}
-        yield Record(row, place_in(table, number))

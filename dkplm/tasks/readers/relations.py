@@ -1,17 +1,18 @@
 """The layouts in which a record gives a text, a head and a tail."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
 
 from dkplm.core.errors import StrPath, excerpt
 from dkplm.data.files import read_lines
+from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
-from dkplm.tasks.readers.records import Record
-from dkplm.tasks.rows import Place, Span, join_words
-from dkplm.text.document import Document, Mention
-from dkplm.text.readers.fewrel import parse_fewrel
+from dkplm.data.records import Place, Record
+from dkplm.tasks.readers.fields import ernie_links, span_of, spans_in
+from dkplm.tasks.rows import Span, join_words
+from dkplm.text.document import Document, Mention, mentions_in
+from dkplm.text.readers.fewrel import fewrel_rows, parse_fewrel
 
 TEXTS = ("text", "sentence")
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
@@ -36,7 +37,7 @@ class _Words:
         self.text, self.places = join_words(list(map(_spelt, record.strings("tokens", "token"))))
 
     def span(self, first: object, end: object) -> Span:
-        first, end = self.record.span(first, end, len(self.places), "tokens")
+        first, end = span_of(first, end, len(self.places), self.record.place, "tokens")
         return self.places[first][0], self.places[end - 1][1]
 
 
@@ -47,10 +48,10 @@ def _spelt(word: str) -> str:
 def _ernie(record: Record) -> Parsed:
     """`ents` holds the head and the tail. In TACRED's files it gives their names, and `ann` holds the links."""
     text = record.text("text")
-    if len(pair := record.ernie_links(text, "ents")) != 2:
+    if len(pair := ernie_links(record, text, "ents")) != 2:
         raise record.place.error(f'its "ents" has {len(pair)} entries. Give the head, then the tail.')
     # The head's and tail's ids are given, not guessed, so no threshold applies to them.
-    links = record.ernie_links(text, "ann") if record.find("ann") else [replace(link, score=1.0) for link in pair]
+    links = ernie_links(record, text, "ann") if record.find("ann") else [replace(link, score=1.0) for link in pair]
     return Document(text, links), tuple((link.start, link.end) for link in pair)
 
 
@@ -60,6 +61,14 @@ def _fewrel(record: Record) -> Parsed:
     return document, (head, tail)
 
 
+def ungrouped(record: Record) -> Iterable[Record]:
+    """FewRel's layout is one object, from each relation's name to its rows. Any other record stays as it is."""
+    groups, file = record.raw.values(), record.place.file
+    if groups and all(isinstance(rows, list) and all(isinstance(row, dict) for row in rows) for rows in groups):
+        return (Record(row | {"label": label}, Place(file, where)) for where, label, row in fewrel_rows(record.raw))
+    return [record]
+
+
 def _opennre(record: Record) -> Parsed:
     """`pos` counts tokens where the record has them, and otherwise characters."""
     words = _Words(record) if record.find("token", "tokens") else None
@@ -67,7 +76,7 @@ def _opennre(record: Record) -> Parsed:
     for key in ("h", "t"):
         match record.get(key):
             case {"pos": [start, end], **rest}:
-                spans.append(words.span(start, end) if words else record.span(start, end, len(text)))
+                spans.append(words.span(start, end) if words else span_of(start, end, len(text), record.place))
                 if rest.get("id"):
                     links.append(Mention(*spans[-1], str(rest["id"])))
             case other:
@@ -112,8 +121,8 @@ def _inline(record: Record, markers: tuple[str, ...]) -> Parsed:
     for (opening_at, _), (closing_at, _) in (cuts[:2], cuts[2:]):
         first, last = offsets[opening_at], offsets[closing_at]
         inside = text[first:last]
-        spans.append(record.span(last - len(inside.lstrip()), first + len(inside.rstrip()), len(text)))
-    return Document(text, record.mentions(text)), tuple(spans)
+        spans.append(span_of(last - len(inside.lstrip()), first + len(inside.rstrip()), len(text), record.place))
+    return Document(text, mentions_in(record, text)), tuple(spans)
 
 
 def _named(record: Record) -> Parsed:
@@ -126,7 +135,7 @@ def _named(record: Record) -> Parsed:
             cause = f"its {key} {excerpt(name)} occurs {len(found)} times in its text"
             raise record.place.error(f'{cause}. Mark the pair with <e1> and <e2>, or give "spans".')
         spans.append(found[0].span())
-    return Document(text, record.mentions(text)), tuple(spans)
+    return Document(text, mentions_in(record, text)), tuple(spans)
 
 
 def has_pair(record: Record) -> bool:
@@ -146,7 +155,7 @@ def parse_pair(record: Record) -> Parsed:
         if record.find("head"):
             return _named(record)
     text = record.text(*TEXTS)
-    return Document(text, record.mentions(text)), record.spans(text, 2)
+    return Document(text, mentions_in(record, text)), spans_in(record, text, 2)
 
 
 def pair_types(record: Record) -> tuple[str, ...]:
@@ -159,8 +168,7 @@ def pair_types(record: Record) -> tuple[str, ...]:
 
 
 def is_semeval(path: StrPath) -> bool:
-    first = next((text for _, text in islice(read_lines(path), 10) if text.strip()), "")
-    return _SEMEVAL_LINE.fullmatch(first) is not None
+    return _SEMEVAL_LINE.fullmatch(Opening(path).top.partition("\n")[0]) is not None
 
 
 def semeval_records(path: StrPath) -> Iterator[Record]:

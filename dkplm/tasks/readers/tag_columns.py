@@ -1,14 +1,14 @@
 """Finds the words, the tags and the sentence boundaries among the columns of a table."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
 
 from dkplm.core.errors import DkplmError
+from dkplm.data.cells import structured
+from dkplm.data.columns import Cells
 from dkplm.data.readings import AmbiguousFileError
-from dkplm.data.tables import Table
-from dkplm.tasks.options import TaskOptions
-from dkplm.tasks.readers.sources import structured
+from dkplm.data.rows import Table
+from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.readers.tags import is_tag
 from dkplm.text.spacing import split_words
 
@@ -18,15 +18,15 @@ NER_TAGS = ("ner_tags", "ner_tag", "ner", "ne")
 TAGS = ("tags", "tag", "labels", "label", "bio", "iob")
 SENTENCE_IDS = ("sentence_id", "sent_id", "sentence_idx", "sentence_no", "sentence_number", "sentence", "sent")
 _OTHER_IDS = ("id", "idx", "index", "doc_id", "document_id", "word_id", "token_id")
+_SAMPLE_ROWS = 5000
+"""Enough to meet a tag other than O in a column of rare tags."""
 _CHUNK_TYPES = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP"}
 
 
 def items_of(cell: str) -> list[str]:
     """The words or tags of a sentence that is in one cell, as a list or with spaces between them."""
-    value = structured(cell)
-    return (
-        list(map(str, value)) if isinstance(value, list) and cell.endswith("]") else cell.replace("\x02", " ").split()
-    )
+    is_list = isinstance(value := structured(cell), list) and cell.rstrip().endswith("]")
+    return list(map(str, value)) if is_list else cell.replace("\x02", " ").split()
 
 
 def _holds_tags(cell: str) -> bool:
@@ -44,34 +44,32 @@ class TagColumns:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        rows = [cells for _, cells in table.sample if not is_comment(cells) and "-DOCSTART-" not in cells]
+        self.sample = list(islice(self.rows(), _SAMPLE_ROWS))
+        rows = [cells for _, cells in self.sample if not is_comment(cells) and "-DOCSTART-" not in cells]
         self.cells = [[cells[at] if at < len(cells) else "" for cells in rows] for at in range(table.width)]
         shares = [sum(map(_holds_tags, cells)) / max(len(rows), 1) for cells in self.cells]
         self.tagged_share = max(shares, default=0)
         self.tag_like = [at for at, share in enumerate(shares) if share >= max(0.5, 0.9 * self.tagged_share)]
 
-    def choose(self, options: TaskOptions, *, inherited: bool, labelled: bool) -> tuple[int, int | None]:
+    def rows(self) -> Iterator[Cells]:
+        """Between spaces, any other white space is a word."""
+        return self.table.values() if self.table.format == "spaces" else self.table.rows()
+
+    def choose(self, source: Source) -> tuple[int, int | None]:
         """The column of the words, and that of the tags if they are needed."""
-        table, words, tags = self.table, None, None
-        if len(options.text_columns) > 1:
-            raise DkplmError(f"--text-columns names {len(options.text_columns)} columns. Name only that of the words.")
-        # Options that were given for an earlier file yield to this one's own layout where they do not fit.
-        with suppress(*[DkplmError] * inherited):
-            if options.text_columns:
-                words = table.resolve(options.text_columns[0], "--text-columns")
-        with suppress(*[DkplmError] * inherited):
-            if options.label_column is not None and labelled:
-                tags = table.resolve(options.label_column, "--label-column")
-        if inherited and words in self.tag_like:
-            words = None
-        if words is None:
+        if (count := len(source.options.text_columns)) > 1:
+            raise DkplmError(f"--text-columns names {count} columns. Name only that of the words.")
+        table = self.table
+        words, tags = (
+            next(iter(source.asked_texts(table)), None),
+            source.asked_label(table) if source.labelled else None,
+        )
+        if words is None or (source.inherited and words in self.tag_like):
             words = table.find("words", WORDS, TEXTS, option="--text-columns")
-        if words is None:
-            words = self._words(tags)
-        if labelled and tags is None:
+            words = self._words(tags) if words is None else words
+        if source.labelled and tags is None:
             tags = table.find("tags", NER_TAGS, TAGS, option="--label-column", taken=[words])
-        if labelled and tags is None:
-            tags = self._tags(words)
+            tags = self._tags(words) if tags is None else tags
         return words, tags
 
     def _words(self, tags: int | None) -> int:

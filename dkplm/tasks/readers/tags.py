@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from dkplm.core.errors import excerpt
-from dkplm.tasks.rows import Place
+from dkplm.data.records import Place
 
 TAGGED_WORD = re.compile(r"[^\W\u3040-\u30ff\u3400-\u9fff]+|\S")
 """A word of raw text, for a tagger: a run of letters and digits, a mark, or a Chinese or Japanese character."""

@@ -1,79 +1,64 @@
 """What the readers share. Cutting a file into records is cheap and serial; parsing them is spread over workers."""
 
-import io
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable
+from itertools import dropwhile
 from pathlib import Path
-from typing import IO, ClassVar
+from typing import ClassVar
 
-from dkplm.core.errors import RecordError
-from dkplm.data.compression import decompressed
-from dkplm.data.files import MAX_LINE, open_stored
+from dkplm.data.files import InputFile, Line, not_utf8
 from dkplm.text.annotations import AnnotatedText
 from dkplm.text.document import Document
 from dkplm.text.wikilinks import Article
 
 Records = Generator[tuple[str, str], None, None]
 """Each record's place in the file, such as "line 3", and all of its content."""
+Parsed = Document | Article | AnnotatedText
 
 
-class Reader(ABC):
+class Reader(InputFile, ABC):
     name: ClassVar[str]
     """The format, as users know it."""
+    path: Path
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        # Bytes that are not UTF-8 pass, so that they fail one record and not the whole file.
+        super().__init__(path, errors="surrogateescape")
         self.size = path.stat().st_size
-        self._stored: IO[bytes] | None = None
-        self._share_read: float | None = None
+        self.kind = type(self).__name__
+        """What parses the records. The digests by which a stopped build knows its finished shards cover it."""
+        self.share_read: float | None = None
         """Set by the readers that count rows, as they do not read the file as a stream."""
 
     def reading(self) -> str:
         """How the file is read, for the line that reports it."""
         return self.name
 
-    @abstractmethod
     def records(self) -> Records:
-        """Cuts the file into records, without parsing them."""
+        """Cuts the file into records, without parsing them. By default, each line is one."""
+        return ((f"line {number}", text) for number, text in self.filled_lines())
+
+    def below_heading(self, sections: Iterable[Line], sign: re.Pattern[str], form: str) -> Records:
+        """The sections from the first that has this sign. Whatever precedes it is a heading that someone has added."""
+        number = 0
+        for number, text in dropwhile(lambda section: not sign.search(section[1]), sections):
+            yield f"line {number}", text
+        if not number and next(self.filled_lines(), None):
+            raise self.error("line 1", f"no line has the form {form}, so this is not {self.name}. Check --format.")
 
     @abstractmethod
-    def parse(self, place: str, raw: str) -> Document | Article | AnnotatedText:
+    def parse(self, place: str, raw: str) -> Parsed:
         """The record's text and links. Raises RecordError for a fault in this record alone."""
 
     def position(self) -> int:
         """How many of the file's stored bytes `records` has read."""
-        if self._share_read is not None:
-            return int(self._share_read * self.size)
-        if self._stored is None or self._stored.closed:
-            return self.size
-        return self._stored.tell()
-
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        with open_stored(self.path) as self._stored, decompressed(self._stored, self.path) as stream:
-            yield stream
-
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line's number and text. Bytes that are not UTF-8 pass, so that `check_utf8` can fail one record."""
-        with self.open() as stream:
-            text = io.TextIOWrapper(stream, encoding="utf-8", errors="surrogateescape")
-            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
-                line = line.removesuffix("\n")
-                if len(line) > MAX_LINE:
-                    raise self.fault(f"line {number}", f"it is longer than {MAX_LINE:,} characters. Split it.")
-                # Files that were joined with `cat` have byte-order marks further down too.
-                yield number, line.removeprefix("\ufeff")
-
-    def filled_lines(self) -> Records:
-        return ((f"line {number}", line) for number, line in self.lines() if line and not line.isspace())
-
-    def fault(self, place: str, cause: str) -> RecordError:
-        return RecordError(self.path, place, cause)
+        if self.share_read is not None:
+            return int(self.share_read * self.size)
+        return self.size if (read := self.bytes_read()) is None else read
 
     def check_utf8(self, place: str, raw: str) -> None:
         try:
             raw.encode()
         except UnicodeEncodeError as error:
-            byte = ord(raw[error.start]) & 0xFF
-            raise self.fault(place, f"byte 0x{byte:02x} is not UTF-8 text. Save the file as UTF-8.") from None
+            raise self.error(place, not_utf8(ord(raw[error.start]) & 0xFF)) from None

@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import combinations, pairwise
 from pathlib import Path
 
-from dkplm.core.errors import DkplmError, RecordError, excerpt
+from dkplm.core.errors import DkplmError, excerpt
 from dkplm.data.compression import plain_name, plain_suffix, stored_as
-from dkplm.data.files import open_bytes
+from dkplm.data.files import InputFile
 from dkplm.text.annotations import AnnotatedText, SpanRelation, TypedSpan, offset_fault
 from dkplm.text.readers.base import Reader, Records
 
@@ -29,12 +29,14 @@ def annotation_file(path: Path) -> Path | None:
 
 
 class Brat(Reader):
-    """`path` is the .ann file. Attributes, notes and the arguments of events are not read."""
+    """`path` becomes the pair's .ann file. Attributes, notes and events' arguments are not read."""
 
     name = "BRAT"
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
+        if not (annotations := annotation_file(path)):
+            raise DkplmError(f"{path}: has no .ann file, which BRAT keeps beside each .txt file. Check --format.")
+        super().__init__(path := annotations)
         self.text_path = stored_as(plain_name(path).with_suffix(".txt"))
         if not self.text_path.is_file():
             raise DkplmError(f"{path}: holds BRAT annotations, and {self.text_path.name} is missing. Put it beside it.")
@@ -42,24 +44,13 @@ class Brat(Reader):
 
     def records(self) -> Records:
         # Offsets count carriage returns, so the text's line endings must stay as they are.
-        with open_bytes(self.text_path) as stream:
-            text = stream.read().decode()
-        yield "line 1", "\n".join(line.replace("\0", " ") for _, line in self.lines()) + f"\0{text}"
+        with InputFile(self.text_path).text(newline="") as stream:
+            yield "line 1", "\n".join(line for _, line in self.lines()) + f"\r{stream.read()}"
 
     def parse(self, place: str, raw: str) -> AnnotatedText:
-        annotations, _, stored = raw.partition("\0")
+        annotations, _, text = raw.partition("\r")
         lines = [(f"line {at}", line.strip()) for at, line in enumerate(annotations.split("\n"), 1) if line.strip()]
-        # An editor or a checkout may have added a byte-order mark or changed the line endings since the annotation.
-        bare = stored.removeprefix("\ufeff")
-        faults = []
-        for text in dict.fromkeys([bare, stored, re.sub(r"\r\n?", "\n", bare), re.sub(r"\r?\n", "\r\n", bare)]):
-            try:
-                spans = dict(self._spans(lines, text))
-            except RecordError as fault:
-                faults.append(fault)
-            else:
-                return self._annotated(lines, text, spans)
-        raise max(faults, key=lambda fault: int(fault.place.removeprefix("line ")))
+        return self._annotated(lines, text, dict(self._spans(lines, text)))
 
     def _spans(self, lines: list[tuple[str, str]], text: str) -> Iterator[tuple[str, TypedSpan]]:
         seen = set()
@@ -67,12 +58,13 @@ class Brat(Reader):
             if not (found := _SPAN.fullmatch(line)):
                 continue
             if found[1] in seen:
-                raise self.fault(place, f"{found[1]} is defined twice. Give each span its own id.")
+                raise self.error(place, f"{found[1]} is defined twice. Give each span its own id.")
             seen.add(found[1])
             ranges = [(int(start), int(end)) for start, end in map(str.split, found[3].split(";"))]
             quoted = found[4] or " ".join(text[start:end] for start, end in ranges)
             if cause := offset_fault(text, ranges, quoted):
-                raise self.fault(place, f"{cause} Check that {self.text_path.name} is the text that was annotated.")
+                remedy = f"Check that {self.text_path.name} is the text that was annotated, with the same line endings."
+                raise self.error(place, f"{cause} {remedy}")
             ranges.sort()
             has_gaps = any(text[end:start].strip() for (_, end), (start, _) in pairwise(ranges))
             yield found[1], TypedSpan(ranges[0][0], max(end for _, end in ranges), found[2], has_gaps=has_gaps)
@@ -84,7 +76,7 @@ class Brat(Reader):
         def number(id: str, place: str) -> int:
             """An event stands for the span that triggers it."""
             if (found := numbers.get(triggers.get(id, id))) is None:
-                raise self.fault(place, f"it refers to {excerpt(id)}, which no line defines. Add it, or remove this.")
+                raise self.error(place, f"it refers to {excerpt(id)}, which no line defines. Add it, or remove this.")
             return found
 
         relations = []
@@ -101,6 +93,6 @@ class Brat(Reader):
                 spans[at] = replace(spans[at], entities=(*spans[at].entities, found[2]))
             elif not any(form.fullmatch(line) for form in (_SPAN, _EVENT, _ATTRIBUTE_OR_NOTE)):
                 example = "T1<TAB>Drug 0 7<TAB>aspirin"
-                raise self.fault(place, f"{excerpt(line)} is not a BRAT annotation. Write a span as {example}.")
+                raise self.error(place, f"{excerpt(line)} is not a BRAT annotation. Write a span as {example}.")
         id = plain_name(self.path).stem
         return AnnotatedText(id=id, text=text, spans=spans, span_relations=relations, entity_relations=[])

@@ -51,31 +51,31 @@ class Ernie(Reader):
             )
 
     def records(self) -> Records:
-        for tokens, entities in zip_longest(self.filled_lines(), self.entities.filled_lines()):
+        for tokens, entities in zip_longest(super().records(), self.entities.records()):
             if tokens is None or entities is None:
                 longer, shorter = (self, self.entities) if tokens else (self.entities, self)
                 cause = f"{shorter.path.name} ends before this line. Check that both files are whole."
-                raise longer.fault((tokens or entities)[0], cause)
+                raise longer.error((tokens or entities)[0], cause)
             yield tokens[0], f"{tokens[1]}\n{entities[1]}"
 
     def parse(self, place: str, raw: str) -> Document:
         tokens, entities = (line.split() for line in raw.split("\n"))
         numbers = [int(field) if field.isdecimal() and len(field) < 10 else -1 for field in tokens]
         if -1 in numbers:
-            raise self.fault(place, f"{excerpt(tokens[numbers.index(-1)])} is not a token id or a count. Remove it.")
+            raise self.error(place, f"{excerpt(tokens[numbers.index(-1)])} is not a token id or a count. Remove it.")
         unlike = f"its sentences are not as long as those in {self.entities.path.name}. Use two files of one run."
         if len(tokens) != len(entities):
-            raise self.fault(place, unlike)
+            raise self.error(place, unlike)
         pieces, mentions = [], []
         at, start = 1, 0
         while at < len(numbers):
             if entities[at] != tokens[at]:
-                raise self.fault(place, unlike)
+                raise self.error(place, unlike)
             sentence = slice(at + 1, at + 1 + numbers[at])
             pieces.append(ids := numbers[sentence])
             if max(ids, default=0) >= _VOCABULARY_SIZE or not _SPECIAL_IDS.isdisjoint(ids):
                 wrong = next(id for id in ids if id >= _VOCABULARY_SIZE or id in _SPECIAL_IDS)
-                raise self.fault(place, f"{wrong} is not a word piece of uncased BERT. Use ids from that vocabulary.")
+                raise self.error(place, f"{wrong} is not a word piece of uncased BERT. Use ids from that vocabulary.")
             for entity, run in groupby(entities[sentence]):
                 end = start + len(list(run))
                 if entity != _NO_ENTITY:
@@ -83,7 +83,7 @@ class Ernie(Reader):
                 start = end
             at = sentence.stop
         if at != len(numbers) or len(pieces) != numbers[0]:
-            raise self.fault(
+            raise self.error(
                 place, f"it does not hold the {numbers[0]} sentences that it announces. Correct the count."
             )
         return Document(" ".join(tokens), mentions, pieces=pieces)

@@ -68,10 +68,10 @@ class FewRel(Reader):
 
     def records(self) -> Records:
         if not isinstance(relations := read_json(self.path), dict):
-            raise self.fault("line 1", "this is not an object from relations to rows, as FewRel's is. Check --format.")
+            raise self.error("line 1", "this is not an object from relations to rows, as FewRel's is. Check --format.")
         rows = list(fewrel_rows(relations))
         for done, (place, _, row) in enumerate(rows, 1):
-            self._share_read = done / len(rows)
+            self.share_read = done / len(rows)
             yield place, json.dumps(row)
 
     def parse(self, place: str, raw: str) -> Document:

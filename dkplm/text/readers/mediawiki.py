@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import Element, ParseError, XMLPullParser, iterparse
+from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from dkplm.core.errors import first_line
+from dkplm.data.opening import Opening
 from dkplm.text.readers.base import Reader, Records
-from dkplm.text.readers.files import read_start
 from dkplm.text.wikilinks import Article
 from dkplm.text.wikitext import parse_wikitext
 
@@ -19,31 +17,12 @@ _ENGLISH = ("media", "file", "image", "category")
 _REDIRECT = re.compile(r"\s*#REDIRECT\s*:?\s*\[\[([^\]|\n]+)", re.IGNORECASE)
 
 
-def _first_elements(start: bytes) -> list[Element]:
-    """The elements that open in the start of an XML file. The parser finds the encoding."""
-    parser: XMLPullParser[Element] = XMLPullParser(["start"])
-    events: list[Any] = []
-    with suppress(ParseError, ValueError, LookupError):
-        parser.feed(start)
-        events.extend(parser.read_events())
-    return [element for _, element in events]
-
-
-def _local_name(element: Element) -> str:
-    return element.tag.rpartition("}")[2]
-
-
-def xml_root(start: bytes) -> str | None:
-    """The name of the root element of a file that starts with these bytes, or None if it is not XML."""
-    return next(map(_local_name, _first_elements(start)), None)
-
-
 class MediaWiki(Reader):
     name = "a MediaWiki dump"
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        spaces = [element for element in _first_elements(read_start(path)) if _local_name(element) == "namespace"]
+        spaces = [element for element in Opening(path).xml if element.tag.endswith("namespace")]
         local = [space.text.lower() for space in spaces if space.text and space.get("key") in _HIDDEN_KEYS]
         self.hidden = frozenset([*_ENGLISH, *local])
 
@@ -53,8 +32,8 @@ class MediaWiki(Reader):
             try:
                 events = iterparse(stream, events=("start", "end"))
                 _, root = next(events)
-                if _local_name(root) != "mediawiki":
-                    raise self.fault("line 1", f"its root is <{_local_name(root)}>, not <mediawiki>. Check --format.")
+                if (name := root.tag.rpartition("}")[2]) != "mediawiki":
+                    raise self.error("line 1", f"its root is <{name}>, not <mediawiki>. Check --format.")
                 prefix = root.tag.removesuffix("mediawiki")
                 page_tag, revision_tag, text = f"{prefix}page", f"{prefix}revision", ""
                 for event, element in events:
@@ -68,10 +47,10 @@ class MediaWiki(Reader):
                         text = ""
             except ParseError as error:
                 cause = f"not valid XML ({str(error).partition(':')[0]}). Check that the dump is whole."
-                raise self.fault(f"line {error.position[0]}", cause) from None
+                raise self.error(f"line {error.position[0]}", cause) from None
             except (ValueError, LookupError) as error:
                 cause = f"its declared encoding cannot be read ({first_line(error)}). Save it as UTF-8."
-                raise self.fault("line 1", cause) from None
+                raise self.error("line 1", cause) from None
 
     def redirects(self) -> Iterator[tuple[str, str]]:
         return ((page.findtext("{*}title", ""), target) for page, _, target in self._pages() if target)

@@ -1,11 +1,11 @@
 """Signs that a text file holds annotations or a table. Read as prose, it would teach a model its markup."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.data.columns import header_key
+from dkplm.data.delimited import is_tabbed
+from dkplm.data.records import header_key
 from dkplm.text.readers.tables import HEADER_WORDS
 
 _WORD_A_LINE = "a word and its tag on each line, as in CoNLL"
@@ -28,14 +28,14 @@ def _refuse(path: Path, what: str, line: str, format: str) -> DkplmError:
     )
 
 
-def refuse_span_markers(path: Path, lines: Sequence[str], format: str) -> None:
+def refuse_span_markers(path: Path, lines: list[str], format: str) -> None:
     """Raises for the rows of a relation task that marks its spans inside the text."""
     marked = [line for line in lines if _SPAN_MARKERS.search(line[:2000])]
     if marked and 4 * len(marked) >= len(lines):
         raise _refuse(path, "markers around spans", marked[0], format)
 
 
-def refuse_annotations(path: Path, lines: Sequence[str]) -> None:
+def refuse_annotations(path: Path, lines: list[str]) -> None:
     """Raises if most of these lines, which are not empty, are in a layout for annotations."""
     refuse_span_markers(path, lines, "text")
     rows = [line.strip() for line in lines if not line.startswith(("# ", "-DOCSTART-"))]
@@ -45,9 +45,9 @@ def refuse_annotations(path: Path, lines: Sequence[str]) -> None:
             raise _refuse(path, what, found[0], "text")
 
 
-def looks_like_table(lines: Sequence[str]) -> bool:
+def looks_like_table(lines: list[str]) -> bool:
     """Whether these lines have tabs between cells, a header, or a label at one end."""
-    if 2 * sum("\t" in line.strip() for line in lines) > len(lines):
+    if is_tabbed(lines):
         return True
     for separator in "\t,;|":
         rows = [[cell.strip(' "') for cell in line.split(separator)] for line in lines]

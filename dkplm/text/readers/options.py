@@ -3,28 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dkplm.text.readers.plain import DocumentUnit
+from dkplm.data.tables import TableFormat
 
-CorpusFormat = Literal[
-    "auto",
-    "text",
-    "lines",
-    "jsonl",
-    "json",
-    "csv",
-    "tsv",
-    "semicolons",
-    "bars",
-    "parquet",
-    "xlsx",
-    "pubtator",
-    "brat",
-    "mediawiki",
-    "wikiextractor",
-    "wikidata5m",
-    "fewrel",
-    "ernie",
-]
+FixedLayout = Literal["pubtator", "brat", "mediawiki", "wikiextractor", "wikidata5m", "fewrel", "ernie"]
+CorpusFormat = Literal[TableFormat, "text", "jsonl", "json", FixedLayout]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,5 +20,5 @@ class CorpusOptions:
     """The columns or JSON keys that hold the text, by name or by number from 1. Several are joined by an empty line."""
     id_column: str | None = None
     """The column or JSON key that holds each document's id."""
-    plain_text: DocumentUnit = "auto"
+    plain_text: Literal["auto", "lines", "paragraphs", "files"] = "auto"
     """What one document of a plain text file is. auto chooses lines or paragraphs for each file."""

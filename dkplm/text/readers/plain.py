@@ -1,21 +1,22 @@
-"""Plain text, which the linker links."""
+"""Plain text, which the linker links. In Wikidata5m's, each line has an entity's id and a tab before the text."""
 
 import re
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Literal
 
+from dkplm.core.errors import excerpt
+from dkplm.data.chunks import in_chunks
+from dkplm.data.delimited import unquoted
+from dkplm.data.opening import Opening
 from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
 
-DocumentUnit = Literal["auto", "lines", "paragraphs", "files"]
-"""What one document of plain text is. Paragraphs are separated by empty lines."""
-
 MAX_DOCUMENT = 2**20
 """Characters after which a paragraph or a file goes on in a new document, at the next line."""
+_ID_AND_TEXT = re.compile(r' *"?(Q\d+)"? *\t(.*)')
 
 
-def guess_layout(head: str) -> DocumentUnit:
+def _guess_layout(head: str) -> str:
     """Paragraphs for wrapped prose and for BERT's format of a sentence a line. Otherwise lines."""
     blocks = [block.strip().split("\n") for block in re.split(r"\n\s*\n", head.strip())]
     pairs = [(above.strip(), below.strip()) for block in blocks for above, below in pairwise(block)]
@@ -26,30 +27,35 @@ def guess_layout(head: str) -> DocumentUnit:
 
 
 class PlainText(Reader):
-    def __init__(self, path: Path, layout: DocumentUnit) -> None:
+    def __init__(self, path: Path, layout: str) -> None:
         super().__init__(path)
-        self.layout = layout
+        self.layout = _guess_layout(Opening(path).text) if layout == "auto" else layout
 
     def reading(self) -> str:
         return f"plain text, with a document a {self.layout.removesuffix('s')}"
 
     def records(self) -> Records:
-        return self.filled_lines() if self.layout == "lines" else self._blocks()
-
-    def _blocks(self) -> Records:
-        first, size = 0, 0
-        block: list[str] = []
-        for number, line in self.lines():
-            empty = not line.strip()
-            if block and (size > MAX_DOCUMENT or (empty and self.layout == "paragraphs")):
-                yield f"from line {first}", "\n".join(block)
-                block, size = [], 0
-            if not empty:
-                first = first if block else number
-                block.append(line.rstrip())
-                size += len(line)
-        if block:
-            yield f"from line {first}", "\n".join(block)
+        if self.layout == "lines":
+            yield from super().records()
+            return
+        lines = self.lines() if self.layout == "paragraphs" else self.filled_lines()
+        for is_filled, run in groupby(lines, lambda line: bool(line[1].strip())):
+            for block in in_chunks(run if is_filled else (), size=MAX_DOCUMENT + 1, size_of=lambda line: len(line[1])):
+                yield f"from line {block[0][0]}", "\n".join(text.rstrip() for _, text in block)
 
     def parse(self, place: str, raw: str) -> Document:
         return Document(raw.strip(), None)
+
+
+def is_wikidata5m(top: str) -> bool:
+    return 2 * sum(bool(_ID_AND_TEXT.fullmatch(line)) for line in top.split("\n")) > top.count("\n")
+
+
+class Wikidata5m(Reader):
+    name = "Wikidata5m's corpus, an id and a text a line"
+
+    def parse(self, place: str, raw: str) -> Document:
+        if not (found := _ID_AND_TEXT.fullmatch(raw)):
+            raise self.error(place, f"{excerpt(raw)} does not begin with an id and a tab. Add them, or remove it.")
+        [text] = unquoted([found[2].strip()])
+        return Document(text.strip(), None, found[1])

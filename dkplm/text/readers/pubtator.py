@@ -3,11 +3,12 @@
 import re
 
 from dkplm.core.errors import excerpt
+from dkplm.data.chunks import sections
 from dkplm.text.annotations import AnnotatedText, EntityRelation, TypedSpan, offset_fault
 from dkplm.text.readers.base import Reader, Records
 
 _TITLE = re.compile(r"^ *[^\s|]+\|t\|", re.MULTILINE | re.IGNORECASE)
-_PASSAGE = re.compile(r" *([^\s|]+)\|[a-z_]+\|(.*)", re.IGNORECASE)
+_PASSAGE = re.compile(r"^ *([^\s|]+)\|[a-z_]+\|(.*)", re.MULTILINE | re.IGNORECASE)
 _NO_ENTITY = ("", "-", "-1", "none", "null")
 
 
@@ -26,24 +27,11 @@ class PubTator(Reader):
     name = "PubTator"
 
     def records(self) -> Records:
-        first = 0
-        block: list[str] = []
-        for number, line in self.lines():
-            if _TITLE.match(line):
-                if block:
-                    yield f"line {first}", "\n".join(block)
-                first, block = number, []
-            # Whatever precedes the first title is a heading that someone has added.
-            if first:
-                block.append(line)
-            elif _PASSAGE.match(line):
-                raise self.fault(f"line {number}", "this passage has no title above it. Add a line ID|t|title.")
-        if block:
-            yield f"line {first}", "\n".join(block)
-        elif next(self.filled_lines(), None):
-            raise self.fault("line 1", "no line has the form ID|t|title, so this is not PubTator. Check --format.")
+        return self.below_heading(sections(self.lines(), _TITLE), _PASSAGE, "ID|t|title")
 
     def parse(self, place: str, raw: str) -> AnnotatedText:
+        if not _TITLE.match(raw):
+            raise self.error(place, "a passage here has no title above it. Add a line ID|t|title.")
         lines = enumerate(raw.split("\n"), int(place.removeprefix("line ")))
         id = raw.partition("|")[0].strip()
         passages, annotations = [], []
@@ -53,7 +41,7 @@ class PubTator(Reader):
             passage, cells = _PASSAGE.fullmatch(line), [cell.strip() for cell in line.split("\t")]
             if (passage[1] if passage else cells[0]) != id:
                 stray = f"{excerpt(line)} does not begin with {id}, the id of the title above it."
-                raise self.fault(
+                raise self.error(
                     f"line {number}", f"{stray} Keep each passage on one line, and separate cells by tabs."
                 )
             if passage:
@@ -69,13 +57,13 @@ class PubTator(Reader):
         for line, cells in annotations:
             if _is_span(cells):
                 if cause := _offset_fault(text, cells):
-                    raise self.fault(line, f"{cause} Count characters from 0, with one between title and abstract.")
+                    raise self.error(line, f"{cause} Count characters from 0, with one between title and abstract.")
                 found.spans.append(TypedSpan(int(cells[1]), int(cells[2]), cells[4], _entities("".join(cells[5:6]))))
             elif len(cells) >= 4 and all(cells[1:4]) and not cells[1].lstrip("-").isdecimal():
                 found.entity_relations.append(EntityRelation(*cells[1:4]))
             else:
                 forms = "ID, start, end, words, type and entity; or ID, relation and two entities"
-                raise self.fault(line, f"{excerpt(cells)} is neither a span nor a relation. Give {forms}.")
+                raise self.error(line, f"{excerpt(cells)} is neither a span nor a relation. Give {forms}.")
         return found
 
 

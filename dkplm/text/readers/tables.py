@@ -1,98 +1,126 @@
-"""Corpora in delimited text or in an Excel sheet, with a document a row."""
+"""Corpora with a document a row: delimited text, JSON, Parquet and Excel. WikiExtractor's JSON is among them."""
 
 import json
 import re
 from dataclasses import replace
-from itertools import dropwhile
 from pathlib import Path
 
-from dkplm.core.errors import DkplmError, excerpt
-from dkplm.data.delimited import split_rows
-from dkplm.data.files import content_suffix
+from dkplm.core.errors import DkplmError, RecordError, excerpt
+from dkplm.data.columns import names_among
+from dkplm.data.files import content_suffix, parse_json
 from dkplm.data.readings import AmbiguousFileError
-from dkplm.data.tables import Table, TableFormat, read_table
-from dkplm.text.document import Document
-from dkplm.text.readers.base import Reader, Records
-from dkplm.text.readers.fields import ID_WORDS, TEXT_WORDS, Fields
+from dkplm.data.records import Place, Record, header_key
+from dkplm.data.rows import KeyedTable, Table
+from dkplm.data.tables import read_table
+from dkplm.text.document import Document, parse_mentions, whole_characters
+from dkplm.text.readers.base import Parsed, Reader, Records
 from dkplm.text.readers.options import CorpusOptions
+from dkplm.text.readers.wikiextractor import parse_extracted
 from dkplm.text.spacing import UNSPACED
-from dkplm.text.wikilinks import Article
 
+TEXT_WORDS = (
+    *("abstract", "answer", "article", "body", "comment", "content", "contents", "context", "description", "document"),
+    *("headline", "hypothesis", "message", "paragraph", "passage", "premise", "question", "review", "summary", "title"),
+    *("sentence", "sentence1", "sentence2", "text_a", "text_b", "tweet"),
+)
+"""Headers that could be the text's where no column is called "text". If a file has two of them, the user chooses."""
+ID_WORDS = ("id", "doc_id", "document_id", "pmid")
 HEADER_WORDS = ("text", "mentions", "label", *TEXT_WORDS, *ID_WORDS)
+_WIKI_KEYS = ("url", "title")
+"""Rows that have both, and that are not delimited text, may hold WikiExtractor's links."""
 
 
-def open_table(path: Path, format: TableFormat, options: CorpusOptions) -> Table:
-    names = [name for name in (*options.text_columns, options.id_column) if name and not name.isdecimal()]
-    table = read_table(path, [*HEADER_WORDS, *names], format=format)
+def _open(path: Path, format: str, options: CorpusOptions) -> Table:
+    table = read_table(path, [*HEADER_WORDS, *names_among([*options.text_columns, options.id_column])], format=format)
     if table.guessed and content_suffix(path) == ".tsv":
-        return open_table(path, "tsv", options)
-    is_unknown_header = not table.header and not any(" " in str(cell) for cell in table.first)
-    if is_unknown_header and any(map(table.stands_out, range(table.width))):
-        return read_table(path, map(str, table.first), format=format, min_matches=len(set(table.first)))
-    return table
+        return _open(path, "tsv", options)
+    could_be_names = not table.header and not any(" " in cell for cell in table.first)
+    return table.with_header() if could_be_names and any(map(table.stands_out, range(table.width))) else table
 
 
 def _only_prose_column(table: Table) -> int:
     """The text of a table that has no header, if all its other columns hold numbers, ids or repeated labels."""
-    columns = [[cells[at] if at < len(cells) else "" for _, cells in table.sample] for at in range(table.width)]
-    prose = [at for at, cells in enumerate(columns) if any(" " in cell or UNSPACED.search(cell) for cell in cells)]
-    words = [
-        at
-        for at, cells in enumerate(columns)
-        if not all(re.search(r"\d", cell) for cell in cells) and (2 * len(set(cells)) > len(cells) or not all(cells))
-    ]
     if table.width <= 1:
         return 0
-    if not prose:
-        cause = f"its rows, such as {excerpt(list(table.first))}, have no column of running text"
+    columns = dict(enumerate(map(table.cells, range(table.width))))
+    if not (prose := [at for at, cells in columns.items() if any(" " in c or UNSPACED.search(c) for c in cells)]):
+        cause = f"its rows, such as {excerpt(table.first)}, have no column of running text"
         raise DkplmError(f"{table.path}: {cause}. Name one with --text-columns, or read it whole with --format text.")
+    varied = [at for at, cells in columns.items() if 2 * len(set(cells)) > len(cells) or not all(cells)]
+    words = [at for at in varied if not all(re.search(r"\d", cell) for cell in columns[at])]
     if len(candidates := sorted({*prose, *words})) > 1:
         readings = {f"--text-columns {at + 1}": table.show(text=at) for at in candidates}
         if table.separator:
-            readings["--format lines"] = f"text={excerpt(table.separator.join(map(str, table.first)))}"
+            readings["--format lines"] = f"text={excerpt(table.separator.join(table.first))}"
         raise AmbiguousFileError(table.path, "it has no known header, and more than one column could be text", readings)
     return prose[0]
 
 
-class TableRows(Reader):
-    def __init__(self, path: Path, format: TableFormat, options: CorpusOptions) -> None:
+class Rows(Reader):
+    """The first rows settle which columns hold the text and the id. Any JSON row may add "id" or "mentions"."""
+
+    def __init__(self, path: Path, format: str, options: CorpusOptions) -> None:
         super().__init__(path)
-        self._format, self._options = format, options
-        table = open_table(path, format, options)
-        self._fields = fields = Fields.named(table, options)
-        if not fields.text:
-            text = table.require("text", option="--text-columns") if table.header else _only_prose_column(table)
-            self._fields = fields = replace(fields, text=[text])
-        self._separator, self._width = table.separator, table.width
-        self._reading = (
-            f"a table ({table.format}) with {'a' if table.header else 'no'} header; {fields.describe(table)}"
-        )
+        table = _open(path, format, options)
+        texts, id, mentions = [], table.column(*ID_WORDS), table.column("mentions")
+        if table.top:
+            texts = [table.resolve(asked, "--text-columns") for asked in options.text_columns] or [
+                table.require("text", ["text"], TEXT_WORDS, option="--text-columns")
+                if table.header
+                else _only_prose_column(table)
+            ]
+            id = table.resolve(options.id_column, "--id-column") if options.id_column else id
+        self._reading = table.reading(text=texts, id=id, mentions=mentions)
+        self._texts = [table.header[at] if table.header else str(at) for at in texts] or ["text"]
+        if len(set(map(header_key, [*self._texts, "id", "mentions"]))) < len(texts) + 2:
+            self._texts = [f"text {at}" for at in texts]
+        named = {key: table.column(key) for key in _WIKI_KEYS} | {"id": id, "mentions": mentions}
+        self._names = {name: at for name, at in named.items() if at is not None}
+        self._names |= dict(zip(self._texts, texts, strict=False))
+        # A further cell after the text is the rest of a text that held the separator and had no quote marks.
+        self._is_ragged = table.separator in ("\t", "") and not (table.separator and table.width - 1 in texts)
+        self._is_json = isinstance(table, KeyedTable)
+        self.kind = {"jsonl": "JsonLines", "list": "JsonList"}.get(table.format, "TableRows")
+        self._table = replace(table.without_sample(), file=self)
 
     def reading(self) -> str:
         return self._reading
 
     def records(self) -> Records:
-        table = open_table(self.path, self._format, self._options)
-        if not table.sample:
+        table = self._table
+        if table.format == "jsonl":
+            yield from super().records()
             return
-        if table.separator:
-            # Reading the lines here keeps the position in the file, and lets a bad byte fail one record alone.
-            lines = dropwhile(lambda line: line[0] < table.sample[0][0], self.lines())
-            rows, total = split_rows(lines, table.separator, table.width, self.path), 0
-        else:
-            sheet = list(table.rows)
-            rows, total = iter(sheet), sheet[-1][0]
-        for number, cells in rows:
-            self._share_read = number / total if total else None
+        for number, values in table.values(set(self._names.values())):
+            self.share_read = min(number / table.size, 1) if table.size else None
             # Files that were joined with `cat` repeat their header.
-            if cells != table.header:
-                yield table.place(number), json.dumps(cells, ensure_ascii=False)
+            if not table.above or values != table.above[-1][1]:
+                # JSON can hold half an emoji, which would pass for a bad byte if it were not escaped.
+                yield table.place(number).where, json.dumps(values, ensure_ascii=self._is_json, default=_plain)
 
-    def parse(self, place: str, raw: str) -> Document | Article:
-        cells = json.loads(raw)
-        # A further cell after the text is the rest of a text that held the separator and had no quote marks.
-        may_be_cut = self._separator and (self._separator != "\t" or self._width - 1 in self._fields.text)
-        if len(cells) > self._width and may_be_cut:
-            cause = f"it has {len(cells)} cells, and the table has {self._width} column(s)."
-            raise self.fault(place, f"{cause} Put quote marks around a text that holds {self._separator!r}.")
-        return self._fields.document(lambda at: cells[at] if at < len(cells) else "", self.path, place, is_wiki=False)
+    def parse(self, place: str, raw: str) -> Parsed:
+        values, table = parse_json(raw, self.path, place), self._table
+        record = table.record(values, Place(str(self.path), place), self._names, ragged=self._is_ragged)
+        text, id, mentions = self._text(record), record.get("id"), record.get("mentions")
+        is_typed = self._is_json or table.format == "parquet"
+        id = id if is_typed or id is None else id.strip()
+        # Tables that came from a spreadsheet or a database hold their lists as JSON strings.
+        if isinstance(mentions, str):
+            try:
+                mentions = parse_json(mentions.strip() or "null", self.path)
+            except RecordError as error:
+                raise self.error(place, f'its "mentions" are {error.cause}') from None
+        if mentions is not None:
+            return Document(text, parse_mentions(mentions, text, self.path, place), id)
+        is_wiki = is_typed and all(map(record.find, _WIKI_KEYS))
+        return parse_extracted(text, id) if is_wiki else Document(text, None, id)
+
+    def _text(self, record: Record) -> str:
+        """Where several columns are joined, such as a title and an abstract, some may be null."""
+        may_be_null = len(self._texts) > 1 and any(key in record.raw or record.find(key) for key in self._texts)
+        keys = filter(record.find, self._texts) if may_be_null else self._texts
+        return whole_characters("\n\n".join(filter(None, map(record.text, keys))))
+
+
+def _plain(value: object) -> str:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)

@@ -1,0 +1,52 @@
+"""Between a cell's text and its value, for the formats that have only one of the two."""
+
+import ast
+import datetime
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+_STRING = r"""'(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+\""""
+_STRING_LIST = re.compile(rf"\[(?>\s*(?:{_STRING})\s*,?)++\s*\]")
+
+
+def cell_text(value: object) -> str:
+    """A typed cell as delimited text would spell it. Lists and objects become JSON."""
+    if isinstance(value, bytes):
+        return value.decode()
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=cell_text)
+    return str(value)
+
+
+def structured(cell: Any) -> Any:
+    """A list or an object that a cell spells as JSON, Python or NumPy prints it. Other text is trimmed, or None."""
+    if isinstance(cell, str) and (cell := cell.strip()).startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            # NumPy prints no commas, and Python would join such neighbouring strings into one.
+            if _STRING_LIST.fullmatch(cell):
+                return [ast.literal_eval(item) for item in re.findall(_STRING, cell)]
+            return ast.literal_eval(cell)
+    return None if cell == "" else cell
+
+
+def is_number(cell: str) -> bool:
+    """A decimal comma counts, so that such a number is refused later and not taken for a name."""
+    with suppress(ValueError):
+        float(cell.replace(",", "."))
+        return True
+    return False
+
+
+def is_whole(value: object) -> bool:
+    """Data frames write a whole number as 3.0 once its column has a gap."""
+    return type(value) is int or (type(value) is float and value.is_integer())
