@@ -76,15 +76,15 @@ def read_table(
         format_option: The flag that sets `format`, for the message when two separators fit.
     """
     if not is_path(source):
-        rows = memory_rows(source)
-        return _keyed(IN_MEMORY, "memory", list(islice(rows, SAMPLE_ROWS)), rows)
+        first = list(islice(rows := memory_rows(source), SAMPLE_ROWS))
+        return _keyed(IN_MEMORY, "memory", enumerate(first, 1), chain(first, rows))
     check_readable(path := str(source))
     find = partial(_find_header, header if callable(header) else header_words(header))
     if format in ("auto", "json"):
         opening, otherwise = Opening(path), "jsonl" if format == "json" else "auto"
         format = opening.typed_format or opening.json_format or otherwise
     if format in ("jsonl", "list", "object"):
-        return _keyed(path, format)
+        return _keyed(path, format, _json_lines_top(path) if format == "jsonl" else None)
     table = Table(path=path, file=InputFile(path), format=format, header=None, top=[])
     if format == "parquet":
         with open_parquet(path) as (stored, names):
@@ -122,11 +122,10 @@ def _json_lines_top(path: StrPath) -> Iterator[tuple[int, Any]]:
             yield number, parse_json(text, path)
 
 
-def _keyed(path: str, format: str, first: list[Any] | None = None, rest: Iterable[Any] = ()) -> Table:
-    table = KeyedTable(path=path, file=InputFile(path), format=format, header=None, top=[])
-    table = replace(table, held=chain(first or (), rest))
-    rows = enumerate(first or (), 1) if format == "memory" else islice(table.values(), SAMPLE_ROWS)
-    rows = _json_lines_top(path) if format == "jsonl" else rows
+def _keyed(path: str, format: str, first: Iterable[tuple[int, Any]] | None = None, held: Iterable[Any] = ()) -> Table:
+    """`first` is the rows that are read ahead, where they cannot simply be read twice."""
+    table = KeyedTable(path=path, file=InputFile(path), format=format, header=None, top=[], held=held)
+    rows = islice(table.values(), SAMPLE_ROWS) if first is None else first
     records = {number: Record(row, table.place(number)) for number, row in rows if isinstance(row, dict)}
     names = [name for record in records.values() for name, value in record.raw.items() if value is not None]
     header = list({header_key(name): name for name in reversed(names)}.values())
