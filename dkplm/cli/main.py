@@ -10,7 +10,7 @@ from importlib import import_module
 from dkplm.core.errors import DkplmError
 
 COMMANDS = {
-    "demo": ("demo:demo", "run the whole pipeline on a small sample"),
+    "demo": ("train:demo", "run the whole pipeline on a small sample"),
     "graph build": ("graph:build", "store triples as a graph"),
     "graph embed": ("graph:embed", "fit or import a graph's vectors"),
     "graph info": ("graph:info", "describe a graph"),
@@ -21,12 +21,12 @@ COMMANDS = {
     "shards verify": ("shards:verify", "check every byte of shards"),
     "pretrain": ("train:pretrain", "pre-train on shards"),
     "finetune": ("train:finetune", "fine-tune on a task"),
-    "compare": ("compare:compare", "test whether a graph helps a task"),
+    "compare": ("train:compare", "test whether a graph helps a task"),
     "export": ("use:export", "write a model folder that needs nothing else"),
     "evaluate": ("use:evaluate", "score a model on a labelled file"),
     "predict": ("use:predict", "write a model's predictions"),
-    "extract": ("extract:extract", "write the facts that raw text states"),
-    "fill": ("fill:fill", "answer a [MASK] in a text from the graph's facts"),
+    "extract": ("use:extract", "write the facts that raw text states"),
+    "fill": ("explain:fill", "answer a [MASK] in a text from the graph's facts"),
     "explain": ("explain:explain", "show the facts that a model chose for a text"),
     "relevance": ("explain:relevance", "score that choice against facts marked relevant"),
 }

@@ -1,13 +1,16 @@
-"""`dkplm pretrain` and `dkplm finetune`, which pretrain/run.py and finetune/run.py also call."""
+"""The commands that train: `pretrain`, `finetune`, `compare` and `demo`."""
 
 import json
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
 
 from dkplm.cli.recipes import parse
-from dkplm.finetuning.options import FinetuneOptions
+from dkplm.finetuning.options import CompareOptions, FinetuneOptions
 from dkplm.pretraining.options import PretrainOptions
 
 
@@ -45,3 +48,27 @@ def finetune(arguments: list[str]) -> None:
 
         if (metrics := finetune(options)) is not None:
             print(json.dumps(metrics, indent=2, ensure_ascii=False))
+
+
+def compare(arguments: list[str]) -> None:
+    options = parse(CompareOptions, "compare", arguments, recipes="finetune")
+    with training():
+        from dkplm.finetuning.comparison.job import run_comparison
+
+        if report := run_comparison(options):
+            print(report)
+            if options.html:
+                print(f"Wrote {options.html}.")
+
+
+def demo(*, out: Path | None = None) -> None:
+    """Build a graph and shards from a small sample, pre-train and fine-tune a tiny model, and explain a prediction.
+
+    Args:
+        out: The folder to make. By default dkplm-demo, with a number after it if that exists.
+    """
+    names = (Path("dkplm-demo" + f"-{number}" * (number > 1)) for number in count(1))
+    with training():
+        from dkplm.demo.pipeline import demo
+
+        demo(out or next(name for name in names if not name.exists()), partial(print, flush=True))

@@ -1,4 +1,4 @@
-"""`dkplm export`, `evaluate` and `predict`, and the options of every command that loads a model."""
+"""`dkplm export`, `evaluate`, `predict` and `extract`, and the options of every command that loads a model."""
 
 import gc
 import json
@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING
 from tyro.conf import OmitArgPrefixes
 
 from dkplm.core.atomic import refuse_existing
+from dkplm.core.errors import DkplmError
 from dkplm.core.precision import Precision
+from dkplm.data.files import read_json
 from dkplm.data.readings import collect_readings
+from dkplm.inference.extraction.options import ExtractOptions
+from dkplm.inference.output import check_output, write_facts, write_lines
+from dkplm.tasks.labels import required_label
 from dkplm.tasks.options import TaskFormat
+from dkplm.tasks.registry import make_task
+from dkplm.text.readers.options import CorpusOptions
 
 if TYPE_CHECKING:
     from dkplm.inference.predictor import Predictor
@@ -53,6 +60,22 @@ class Reading:
     label_column: str | None = None
     """classify, tag: the column of the labels. By default, as in training."""
 
+    def check_first_row(self, model: str, file: Path, *, labelled: bool) -> None:
+        """Most faults of a file show in its first row, and finding them needs only the model's config."""
+        config = Path(model, "config.json")
+        try:
+            if not Path(model).exists():
+                from huggingface_hub import hf_hub_download
+
+                config = Path(hf_hub_download(model, config.name))
+            task = make_task(**read_json(config)["task"])
+        except (DkplmError, OSError, ValueError, KeyError, TypeError):
+            # Loading the model will say what is wrong with it.
+            return
+        row = next(task.reading(**asdict(self)).rows(file, labelled=labelled))
+        if labelled:
+            required_label(row)
+
 
 def export(model: str, /, *, out: Path, graph: Path | None = None) -> None:
     """Write a model folder that needs nothing else: weights, tokenizer, graph, vectors, linker and a model card.
@@ -84,10 +107,9 @@ def evaluate(
         file: Rows in any layout of the model's task.
         keep_asked_facts: Score relation rows even if the graph has an edge between their head and tail.
     """
-    from dkplm.inference.first_row import check_first_row
 
     with collect_readings():
-        check_first_row(model, file, labelled=True, **asdict(reading))
+        reading.check_first_row(model, file, labelled=True)
         scores = loading.load(model).evaluate(file, keep_asked_facts=keep_asked_facts, **asdict(reading))
     print(json.dumps(scores, indent=2, ensure_ascii=False))
 
@@ -108,11 +130,43 @@ def predict(
         file: Rows in any layout of the model's task. They need no labels. For classify and tag, also one text a line.
         out: The file to make, compressed as its suffix says. By default, standard output.
     """
-    from dkplm.inference.first_row import check_first_row
-    from dkplm.inference.output import write_lines
 
     if out:
         refuse_existing(out)
     with collect_readings():
-        check_first_row(model, file, labelled=False, **asdict(reading))
+        reading.check_first_row(model, file, labelled=False)
         write_lines(loading.load(model).predict_stream(file, **asdict(reading)), out)
+
+
+def extract(
+    model: str,
+    files: list[Path],
+    /,
+    *,
+    out: Path | None = None,
+    tagger: str | None = None,
+    new_entities: bool = False,
+    loading: OmitArgPrefixes[Loading],
+    extracting: OmitArgPrefixes[ExtractOptions],
+    reading: OmitArgPrefixes[CorpusOptions],
+) -> None:
+    """Write the facts that raw text states, each with its spans, entities and probability.
+
+    Args:
+        model: A model that was fine-tuned with --task relation, or a pre-trained model or run.
+        files: Files or folders of text, in any format that `dkplm link` reads.
+        out: The file to make. A .tsv or .csv file merges repeated facts into a table that `dkplm graph build` reads.
+            A .jsonl file has a row each time that a sentence states a fact, as has standard output, the default.
+        tagger: A model that was fine-tuned with --task tag, to find the mentions. By default they are the documents'
+            own, or else the linker's. A model that reads no graph takes any --graph, to link them.
+        new_entities: In a table, keep facts with a mention that has no entity, under an id such as text:aspirin.
+    """
+    if out:
+        check_output(out)
+    from dkplm.inference.predictor import extract
+
+    facts = extract(model, files, tagger=tagger, **asdict(loading), **asdict(extracting), **asdict(reading))
+    if out:
+        print(f"{out}: {write_facts(facts, out, new_entities=new_entities):,} facts.")
+    else:
+        write_lines(facts, None)

@@ -86,17 +86,8 @@ def write_backbone(folder: Path) -> None:
     """A two-layer BERT with random weights, so that the demo needs no download. It spells names letter by letter."""
     words = re.findall(r"[a-z]+", re.sub(r"\{\w+\}", "", " ".join(CORPUS + QUESTIONS)).lower())
     letters = [*ascii_lowercase, *digits]
-    pieces = [
-        "[PAD]",
-        "[UNK]",
-        "[CLS]",
-        "[SEP]",
-        "[MASK]",
-        *punctuation,
-        *letters,
-        *(f"##{c}" for c in letters),
-        *words,
-    ]
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    pieces = [*special, *punctuation, *letters, *(f"##{c}" for c in letters), *words]
     vocabulary = {piece: number for number, piece in enumerate(dict.fromkeys(pieces))}
     config = BertConfig(
         vocab_size=len(vocabulary), hidden_size=64, num_hidden_layers=2, num_attention_heads=2, intermediate_size=128

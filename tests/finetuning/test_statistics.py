@@ -5,8 +5,8 @@ import pytest
 from scipy.stats import ttest_rel
 
 from dkplm.finetuning.comparison import statistics
-from dkplm.finetuning.comparison.results import Subset
-from dkplm.finetuning.comparison.statistics import Sample, difference, sample_scores
+from dkplm.finetuning.comparison.report import Subset
+from dkplm.finetuning.comparison.statistics import SeedScores, difference, sample_scores
 
 ROWS = 200
 
@@ -27,7 +27,7 @@ def test_equal_arms_are_seldom_told_apart(monkeypatch, seeds, noise):
 
 def test_without_noise_from_rows_the_interval_is_the_paired_t_tests():
     first, second = np.array([0.80, 0.83, 0.79, 0.85]), np.array([0.78, 0.79, 0.78, 0.80])
-    found = difference(*(Sample(by_seed=scores, by_resample=np.zeros(9)) for scores in (first, second)), ROWS)
+    found = difference(*(SeedScores(by_seed=scores, by_resample=np.zeros(9)) for scores in (first, second)), ROWS)
     assert (found.low, found.high) == pytest.approx(ttest_rel(first, second).confidence_interval())
 
 

@@ -5,10 +5,18 @@ from typing import Self
 
 import numpy as np
 
-from dkplm.finetuning.comparison.results import ARMS, Curve
-
 LEFT, RIGHT, TOP, BOTTOM = 52, 470, 10, 250
 MOST_POINTS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curve:
+    """One run's value at each logged step."""
+
+    arm: str
+    seed: int
+    steps: list[int]
+    values: list[float]
 
 
 def _ticks(low: float, high: float, least_step: float = 0) -> np.ndarray:
@@ -27,17 +35,10 @@ def _thinned(curve: Curve) -> np.ndarray:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Line:
-    arm: str
-    seed: int | None
-    """None for the mean over an arm's seeds."""
-    points: str
-
-
-@dataclass(frozen=True, kw_only=True)
 class Chart:
     title: str
-    lines: list[Line]
+    lines: dict[tuple[str, int | None], str]
+    """The points of each arm and seed. None stands for the mean over the seeds."""
     x_ticks: dict[str, float]
     """Each tick's label and position."""
     y_ticks: dict[str, float]
@@ -45,7 +46,7 @@ class Chart:
     @classmethod
     def of(cls, title: str, curves: list[Curve]) -> Self:
         points: dict[tuple[str, int | None], np.ndarray] = {(one.arm, one.seed): _thinned(one) for one in curves}
-        for arm in ARMS:
+        for arm in dict.fromkeys(curve.arm for curve in curves):
             of_arm = [_thinned(curve) for curve in curves if curve.arm == arm]
             steps = of_arm[0][:, 0]
             # Runs log at different steps if --log-every changed between them.
@@ -61,10 +62,7 @@ class Chart:
 
         return cls(
             title=title,
-            lines=[
-                Line(arm=arm, seed=seed, points=" ".join(f"{x(step)},{y(value)}" for step, value in run))
-                for (arm, seed), run in points.items()
-            ],
+            lines={key: " ".join(f"{x(step)},{y(value)}" for step, value in run) for key, run in points.items()},
             x_ticks={f"{step:,.0f}": x(step) for step in xs},
             y_ticks={f"{value:g}": y(value) for value in ys},
         )

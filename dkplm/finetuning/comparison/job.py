@@ -14,11 +14,10 @@ from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.data.files import read_json
 from dkplm.data.formats import Format
-from dkplm.finetuning.comparison.options import CompareOptions
-from dkplm.finetuning.comparison.report import PAGE_TITLE, Report
-from dkplm.finetuning.comparison.results import ARMS, ArmScore, Curve, Subset
+from dkplm.finetuning.comparison.chart import Curve
+from dkplm.finetuning.comparison.report import ARMS, PAGE_TITLE, ArmScore, Report, Subset
 from dkplm.finetuning.job import finetune
-from dkplm.finetuning.options import FinetuneOptions
+from dkplm.finetuning.options import CompareOptions, FinetuneOptions
 from dkplm.graph.arrays import open_array
 from dkplm.storage.metrics_log import MetricsLog
 from dkplm.storage.run_folder import RunFolder

@@ -9,12 +9,9 @@ from scipy.special import stdtrit
 CONFIDENCE = 0.95
 RESAMPLES = 500
 
-Scorer = Callable[[np.ndarray], float]
-"""Gives one run's score from its tallies, which have a row for each scored row."""
-
 
 @dataclass(frozen=True, kw_only=True)
-class Sample:
+class SeedScores:
     """The scores of runs that differ only in their seed."""
 
     by_seed: np.ndarray
@@ -34,17 +31,17 @@ class Difference:
     """Whether the interval excludes zero."""
 
 
-def sample_scores(score: Scorer, runs: list[np.ndarray]) -> Sample:
+def sample_scores(score: Callable[[np.ndarray], float], runs: list[np.ndarray]) -> SeedScores:
     """Scores each run's tallies. Any runs with equally many rows get the same resamples, so they can be paired."""
     random, rows = np.random.default_rng(0), len(runs[0])
     draws = (random.integers(rows, size=rows) for _ in range(RESAMPLES))
-    return Sample(
+    return SeedScores(
         by_seed=np.array([score(tallies) for tallies in runs]),
         by_resample=np.array([np.mean([score(tallies[drawn]) for tallies in runs]) for drawn in draws]),
     )
 
 
-def difference(first: Sample, second: Sample, rows: int) -> Difference:
+def difference(first: SeedScores, second: SeedScores, rows: int) -> Difference:
     """A Student's t interval for `first - second`, paired by seed and by row.
 
     Its variance is the sum of two: that of the mean over seeds, and the bootstrap variance over rows. Either alone

@@ -12,6 +12,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
 from dkplm.data.records import Place, Record
 from dkplm.graph import signed
+from dkplm.graph.pairs import relations_between
 from dkplm.graph.store import Graph
 from dkplm.inference.explain.explanation import Explanation
 from dkplm.inference.explain.facts import Choice, ExplainedMention, Group, MarkedSpan, Neighbour
@@ -103,12 +104,12 @@ class _ChoiceReader:
             groups.append(self._group(int(relations[group]), first + 1 + np.flatnonzero(group_of == group), quota, hop))
 
         entity = int(block.entity[first])
-        neighbours = graph.neighbours[graph.offsets[entity] + 1 : graph.offsets[entity + 1]]
-        withheld = int(np.count_nonzero(neighbours == sum(self.asked) - entity)) if entity in self.asked else 0
+        facts = int(graph.offsets[entity + 1] - graph.offsets[entity]) - 1
+        withheld = len(relations_between(graph, *self.asked)) if entity in self.asked else 0
         return Choice(
             groups=sorted(groups, key=lambda group: -group.weight),
             unlisted=int(sizes.sum() - quotas.sum()),
-            left_out=len(neighbours) - int(sizes.sum()) - withheld,
+            left_out=facts - int(sizes.sum()) - withheld,
             withheld=withheld,
         )
 
