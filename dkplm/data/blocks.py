@@ -14,7 +14,7 @@ from dkplm.data.files import MAX_LINE
 from dkplm.data.rows import Table
 from dkplm.data.typed_tables import open_parquet
 
-Block = list[pa.ChunkedArray]
+IdColumns = list[pa.ChunkedArray]
 """Some columns of many rows."""
 
 BLOCK = 144 * 2**20
@@ -22,7 +22,7 @@ BLOCK = 144 * 2**20
 PARQUET_ROWS = 2_000_000
 
 
-def read_blocks(table: Table, places: Sequence[int], widest: int, take: Callable[[Block], bool]) -> Iterator[Cells]:
+def read_blocks(table: Table, places: Sequence[int], widest: int, take: Callable[[IdColumns], bool]) -> Iterator[Cells]:
     """Hands `take` these columns, trimmed, a block at a time. Gives the rest of `table.rows`, for the caller to check.
 
     The rest starts at a block that `take` declines, or that has a row wider than `widest`, an empty cell in one of
@@ -41,7 +41,7 @@ def _has_empty(column: pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.equal(column, "")).as_py())
 
 
-def _parquet_blocks(table: Table, places: Sequence[int]) -> Iterator[Block]:
+def _parquet_blocks(table: Table, places: Sequence[int]) -> Iterator[IdColumns]:
     with open_parquet(table.path) as (file, every):
         names = [every[place] for place in places]
         for name in names:
@@ -52,7 +52,7 @@ def _parquet_blocks(table: Table, places: Sequence[int]) -> Iterator[Block]:
             yield [pa.chunked_array([text]) for text in texts] if table.top[0][0] == 1 else []
 
 
-def _text_blocks(table: Table, places: Sequence[int]) -> Iterator[Block]:
+def _text_blocks(table: Table, places: Sequence[int]) -> Iterator[IdColumns]:
     """A block that Arrow cannot read as `table.rows` would has no columns."""
     if not table.separator:
         yield []

@@ -14,7 +14,7 @@ _STRING_LIST = re.compile(rf"\[(?>\s*(?:{_STRING})\s*,?)++\s*\]")
 def cell_text(value: object) -> str:
     """A typed cell as delimited text would spell it. Lists and objects become JSON."""
     if isinstance(value, bytes):
-        return value.decode()
+        return value.decode(errors="backslashreplace")
     if value is None or value != value:
         return ""
     if isinstance(value, float) and value.is_integer():

@@ -12,9 +12,11 @@ from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.data.columns import Cells
 from dkplm.data.files import MAX_LINE, Line, content_suffix
 from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.records import header_key
 
 SEPARATORS = {"tsv": "\t", "semicolons": ";", "csv": ",", "bars": "|", "spaces": " "}
 
+_LINES_WITH_HEADER = 5
 _MAX_LINES_IN_TABBED_CELL = 200
 _QUOTED = re.compile(r'"(?>[^"]|"")*+"')
 _SPACED = re.compile(rf"{_QUOTED.pattern}(?!\S)|\S+")
@@ -40,10 +42,12 @@ class Dialect:
             ahead.append(line)
             while ahead:
                 number, text = ahead.popleft()
+                if padded and ('"' not in text or separator == "\t"):
+                    text = re.sub(f"(?<=[{separator}]) +", "", text)
                 if separator == " ":
                     cells = _spaced_cells(text) if quotes else re.findall(r"[^ \t]+", text)
                 elif not (quotes and '"' in text):
-                    cells = re.split(f"[{separator}] *", text) if padded else text.split(separator)
+                    cells = text.split(separator)
                 elif separator == "\t":
                     cells = _tabbed_cells(text, ahead, lines, self.width)
                 elif not (cells := self._csv_cells(text, lines)):
@@ -120,7 +124,7 @@ def choose_format(
         if (at := find_header(rows)) is not None and len(rows[at][1]) > 1:
             return name, False
     # Texts often hold commas and seldom tabs, so a tab on most lines settles it.
-    if is_tabbed([text for _, text in sample if text.strip()]):
+    if _is_tabbed([text for _, text in sample if text.strip()]):
         return "tsv", False
     if find_header(trials["tsv"][:1]) is not None:
         # There is one column under a header. Its commas are text, unless a CSV writer has quoted them all.
@@ -138,7 +142,25 @@ def choose_format(
     return "spaces" if spaces else "csv" if is_csv and _is_one_csv_column(sample) else "tsv", False
 
 
-def is_tabbed(lines: list[str]) -> bool:
+def looks_like_table(lines: list[str], header_words: Iterable[str]) -> bool:
+    """Whether lines that could be prose have tabs between cells, a header, or a label at one end."""
+    keys = set(map(header_key, header_words))
+    for separator in "\t,;|":
+        rows = [[cell.strip(' "') for cell in line.split(separator)] for line in lines]
+        for at, cells in enumerate(rows[:_LINES_WITH_HEADER]):
+            are_names = len(cells) > 1 and all(re.fullmatch(r"(\w+( \w+)?)?", cell) for cell in cells)
+            below = [len(row) >= len(cells) for row in rows[at + 1 :]]
+            if are_names and keys.intersection(map(header_key, cells)) and 2 * sum(below) > len(below):
+                return True
+        # In prose a space follows the mark, as in "Yes, it is".
+        for at_an_end in (rf"^([\w-]+)[{separator}]\S", rf"[{separator}]([\w-]+)\s*$"):
+            labels = [found and found[1] for found in (re.search(at_an_end, line) for line in lines)]
+            if all(labels) and 1 < len(set(labels)) <= len(lines) / 2:
+                return True
+    return _is_tabbed(lines)
+
+
+def _is_tabbed(lines: list[str]) -> bool:
     """Whether most of these lines have a tab between two cells."""
     return 2 * sum("\t" in line.strip() for line in lines) > len(lines)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from dkplm.core.atomic import write_json
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.data.files import open_text, parse_json
+from dkplm.data.files import read_json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +24,7 @@ class Format:
         """The fields that `write` stored in a local folder or under a URL, in this version or an earlier one."""
         path = f"{str(folder).rstrip('/')}/{self.file}"
         try:
-            with open_text(path) as stream:
-                text = stream.read()
+            fields = read_json(path)
         except DkplmError as error:
             if not isinstance(error.__context__, FileNotFoundError | NotADirectoryError):
                 raise
@@ -33,7 +32,6 @@ class Format:
                 f"{folder}: not a {self.kind} folder, as it has no {self.file}. "
                 f"Check the path, or make one with `{self.made_by}`."
             ) from None
-        fields = parse_json(text, path)
         if not isinstance(fields, dict) or fields.pop("format", None) != f"dkplm-{self.kind}":
             raise DkplmError(f"{path}: does not describe a {self.kind} folder. Make one with `{self.made_by}`.")
         if (version := fields.pop("version", None)) not in range(1, self.version + 1):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import dropwhile
+from itertools import dropwhile, islice
 from typing import Any, Self
 
 from dkplm.core.errors import RecordError, excerpt
@@ -55,6 +55,13 @@ class Table(Columns):
         """Titles and comments that stand above the table."""
         return self.comments + len(self.above[1:])
 
+    def has_sure_header(self, words: Iterable[str]) -> bool:
+        """Whether its header could not be a sentence, which can hold a word such as "text" between commas."""
+        if not self.header or self.format == "spaces":
+            return False
+        is_sentence = self.skipped or any(len(name.split()) > 2 for name in self.header)
+        return (self.format == "tsv" and self.width > 1) or bool(self.matching(words) and not is_sentence)
+
     def with_header(self, at: int = 0) -> Self:
         """The table with this row of `top` for its header."""
         return replace(self, header=self.sample[at], above=self.top[: at + 1], top=self.top[at + 1 :], guessed=False)
@@ -65,7 +72,8 @@ class Table(Columns):
 
     def with_quote_marks(self) -> Self:
         """The table in which quote marks are text, even where they wrap a cell."""
-        return replace(self, dialect=replace(self.dialect, quotes=False))
+        table = replace(self, dialect=replace(self.dialect, quotes=False))
+        return replace(table, top=list(islice(table.values(), len(self.top))))
 
     def without_sample(self) -> Self:
         """The same rows and width in little memory, for keeping the tables of many files."""
@@ -135,6 +143,12 @@ class KeyedTable(Table):
 
     held: Iterable[Any] = ()
     """The rows, if they are in memory. An iterator gives them only once."""
+
+    def as_fullest_row(self) -> Self:
+        """The table with only the keys that its fullest row fills, as rows that differ may spell one field two ways."""
+        fullest = min((cells for _, cells in self.top), key=lambda cells: cells.count(None), default=[])
+        keys = zip(self.header or (), fullest, strict=True)
+        return replace(self, header=["" if cell is None else key for key, cell in keys])
 
     def values(self, wanted: Collection[int] | None = None) -> Iterator[tuple[int, Any]]:
         if self.format == "jsonl":

@@ -127,9 +127,10 @@ def _keyed(path: str, format: str, first: Iterable[tuple[int, Any]] | None = Non
     table = KeyedTable(path=path, file=InputFile(path), format=format, header=None, top=[], held=held)
     rows = islice(table.values(), SAMPLE_ROWS) if first is None else first
     records = {number: Record(row, table.place(number)) for number, row in rows if isinstance(row, dict)}
-    names = [name for record in records.values() for name, value in record.raw.items() if value is not None]
-    header = list({header_key(name): name for name in reversed(names)}.values())
-    header.sort(key=names.index)
+    keys: dict[str, str] = {}
+    for name in chain.from_iterable(record.raw for record in records.values()):
+        keys.setdefault(header_key(name), name)
+    header = list(keys.values())
     # One value can be the whole file, as SQuAD's "data" is.
     top = [
         (at, [["..."] if isinstance(value, list | dict) else value for value in map(record.get, header)])

@@ -14,11 +14,11 @@ from dkplm.tasks.head import Head
 from dkplm.tasks.labels import count_labels
 from dkplm.tasks.one_class import OneClassTask, pooled_logits
 from dkplm.tasks.readers.columns import ColumnChooser
-from dkplm.tasks.readers.fields import label_of, number
+from dkplm.tasks.readers.fields import label_of
 from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Prediction
-from dkplm.text.document import Document, mentions_in
+from dkplm.text.document import Document, mentions_in, number
 
 POOLED_TOKENS = 4096
 """The most tokens of a text that are pooled for one loss. A longer text makes several samples, to bound memory."""

@@ -14,13 +14,13 @@ from dkplm.tasks.head import Head
 from dkplm.tasks.labels import count_labels, unknown_labels
 from dkplm.tasks.readers.annotated import annotated_in, typed_rows
 from dkplm.tasks.readers.conll import tagged_records
-from dkplm.tasks.readers.fields import ernie_links, span_of, spans_in
+from dkplm.tasks.readers.fields import ernie_links, spans_in
 from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.readers.tags import chunks, to_bio
 from dkplm.tasks.rows import Row, Span, join_words
 from dkplm.tasks.scores import harmonic_mean, micro_scores
 from dkplm.tasks.task import Prediction, Task
-from dkplm.text.document import Document, mentions_in
+from dkplm.text.document import Document, mentions_in, span_of
 
 TEXTS = ("text", "sent", "sentence")
 SPAN_FIELDS = ("spans", "start")

@@ -80,11 +80,16 @@ class CorpusFiles:
         """How far `records` has come, from 0 to `size`."""
         return min(self._bytes_before + self.readers[self._file].position(), self.size)
 
-    def parse(self, record: RawDocument) -> Document | Article | AnnotatedText:
+    def parse(self, record: RawDocument) -> Document | AnnotatedText:
         """Raises RecordError for a bad record."""
         reader = self.readers[record.file]
         reader.check_utf8(record.place, record.raw)
-        return reader.parse(record.place, record.raw)
+        parsed = reader.parse(record.place, record.raw)
+        return self._resolved(parsed) if isinstance(parsed, Article) else parsed
+
+    def _resolved(self, article: Article) -> Document:
+        """Without a graph, a wiki's links lead nowhere."""
+        return Document(article.text, None, article.id)
 
 
 class Corpus(CorpusFiles):
@@ -122,9 +127,10 @@ class Corpus(CorpusFiles):
     def document(self, record: RawDocument) -> Document:
         """Raises RecordError for a bad record."""
         parsed = self.parse(record)
-        if isinstance(parsed, AnnotatedText):
-            return self._ids.applied_to(parsed.document())
-        return resolve_links(parsed, self.graph, self.redirects) if isinstance(parsed, Article) else parsed
+        return self._ids.applied_to(parsed.document()) if isinstance(parsed, AnnotatedText) else parsed
+
+    def _resolved(self, article: Article) -> Document:
+        return resolve_links(article, self.graph, self.redirects)
 
     @cached_property
     def _ids(self) -> IdMatcher:

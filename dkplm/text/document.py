@@ -4,11 +4,13 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from dkplm.core.errors import RecordError, StrPath, excerpt
+from dkplm.core.errors import RecordError, excerpt
 from dkplm.data.cells import is_whole
-from dkplm.data.records import Record
+from dkplm.data.records import Place, Record
 
 _FORM = '{"start": 0, "end": 10, "entity": "Q5284"}'
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -44,46 +46,47 @@ def whole_characters(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def _parse_mention(value: object, length: int) -> Mention:
-    if not isinstance(value, dict):
-        raise ValueError(f"is {excerpt(value)}. Write it as {_FORM}.")
-    for key in ("start", "end", "entity"):
-        if value.get(key) is None:
-            raise ValueError(f'has no "{key}". Write it as {_FORM}.')
-    start, end, entity, score = value["start"], value["end"], value["entity"], value.get("score")
-    for key, offset in (("start", start), ("end", end)):
-        if not is_whole(offset):
-            raise ValueError(f'has "{key}": {excerpt(offset)}. Give a whole number of characters.')
-    if start >= end:
-        raise ValueError(f"runs from {start} to {end}, so it is empty. Give an exclusive end, after the start.")
-    if start < 0 or end > length:
-        raise ValueError(
-            f"runs from {start} to {end}, outside its text of {length} characters. Count characters, not bytes."
+def span_of(start: Any, end: Any, size: int, place: Place, unit: str = "characters") -> tuple[int, int]:
+    if not (is_whole(start) and is_whole(end)):
+        raise place.error(f"a span runs from {excerpt(start)} to {excerpt(end)}. Give whole numbers.")
+    if not 0 <= start < end <= size:
+        raise place.error(
+            f"a span runs from {int(start)} to {int(end)}, which is empty or outside its text of {size} {unit}. "
+            f"Count {unit}, not bytes, from 0 and with an exclusive end."
         )
-    if type(entity) not in (str, int) or entity == "":
-        raise ValueError(f'has "entity": {excerpt(entity)}. Give the id of an entity.')
-    if score is None:
-        score = 1.0
-    elif type(score) not in (int, float) or not -math.inf < score < 1e300:
-        raise ValueError(f'has "score": {excerpt(score)}. Give a finite number, or leave it out.')
-    return Mention(int(start), int(end), whole_characters(str(entity)), float(score))
+    return int(start), int(end)
 
 
-def parse_mentions(value: object, text: str, file: StrPath, place: str) -> list[Mention]:
-    """The mentions of `text` in the project's JSON form, in the order given."""
-    if not isinstance(value, list):
-        raise RecordError(file, place, f'"mentions" is {excerpt(value)}. Give a list such as [{_FORM}].')
-    mentions = []
-    for number, item in enumerate(value, 1):
-        try:
-            mentions.append(_parse_mention(item, len(text)))
-        except ValueError as error:
-            raise RecordError(file, place, f"mention {number} {error}") from None
-    return mentions
+def number(value: Any, place: Place, what: str) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(result := float(value)):
+            return result
+    raise place.error(f"{what} is {excerpt(value)}. Give a finite number, with no mark but a decimal point.")
+
+
+def _mention(item: Any, size: int, place: Place) -> Mention:
+    if not isinstance(item, dict):
+        raise place.error(f"it is {excerpt(item)}. Write it as {_FORM}.")
+    for key in ("start", "end", "entity"):
+        if item.get(key) is None:
+            raise place.error(f'it has no "{key}". Write it as {_FORM}.')
+    if type(entity := item["entity"]) not in (str, int) or entity == "":
+        raise place.error(f'its "entity" is {excerpt(entity)}. Give the id of an entity.')
+    score = 1.0 if item.get("score") is None else number(item["score"], place, 'its "score"')
+    return Mention(*span_of(item["start"], item["end"], size, place), whole_characters(str(entity)), score)
 
 
 def mentions_in(record: Record, text: str, key: str = "mentions") -> list[Mention] | None:
-    return None if (value := record.get(key)) is None else parse_mentions(value, text, *record.place)
+    """The record's mentions of `text`, in the project's JSON form and in the order given."""
+    if not record.find(key):
+        return None
+    items, mentions = record.require(list, f"a list such as [{_FORM}]", key), []
+    try:
+        for item in items:
+            mentions.append(_mention(item, len(text), record.place))
+    except RecordError as error:
+        raise record.place.error(f"mention {len(mentions) + 1} is wrong: {error.cause}") from None
+    return mentions
 
 
 def resolve_overlaps(mentions: Iterable[Mention]) -> list[Mention]:

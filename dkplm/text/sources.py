@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.data.compression import is_zip, plain_suffix
+from dkplm.data.delimited import looks_like_table
 from dkplm.data.files import check_readable, files_in
 from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
@@ -16,11 +17,11 @@ from dkplm.text.readers.brat import Brat, annotation_file
 from dkplm.text.readers.ernie import Ernie, is_ernie
 from dkplm.text.readers.fewrel import FewRel, is_fewrel
 from dkplm.text.readers.mediawiki import MediaWiki
-from dkplm.text.readers.not_prose import looks_like_table, refuse_annotations, refuse_span_markers
+from dkplm.text.readers.not_prose import refuse_annotations, refuse_span_markers
 from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.readers.plain import PlainText, Wikidata5m, is_wikidata5m
 from dkplm.text.readers.pubtator import PubTator, is_pubtator
-from dkplm.text.readers.tables import Rows
+from dkplm.text.readers.tables import HEADER_WORDS, Rows
 from dkplm.text.readers.wikiextractor import WikiExtractor
 
 log = logging.getLogger(__name__)
@@ -98,7 +99,7 @@ def _detect_format(path: Path) -> str:
     if is_wikidata5m(top):
         return "wikidata5m"
     refuse_annotations(path, lines)
-    return "auto" if suffix in (".csv", ".tsv") or looks_like_table(lines) else "text"
+    return "auto" if suffix in (".csv", ".tsv") or looks_like_table(lines, HEADER_WORDS) else "text"
 
 
 def _reader(path: Path, options: CorpusOptions) -> Reader:

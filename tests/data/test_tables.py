@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 from functools import partial
 
 import pandas as pd
@@ -144,6 +145,7 @@ def test_a_workbook_with_two_tables_is_refused_and_one_with_notes_is_not(tmp_pat
             pd.DataFrame({other: ["a"]}).to_excel(book, sheet_name="first", index=False)
             pd.DataFrame({"text": ["b"]}).to_excel(book, sheet_name="second", index=False)
     assert read_table(tmp_path / "one.xlsx", WORDS).first == ["b"]
+    assert read_table(tmp_path / "one.xlsx", WORDS).place(2).where == "sheet 'second', row 2"
     with pytest.raises(DkplmError, match=r"'first', 'second'.*all hold tables"):
         read_table(tmp_path / "two.xlsx", WORDS)
 
@@ -176,3 +178,19 @@ def test_a_column_is_the_one_named_or_the_only_one_that_fits(tmp_path):
         table.report(text=0, label=2)
     line = "comma-separated text with a header; text from 'text', label from 'sentiment'; unused: 'category'"
     assert readings == {str(tmp_path / "t.csv"): line}
+
+
+def test_a_pipe_is_refused_before_its_start_is_lost(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(DkplmError, match="is a pipe"):
+        read_table(tmp_path / "pipe")
+
+
+def test_json_and_rows_in_memory_are_tables_whose_rows_keep_their_own_keys(tmp_path):
+    rows = [{"Body": " One", "id": None}, {"body": "Two", "id": 2}]
+    (tmp_path / "a.jsonl").write_text("\n\n".join(map(json.dumps, rows)))
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    for source, place in [(tmp_path / "a.jsonl", "line 3"), (tmp_path / "a.json", "row 2"), (iter(rows), "row 2")]:
+        first, second = (table := read_table(source)).records({"text": 0})
+        assert (table.header, first.get("text"), second.get("text")) == (["Body", "id"], " One", "Two")
+        assert (second.get("id"), second.place.where) == (2, place)

@@ -68,6 +68,11 @@ def test_a_table_to_predict_gives_its_texts(read, name, content):
     assert texts(read("classify", content, name, ONE_TEXT)) == [("Hot soup", None), ("Cold, late", None)]
 
 
+def test_a_csv_of_one_column_of_sentences_is_tagged_line_by_line(read):
+    lines = ["We flew to Lima", "# 1 for me today", "It rained"]
+    assert [row.texts[0].text for row in read("tag", "\n".join(lines), "a.csv", TAGGER)] == lines
+
+
 def test_columns_named_for_training_yield_to_a_file_that_lacks_them(read):
     named = {"text_columns": ["body_en"], "label_column": "stars"}
     for content in ("Hot soup\n", '{"text": "Hot soup"}\n', "body_en,text\nHot soup,Soupe\n"):

@@ -94,6 +94,8 @@ def test_files_as_people_save_them(read, name):
         ("a.jsonl", 'My corpus\n{"text": "a"}', "line 1: not valid JSON"),
         ("untitled", 'My corpus\n{"text": "a"}', "line 1: not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"body": "a"}', "line 2: has no \"text\", only \\['body'\\]"),
+        ("a.jsonl", "{}", 'line 1: has no "text"'),
+        ("a.jsonl", '{"text": "a", "n": ' + "1" * 5000 + "}", "line 1: its JSON has a number with too many digits"),
         ("a.jsonl", '{"words": "a"}', "which column holds the text.* --text-columns"),
         ("a.jsonl", '{"text": 5}', 'line 1: its "text" is 5'),
         ("a.jsonl", '{"text": "a"}\n' + "[" * 100_000, "line 2: its JSON is nested too deeply"),

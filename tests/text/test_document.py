@@ -5,13 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkplm.core.errors import RecordError
-from dkplm.text.document import Mention, parse_mentions, resolve_overlaps
+from dkplm.data.records import Place, Record
+from dkplm.text.document import Mention, mentions_in, resolve_overlaps
 from dkplm.text.sentences import sentence_starts
 
 
 def test_mentions_take_the_forms_that_data_frames_write():
     value = [{"start": 0.0, "end": 3, "entity": 7, "score": None}, {"start": 1, "end": 2, "entity": "a", "score": 0}]
-    assert parse_mentions(value, "Ada", "f", "line 1") == [Mention(0, 3, "7", 1.0), Mention(1, 2, "a", 0.0)]
+    record = Record({"mentions": value}, Place("f", "line 1"))
+    assert mentions_in(record, "Ada") == [Mention(0, 3, "7", 1.0), Mention(1, 2, "a", 0.0)]
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,7 @@ def test_mentions_take_the_forms_that_data_frames_write():
 def test_a_bad_mention_is_named(change, cause):
     good = {"start": 0, "end": 3, "entity": "ada"}
     with pytest.raises(RecordError, match=f"^f, line 9: mention 2 .*{cause}"):
-        parse_mentions([good, good | change], "Ada", "f", "line 9")
+        mentions_in(Record({"mentions": [good, good | change]}, Place("f", "line 9")), "Ada")
 
 
 def test_the_best_score_wins_and_then_the_longest():

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import tracked
-from dkplm.data.blocks import Block, read_blocks
+from dkplm.data.blocks import IdColumns, read_blocks
 from dkplm.data.compression import plain_name, stored_as
 from dkplm.data.readings import AmbiguousFileError, report_reading
 from dkplm.data.rows import Table
@@ -57,7 +57,7 @@ def read_openke(path: Path, facts: Facts, options: ReadOptions) -> None:
 def _numbers(table: Table, entities: int, relations: int) -> np.ndarray:
     numbers = array("i")
 
-    def take(columns: Block) -> bool:
+    def take(columns: IdColumns) -> bool:
         if fits := all(pc.all(pc.match_substring_regex(column, "^[0-9]{1,9}$")).as_py() for column in columns):
             block = np.stack([column.cast("int32").to_numpy() for column in columns], axis=1)
             if fits := bool((block < [entities, entities, relations]).all()):

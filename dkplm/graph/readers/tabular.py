@@ -10,7 +10,7 @@ from typing import Any
 
 from dkplm.core.errors import excerpt
 from dkplm.core.progress import progress, tracked
-from dkplm.data.blocks import Block, read_blocks
+from dkplm.data.blocks import IdColumns, read_blocks
 from dkplm.data.columns import Cells, names_among
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
@@ -75,7 +75,7 @@ def _add_triples(table: Table, facts: Facts, options: ReadOptions, places: list[
     else:
         with progress(doing, unit=" triples") as bar:
 
-            def take(block: Block) -> bool:
+            def take(block: IdColumns) -> bool:
                 facts.add_columns(*block)
                 bar.update(len(block[0]))
                 return True

@@ -27,8 +27,6 @@ _LABELS = {
     **{"RO": "related to", "RQ": "possibly synonymous with", "RL": "similar to", "SY": "synonymous with"},
 }
 
-Rows = Iterator[list[str]]
-
 
 def read_umls(path: Path, facts: Facts, options: ReadOptions) -> None:
     """Reads either file, which its number of fields tells apart, or both from their folder."""
@@ -48,7 +46,7 @@ def read_umls(path: Path, facts: Facts, options: ReadOptions) -> None:
         report_reading(path, f"UMLS names (MRCONSO) in {language}")
 
 
-def _rows(path: Path) -> Rows:
+def _rows(path: Path) -> Iterator[list[str]]:
     """Fields are never quoted, and a bar follows each."""
     widths = [_REL_FIELDS, _CONSO_FIELDS]
     for line, text in tracked(InputFile(path).filled_lines(), f"Reading {path}", "rows"):
@@ -64,7 +62,7 @@ def _rows(path: Path) -> Rows:
             yield fields
 
 
-def _relations(rows: Rows, facts: Facts) -> Iterator[Triple]:
+def _relations(rows: Iterator[list[str]], facts: Facts) -> Iterator[Triple]:
     """A row gives the relation that its second concept has to its first."""
     for first, _, _, general, second, _, _, specific, *_, suppress, _ in rows:
         if suppress in _SUPPRESSED:
@@ -81,7 +79,7 @@ def _relations(rows: Rows, facts: Facts) -> Iterator[Triple]:
             yield head, relation, tail
 
 
-def _add_names(path: Path, rows: Rows, facts: Facts, wanted: str) -> None:
+def _add_names(path: Path, rows: Iterator[list[str]], facts: Facts, wanted: str) -> None:
     """A concept's preferred name is its label. One that has none takes its first name."""
     languages = set()
     for concept, language, status, _, form, _, is_preferred, *_, name, _, suppress, _ in rows:

@@ -12,7 +12,6 @@ from dkplm.text.annotations import AnnotatedText, TypedSpan
 from dkplm.text.corpus import Corpus, CorpusFiles
 from dkplm.text.document import Document, mentions_in, whole_characters
 from dkplm.text.readers.options import CorpusOptions
-from dkplm.text.wikilinks import Article, resolve_links
 
 
 @dataclass(kw_only=True, slots=True)
@@ -46,11 +45,6 @@ def file_texts(
         corpus.find_redirects()
     for record in corpus.texts("Extracting"):
         document, place = corpus.parse(record), Place(str(corpus.readers[record.file].path), record.place)
-        if isinstance(document, Article):
-            if isinstance(corpus, Corpus):
-                document = resolve_links(document, corpus.graph, corpus.redirects)
-            else:
-                document = Document(document.text, None, document.id)
         yield _text(document, place, ", ".join(place), link_threshold)
 
 

@@ -52,11 +52,6 @@ class ColumnChooser:
         options, table = self.source.options, self._open()
         if not table.top:
             return table.records({})
-        if isinstance(table, KeyedTable):
-            # Each row is read by its own keys. The fullest shows whether they leave a choice open.
-            fullest = min((cells for _, cells in table.top), key=lambda cells: cells.count(None))
-            keys = zip(table.header or (), fullest, strict=True)
-            table = replace(table, header=["" if cell is None else name for name, cell in keys])
         texts, numbers, label = self.roles(table)
         extras = {name: at for name in _EXTRAS for at in table.matching([name]) if at not in (*texts, *numbers, label)}
         if label is not None and table.stands_out(label):
@@ -91,7 +86,7 @@ class ColumnChooser:
         source = self.source
         open = partial(source.table, [*TEXT_WORDS, *LABELS, *OTHER_LABELS])
         needs_columns = self.text_count == 2 or source.options.numeric_columns
-        if source.kind == "keyed" or needs_columns or content_suffix(source.path) == ".tsv":
+        if source.kind == "keyed" or needs_columns or content_suffix(source.path) in (".csv", ".tsv"):
             return open()
         return source.table_or_lines(open, TEXT_WORDS, self._has_columns)
 
@@ -110,12 +105,10 @@ class ColumnChooser:
         numbers = [resolve_column(columns, name, "--numeric-columns") for name in options.numeric_columns]
         label, texts = source.asked_label(columns), source.asked_texts(columns)
         taken = numbers if label is None or not source.labelled else [*numbers, label]
-        if texts and source.inherited and not source.labelled:
-            named, are_numbered = (
-                columns.matching(TEXT_WORDS),
-                not all(columns.matching([n]) for n in options.text_columns),
-            )
-            if are_numbered and len(named) == len(texts) and set(named) != set(texts):
+        are_numbered = texts and not all(columns.matching([name]) for name in options.text_columns)
+        if are_numbered and source.inherited and not source.labelled:
+            named = columns.matching(TEXT_WORDS)
+            if len(named) == len(texts) and set(named) != set(texts):
                 raise _several(columns, "its header and the column numbers of training disagree", [named, texts])
         if not columns.header:
             texts, label = self._without_header(columns, texts, label, taken)
@@ -172,21 +165,19 @@ class ColumnChooser:
             fitting = [two[side] for side in _label_sides(cells)]
         if len(fitting) == 1:
             return fitting[0]
+        question, readings = "it has no header, and either column could be the label", {}
+        for text, label in (two, two[::-1]):
+            option = f"--text-columns {text + 1}" + f" --label-column {label + 1}" * labelled
+            readings[option] = columns.show(text=text, label=label) if labelled else columns.show(text=text)
         if not labelled:
-            raise _several(
-                columns, "it has two columns and no header", [[at] for at in two], **{"--format lines": "one text"}
-            )
-        readings = {
-            f"--text-columns {text + 1} --label-column {label + 1}": columns.show(text=text, label=label)
-            for text, label in (two, two[::-1])
-        }
-        raise AmbiguousFileError(columns.path, "it has no header, and either column could be the label", readings)
+            question, readings["--format lines"] = "it has two columns and no header", "one text"
+        raise AmbiguousFileError(columns.path, question, readings)
 
 
-def _several(columns: Columns, question: str, choices: list[list[int]], **others: str) -> AmbiguousFileError:
+def _several(columns: Columns, question: str, choices: list[list[int]]) -> AmbiguousFileError:
     shown = (columns.show(**dict(zip(("text", "text_pair"), texts, strict=False))) for texts in choices)
     readings = {f"--text-columns {columns.name(texts, ' ')}": row for texts, row in zip(choices, shown, strict=True)}
-    return AmbiguousFileError(columns.path, question, readings | others)
+    return AmbiguousFileError(columns.path, question, readings)
 
 
 def _tidied(record: Record, table: Table) -> Record:
@@ -204,6 +195,11 @@ def _is_prose(cells: list[str]) -> bool:
     return 2 * phrases > len(cells)
 
 
+def _is_one_word(cell: str) -> bool:
+    """In a script with no spaces, that is up to three characters."""
+    return len(split_words(cell)) <= (1 if " " in cell else 3)
+
+
 def _label_sides(two: list[list[str]]) -> set[int]:
     """Which of two columns the evidence calls the label. It may call both, or neither."""
     rows, distinct = len(two[0]), [len(set(cells)) for cells in two]
@@ -215,9 +211,6 @@ def _label_sides(two: list[list[str]]) -> set[int]:
     signs = [
         [all(map(is_number, cells)) for cells in two],
         [2 * count <= rows for count in distinct],
-        [
-            all(len(split_words(cell)) <= max(1, min(len(cell), 3) * (" " not in cell)) for cell in cells)
-            for cells in two
-        ],
+        [all(map(_is_one_word, cells)) for cells in two],
     ]
     return {sign.index(True) for sign in signs if sum(sign) == 1}

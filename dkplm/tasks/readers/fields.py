@@ -1,15 +1,13 @@
-"""The spans, links, numbers and labels among a record's fields, checked as they are read."""
+"""The spans, links and labels among a record's fields, checked as they are read."""
 
-import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from dkplm.core.errors import excerpt
-from dkplm.data.cells import cell_text, is_whole
+from dkplm.data.cells import cell_text
 from dkplm.data.records import Place, Record
 from dkplm.tasks.rows import Span
-from dkplm.text.document import Mention
+from dkplm.text.document import Mention, number, span_of
 
 
 def _lists(record: Record, key: str, length: int, form: str) -> list[Sequence[Any]]:
@@ -18,17 +16,6 @@ def _lists(record: Record, key: str, length: int, form: str) -> list[Sequence[An
         if not isinstance(value, list | tuple) or len(value) != length:
             raise record.place.error(f'its "{key}" holds {excerpt(value)}. Write each as {form}.')
     return values
-
-
-def span_of(start: Any, end: Any, size: int, place: Place, unit: str = "characters") -> Span:
-    if not (is_whole(start) and is_whole(end)):
-        raise place.error(f"a span runs from {excerpt(start)} to {excerpt(end)}. Give whole numbers.")
-    if not 0 <= start < end <= size:
-        raise place.error(
-            f"a span runs from {int(start)} to {int(end)}, which is empty or outside its text of {size} {unit}. "
-            f"Count {unit} from 0, with an exclusive end."
-        )
-    return int(start), int(end)
 
 
 def spans_in(record: Record, text: str, count: int | None) -> tuple[Span, ...]:
@@ -45,13 +32,6 @@ def ernie_links(record: Record, text: str, key: str) -> list[Mention]:
         Mention(*span_of(start, end, len(text), place), str(entity), number(score, place, "a link's score"))
         for entity, start, end, score in _lists(record, key, 4, "[entity, start, end, score]")
     ]
-
-
-def number(value: Any, place: Place, what: str) -> float:
-    with suppress(TypeError, ValueError, OverflowError):
-        if math.isfinite(result := float(value)):
-            return result
-    raise place.error(f"{what} is {excerpt(value)}. Give a number, with a point for decimals and no other marks.")
 
 
 def label_of(value: object, place: Place) -> str | None:

@@ -9,9 +9,9 @@ from dkplm.data.files import read_lines
 from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
 from dkplm.data.records import Place, Record
-from dkplm.tasks.readers.fields import ernie_links, span_of, spans_in
+from dkplm.tasks.readers.fields import ernie_links, spans_in
 from dkplm.tasks.rows import Span, join_words
-from dkplm.text.document import Document, Mention, mentions_in
+from dkplm.text.document import Document, Mention, mentions_in, span_of
 from dkplm.text.readers.fewrel import fewrel_rows, parse_fewrel
 
 TEXTS = ("text", "sentence")
@@ -26,7 +26,7 @@ _MARKERS = (
 """What opens and closes the head, and then the tail."""
 _SEMEVAL_LINE = re.compile(r'(\d+)\t"(.*<e1>.*)"\s*')
 
-Parsed = tuple[Document, tuple[Span, ...]]
+MarkedText = tuple[Document, tuple[Span, ...]]
 
 
 class _Words:
@@ -45,7 +45,7 @@ def _spelt(word: str) -> str:
     return _BRACKETS.get(word, word)
 
 
-def _ernie(record: Record) -> Parsed:
+def _ernie(record: Record) -> MarkedText:
     """`ents` holds the head and the tail. In TACRED's files it gives their names, and `ann` holds the links."""
     text = record.text("text")
     if len(pair := ernie_links(record, text, "ents")) != 2:
@@ -55,7 +55,7 @@ def _ernie(record: Record) -> Parsed:
     return Document(text, links), tuple((link.start, link.end) for link in pair)
 
 
-def _fewrel(record: Record) -> Parsed:
+def _fewrel(record: Record) -> MarkedText:
     row = {"tokens": record.get("tokens", "token"), "h": record.get("h"), "t": record.get("t")}
     document, head, tail = parse_fewrel(row, *record.place, spell=_spelt)
     return document, (head, tail)
@@ -69,7 +69,7 @@ def ungrouped(record: Record) -> Iterable[Record]:
     return [record]
 
 
-def _opennre(record: Record) -> Parsed:
+def _opennre(record: Record) -> MarkedText:
     """`pos` counts tokens where the record has them, and otherwise characters."""
     words = _Words(record) if record.find("token", "tokens") else None
     text, spans, links = words.text if words else record.text("text"), [], []
@@ -84,7 +84,7 @@ def _opennre(record: Record) -> Parsed:
     return Document(text, links or None), tuple(spans)
 
 
-def _tacred(record: Record) -> Parsed:
+def _tacred(record: Record) -> MarkedText:
     words = _Words(record)
     ends = [
         [record.require(int | float, "a token's place", f"{role}_{end}") for end in ("start", "end")]
@@ -98,7 +98,7 @@ def _markers_in(text: object) -> tuple[str, ...] | None:
     return next(fitting, None)
 
 
-def _inline(record: Record, markers: tuple[str, ...]) -> Parsed:
+def _inline(record: Record, markers: tuple[str, ...]) -> MarkedText:
     """The markers are taken out of the text, and each span is trimmed of spaces."""
     marked = record.text(*TEXTS)
     cuts = []
@@ -125,7 +125,7 @@ def _inline(record: Record, markers: tuple[str, ...]) -> Parsed:
     return Document(text, mentions_in(record, text)), tuple(spans)
 
 
-def _named(record: Record) -> Parsed:
+def _named(record: Record) -> MarkedText:
     """`head` and `tail` quote the text."""
     text, spans = record.text(*TEXTS), []
     for key in ("head", "tail"):
@@ -142,7 +142,7 @@ def has_pair(record: Record) -> bool:
     return bool(record.find("spans", "ents", "h", "subj_start", "head") or _markers_in(record.get(*TEXTS)))
 
 
-def parse_pair(record: Record) -> Parsed:
+def parse_pair(record: Record) -> MarkedText:
     if record.find("subj_start"):
         return _tacred(record)
     if record.find("h"):

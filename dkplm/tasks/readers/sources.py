@@ -67,25 +67,19 @@ class Source:
         """Its header has one of these words, or a name that the options give."""
         options = self.options
         asked = names_among([*options.text_columns, *options.numeric_columns, options.label_column])
-        return read_table(self.rows, [*words, *asked], format=options.format, spaces=spaces)
+        table = read_table(self.rows, [*words, *asked], format=options.format, spaces=spaces)
+        return table.as_fullest_row() if isinstance(table, KeyedTable) else table
 
     def table_or_lines(self, open: Callable[[], Table], texts: Iterable[str], fits: Callable[[Table], bool]) -> Table:
         """Plain lines if the file could be texts to predict, unless a header has one of `texts` or the table `fits`."""
         options = self.options
         if self.labelled or options.format != "auto" or (options.text_columns and not self.inherited):
             return open()
-        if (opening := Opening(self.path)).typed_format or opening.suffix == ".csv":
+        if (opening := Opening(self.path)).typed_format:
             return open()
         # A file that cannot be opened at all fails again below, with its own message.
-        with suppress(DkplmError):
-            table = open()
-            if table.header and table.format != "spaces":
-                # A sentence can hold a word such as "text" or "review" between commas.
-                is_sentence = table.skipped or any(len(name.split()) > 2 for name in table.header)
-                is_named = table.matching([*texts, *options.text_columns]) and not is_sentence
-                if is_named or (table.format == "tsv" and table.width > 1):
-                    return table
-            if fits(table):
+        with suppress(*[DkplmError] * (opening.suffix != ".csv")):
+            if (table := open()).has_sure_header([*texts, *options.text_columns]) or fits(table):
                 return table
         return read_table(self.path, format="lines")
 

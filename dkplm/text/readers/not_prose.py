@@ -1,12 +1,9 @@
-"""Signs that a text file holds annotations or a table. Read as prose, it would teach a model its markup."""
+"""Signs that a text file holds annotations. Read as prose, it would teach a model its markup."""
 
 import re
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.data.delimited import is_tabbed
-from dkplm.data.records import header_key
-from dkplm.text.readers.tables import HEADER_WORDS
 
 _WORD_A_LINE = "a word and its tag on each line, as in CoNLL"
 _ANNOTATED_LINES = {
@@ -17,8 +14,6 @@ _ANNOTATED_LINES = {
     "RDF triples": re.compile(r"^<\S+> +<\S+> +[<\"_]|^@prefix "),
 }
 _SPAN_MARKERS = re.compile(r"<e[12]>.*</e[12]>|\[E[12]\].*\[/E[12]\]|<< .* >>.*\[\[ |\[\[ .* \]\].*<< ")
-_HEADER_KEYS = frozenset(map(header_key, HEADER_WORDS))
-_LINES_WITH_HEADER = 5
 
 
 def _refuse(path: Path, what: str, line: str, format: str) -> DkplmError:
@@ -43,22 +38,3 @@ def refuse_annotations(path: Path, lines: list[str]) -> None:
         found = [row for row in rows if layout.search(row[:2000])]
         if 3 * len(found) > 2 * len(rows) and (len(found) > 1 or what != _WORD_A_LINE):
             raise _refuse(path, what, found[0], "text")
-
-
-def looks_like_table(lines: list[str]) -> bool:
-    """Whether these lines have tabs between cells, a header, or a label at one end."""
-    if is_tabbed(lines):
-        return True
-    for separator in "\t,;|":
-        rows = [[cell.strip(' "') for cell in line.split(separator)] for line in lines]
-        for at, cells in enumerate(rows[:_LINES_WITH_HEADER]):
-            are_names = len(cells) > 1 and all(re.fullmatch(r"(\w+( \w+)?)?", cell) for cell in cells)
-            below = [len(row) >= len(cells) for row in rows[at + 1 :]]
-            if are_names and _HEADER_KEYS.intersection(map(header_key, cells)) and 2 * sum(below) > len(below):
-                return True
-        # In prose a space follows the mark, as in "Yes, it is".
-        for at_an_end in (rf"^([\w-]+)[{separator}]\S", rf"[{separator}]([\w-]+)\s*$"):
-            labels = [found and found[1] for found in (re.search(at_an_end, line) for line in lines)]
-            if all(labels) and 1 < len(set(labels)) <= len(lines) / 2:
-                return True
-    return False

@@ -12,7 +12,7 @@ from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import Place, Record, header_key
 from dkplm.data.rows import KeyedTable, Table
 from dkplm.data.tables import read_table
-from dkplm.text.document import Document, parse_mentions, whole_characters
+from dkplm.text.document import Document, mentions_in, whole_characters
 from dkplm.text.readers.base import Parsed, Reader, Records
 from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.readers.wikiextractor import parse_extracted
@@ -63,7 +63,7 @@ class Rows(Reader):
         super().__init__(path)
         table = _open(path, format, options)
         texts, id, mentions = [], table.column(*ID_WORDS), table.column("mentions")
-        if table.top:
+        if table.top and table.width:
             texts = [table.resolve(asked, "--text-columns") for asked in options.text_columns] or [
                 table.require("text", ["text"], TEXT_WORDS, option="--text-columns")
                 if table.header
@@ -71,7 +71,8 @@ class Rows(Reader):
             ]
             id = table.resolve(options.id_column, "--id-column") if options.id_column else id
         self._reading = table.reading(text=texts, id=id, mentions=mentions)
-        self._texts = [table.header[at] if table.header else str(at) for at in texts] or ["text"]
+        self._texts = [table.header[at] if table.header else str(at) for at in texts]
+        self._texts = self._texts or list(options.text_columns) or ["text"]
         if len(set(map(header_key, [*self._texts, "id", "mentions"]))) < len(texts) + 2:
             self._texts = [f"text {at}" for at in texts]
         named = {key: table.column(key) for key in _WIKI_KEYS} | {"id": id, "mentions": mentions}
@@ -111,7 +112,7 @@ class Rows(Reader):
             except RecordError as error:
                 raise self.error(place, f'its "mentions" are {error.cause}') from None
         if mentions is not None:
-            return Document(text, parse_mentions(mentions, text, self.path, place), id)
+            return Document(text, mentions_in(Record({"mentions": mentions}, record.place), text), id)
         is_wiki = is_typed and all(map(record.find, _WIKI_KEYS))
         return parse_extracted(text, id) if is_wiki else Document(text, None, id)
 
