@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 from typing import Any
 
 import torch
@@ -13,10 +12,9 @@ from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.storage.graph_choice import choose_graph
-from dkplm.storage.graph_link import remember_graph
+from dkplm.storage.graph_link import graph_record, recorded_graph, remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.tasks.preparation import recorded_graph
 from dkplm.tasks.registry import make_task
 from dkplm.training.setup import configure
 
@@ -47,7 +45,9 @@ def new_task_model(source: ModelSource, options: FinetuneOptions, learnt: dict[s
         max_neighbours=source.config.max_neighbours if options.max_neighbours is None else options.max_neighbours,
     )
     graph = _choose_graph(source, config, options)
-    _locate_pretraining_graph(source, config, options)
+    # The source's record of that graph counts from the source's folder, and the new model will be elsewhere.
+    if taught := recorded_graph(config.pretraining_graph, source.folder):
+        config.pretraining_graph = graph_record(taught, options.out)
     weights = source.weights and {name: w for name, w in source.weights.items() if not name.startswith("classifier.")}
     matches = {}
     if weights is not None:
@@ -83,14 +83,3 @@ def _choose_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOpt
     else:
         remember_graph(config, graph, options.out)
     return graph
-
-
-def _locate_pretraining_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOptions) -> None:
-    """The source's record of that graph counts from the source's folder, and the new model will be elsewhere."""
-    if graph := recorded_graph(config.pretraining_graph, source.folder):
-        relative = os.path.relpath(graph.path, options.out.resolve())
-        config.pretraining_graph = {
-            "path": str(graph.path),
-            "relative_path": relative,
-            "fingerprint": graph.fingerprint,
-        }

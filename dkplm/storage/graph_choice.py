@@ -1,13 +1,12 @@
 """Decides whether a graph that the user names can stand in for the one that a model was trained with."""
 
 import logging
-from contextlib import suppress
 from typing import Any
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.graph.store import Graph
 from dkplm.linker import linking_inputs
-from dkplm.storage.graph_link import remembered_graph, vectors_in_space
+from dkplm.storage.graph_link import recorded_graph, remembered_graph, vectors_in_space
 from dkplm.storage.source import ModelSource
 
 logger = logging.getLogger(__name__)
@@ -20,13 +19,6 @@ LINKING_CHANGES = {
     "wordfreq": "the version of the wordfreq package",
 }
 """The inputs of linking that a user may change without meaning to, and how a warning names them."""
-
-
-def _trained_graph(source: ModelSource) -> Graph | None:
-    """The graph that the source was trained with, if it can still be found."""
-    with suppress(DkplmError):
-        return remembered_graph(source.config, source.folder)
-    return None
 
 
 def _is_rebuild(graph: Graph, trained: Graph) -> bool:
@@ -44,7 +36,7 @@ def choose_graph(source: ModelSource, named: StrPath | None) -> Graph | None:
         return remembered_graph(source.config, source.folder)
     graph, space = Graph(named), source.config.vector_space
     if space and not vectors_in_space(graph, space):
-        trained = _trained_graph(source)
+        trained = recorded_graph(source.config.graph, source.folder)
         if trained and _is_rebuild(graph, trained) and vectors_in_space(trained, space):
             logger.info("%s lacks the vectors that %s knows, so %s is used.", named, source.name, trained.path)
             return trained
@@ -55,7 +47,7 @@ def _linking_in_training(source: ModelSource) -> dict[str, Any]:
     """Format version 1 did not record this, so the best evidence is the graph that it remembers."""
     if recorded := (source.config.graph or {}).get("linking"):
         return recorded
-    return linking_inputs(trained) if (trained := _trained_graph(source)) else {}
+    return linking_inputs(trained) if (trained := recorded_graph(source.config.graph, source.folder)) else {}
 
 
 def graph_for_prediction(source: ModelSource, named: StrPath | None) -> Graph | None:
@@ -66,7 +58,7 @@ def graph_for_prediction(source: ModelSource, named: StrPath | None) -> Graph | 
         return graph
     then, now = _linking_in_training(source), linking_inputs(graph)
     if named and then and (set(then["anchors"]) - set(now["anchors"]) or then["profile"] != now["profile"]):
-        trained = _trained_graph(source)
+        trained = recorded_graph(source.config.graph, source.folder)
         if trained and trained.path != graph.path and _is_rebuild(graph, trained):
             logger.info(
                 "%s would link otherwise than %s did in training, so %s is used.", named, source.name, trained.path

@@ -6,6 +6,7 @@ A saved model holds a copy of its graph. A run, and a model of format version 1,
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -53,14 +54,21 @@ def remembered_graph(config: DkplmConfig, owner: Path) -> Graph | None:
     raise DkplmError(f"{owner}: {found}. Name the graph to use with --graph.")
 
 
+def recorded_graph(record: dict[str, Any] | None, owner: Path) -> Graph | None:
+    """The graph that a record in the form of `config.graph` names, if it can still be found."""
+    with suppress(DkplmError):
+        return remembered_graph(DkplmConfig(graph=record), owner)
+    return None
+
+
+def graph_record(graph: Graph, owner: Path) -> dict[str, Any]:
+    relative = os.path.relpath(graph.path, owner.resolve())
+    return {"path": str(graph.path), "relative_path": relative, "fingerprint": graph.fingerprint}
+
+
 def remember_graph(config: DkplmConfig, graph: Graph, owner: Path) -> None:
     """Records, for the run in `owner`, where its graph is and how that graph links."""
-    config.graph = {
-        "path": str(graph.path),
-        "relative_path": os.path.relpath(graph.path, owner.resolve()),
-        "fingerprint": graph.fingerprint,
-        "linking": linking_inputs(graph),
-    }
+    config.graph = graph_record(graph, owner) | {"linking": linking_inputs(graph)}
 
 
 def vectors_in_space(graph: Graph, space: str | None) -> Vectors | None:

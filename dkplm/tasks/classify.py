@@ -64,17 +64,25 @@ def _even_parts(piece: Piece, count: int) -> list[Piece]:
     return [piece[len(piece) * at // count : len(piece) * (at + 1) // count] for at in range(count)]
 
 
-def _pair_parts(first: Piece, second: Piece, room: int) -> list[tuple[Piece, ...]]:
-    """The fewest pairs that fit. A text that takes at most half the room is repeated beside each part of the other."""
-    shorter = min(first, second, key=len)
-    if len(first) + len(second) <= room:
-        return [(first, second)]
+def _parts(pieces: Sequence[Piece], room: int) -> list[Sequence[Piece]]:
+    """The fewest sequences that fit. A text that takes at most half the room is repeated beside the other's parts."""
+    if sum(map(len, pieces)) <= room:
+        return [pieces]
+    if len(pieces) == 1:
+        return [[part] for part in _even_parts(pieces[0], -(-len(pieces[0]) // room))]
+    (first, second), shorter = pieces, min(pieces, key=len)
     if len(shorter) <= room // 2:
         longer = second if shorter is first else first
         parts = _even_parts(longer, -(-len(longer) // (room - len(shorter))))
         return [(shorter, part) if shorter is first else (part, shorter) for part in parts]
     count = -(-(len(first) + len(second)) // (room - 1))
     return list(zip(_even_parts(first, count), _even_parts(second, count), strict=True))
+
+
+def _starts(pieces: Sequence[Piece], room: int) -> list[Piece]:
+    """Of a pair, the longer text is the one that is cut, until both are as long."""
+    first = pieces[0][: max(room - sum(map(len, pieces[1:])), room // 2)]
+    return [first, *(second[: room - len(first)] for second in pieces[1:])]
 
 
 class Classify(OneClassTask):
@@ -169,14 +177,11 @@ class Classify(OneClassTask):
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         pieces = [text.piece() for text in texts]
+        room = shape.room_for_pair if len(pieces) == 2 else shape.max_length - 2
         # A model in format 1 was trained on the start of each text, and predicts from it.
-        if not self.learnt.get("reads_whole_text"):
-            sequences = [self._start_only(pieces, shape)]
-        elif len(pieces) == 1:
-            parts = _even_parts(pieces[0], max(-(-len(pieces[0]) // (shape.max_length - 2)), 1))
-            sequences = [frame(shape.tokenizer, part) for part in parts]
-        else:
-            sequences = [frame(shape.tokenizer, *pair) for pair in _pair_parts(*pieces, shape.room_for_pair)]  # type: ignore[call-arg, arg-type]
+        parts = _parts(pieces, room) if self.learnt.get("reads_whole_text") else [_starts(pieces, room)]
+        sequences = [frame(shape.tokenizer, *part) for part in parts]
+        sequences[0].cut = len(parts) == 1 and sum(map(len, pieces)) > room
         # Each window of a very long text takes sequences from all over it.
         count = -(-len(sequences) // max(POOLED_TOKENS // shape.max_length, 1))
         windows = sequences[:count]
@@ -186,18 +191,6 @@ class Classify(OneClassTask):
                 mean, deviation = self.learnt["number_scale"]
                 window.numbers = ((np.array([row.numbers]) - mean) / deviation).astype(np.float32)
         return windows
-
-    @staticmethod
-    def _start_only(pieces: Sequence[Piece], shape: Shape) -> Window:
-        sizes = [shape.max_length - 2]
-        if len(pieces) == 2:
-            # The longer text is the one that is cut, until both are as long.
-            room = shape.room_for_pair
-            first = min(len(pieces[0]), max(room - len(pieces[1]), room // 2))
-            sizes = [first, room - first]
-        window = frame(shape.tokenizer, *(piece[:size] for piece, size in zip(pieces, sizes, strict=True)))
-        window.cut = any(len(piece) > size for piece, size in zip(pieces, sizes, strict=True))
-        return window
 
     def label(self, item: EncodedRow) -> list[str]:
         if not self.is_score:

@@ -93,20 +93,20 @@ class LoadedModel(Featuriser):
         inputs.pop("labels", None)
         return _by_window(windows, self.model(**inputs).logits)
 
-    def predictions(self, items: Sequence[EncodedRow], logits: Tensor | None = None) -> list[Prediction]:
-        """Runs the model, unless given the `logits` of all the items' windows. Predicted spans are not linked."""
-        given = logits is not None and _by_row(items, _by_window(windows_of(items), logits))
-        return [self.task.predict(item, own) for item, own in given or in_batches(items, self._logits)]
-
-    def linked_predictions(self, items: Sequence[EncodedRow], linker: RowLinker | None) -> list[Prediction]:
-        predictions = self.predictions(items)
+    def predictions(self, items: Sequence[EncodedRow], linker: RowLinker | None = None) -> list[Prediction]:
+        """With a `linker`, predicted spans get their entities."""
+        predictions = [self.task.predict(item, logits) for item, logits in in_batches(items, self._logits)]
         if linker:
             linker.link_predictions([item.row for item in items], predictions)
         return predictions
 
     def tallies(self, items: Sequence[EncodedRow], logits: Tensor | None = None) -> list[list[float]]:
-        pairs = zip(items, self.predictions(items, logits), strict=True)
-        return [self.task.tally(item.row, prediction) for item, prediction in pairs]
+        """Runs the model, unless given the `logits` of all the items' windows."""
+        if logits is None:
+            found = in_batches(items, self._logits)
+        else:
+            found = _by_row(items, _by_window(windows_of(items), logits))
+        return [self.task.tally(item.row, self.task.predict(item, own)) for item, own in found]
 
     def predict_rows(self, rows: Iterable[Row]) -> Iterator[Prediction]:
         """In order, each with its row's `id` if it has one. Only a chunk of the rows is in memory at a time."""
@@ -114,7 +114,7 @@ class LoadedModel(Featuriser):
         with progress("Predicting", unit="row") as bar:
             for chunk in chunked(rows):
                 items = self.encode(chunk)
-                for row, prediction in zip(chunk, self.linked_predictions(items, self.linker), strict=True):
+                for row, prediction in zip(chunk, self.predictions(items, self.linker), strict=True):
                     yield prediction if row.id is None else {"id": row.id, **prediction}
                 cut += sum(item.is_cut for item in items)
                 bar.update(len(chunk))

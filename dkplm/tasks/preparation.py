@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from dkplm.core.atomic import writing
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import StrPath
 from dkplm.core.progress import progress
 from dkplm.core.workers import Workers, usable_cores
 from dkplm.data.chunks import in_chunks
@@ -20,8 +20,7 @@ from dkplm.data.readings import collect_readings
 from dkplm.data.records import Record
 from dkplm.data.tables import RowSource, source_name
 from dkplm.graph.store import Graph
-from dkplm.model.config import DkplmConfig
-from dkplm.storage.graph_link import remembered_graph
+from dkplm.storage.graph_link import recorded_graph
 from dkplm.tasks.asked_facts import count_answered, refuse_answered
 from dkplm.tasks.coverage import Coverage
 from dkplm.tasks.featuriser import CHUNK_CHARACTERS, CHUNK_ROWS, chunked
@@ -39,14 +38,6 @@ _JOBS_A_WORKER = 2
 
 def _characters(record: Record) -> int:
     return sum(len(value) for value in record.raw.values() if isinstance(value, str))
-
-
-def recorded_graph(record: dict[str, Any] | None, owner: Path) -> Graph | None:
-    """The graph that a record in the form of `config.graph` names, if it can still be found."""
-    try:
-        return remembered_graph(DkplmConfig(graph=record), owner)
-    except DkplmError:
-        return None
 
 
 def _taught_graphs(loaded: LoadedModel) -> Iterator[Graph]:

@@ -74,13 +74,11 @@ class _Columns:
     """One record batch as NumPy views, which are quicker to index than Arrow's scalars."""
 
     def __init__(self, batch: pa.RecordBatch) -> None:
-        self.rows = batch["row"]
-        columns = {name: batch[name] for name in batch.schema.names if name != "row"}
-        lists = {name: column for name, column in columns.items() if isinstance(column, pa.ListArray)}
-        self.values = {
-            name: (lists[name].values if name in lists else column).to_numpy() for name, column in columns.items()
-        }
-        self.offsets = {name: column.offsets.to_numpy() for name, column in lists.items()}
+        self.rows, self.values, self.offsets = batch["row"], {}, {}
+        for name in set(batch.schema.names) - {"row"}:
+            if isinstance(column := batch[name], pa.ListArray):
+                self.offsets[name], column = column.offsets.to_numpy(), column.values
+            self.values[name] = column.to_numpy()
 
     def array(self, name: str, at: int) -> np.ndarray:
         """A copy, so that it outlives the mapping and can be written to."""

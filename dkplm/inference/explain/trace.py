@@ -143,7 +143,7 @@ def explain(loaded: LoadedModel, fields: Mapping[str, Any], top: int) -> Explana
     reader, joined = _ChoiceReader(graph, done, top), "\n".join(document.text for document in item.row.texts)
     prediction, marked = None, []
     if done.is_for_task:
-        [prediction] = loaded.linked_predictions([item], loaded.linker)
+        [prediction] = loaded.predictions([item], loaded.linker)
         roles = zip(loaded.task.head.marks, item.row.spans, strict=False)
         marked = [MarkedSpan(role=role, start=start, end=end, text=joined[start:end]) for role, (start, end) in roles]
     mentions, shift, spans = [], 0, [(span.start, span.end) for span in marked]

@@ -22,6 +22,7 @@ from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.pairs import candidate_pairs, pair_row
+from dkplm.tasks.relation_labels import RelationLabels
 from dkplm.tasks.rows import Row
 from dkplm.text.annotations import TypedSpan
 from dkplm.text.document import Document, Mention
@@ -65,9 +66,8 @@ class Extractor:
         self.threshold = self.classifier.threshold if options.threshold is None else options.threshold
         self.sentence_gap = trained.sentence_gap if options.sentence_gap is None else options.sentence_gap
         self.link_threshold = trained.link_threshold
-        self.types = None if options.ignore_types else self.classifier.relations.types
-        examples = self.classifier.relations.typed_entities
-        self.finder = MentionFinder(self.graph, tagger, self.types, examples, options.relink)
+        relations = RelationLabels() if options.ignore_types else self.classifier.relations
+        self.types, self.finder = relations.types, MentionFinder(self.graph, tagger, relations, options.relink)
         self.wanted = self._wanted(options.relations, loaded.name)
         self.counts: Counter[str] = self.finder.counts
 

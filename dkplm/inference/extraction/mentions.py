@@ -1,7 +1,7 @@
 """Finds each text's mentions, with their entities and types: by a tagger, from its own annotations, or by linking."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,28 +14,24 @@ from dkplm.tasks.featuriser import chunked
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.pairs import TypePairs
 from dkplm.tasks.readers.annotated import tagged_rows
+from dkplm.tasks.relation_labels import RelationLabels
 from dkplm.text.annotations import AnnotatedText, TypedSpan
 from dkplm.text.entity_ids import IdMatcher
 
 
 class MentionFinder:
-    """`types` are the pairs of types that the relation model takes, and `examples` its entity ids for each type."""
+    """`relations` has the pairs of types that the relation model takes, and entity ids of each type."""
 
     def __init__(
-        self,
-        graph: Graph | None,
-        tagger: LoadedModel | None,
-        types: TypePairs | None,
-        examples: Mapping[str, Sequence[str]],
-        relink: bool,
+        self, graph: Graph | None, tagger: LoadedModel | None, relations: RelationLabels, relink: bool
     ) -> None:
-        self.graph, self.tagger, self.examples, self.relink = graph, tagger, examples, relink
-        self.types = {kind.casefold(): kind for pair in types or () for kind in pair}
+        self.graph, self.tagger, self.examples, self.relink = graph, tagger, relations.typed_entities, relink
+        self.types = {kind.casefold(): kind for pair in relations.types or () for kind in pair}
         self.linker = RowLinker(graph, threshold=0, marks_spans=True) if graph else None
         self.ids = IdMatcher(graph) if graph else None
         self.counts: Counter[str] = Counter()
         if tagger:
-            self._check_tagger(tagger, types)
+            self._check_tagger(tagger, relations.types)
 
     def _check_tagger(self, tagger: LoadedModel, types: TypePairs | None) -> None:
         if not (tagger.config.task and tagger.task.head.gives == "tags"):
@@ -69,7 +65,7 @@ class MentionFinder:
             for at, text in enumerate(texts)
         )
         for rows in chunked(row for one, text in zip(bare, texts, strict=True) for row in tagged_rows(one, text.place)):
-            predictions = tagger.linked_predictions(tagger.encode(rows), self.linker)
+            predictions = tagger.predictions(tagger.encode(rows), self.linker)
             for row, prediction in zip(rows, predictions, strict=True):
                 assert isinstance(row.id, dict)
                 for span in prediction["spans"]:
