@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dkplm.core.ragged import starts_of
 from dkplm.graph.subgraph import Subgraph
-from dkplm.model.batch import Batch, Block, SequenceLayout
+from dkplm.model.batch import Batch, Block, Rows, SequenceLayout
 
 NOTHING = np.zeros(0, np.int64)
 
@@ -59,6 +59,17 @@ def _blocks(subgraphs: Sequence[Subgraph], hops: int) -> tuple[Block, ...]:
         )
         below = starts_of(nodes)
     return tuple(blocks)
+
+
+def keeping(batch: Batch, read: Sequence[Tensor]) -> Rows:
+    """For token dropping: the tokens that a head reads, those that carry a mention, and each sequence's first."""
+    offsets = batch.token_layout.offsets.numpy()
+    index = np.unique(np.concatenate([offsets[:-1], batch.mention_token, *read], dtype=np.int64))
+    return Rows(
+        index=torch.from_numpy(index),
+        layout=SequenceLayout.of(np.diff(index.searchsorted(offsets)), keys=np.diff(offsets)),
+        mention_row=torch.from_numpy(index.searchsorted(batch.mention_token.numpy())),
+    )
 
 
 def collate(items: Sequence[Item], hops: int) -> Batch:

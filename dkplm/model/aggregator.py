@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from dkplm.model.batch import Batch
+from dkplm.model.batch import Batch, Rows
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.sublayers import Residual, SelfAttention, select
@@ -13,7 +13,7 @@ ENTITY_EPS = 1e-5
 
 
 class Aggregator(TextLayer):
-    """Tokens [T, hidden] and mentions [M, entity] -> the same. The last aggregator can keep only some `rows`.
+    """Tokens [T, hidden] and mentions [M, entity] -> the same. With `rows`, only those tokens come out.
 
     Each stream attends to itself, then both share one hidden layer, h = gelu(W_text w + W_entity e + b).
     A token with no mention takes the backbone's own path. A family's aggregator inherits from this and from its layer.
@@ -29,21 +29,20 @@ class Aggregator(TextLayer):
         self.entity_output = None if last else Residual(config, config.intermediate_size, size, ENTITY_EPS)
 
     def forward(  # type: ignore[override]
-        self, tokens: Tensor, entities: Tensor, batch: Batch, rows: Tensor | None = None
+        self, tokens: Tensor, entities: Tensor, batch: Batch, rows: Rows | None = None
     ) -> tuple[Tensor, Tensor]:
         tokens = self.attend(tokens, batch, rows)
         entities = self.entity_attention(entities, batch.mention_layout)
+        mentions = (rows or batch).mention_index
         if self.entity_output is None:
-            inputs, mentions = (
-                (entities, batch.mention_index) if rows is None else (_on_rows(entities, batch, rows), None)
-            )
+            inputs = entities if mentions else _on_rows(entities, batch, rows)
             return self.feed_forward(tokens, self.entity_intermediate(inputs), mentions)[0], entities
         skip, term = project(entities, self.entity_intermediate.weight, None, backend=self.config.kernel)
-        tokens, hidden = self.feed_forward(tokens, term, batch.mention_index, pick=True)
+        tokens, hidden = self.feed_forward(tokens, term, mentions, pick=True)
         return tokens, self.entity_output(hidden, skip)
 
 
-def _on_rows(entities: Tensor, batch: Batch, rows: Tensor) -> Tensor:
+def _on_rows(entities: Tensor, batch: Batch, rows: Rows | None) -> Tensor:
     """One vector for each of `rows`: the sum of the mentions on that token, which is zero if it has none."""
     on_tokens = entities.new_zeros(len(batch.tokens), entities.shape[1]).index_add_(0, batch.mention_token, entities)
     return select(on_tokens, rows)

@@ -1,7 +1,7 @@
 """Attention within each sequence of a packed batch.
 
 `qkv` is [rows, 3, heads, width], and the result is [rows, heads, width]. With a `window`, a row attends only to the
-rows at most that far from it.
+rows at most that far from it. With `queries`, only some rows attend, to all of their sequence, and there is no window.
 """
 
 import torch
@@ -39,11 +39,12 @@ def flash_attention(
     dropout: float,
     window: int | None = None,
     scale: float | None = None,
+    queries: SequenceLayout | None = None,
 ) -> Tensor:
     """The operator under `torch.nn.attention.varlen`, whose wrapper offers no dropout. No sequence is padded."""
-    offsets, longest = layout.offsets, layout.longest
+    queries = queries or layout
     return torch.ops.aten._flash_attention_forward(
-        *(query, key, value, offsets, offsets, longest, longest, dropout, False, False),
+        *(query, key, value, queries.offsets, layout.offsets, queries.longest, layout.longest, dropout, False, False),
         scale=scale,
         window_size_left=window,
         window_size_right=window,
@@ -84,26 +85,34 @@ def _local_attention(
     return torch.cat(blocks, dim=2)
 
 
-def _group_attention(qkv: Tensor, length: int, mask: Tensor | None, dropout: float, window: int | None) -> Tensor:
-    """For sequences that are padded to one length."""
-    query, key, value = (part.transpose(1, 2) for part in qkv.unflatten(0, (-1, length)).unbind(2))
-    if window is None or window >= length - 1:
-        attended = _dense_attention(query, key, value, mask, dropout)
-    else:
-        attended = _local_attention(query, key, value, mask, dropout, window)
-    return attended.transpose(1, 2).flatten(0, 1)
+def _groups(rows: Tensor, layout: SequenceLayout) -> list[Tensor]:
+    """[rows, heads, width] -> [sequences, heads, length, width] for each group of sequences, with padding."""
+    if layout.gather is None:
+        return [rows.unflatten(0, (-1, layout.longest)).transpose(1, 2)]
+    groups = rows.index_select(0, layout.gather).split([mask.numel() for mask in layout.masks])
+    return [group.unflatten(0, mask.shape).transpose(1, 2) for group, mask in zip(groups, layout.masks, strict=True)]
 
 
-def grouped_attention(qkv: Tensor, layout: SequenceLayout, dropout: float, window: int | None = None) -> Tensor:
+def grouped_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    layout: SequenceLayout,
+    dropout: float,
+    window: int | None = None,
+    queries: SequenceLayout | None = None,
+) -> Tensor:
     """The same as `flash_attention`, on any device and in any precision."""
-    if layout.gather is None or layout.scatter is None:
-        return _group_attention(qkv, layout.longest, None, dropout, window)
-    groups = qkv.index_select(0, layout.gather).split([mask.numel() for mask in layout.masks])
-    padded = [
-        _group_attention(group, mask.shape[1], mask[:, None, None], dropout, window)
-        for group, mask in zip(groups, layout.masks, strict=True)
-    ]
-    return torch.cat(padded).index_select(0, layout.scatter)
+    queries, outputs = queries or layout, []
+    masks: list[Tensor | None] = [mask[:, None, None] for mask in layout.masks] or [None]
+    for group in zip(_groups(query, queries), _groups(key, layout), _groups(value, layout), masks, strict=True):
+        if window is None or window >= group[1].shape[2] - 1:
+            attended = _dense_attention(*group, dropout)
+        else:
+            attended = _local_attention(*group, dropout, window)
+        outputs.append(attended.transpose(1, 2).flatten(0, 1))
+    joined = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+    return joined if queries.scatter is None else joined.index_select(0, queries.scatter)
 
 
 def attention(
@@ -115,7 +124,8 @@ def attention(
         # No rows, but the projection must still get a gradient: ZeRO waits for one on every rank.
         return qkv[:, 2]
     if backend == "reference" or not can_flash(qkv.device, qkv.dtype, width):
-        return grouped_attention(qkv, layout, dropout, window)
+        query, key, value = qkv.unbind(1)
+        return grouped_attention(query, key, value, layout, dropout, window)
     if extra := -width % FLASH_ALIGNMENT:
         # Columns of zeros change no score, given the scale of the true width.
         qkv = F.pad(qkv, (0, extra))

@@ -61,21 +61,23 @@ class SequenceLayout(Tensors):
     """The padded slot of each row."""
 
     @classmethod
-    def of(cls, lengths: np.ndarray) -> Self:
-        offsets = starts_of(lengths)
+    def of(cls, lengths: np.ndarray, keys: np.ndarray | None = None) -> Self:
+        """For queries that are fewer than their keys, `keys` has the keys' lengths, and both are grouped alike."""
+        offsets, keys = starts_of(lengths), lengths if keys is None else keys
         longest = int(lengths.max(initial=0))
         shared: dict[str, Any] = {"offsets": torch.from_numpy(offsets).int(), "longest": longest}
-        if np.all(lengths == longest):
+        if np.all(lengths == longest) and np.all(keys == keys[:1]):
             return cls(**shared, masks=(), gather=None, scatter=None)
-        waiting = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+        waiting = np.argsort(-keys, kind="stable")[: np.count_nonzero(keys)]
         masks, slots = [], []
         while len(waiting):
-            width = lengths[waiting[0]]
+            width = keys[waiting[0]]
             # Below 32 rows, padding costs less than another call.
-            size = np.count_nonzero(lengths[waiting] > (0.6 * width if width > 32 else 0))
+            size = np.count_nonzero(keys[waiting] > (0.6 * width if width > 32 else 0))
             group, waiting = waiting[:size, None], waiting[size:]
-            masks.append(np.arange(width) < lengths[group])
-            slots.append((offsets[group] + np.arange(width) * masks[-1]).ravel())
+            places = np.arange(lengths[group].max())
+            masks.append(places < lengths[group])
+            slots.append((offsets[group] + places * masks[-1]).ravel())
         gather = np.concatenate(slots)
         real = np.flatnonzero(np.concatenate([mask.ravel() for mask in masks]))
         scatter = np.empty(len(real), np.int64)
@@ -86,6 +88,22 @@ class SequenceLayout(Tensors):
             gather=torch.from_numpy(gather),
             scatter=torch.from_numpy(scatter),
         )
+
+
+@dataclass(kw_only=True)
+class Rows(Tensors):
+    """The tokens that a layer computes. The others serve it only as attention's keys and values."""
+
+    index: Tensor
+    """[K], among the T."""
+    layout: SequenceLayout | None = None
+    """Their sequences, if `index` rises. Without it they may repeat and come in any order."""
+    mention_row: Tensor | None = None
+    """[M]: each mention's place among them, if they hold every mention."""
+
+    @cached_property
+    def mention_index(self) -> MentionIndex | None:
+        return None if self.mention_row is None else MentionIndex(self.mention_row, len(self.index))
 
 
 @dataclass(kw_only=True)
@@ -118,6 +136,8 @@ class Batch(Tensors):
     """The graph rows of each sequence's distinct entities. They are the top block's segments."""
     blocks: tuple[Block, ...]
     """One a hop, lowest S-GNN layer first."""
+    kept: Rows | None = None
+    """With token dropping, the tokens that go through the upper layers."""
 
     def numel(self) -> int:
         """`transformers.Trainer` counts tokens with this."""

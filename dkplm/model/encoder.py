@@ -12,12 +12,13 @@ from transformers.utils import ModelOutput
 
 from dkplm.core.errors import DkplmError
 from dkplm.model.backbones import family_named
-from dkplm.model.batch import Batch
+from dkplm.model.batch import Batch, Rows
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.saving import ModelWithGraph
 from dkplm.model.scorers import relation_keys
 from dkplm.model.sgnn import RelationScores, Sgnn
+from dkplm.model.sublayers import select
 from dkplm.model.vectors import Tables
 
 
@@ -111,18 +112,25 @@ class DkplmModel(DkplmPreTrainedModel):
     def forward(self, batch: Batch, rows: Tensor | None = None) -> DkplmOutput:
         """`rows` names the tokens whose last states are wanted, in any order. The last layer skips the others."""
         batch = batch.to(self.device)
-        kept = [None] * (len(self.layers) - 1) + [None if rows is None else rows.to(self.device, non_blocking=True)]
-        layers = list(zip(self.layers, kept, strict=True))
+        wanted = None if rows is None else Rows(index=rows.to(self.device, non_blocking=True))
         tokens, entities, scores, keys = self.embeddings(batch), None, None, None
-        for layer, layer_rows in layers[: self.text_layers]:
-            tokens = self._run(layer, tokens, batch, layer_rows)
-        if self.sgnn is not None:
-            # Where layers normalise their inputs, a few tokens' outputs are thousands of times the size of the rest.
-            text = tokens if self.final_norm is None else F.layer_norm(tokens, tokens.shape[1:])
-            keys = self.relation_keys(text) if self.config.has_named_scorer else None
-            entities, scores = self.sgnn(text, batch, self.tables_like(text), keys)
-        for layer, layer_rows in layers[self.text_layers :]:
-            tokens, entities = self._run(layer, tokens, entities, batch, layer_rows)
+        depth = len(self.layers)
+        for index, layer in enumerate(self.layers):
+            if index == self.text_layers and self.sgnn is not None:
+                # Where layers normalise their inputs, a few tokens' outputs are thousands of times as large as others.
+                text = tokens if self.final_norm is None else F.layer_norm(tokens, tokens.shape[1:])
+                keys = self.relation_keys(text) if self.config.has_named_scorer else None
+                entities, scores = self.sgnn(text, batch, self.tables_like(text), keys)
+            kept = batch.kept if index >= depth // 2 else None
+            computed = kept or (wanted if index == depth - 1 else None)
+            if entities is None:
+                output = self._run(layer, tokens, batch, computed)
+            else:
+                output, entities = self._run(layer, tokens, entities, batch, computed)
+            # A dropped token keeps its last state. Under autocast the two may differ in dtype.
+            tokens = output if kept is None else tokens.index_copy(0, kept.index, output.to(tokens.dtype))
+        if batch.kept is not None:
+            tokens = select(tokens, wanted)
         return DkplmOutput(
             last_hidden_state=tokens if self.final_norm is None else self.final_norm(tokens),
             entity_hidden_state=entities,

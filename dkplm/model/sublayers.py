@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dkplm.model.attention import FLASH_ALIGNMENT, attention, can_flash, flash_attention
-from dkplm.model.batch import SequenceLayout
+from dkplm.model.attention import FLASH_ALIGNMENT, attention, can_flash, flash_attention, grouped_attention
+from dkplm.model.batch import Rows, SequenceLayout
 from dkplm.model.config import DkplmConfig
 from dkplm_kernels import ACTIVATIONS, add_norm, linear, project, project_qkv
 
@@ -25,9 +25,9 @@ def activation_of(config: DkplmConfig) -> str | Callable[[Tensor], Tensor]:
     return ACT2FN[name]
 
 
-def select(hidden: Tensor, rows: Tensor | None) -> Tensor:
+def select(hidden: Tensor, rows: Rows | None) -> Tensor:
     """`hidden[rows]`, or every row. The gradient of a repeated row is summed in a fixed order, also on a GPU."""
-    return hidden if rows is None else F.embedding(rows, hidden)
+    return hidden if rows is None else F.embedding(rows.index, hidden)
 
 
 class Residual(nn.Module):
@@ -60,15 +60,19 @@ class SelfAttention(nn.Module):
         self.qkv = nn.Linear(size, 3 * heads * self.width)
         self.output = Residual(config, heads * self.width, size, eps)
 
-    def forward(self, hidden: Tensor, layout: SequenceLayout, rows: Tensor | None = None) -> Tensor:
-        backend, shape = self.config.kernel, (self.heads, self.width)
+    def forward(self, hidden: Tensor, layout: SequenceLayout, rows: Rows | None = None) -> Tensor:
+        backend, shape, weights = self.config.kernel, (self.heads, self.width), (self.qkv.weight, self.qkv.bias)
         dropout = self.config.attention_probs_dropout_prob if self.training else 0.0
         aligned = len(hidden) and self.width % FLASH_ALIGNMENT == 0
-        if aligned and backend != "reference" and can_flash(hidden.device, hidden.dtype, self.width):
-            skip, *parts = project_qkv(hidden, self.qkv.weight, self.qkv.bias, backend=backend)
+        flash = aligned and backend != "reference" and can_flash(hidden.device, hidden.dtype, self.width)
+        # Rows that have a layout are picked before attention, and any others after it.
+        index, queries, rows = (rows.index, rows.layout, None) if rows and rows.layout else (None, None, rows)
+        if flash or queries:
+            skip, *parts = project_qkv(hidden, *weights, rows=index, backend=backend)
             query, key, value = (part.unflatten(1, shape) for part in parts)
-            attended = flash_attention(query, key, value, layout, dropout)
+            attend = flash_attention if flash else grouped_attention
+            attended = attend(query, key, value, layout, dropout, queries=queries)
         else:
-            skip, qkv = project(hidden, self.qkv.weight, self.qkv.bias, backend=backend)
+            skip, qkv = project(hidden, *weights, backend=backend)
             attended = attention(qkv.unflatten(1, (3, *shape)), layout, dropout, backend=backend)
         return self.output(select(attended.flatten(1), rows), select(skip, rows))

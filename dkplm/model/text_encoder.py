@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dkplm.model.batch import Batch
+from dkplm.model.batch import Batch, Rows
 from dkplm.model.config import DkplmConfig
 from dkplm.model.sublayers import activation_of
 from dkplm_kernels import FeedForward, MentionIndex, feed_forward, resolve_backend
@@ -47,7 +47,7 @@ class TextLayer(nn.Module):
         self.config, self.activation = config, activation_of(config)
         self.recomputes = index >= int(KEEPING_SHARE * config.num_hidden_layers)
 
-    def attend(self, tokens: Tensor, batch: Batch, rows: Tensor | None) -> Tensor:
+    def attend(self, tokens: Tensor, batch: Batch, rows: Rows | None) -> Tensor:
         """The attention sublayer, with its residual connection."""
         raise NotImplementedError
 
@@ -62,5 +62,5 @@ class TextLayer(nn.Module):
         settings: dict[str, Any] = {"recompute": self.recomputes, "backend": self.config.kernel}
         return feed_forward(x, weight, bias, output_weight, self.activation, **entity | settings)
 
-    def forward(self, tokens: Tensor, batch: Batch, rows: Tensor | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, batch: Batch, rows: Rows | None = None) -> Tensor:
         return self.feed_forward(self.attend(tokens, batch, rows))[0]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dkplm.batching.collate import NOTHING, collate, empty_subgraph
+from dkplm.batching.collate import NOTHING, collate, empty_subgraph, keeping
 from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.batching.order import Order, seed_of
 from dkplm.pretraining.data import PretrainingData
@@ -37,10 +37,10 @@ class PretrainingBatches:
             return None
         return [*self.rewriters, None][self._shares.searchsorted(random.random() * max(self._shares[-1], 1))]
 
-    def training(self, order: Order, plan: BatchPlan, step: int) -> list[MicroBatch]:
+    def training(self, order: Order, plan: BatchPlan, step: int, drops_tokens: bool = False) -> list[MicroBatch]:
         key, seed = (self.seed, _MASKS, order.epoch(step)), seed_of(self.seed, _STEP, step)
         return [
-            self._batch(Examples(self.examples(self.train, numbers, key, self._draw_rewriter), seed, False))
+            self._batch(Examples(self.examples(self.train, numbers, key, self._draw_rewriter), seed, False), drops_tokens)
             for numbers in plan.micro_batches(order.batch(step))
         ]
 
@@ -60,9 +60,11 @@ class PretrainingBatches:
             examples.append(example)
         return examples
 
-    def _batch(self, examples: Examples) -> MicroBatch:
+    def _batch(self, examples: Examples, drops_tokens: bool = False) -> MicroBatch:
         batch = collate([example.item() for example in examples.items], self.data.config.subgraph_hops)
         labels = {name: objective.labels(examples) for name, objective in self.objectives.items()}
+        if drops_tokens:
+            batch.kept = keeping(batch, [one.tokens for one in labels.values()])
         micro = MicroBatch.of(batch, real=examples.items[0].sample is not self._filler, labels=labels)
         for one in labels.values():
             micro.counts |= one.counts

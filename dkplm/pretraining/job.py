@@ -128,7 +128,7 @@ class Pretraining(Job):
                 )
 
     def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:
-        return self.batches.training(self.order, plan, step)
+        return self.batches.training(self.order, plan, step, step <= (self.options.token_dropping or 0) * self.steps)
 
     def sums(self, output: Any, micro: MicroBatch) -> dict[str, Tensor]:
         return output.sums

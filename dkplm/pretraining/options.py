@@ -18,6 +18,8 @@ class PretrainOptions(TrainingOptions):
     """A run or model whose weights start this one, in place of --backbone."""
     objectives: tuple[str, ...] | None = None
     """Any of mlm, dea, nsp, selection, blank and pair, or paper for the first three. By default, all that apply."""
+    token_dropping: float | None = None
+    """The share of the steps, from the first, in which tokens that no loss reads skip the upper layers. 0 is off."""
     validate_every: int = 1000
     """Steps between validations. There is also one before the first step and one after the last."""
     valid_samples: int = 2048
@@ -27,6 +29,7 @@ class PretrainOptions(TrainingOptions):
         super().__post_init__()
         self.require(("validate_every",), 1)
         self.require(("valid_samples",), 0)
+        self.require(("token_dropping",), 0, 1)
         if not self.shards:
             raise DkplmError("--shards names no folder. Make one with `dkplm shards build`.")
         if self.backbone and self.init:

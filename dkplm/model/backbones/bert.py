@@ -7,7 +7,7 @@ from transformers import PreTrainedConfig
 
 from dkplm.model.aggregator import Aggregator
 from dkplm.model.backbones.family import Family
-from dkplm.model.batch import Batch
+from dkplm.model.batch import Batch, Rows
 from dkplm.model.config import BACKBONE_FIELDS, DkplmConfig
 from dkplm.model.sublayers import Residual, SelfAttention
 from dkplm.model.text_encoder import InputEmbeddings, TextLayer
@@ -43,7 +43,7 @@ class BertLayer(TextLayer):
         self.intermediate = nn.Linear(size, config.intermediate_size)
         self.output = Residual(config, config.intermediate_size, size, eps)
 
-    def attend(self, tokens: Tensor, batch: Batch, rows: Tensor | None) -> Tensor:
+    def attend(self, tokens: Tensor, batch: Batch, rows: Rows | None) -> Tensor:
         return self.attention(tokens, batch.token_layout, rows)
 
     def feed_forward(

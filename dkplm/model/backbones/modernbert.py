@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig
 from dkplm.model.aggregator import Aggregator
 from dkplm.model.attention import attention
 from dkplm.model.backbones.family import Family
-from dkplm.model.batch import Batch
+from dkplm.model.batch import Batch, Rows
 from dkplm.model.config import DkplmConfig
 from dkplm.model.sublayers import select
 from dkplm.model.text_encoder import InputEmbeddings, TextLayer
@@ -68,7 +68,7 @@ class ModernBertLayer(TextLayer):
     def _add(self, tokens: Tensor, change: Tensor) -> Tensor:
         return add_dropped(tokens, change, self.config.hidden_dropout_prob if self.training else 0.0)
 
-    def attend(self, tokens: Tensor, batch: Batch, rows: Tensor | None) -> Tensor:
+    def attend(self, tokens: Tensor, batch: Batch, rows: Rows | None) -> Tensor:
         config, output = self.config, self.attention_output
         qkv = linear(self.attention_norm(tokens), self.qkv.weight, self.qkv.bias)
         qkv = rotate(qkv.unflatten(1, (3, config.num_attention_heads, -1)), batch.positions, self.theta)

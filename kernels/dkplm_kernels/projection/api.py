@@ -23,12 +23,16 @@ def project(x: Tensor, weight: Tensor, bias: Tensor | None, *, backend: str = "a
     return _project(x, weight, bias, 1)
 
 
-def project_qkv(x: Tensor, weight: Tensor, bias: Tensor, *, backend: str = "auto") -> tuple[Tensor, ...]:
+def project_qkv(x: Tensor, weight: Tensor, bias: Tensor, *, rows: Tensor | None = None, backend: str = "auto") -> tuple[Tensor, ...]:
     """`skip`, and the thirds of linear(x, weight, bias), which attention must take as they are: query, key and value.
 
     The Triton backend never joins their gradients into one matrix. The key's bias shifts all of a query's scores
     equally, which the softmax cancels, so its gradient is set to zero and not computed.
     """
+    if rows is not None:
+        sizes, skip = [len(weight) // 3, 2 * len(weight) // 3], x.index_select(0, rows)
+        query, others = map(linear, (skip, x), weight.split(sizes), bias.split(sizes))
+        return skip, query, *others.chunk(2, dim=1)
     if not uses_triton(backend, x):
         return x, *linear(x, weight, bias).chunk(3, dim=1)
     return _project(x, weight, bias, 3)
