@@ -44,5 +44,4 @@ class Aggregator(TextLayer):
 
 def _on_rows(entities: Tensor, batch: Batch, rows: Rows | None) -> Tensor:
     """One vector for each of `rows`: the sum of the mentions on that token, which is zero if it has none."""
-    on_tokens = entities.new_zeros(len(batch.tokens), entities.shape[1]).index_add_(0, batch.mention_token, entities)
-    return select(on_tokens, rows)
+    return select(batch.mention_index.sum(entities), rows)

@@ -10,6 +10,7 @@ from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.vectors import Tables
+from dkplm_kernels import MentionIndex
 
 NAME_MATCH = 20.0
 """The weight of the cosine between a text and a relation's name. It is what an untrained named scorer goes by."""
@@ -89,7 +90,7 @@ class NamedScorer(RelationQuery):
         sums, mentions = _SumAndPick.apply(tokens, masks.to(tokens.dtype), batch.mention_token)
         text = F.layer_norm(sums, (width,))
         text = torch.cat([text, text.index_select(0, batch.blocks[-1].sequence)])
-        own = mentions.new_zeros(text.shape).index_add(0, batch.mention_root + sequences, mentions)
+        own = MentionIndex(batch.mention_root + sequences, len(text)).sum(mentions)
         query = self.make_query(torch.cat([F.layer_norm(own, (width,)), text], dim=1))
         query = query.add(F.pad(text, (0, keys.shape[1] - width)), alpha=NAME_MATCH / width**0.5)
         return F.linear(query, keys).float()

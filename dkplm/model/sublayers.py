@@ -39,14 +39,14 @@ class Residual(nn.Module):
         self.dense = nn.Linear(inputs, size)
         self.norm = nn.LayerNorm(size, eps)
 
-    def forward(self, hidden: Tensor, skip: Tensor) -> Tensor:
-        return self.finish(linear(hidden, self.dense.weight), skip)
+    def forward(self, hidden: Tensor, skip: Tensor, fp8: bool = False) -> Tensor:
+        return self.finish(linear(hidden, self.dense.weight, fp8=fp8, backend=self.config.kernel), skip, fp8)
 
-    def finish(self, product: Tensor, skip: Tensor) -> Tensor:
+    def finish(self, product: Tensor, skip: Tensor, fp8: bool = False) -> Tensor:
         """For a caller that has computed W x itself."""
-        norm, dropout = self.norm, self.dropout if self.training else 0.0
+        norm, dropout, backend = self.norm, self.dropout if self.training else 0.0, self.config.kernel
         return add_norm(
-            product, self.dense.bias, skip, norm.weight, norm.bias, norm.eps, dropout, backend=self.config.kernel
+            product, self.dense.bias, skip, norm.weight, norm.bias, norm.eps, dropout, fp8=fp8, backend=backend
         )
 
 
@@ -60,7 +60,7 @@ class SelfAttention(nn.Module):
         self.qkv = nn.Linear(size, 3 * heads * self.width)
         self.output = Residual(config, heads * self.width, size, eps)
 
-    def forward(self, hidden: Tensor, layout: SequenceLayout, rows: Rows | None = None) -> Tensor:
+    def forward(self, hidden: Tensor, layout: SequenceLayout, rows: Rows | None = None, fp8: bool = False) -> Tensor:
         backend, shape, weights = self.config.kernel, (self.heads, self.width), (self.qkv.weight, self.qkv.bias)
         dropout = self.config.attention_probs_dropout_prob if self.training else 0.0
         aligned = len(hidden) and self.width % FLASH_ALIGNMENT == 0
@@ -68,11 +68,11 @@ class SelfAttention(nn.Module):
         # Rows that have a layout are picked before attention, and any others after it.
         index, queries, rows = (rows.index, rows.layout, None) if rows and rows.layout else (None, None, rows)
         if flash or queries:
-            skip, *parts = project_qkv(hidden, *weights, rows=index, backend=backend)
+            skip, *parts = project_qkv(hidden, *weights, rows=index, fp8=fp8, backend=backend)
             query, key, value = (part.unflatten(1, shape) for part in parts)
             attend = flash_attention if flash else grouped_attention
             attended = attend(query, key, value, layout, dropout, queries=queries)
         else:
-            skip, qkv = project(hidden, *weights, backend=backend)
+            skip, qkv = project(hidden, *weights, fp8=fp8, backend=backend)
             attended = attention(qkv.unflatten(1, (3, *shape)), layout, dropout, backend=backend)
-        return self.output(select(attended.flatten(1), rows), select(skip, rows))
+        return self.output(select(attended.flatten(1), rows), select(skip, rows), fp8)

@@ -11,6 +11,7 @@ from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 from dkplm.model.scorers import RelationQuery
+from dkplm_kernels import MentionIndex
 
 
 @dataclass
@@ -23,8 +24,7 @@ class TaskOutput(ModelOutput):
 def _group_means(values: Tensor, sizes: Tensor) -> Tensor:
     """The mean of each run of consecutive rows, in fp32. An empty run gives zeros."""
     groups = torch.repeat_interleave(sizes, output_size=len(values))
-    sums = values.new_zeros(len(sizes), values.shape[1], dtype=torch.float32).index_add(0, groups, values.float())
-    return sums / sizes.clamp(min=1)[:, None]
+    return MentionIndex(groups, len(sizes)).sum(values.float()) / sizes.clamp(min=1)[:, None]
 
 
 class DkplmForClassification(DkplmPreTrainedModel):

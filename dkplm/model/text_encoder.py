@@ -46,6 +46,12 @@ class TextLayer(nn.Module):
         super().__init__()
         self.config, self.activation = config, activation_of(config)
         self.recomputes = index >= int(KEEPING_SHARE * config.num_hidden_layers)
+        self.trains_in_fp8 = False
+
+    @property
+    def fp8(self) -> bool:
+        """Whether the backbone's matrices multiply in fp8. Validation scores the weights as prediction will use them."""
+        return self.trains_in_fp8 and self.training
 
     def attend(self, tokens: Tensor, batch: Batch, rows: Rows | None) -> Tensor:
         """The attention sublayer, with its residual connection."""
@@ -59,7 +65,7 @@ class TextLayer(nn.Module):
 
     def mlp(self, x: Tensor, weight: Tensor, bias: Tensor | None, output_weight: Tensor, **entity: Any) -> FeedForward:
         """`dkplm_kernels.feed_forward` with this layer's settings."""
-        settings: dict[str, Any] = {"recompute": self.recomputes, "backend": self.config.kernel}
+        settings: dict[str, Any] = {"recompute": self.recomputes, "fp8": self.fp8, "backend": self.config.kernel}
         return feed_forward(x, weight, bias, output_weight, self.activation, **entity | settings)
 
     def forward(self, tokens: Tensor, batch: Batch, rows: Rows | None = None) -> Tensor:

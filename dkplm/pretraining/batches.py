@@ -40,7 +40,9 @@ class PretrainingBatches:
     def training(self, order: Order, plan: BatchPlan, step: int, drops_tokens: bool = False) -> list[MicroBatch]:
         key, seed = (self.seed, _MASKS, order.epoch(step)), seed_of(self.seed, _STEP, step)
         return [
-            self._batch(Examples(self.examples(self.train, numbers, key, self._draw_rewriter), seed, False), drops_tokens)
+            self._batch(
+                Examples(self.examples(self.train, numbers, key, self._draw_rewriter), seed, False), drops_tokens
+            )
             for numbers in plan.micro_batches(order.batch(step))
         ]
 

@@ -1,14 +1,16 @@
 """DKPLM's fused operations. Each has a folder with its Triton kernels, its autograd wrapper and its reference."""
 
-from dkplm_kernels.activation.api import ACTIVATIONS, FeedForward, MentionIndex, feed_forward
+from dkplm_kernels.activation.api import ACTIVATIONS, FeedForward, feed_forward
 from dkplm_kernels.activation.check import check_feed_forward
 from dkplm_kernels.backend import resolve_backend
 from dkplm_kernels.comparison import KernelMismatchError
+from dkplm_kernels.fp8.api import ALIGNMENT as FP8_ALIGNMENT
+from dkplm_kernels.fp8.check import check_fp8
+from dkplm_kernels.mentions import MentionIndex
 from dkplm_kernels.norm.api import add_norm
 from dkplm_kernels.norm.check import check_add_norm
-from dkplm_kernels.projection.api import project, project_qkv
+from dkplm_kernels.projection.api import linear, project, project_qkv
 from dkplm_kernels.projection.check import check_projection
-from dkplm_kernels.projection.reference import linear
 from dkplm_kernels.random_masks import add_dropped, keep_mask
 from dkplm_kernels.sgnn.api import sgnn_aggregate, sgnn_weights
 from dkplm_kernels.sgnn.check import check_kernels
@@ -17,6 +19,7 @@ from dkplm_kernels.vocabulary.check import check_vocabulary_loss
 
 __all__ = [
     "ACTIVATIONS",
+    "FP8_ALIGNMENT",
     "FeedForward",
     "KernelMismatchError",
     "MentionIndex",
@@ -24,6 +27,7 @@ __all__ = [
     "add_norm",
     "check_add_norm",
     "check_feed_forward",
+    "check_fp8",
     "check_kernels",
     "check_projection",
     "check_vocabulary_loss",

@@ -26,7 +26,8 @@ def resolve_backend(backend: str, device: torch.device | str) -> Literal["triton
 
 def uses_triton(backend: str, tensor: Tensor) -> bool:
     """The kernels compute in fp32, so fp64 tensors always go to the reference."""
-    return resolve_backend(backend, tensor.device) == "triton" and tensor.dtype != torch.float64
+    on_triton = HAS_TRITON and tensor.is_cuda if backend == "auto" else resolve_backend(backend, "cpu") == "triton"
+    return on_triton and tensor.dtype != torch.float64
 
 
 def matmul_dtype(tensor: Tensor) -> torch.dtype:
@@ -35,6 +36,13 @@ def matmul_dtype(tensor: Tensor) -> torch.dtype:
     if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device) and tensor.dtype != torch.float64:
         return torch.get_autocast_dtype(device)
     return tensor.dtype
+
+
+def for_matmul(*tensors: Tensor | None) -> tuple[Any, ...]:
+    """The tensors as autocast would hand them to `F.linear`. The first must not be None."""
+    if not torch._C._is_any_autocast_enabled():
+        return tensors
+    return tuple(tensor if tensor is None else tensor.to(matmul_dtype(tensor)) for tensor in tensors)
 
 
 def require_runnable(tensor: Tensor) -> None:
@@ -51,21 +59,33 @@ def triton_operator(module: str, mutates: tuple[str, ...] = ()) -> Callable[[Cal
     The function NAME in `module` fills them. It is given the inputs, made contiguous, and then the outputs.
     An operator cannot return None, so an output that is not wanted is an empty tensor.
     The inputs that `mutates` names must be contiguous already.
+
+    The operator is the result's attribute `operator`. It is what `torch.compile` and other tracers see. An eager call
+    goes straight to the launcher, as the dispatcher would take several times as long as the launch.
     """
 
     def register(allocate: Callable[..., Any]) -> Any:
+        launcher = functools.cache(lambda: getattr(importlib.import_module(module), allocate.__name__))
+
         @functools.wraps(allocate)
         def run(*inputs: Any) -> Any:
             require_runnable(inputs[0])
             outputs = allocate(*inputs)
-            fill = getattr(importlib.import_module(module), allocate.__name__)
-            contiguous = [value.contiguous() if isinstance(value, Tensor) else value for value in inputs]
+            filled = outputs if isinstance(outputs, tuple) else () if outputs is None else (outputs,)
+            arguments = [value.contiguous() if isinstance(value, Tensor) else value for value in inputs]
             with torch.cuda.device_of(inputs[0]):
-                fill(*contiguous, *(outputs if isinstance(outputs, tuple) else [outputs]))
+                launcher()(*arguments, *filled)
             return outputs
 
         operator = torch.library.custom_op(f"dkplm::{allocate.__name__}", run, mutates_args=mutates)
         operator.register_fake(allocate)
-        return operator
+
+        @functools.wraps(allocate)
+        def call(*inputs: Any) -> Any:
+            traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
+            return operator(*inputs) if traced else run(*inputs)
+
+        call.operator = operator  # type: ignore[attr-defined]
+        return call
 
     return register

@@ -20,6 +20,14 @@ class Comparison:
     subject: str
     generator: torch.Generator = field(default_factory=lambda: torch.Generator().manual_seed(0))
 
+    limit: float = field(init=False)
+    """The relative error that `backends_agree` allows."""
+
+    def __post_init__(self) -> None:
+        # A result passes through a few roundings to the dtype. A user may also allow TF32 in fp32 products.
+        coarse = torch.device(self.device).type == "cuda" and self.dtype == torch.float32
+        self.limit = 2e-5 + 4 * torch.finfo(torch.float16 if coarse else self.dtype).eps
+
     def normal(self, *shape: int, scale: float = 1.0, dtype: torch.dtype | None = None) -> Tensor:
         return (scale * torch.randn(shape, generator=self.generator)).to(self.device, dtype or self.dtype)
 
@@ -34,6 +42,10 @@ class Comparison:
                 "Use the reference backend, or another version of Triton."
             )
 
+    def require_near(self, name: str, found: Tensor, expected: Tensor, limit: float) -> None:
+        found, expected = found.detach().double(), expected.detach().double()
+        self.require(name, float((found - expected).norm() / expected.norm().clamp(min=1e-30)), limit)
+
     @torch.enable_grad()
     def backends_agree(self, function: Callable[..., Sequence[Tensor]], **inputs: Tensor) -> None:
         """Compares `function(backend, **inputs)` and its gradients with the reference's in fp64."""
@@ -45,9 +57,5 @@ class Comparison:
             given = [gradient.to(output.dtype, copy=True) for gradient, output in zip(upstream, outputs, strict=True)]
             results.append([*outputs, *torch.autograd.grad(outputs, list(leaves.values()), given)])
         names = ["output"] * len(outputs) + [f"gradient of {name}" for name in inputs]
-        # A result passes through a few roundings to the dtype. A user may also allow TF32 in fp32 products.
-        coarse = torch.device(self.device).type == "cuda" and self.dtype == torch.float32
-        limit = 2e-5 + 4 * torch.finfo(torch.float16 if coarse else self.dtype).eps
         for name, found, expected in zip(names, *results, strict=True):
-            difference = found.detach().double() - expected.detach()
-            self.require(name, float(difference.norm() / expected.detach().norm().clamp(min=1e-30)), limit)
+            self.require_near(name, found, expected, self.limit)

@@ -4,6 +4,9 @@ A kernel that sums over rows, as for a bias gradient, gives each program a row o
 those in a fixed order. There are no atomics, so results repeat bit for bit on one model of GPU.
 """
 
+from functools import cache
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -54,26 +57,54 @@ def add_partials(
 INTERPRETED = not isinstance(add_partials, triton.JITFunction)
 
 
+def cdiv(total: int, part: int) -> int:
+    """Triton's own integer helpers take microseconds on the host."""
+    return -(-total // part)
+
+
+def next_power_of_2(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+    """From 3.10, Triton fuses a multiplication with an addition only if asked. GELU would be bound by arithmetic."""
+    kernel[grid](*arguments, enable_fp_fusion=True, **options)
+
+
 def sum_partials(partials: Tensor, out: Tensor) -> None:
     """out = partials.sum(0), in the dtype of `out`."""
     columns = 1024 if INTERPRETED else 32  # The interpreter's time goes by programs, not by elements.
-    add_partials[(triton.cdiv(out.numel(), columns),)](partials, out, len(partials), out.numel(), 64, columns)
+    width = out.numel()
+    launch(add_partials, (cdiv(width, columns),), partials, out, partials.shape[0], width, 64, columns)
+
+
+@cache
+def _multiprocessors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count
 
 
 def multiprocessors(tensor: Tensor) -> int:
-    return torch.cuda.get_device_properties(tensor.device).multi_processor_count if tensor.is_cuda else 1
+    return _multiprocessors(tensor.device) if tensor.is_cuda else 1
 
 
+@cache
 def column_tile(width: int, most_columns: int = 256) -> dict[str, int]:
     """A tile for a kernel in which columns are independent: 16 elements for each thread of 4 warps."""
-    columns = min(most_columns, max(16, triton.next_power_of_2(width)))
+    columns = min(most_columns, max(16, next_power_of_2(width)))
     return {"WIDTH": width, "ROWS": 2048 // columns, "COLUMNS": columns, "num_warps": 4}
+
+
+@cache
+def row_tile(width: int) -> dict[str, int]:
+    """A tile of whole rows. A thread of 8 warps takes 8 elements, which is one 16-byte load in bf16, or more."""
+    columns = max(16, next_power_of_2(width))
+    return {"WIDTH": width, "ROWS": max(1, 2048 // columns), "COLUMNS": columns, "num_warps": 8}
 
 
 def summing_grid(matrix: Tensor, tile: dict[str, int]) -> tuple[int, int]:
     """Blocks of columns by groups of rows: enough programs to fill the GPU, and few enough to keep `partials` small."""
-    blocks = triton.cdiv(tile["WIDTH"], tile["COLUMNS"])
-    return blocks, min(triton.cdiv(len(matrix), tile["ROWS"]), max(2, 4 * multiprocessors(matrix) // blocks))
+    blocks = cdiv(tile["WIDTH"], tile["COLUMNS"])
+    return blocks, min(cdiv(matrix.shape[0], tile["ROWS"]), max(2, 4 * multiprocessors(matrix) // blocks))
 
 
 def wanted(output: Tensor) -> Tensor | None:

@@ -5,11 +5,12 @@ import torch
 import torch.nn.functional as F
 from transformers.activations import ACT2FN
 
-from dkplm_kernels import MentionIndex, add_norm, feed_forward, linear, project, project_qkv, vocabulary_loss
+from dkplm_kernels import MentionIndex, add_norm, feed_forward, linear, onednn, project, project_qkv, vocabulary_loss
 from dkplm_kernels.activation import api as activation_api
+from dkplm_kernels.fp8 import api as fp8_api
+from dkplm_kernels.fp8.api import room_for
 from dkplm_kernels.norm import api as norm_api
 from dkplm_kernels.projection import api as projection_api
-from dkplm_kernels.projection import reference as projection_reference
 from dkplm_kernels.vocabulary import api as vocabulary_api
 from dkplm_kernels.vocabulary import reference as vocabulary_reference
 from tests.kernels.cases import DEVICE
@@ -192,7 +193,7 @@ def test_projections(backend, rows, width, dtype):
 @pytest.mark.parametrize("rows", [0, 3, 70])
 def test_fp32_products_on_a_cpu_with_one_autograd_graph_for_any_size(rows):
     inputs = {name: tensor.cpu() for name, tensor in draw(FP32, x=(rows, 256), weight=(300, 256), bias=(300,)).items()}
-    assert (rows * 256 * 300 >= projection_reference.MIN_PRODUCTS) == (rows == 70)
+    assert (rows * 256 * 300 >= onednn.MIN_PRODUCTS) == (rows == 70)
     assert_matches(lambda **tensors: [linear(**tensors)], lambda x, weight, bias: [x @ weight.T + bias], inputs, FP32)
     weight = inputs["weight"].requires_grad_()
     assert linear(inputs["x"], weight).grad_fn.name() == linear(torch.zeros(1, 256), weight).grad_fn.name()
@@ -245,14 +246,15 @@ def test_opcheck():
     row = torch.tensor([2, 0], device=DEVICE)
     mentions = x[:2], *MentionIndex(row, 3).by_row
     for operator, arguments in [
-        (norm_api.norm_forward, (x, bias, skip, weight, shift, 1e-5, 0.1, 2**40, False, True)),
-        (norm_api.norm_backward, (x, skip, bias[:3], weight, 0.1, 2**40, False, FP32)),
-        (activation_api.activation_forward, (x, bias, *mentions, "gelu", False, True)),
-        (activation_api.activation_backward, (skip, skip[:2], x, bias, *mentions, "gelu", True)),
+        (norm_api.norm_forward, (x, bias, skip, weight, shift, 1e-5, 0.1, 2**40, False, True, *room_for(3, 16, x))),
+        (norm_api.norm_backward, (x, skip, bias[:3], weight, 0.1, 2**40, False, FP32, None, None)),
+        (activation_api.activation_forward, (x, bias, *mentions, "gelu", False, True, None, None)),
+        (activation_api.activation_backward, (skip, skip[:2], x, bias, *mentions, "gelu", True, None, None)),
+        (fp8_api.cast_rows, (x, skip, None, *room_for(3, 32, x))),
         (projection_api.qkv_bias_gradient, (x, skip)),
         (vocabulary_api.cross_entropy_, (x[:2].clone(), bias, row, True)),
     ]:
-        torch.library.opcheck(operator, arguments, test_utils=("test_schema", "test_faketensor"))
+        torch.library.opcheck(operator.operator, arguments, test_utils=("test_schema", "test_faketensor"))
 
 
 def test_bad_arguments():

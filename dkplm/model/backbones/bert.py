@@ -44,14 +44,14 @@ class BertLayer(TextLayer):
         self.output = Residual(config, config.intermediate_size, size, eps)
 
     def attend(self, tokens: Tensor, batch: Batch, rows: Rows | None) -> Tensor:
-        return self.attention(tokens, batch.token_layout, rows)
+        return self.attention(tokens, batch.token_layout, rows, self.fp8)
 
     def feed_forward(
         self, tokens: Tensor, term: Tensor | None = None, mentions: MentionIndex | None = None, pick: bool = False
     ) -> tuple[Tensor, Tensor | None]:
         weights = self.intermediate.weight, self.intermediate.bias, self.output.dense.weight
         skip, product, picked = self.mlp(tokens, *weights, term=term, mentions=mentions, pick=pick)
-        return self.output.finish(product, skip), picked
+        return self.output.finish(product, skip, self.fp8), picked
 
 
 class BertAggregator(Aggregator, BertLayer):

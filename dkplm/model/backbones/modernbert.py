@@ -68,13 +68,15 @@ class ModernBertLayer(TextLayer):
     def _add(self, tokens: Tensor, change: Tensor) -> Tensor:
         return add_dropped(tokens, change, self.config.hidden_dropout_prob if self.training else 0.0)
 
+    def _linear(self, layer: nn.Linear, x: Tensor) -> Tensor:
+        return linear(x, layer.weight, layer.bias, fp8=self.fp8, backend=self.config.kernel)
+
     def attend(self, tokens: Tensor, batch: Batch, rows: Rows | None) -> Tensor:
-        config, output = self.config, self.attention_output
-        qkv = linear(self.attention_norm(tokens), self.qkv.weight, self.qkv.bias)
+        config, qkv = self.config, self._linear(self.qkv, self.attention_norm(tokens))
         qkv = rotate(qkv.unflatten(1, (3, config.num_attention_heads, -1)), batch.positions, self.theta)
         dropout = config.attention_probs_dropout_prob if self.training else 0.0
         attended = attention(qkv, batch.token_layout, dropout, self.window, config.kernel).flatten(1)
-        return self._add(select(tokens, rows), linear(select(attended, rows), output.weight, output.bias))
+        return self._add(select(tokens, rows), self._linear(self.attention_output, select(attended, rows)))
 
     def feed_forward(
         self, tokens: Tensor, term: Tensor | None = None, mentions: MentionIndex | None = None, pick: bool = False

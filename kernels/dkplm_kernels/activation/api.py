@@ -1,8 +1,6 @@
 """`feed_forward`, its autograd wrapper and its two operators."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -10,26 +8,12 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from dkplm_kernels.activation.reference import ACTIVATIONS, hidden_layer
-from dkplm_kernels.backend import matmul_dtype, triton_operator, uses_triton
-from dkplm_kernels.projection.api import project
-from dkplm_kernels.projection.reference import linear
+from dkplm_kernels.backend import for_matmul, triton_operator, uses_triton
+from dkplm_kernels.fp8.api import NO_COPY, WIDEST_FOLDED, leave_copy, product, room_for, scaled_product
+from dkplm_kernels.mentions import MentionIndex
+from dkplm_kernels.projection.api import linear, project
 
-_operator = triton_operator("dkplm_kernels.activation.triton_kernels")
-
-
-@dataclass
-class MentionIndex:
-    """Which row each mention sits on. Mentions may come in any order, and several may share a row."""
-
-    row: Tensor
-    """[mentions], int64, each below `rows`."""
-    rows: int
-
-    @cached_property
-    def by_row(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The mentions' rows in rising order, the mentions in that order, and where each row starts among them."""
-        row, mention = self.row.sort(stable=True)
-        return row, mention, torch.searchsorted(row, torch.arange(self.rows + 1, device=row.device))
+_operator = triton_operator("dkplm_kernels.activation.triton_kernels", mutates=("values", "scales"))
 
 
 class FeedForward(NamedTuple):
@@ -51,6 +35,7 @@ def feed_forward(
     mentions: MentionIndex | None = None,
     pick: bool = False,
     recompute: bool = True,
+    fp8: bool = False,
     backend: str = "auto",
 ) -> FeedForward:
     """hidden @ output_weight.T, where hidden = activation(x @ weight.T + bias + term on the mentions' rows).
@@ -65,42 +50,44 @@ def feed_forward(
         mentions: the row of each item of `term`. Its values are not checked.
         pick: whether to return `hidden` at the mentions' rows too.
         recompute: whether the Triton backend frees `hidden` and writes it again beside the gradient, or keeps it.
+        fp8: whether to multiply by both weights in fp8.
         backend: "auto", "triton" or "reference".
     """
     inner = output_weight.shape[1]
     _check_arguments(x, weight, inner, activation, term, mentions, pick)
-    gated = len(weight) == 2 * inner
+    gated = weight.shape[0] == 2 * inner
     if not (uses_triton(backend, x) and isinstance(activation, str)):
         function = ACTIVATIONS[activation] if isinstance(activation, str) else activation
-        hidden = hidden_layer(x, weight, bias, function, gated, term, mentions.row if mentions else None)
+        hidden = hidden_layer(linear(x, weight, bias, fp8=fp8, backend=backend), function, gated, term, mentions)
         picked = hidden.index_select(0, mentions.row) if mentions and pick else None
-        return FeedForward(x, linear(hidden, output_weight), picked)
-    if term is not None and mentions is None and not gated:
+        return FeedForward(x, linear(hidden, output_weight, fp8=fp8, backend=backend), picked)
+    if term is not None and mentions is None and not gated and not fp8:
         # The product accumulates into a term that covers every row, so no kernel has to read it.
-        dtype = matmul_dtype(weight)
-        skip, projected, term = x, term.to(dtype).addmm_(x.to(dtype), weight.to(dtype).T), None
+        skip, projected, term = x, Tensor.addmm_(*for_matmul(term, x, weight.T)), None
     else:
         # The kernel's bias covers the activated half alone, so a gated layer's is added by the matrix product.
-        skip, projected = project(x, weight, bias if gated else None, backend=backend)
+        skip, projected = project(x, weight, bias if gated else None, fp8=fp8, backend=backend)
     if term is not None and mentions is None:
         mentions = MentionIndex(torch.arange(len(x), device=x.device), len(x))
     index = mentions.by_row if mentions else (None, None, None)
-    tensors = projected, None if gated else bias, term, output_weight.to(projected.dtype), *index
-    output, picked = _ActivateAndProject.apply(*tensors, activation, gated, pick, recompute)
+    tensors = projected, None if gated else bias, term, *for_matmul(output_weight), *index
+    output, picked = _ActivateAndProject.apply(*tensors, activation, gated, pick, recompute, fp8)
     return FeedForward(skip, output, picked if pick else None)
 
 
 def _check_arguments(
     x: Tensor, weight: Tensor, inner: int, activation: Any, term: Tensor | None, mentions: Any, pick: bool
 ) -> None:
-    if x.ndim != 2 or len(weight) not in (inner, 2 * inner):
+    if x.ndim != 2 or weight.shape[0] not in (inner, 2 * inner):
         raise ValueError(f"x is {list(x.shape)} and weight is {list(weight.shape)}, for a hidden layer of {inner}.")
     if isinstance(activation, str) and activation not in ACTIVATIONS:
         raise ValueError(f"there is no activation {activation!r}. Give a function, or one of {', '.join(ACTIVATIONS)}.")
     if (mentions and term is None) or (pick and not mentions):
         raise ValueError("pick needs mentions, and mentions needs term. Give those too.")
-    count, rows = (len(mentions.row), mentions.rows) if mentions else (len(x), len(x))
-    if term is not None and (term.shape != (count, inner) or rows != len(x)):
+    if term is None:
+        return
+    count, rows = (mentions.row.shape[0], mentions.rows) if mentions else (len(x), len(x))
+    if term.shape != (count, inner) or rows != x.shape[0]:
         raise ValueError(
             f"term is {list(term.shape)}, for {count} mentions among {rows} rows. "
             f"It must be [mentions, {inner}], among the {len(x)} rows of x."
@@ -118,10 +105,13 @@ def activation_forward(
     activation: str,
     gated: bool,
     pick: bool,
+    values: Tensor | None,
+    scales: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    """The hidden layer, and with `pick`, its row for each mention."""
+    """The hidden layer, unless it goes to `values` in fp8, and with `pick`, its row for each mention."""
     inner = x.shape[1] // 2 if gated else x.shape[1]
-    return x.new_empty((x.shape[0], inner)), x.new_empty((term.shape[0] if pick and term is not None else 0, inner))
+    rows, picked = x.shape[0] if values is None else 0, term.shape[0] if pick and term is not None else 0
+    return x.new_empty((rows, inner)), x.new_empty((picked, inner))
 
 
 @_operator
@@ -136,6 +126,8 @@ def activation_backward(
     row_start: Tensor | None,
     activation: str,
     recompute: bool,
+    values: Tensor | None,
+    scales: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The hidden layer again if that is wanted, and the gradients of `x`, `bias` and `term`."""
     grad_bias, grad_term = (x.new_empty((0,)) if like is None else like.new_empty(like.shape) for like in (bias, term))
@@ -145,17 +137,30 @@ def activation_backward(
 class _ActivateAndProject(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
-        x, bias, term, output_weight, *index, ctx.activation, gated, pick, recompute = inputs
-        hidden, picked = activation_forward(x, bias, term, *index, ctx.activation, gated, pick)
-        ctx.save_for_backward(output_weight, None if recompute else hidden, x, bias, term, *index)
-        return hidden @ output_weight.T, picked
+        x, bias, term, output_weight, *index, ctx.activation, gated, pick, recompute, ctx.fp8 = inputs
+        folds = ctx.fp8 and output_weight.shape[1] <= WIDEST_FOLDED
+        # A gated layer's gradient has two halves, which share no tile.
+        ctx.casts_gradient = folds and not gated
+        copy = room_for(x.shape[0], output_weight.shape[1], x) if folds else None
+        hidden, picked = activation_forward(x, bias, term, *index, ctx.activation, gated, pick, *copy or NO_COPY)
+        ctx.save_for_backward(output_weight, None if recompute or folds else hidden, x, bias, term, *index)
+        if copy is None:
+            return product(hidden, output_weight, None, ctx.fp8, fused=True), picked
+        return scaled_product(copy, output_weight, None, fused=True), picked
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_output: Tensor, grad_picked: Tensor) -> tuple[Tensor | None, ...]:
         (output_weight, kept, *saved), needed = ctx.saved_tensors, ctx.needs_input_grad
-        hidden, *gradients = activation_backward(
-            grad_output @ output_weight, grad_picked, *saved, ctx.activation, kept is None
+        grad_hidden = product(grad_output, output_weight.T, None, ctx.fp8, fused=True)
+        copy = room_for(*grad_hidden.shape, grad_hidden) if ctx.casts_gradient else NO_COPY
+        hidden, grad_x, grad_bias, grad_term = activation_backward(
+            grad_hidden, grad_picked, *saved, ctx.activation, kept is None, *copy
         )
-        gradients.append(grad_output.T @ (hidden if kept is None else kept) if needed[3] else None)
-        return *(gradient if need else None for gradient, need in zip(gradients, needed, strict=False)), *[None] * 7
+        return (
+            leave_copy(grad_x, copy) if needed[0] else None,
+            grad_bias if needed[1] else None,
+            grad_term if needed[2] else None,
+            grad_output.T.mm(hidden if kept is None else kept) if needed[3] else None,
+            *[None] * 8,
+        )

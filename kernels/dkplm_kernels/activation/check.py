@@ -5,8 +5,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from dkplm_kernels.activation.api import MentionIndex, feed_forward
+from dkplm_kernels.activation.api import feed_forward
 from dkplm_kernels.comparison import Comparison
+from dkplm_kernels.mentions import MentionIndex
 
 SIZE = 16
 """The kernels see only the hidden layer, so the other width can be small."""

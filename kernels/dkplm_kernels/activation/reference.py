@@ -6,7 +6,7 @@ from functools import partial
 import torch.nn.functional as F
 from torch import Tensor
 
-from dkplm_kernels.projection.reference import linear
+from dkplm_kernels.mentions import MentionIndex
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -18,20 +18,17 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def hidden_layer(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
+    projected: Tensor,
     activation: Callable[[Tensor], Tensor],
     gated: bool,
     term: Tensor | None,
-    row: Tensor | None,
+    mentions: MentionIndex | None,
 ) -> Tensor:
-    hidden, gate = linear(x, weight, bias), None
-    if gated:
-        hidden, gate = hidden.chunk(2, dim=1)
-    if term is not None and row is not None:
+    """It may overwrite `projected`."""
+    hidden, gate = projected.chunk(2, dim=1) if gated else (projected, None)
+    if term is not None and mentions and hidden.is_cpu:
         # In place where autograd allows it, so that only the mentions' rows are touched.
-        hidden = (hidden.index_add if gated else hidden.index_add_)(0, row, term.to(hidden.dtype))
+        hidden = (hidden.index_add if gated else hidden.index_add_)(0, mentions.row, term.to(hidden.dtype))
     elif term is not None:
-        hidden = hidden + term.to(hidden.dtype)
+        hidden = hidden + (mentions.sum(term) if mentions else term).to(hidden.dtype)
     return activation(hidden) if gate is None else activation(hidden) * gate

@@ -1,6 +1,7 @@
 """The kernels of `feed_forward`. A program takes a tile of the hidden layer, and visits the mentions on its rows.
 
 `row_start`, `mention_row` and `mention` are `MentionIndex.by_row`. A tile with no mention reads two of their values.
+A kernel that casts to fp8, into `values` and `scales`, takes tiles of whole rows.
 """
 
 import torch
@@ -8,10 +9,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from dkplm_kernels.fp8.triton_kernels import store_cast
 from dkplm_kernels.triton_tiles import (
+    cdiv,
     column_tile,
+    launch,
     load_tile,
     load_vector,
+    row_tile,
     store_partial,
     store_tile,
     sum_partials,
@@ -100,6 +105,8 @@ def activate(
     row_start: tl.tensor,
     hidden: tl.tensor,
     picked: tl.tensor,
+    values: tl.tensor,
+    scales: tl.tensor,
     rows: tl.tensor,
     ACTIVATION: tl.constexpr,
     STRIDE: tl.constexpr,
@@ -122,7 +129,10 @@ def activate(
     value, _ = value_and_slope(z, ACTIVATION)
     if STRIDE > WIDTH:
         value *= load_tile(x + WIDTH, row, column, mask, STRIDE)
-    store_tile(hidden, row, column, mask, WIDTH, value)
+    if values is None:
+        store_tile(hidden, row, column, mask, WIDTH, value)
+    else:
+        store_cast(values, scales, row, column, rows, WIDTH, value)
     if picked is not None:
         store_mentions(value, picked, mention_row, mention, first, end, row, column, WIDTH)
 
@@ -141,6 +151,8 @@ def activation_gradients(
     grad_x: tl.tensor,
     grad_term: tl.tensor,
     partials: tl.tensor,
+    values: tl.tensor,
+    scales: tl.tensor,
     rows: tl.tensor,
     ACTIVATION: tl.constexpr,
     STRIDE: tl.constexpr,
@@ -173,6 +185,8 @@ def activation_gradients(
         if hidden is not None:
             store_tile(hidden, row, column, mask, WIDTH, value)
         store_tile(grad_x, row, column, mask, STRIDE, grad)
+        if values is not None:
+            store_cast(values, scales, row, column, rows, WIDTH, grad)
         if term is not None:
             store_mentions(grad, grad_term, mention_row, mention, first, end, row, column, WIDTH)
         totals += grad
@@ -182,7 +196,7 @@ def activation_gradients(
 
 
 def _mention_arguments(term: Tensor | None, *index: Tensor | None) -> tuple[Tensor | None, ...]:
-    return (term, *index) if term is not None and len(term) else (None,) * 4
+    return (term, *index) if term is not None and term.shape[0] else (None,) * 4
 
 
 def activation_forward(
@@ -195,14 +209,17 @@ def activation_forward(
     activation: str,
     gated: bool,
     pick: bool,
+    values: Tensor | None,
+    scales: Tensor | None,
     hidden: Tensor,
     picked: Tensor,
 ) -> None:
-    tile = column_tile(hidden.shape[1])
-    if rows := len(x):
-        activate[(triton.cdiv(rows, tile["ROWS"]) * triton.cdiv(tile["WIDTH"], tile["COLUMNS"]),)](
-            x, bias, *_mention_arguments(term, mention_row, mention, row_start), hidden, wanted(picked),
-            rows, activation, x.shape[1], **tile,
+    tile = (column_tile if values is None else row_tile)(hidden.shape[1])
+    if rows := x.shape[0]:
+        launch(
+            activate, (cdiv(rows, tile["ROWS"]) * cdiv(tile["WIDTH"], tile["COLUMNS"]),),
+            x, bias, *_mention_arguments(term, mention_row, mention, row_start), wanted(hidden), wanted(picked),
+            values, scales, rows, activation, x.shape[1], **tile,
         )  # fmt: skip
 
 
@@ -217,20 +234,24 @@ def activation_backward(
     row_start: Tensor | None,
     activation: str,
     recompute: bool,
+    values: Tensor | None,
+    scales: Tensor | None,
     hidden: Tensor,
     grad_x: Tensor,
     grad_bias: Tensor,
     grad_term: Tensor,
 ) -> None:
-    if not (rows := len(x)):
+    if not (rows := x.shape[0]):
         grad_bias.zero_()
         return
-    tile = column_tile(grad_hidden.shape[1])
+    tile = (column_tile if values is None else row_tile)(grad_hidden.shape[1])
     grid = summing_grid(x, tile)
-    partials = x.new_empty(grid[1], len(grad_bias), dtype=torch.float32)
-    activation_gradients[grid](
+    partials = x.new_empty(grid[1], grad_bias.shape[0], dtype=torch.float32)
+    launch(
+        activation_gradients, grid,
         grad_hidden, wanted(grad_picked), x, bias, *_mention_arguments(term, mention_row, mention, row_start),
-        wanted(hidden), grad_x, wanted(grad_term), wanted(partials), rows, activation, x.shape[1], **tile,
+        wanted(hidden), grad_x, wanted(grad_term), wanted(partials), values, scales,
+        rows, activation, x.shape[1], **tile,
     )  # fmt: skip
     if bias is not None:
         sum_partials(partials, grad_bias)

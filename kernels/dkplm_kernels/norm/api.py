@@ -7,13 +7,14 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from dkplm_kernels.backend import triton_operator, uses_triton
+from dkplm_kernels.fp8.api import NO_COPY, leave_copy, room_for
 from dkplm_kernels.norm import reference
 from dkplm_kernels.random_masks import draw_seed
 
 MAX_WIDTH = 4096
 """A program holds whole rows in registers. Wider rows go to the reference."""
 
-_operator = triton_operator("dkplm_kernels.norm.triton_kernels")
+_operator = triton_operator("dkplm_kernels.norm.triton_kernels", mutates=("values", "scales"))
 
 
 def add_norm(
@@ -26,21 +27,27 @@ def add_norm(
     dropout: float = 0.0,
     *,
     drop_output: bool = False,
+    fp8: bool = False,
     backend: str = "auto",
 ) -> Tensor:
     """LayerNorm(skip + dropout(x + bias)), or with `drop_output`, dropout(LayerNorm(skip + x + bias)).
 
     `x` and `skip` are [rows, width]. `bias`, and LayerNorm's `weight` and `shift`, are [width].
-    The Triton backend keeps no dropout mask: the backward pass makes it again from its seed.
+    The Triton backend keeps no dropout mask: the backward pass makes it again from its seed. With `fp8` it also casts
+    the output and the gradient of `x`, for the products that read them.
     """
-    vectors = [weight, shift] if bias is None else [weight, shift, bias]
-    if x.ndim != 2 or skip.shape != x.shape or any(vector.shape != x.shape[1:] for vector in vectors):
-        shapes = [list(tensor.shape) for tensor in (x, skip, *vectors)]
+    shape, vector = x.shape, weight.shape
+    if (
+        len(shape) != 2
+        or skip.shape != shape
+        or not shape[1:] == vector == shift.shape == (weight if bias is None else bias).shape
+    ):
+        shapes = [list(tensor.shape) for tensor in (x, skip, weight, shift, bias) if tensor is not None]
         raise ValueError(f"add_norm got the shapes {shapes}. Give two [rows, width] matrices and [width] vectors.")
-    if not uses_triton(backend, skip) or x.shape[1] > MAX_WIDTH:
+    if not uses_triton(backend, skip) or shape[1] > MAX_WIDTH:
         return reference.add_norm(x, bias, skip, weight, shift, eps, dropout, drop_output)
     mask = float(dropout), draw_seed() if dropout else 0, drop_output
-    return _AddNorm.apply(x, bias, skip, weight, shift, eps, mask, torch.is_grad_enabled())
+    return _AddNorm.apply(x, bias, skip, weight, shift, eps, mask, torch.is_grad_enabled(), fp8)
 
 
 @_operator
@@ -55,6 +62,8 @@ def norm_forward(
     seed: int,
     drop_output: bool,
     training: bool,
+    values: Tensor | None,
+    scales: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output, and when training, the normalised rows and their inverse standard deviations."""
     saved, dtype = x.shape[0] if training else 0, torch.promote_types(x.dtype, skip.dtype)
@@ -75,6 +84,8 @@ def norm_backward(
     seed: int,
     drop_output: bool,
     x_dtype: torch.dtype,
+    values: Tensor | None,
+    scales: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradient of `skip`, that of `x` unless it is the same, and those of `weight`, `shift` and `bias`."""
     differs = (dropout > 0 and not drop_output) or x_dtype != normalised.dtype
@@ -88,18 +99,19 @@ def norm_backward(
 class _AddNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
-        x, bias, skip, weight, shift, eps, mask, training = inputs
-        out, normalised, inverse_std = norm_forward(x, bias, skip, weight, shift, eps, *mask, training)
+        x, bias, skip, weight, shift, eps, mask, training, ctx.fp8 = inputs
+        copy = room_for(*x.shape, x) if ctx.fp8 else NO_COPY
+        out, normalised, inverse_std = norm_forward(x, bias, skip, weight, shift, eps, *mask, training, *copy)
         ctx.save_for_backward(normalised, inverse_std, weight)
         ctx.settings = *mask, x.dtype
-        return out
+        return leave_copy(out, copy)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        grad_skip, grad_x, (grad_weight, grad_shift, grad_bias) = norm_backward(
-            grad_out, *ctx.saved_tensors, *ctx.settings
-        )
-        grad_x = grad_x if grad_x.ndim == 2 else grad_skip
+        copy = room_for(*grad_out.shape, grad_out) if ctx.fp8 else NO_COPY
+        grad_skip, grad_x, vectors = norm_backward(grad_out, *ctx.saved_tensors, *ctx.settings, *copy)
+        grad_weight, grad_shift, grad_bias = vectors.unbind()
+        grad_x = leave_copy(grad_x if grad_x.ndim == 2 else grad_skip, copy)
         grad_bias = grad_bias if ctx.needs_input_grad[1] else None
-        return grad_x, grad_bias, grad_skip, grad_weight, grad_shift, None, None, None
+        return grad_x, grad_bias, grad_skip, grad_weight, grad_shift, None, None, None, None

@@ -6,10 +6,19 @@ import triton.language as tl
 from torch import Tensor
 
 from dkplm_kernels import triton_tiles
+from dkplm_kernels.fp8.triton_kernels import store_cast
 from dkplm_kernels.random_masks import dropout_rule
-from dkplm_kernels.triton_tiles import load_tile, load_vector, store_partial, store_tile, sum_partials, wanted
-
-WARPS = 8
+from dkplm_kernels.triton_tiles import (
+    cdiv,
+    launch,
+    load_tile,
+    load_vector,
+    row_tile,
+    store_partial,
+    store_tile,
+    sum_partials,
+    wanted,
+)
 
 
 @triton.jit
@@ -35,6 +44,8 @@ def normalise_rows(
     out: tl.tensor,
     normalised: tl.tensor,
     inverse_std: tl.tensor,
+    values: tl.tensor,
+    scales: tl.tensor,
     rows: tl.tensor,
     eps: tl.tensor,
     seed: tl.tensor,
@@ -64,6 +75,8 @@ def normalise_rows(
     if DROP_OUTPUT:
         tile = drop(tile, row, seed, threshold, scale)
     store_tile(out, row, column, mask, WIDTH, tile)
+    if values is not None:
+        store_cast(values, scales, row, column, rows, WIDTH, tile)
 
 
 @triton.jit(do_not_specialize=["rows", "seed", "threshold"])
@@ -75,6 +88,8 @@ def norm_gradients(
     grad_skip: tl.tensor,
     grad_x: tl.tensor,
     partials: tl.tensor,
+    values: tl.tensor,
+    scales: tl.tensor,
     rows: tl.tensor,
     seed: tl.tensor,
     threshold: tl.tensor,
@@ -112,6 +127,8 @@ def norm_gradients(
             grad = drop(grad, row, seed, threshold, scale)
         if grad_x is not None:
             store_tile(grad_x, row, column, mask, WIDTH, grad)
+        if values is not None:
+            store_cast(values, scales, row, column, rows, WIDTH, grad)
         bias_totals += grad
         start += tl.num_programs(0) * ROWS
     store_partial(partials, 3 * program, column, WIDTH, weight_totals)
@@ -120,16 +137,7 @@ def norm_gradients(
 
 
 def _constants(width: int, dropout: float, drop_output: bool) -> dict[str, int]:
-    """A thread takes 8 elements, which is one 16-byte load in bf16, or 16 elements of the widest rows."""
-    columns = max(16, triton.next_power_of_2(width))
-    return {
-        "DROP_INPUT": dropout > 0 and not drop_output,
-        "DROP_OUTPUT": dropout > 0 and drop_output,
-        "WIDTH": width,
-        "ROWS": max(1, WARPS * 32 * 8 // columns),
-        "COLUMNS": columns,
-        "num_warps": WARPS,
-    }
+    return row_tile(width) | {"DROP_INPUT": dropout > 0 and not drop_output, "DROP_OUTPUT": dropout > 0 and drop_output}
 
 
 def norm_forward(
@@ -143,14 +151,17 @@ def norm_forward(
     seed: int,
     drop_output: bool,
     training: bool,
+    values: Tensor | None,
+    scales: Tensor | None,
     out: Tensor,
     normalised: Tensor,
     inverse_std: Tensor,
 ) -> None:
     constants = _constants(x.shape[1], dropout, drop_output)
-    if rows := len(x):
-        normalise_rows[(triton.cdiv(rows, constants["ROWS"]),)](
-            x, bias, skip, weight, shift, out, wanted(normalised), wanted(inverse_std),
+    if rows := x.shape[0]:
+        launch(
+            normalise_rows, (cdiv(rows, constants["ROWS"]),),
+            x, bias, skip, weight, shift, out, wanted(normalised), wanted(inverse_std), values, scales,
             rows, eps, seed, *dropout_rule(dropout), **constants,
         )  # fmt: skip
 
@@ -164,18 +175,21 @@ def norm_backward(
     seed: int,
     drop_output: bool,
     x_dtype: torch.dtype,
+    values: Tensor | None,
+    scales: Tensor | None,
     grad_skip: Tensor,
     grad_x: Tensor,
     grad_vectors: Tensor,
 ) -> None:
-    if not (rows := len(grad_out)):
+    if not (rows := grad_out.shape[0]):
         grad_vectors.zero_()
         return
-    constants = _constants(len(weight), dropout, drop_output)
-    programs = min(triton.cdiv(rows, constants["ROWS"]), 2 * triton_tiles.multiprocessors(grad_out))
+    constants = _constants(weight.shape[0], dropout, drop_output)
+    programs = min(cdiv(rows, constants["ROWS"]), 2 * triton_tiles.multiprocessors(grad_out))
     partials = inverse_std.new_empty(programs, *grad_vectors.shape)
-    norm_gradients[(programs,)](
-        grad_out, normalised, inverse_std, weight, grad_skip, wanted(grad_x), partials,
+    launch(
+        norm_gradients, (programs,),
+        grad_out, normalised, inverse_std, weight, grad_skip, wanted(grad_x), partials, values, scales,
         rows, seed, *dropout_rule(dropout), **constants,
     )  # fmt: skip
     sum_partials(partials, grad_vectors)

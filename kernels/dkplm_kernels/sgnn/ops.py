@@ -7,7 +7,10 @@ from torch import Tensor
 
 from dkplm_kernels.backend import triton_operator
 
-_operator = triton_operator("dkplm_kernels.sgnn.triton_launch")
+
+def _operator(allocate: Any) -> Any:
+    """These have their own autograd formula, so eager calls go through the dispatcher too."""
+    return triton_operator("dkplm_kernels.sgnn.triton_launch")(allocate).operator
 
 
 @_operator

@@ -1,11 +1,11 @@
 """Allocates for the kernels and launches them. Every size comes from a shape, so the host never waits for the GPU."""
 
 import torch
-import triton
 from torch import Tensor
 
 from dkplm_kernels.sgnn.triton_backward import score_gradients, weight_gradients
 from dkplm_kernels.sgnn.triton_forward import locate_edges, merge_pieces, sum_chunks
+from dkplm_kernels.triton_tiles import cdiv, launch, next_power_of_2
 
 CHUNK = 64
 """Edges in a chunk. No segment is cut under a cap of up to this many neighbours."""
@@ -20,7 +20,7 @@ SUM_WARPS, MERGE_WARPS, BACKWARD_WARPS = 2, 8, 4
 def tile(entity_table: Tensor, previous: Tensor | None, warps: int) -> dict[str, int]:
     """A row kernel's constants. A warp takes 4 rows, or fewer wide ones, so that a thread's values fit in registers."""
     fact, state = entity_table.shape[1], (entity_table if previous is None else previous).shape[1]
-    fact_block, state_block = (max(4, triton.next_power_of_2(width)) for width in (fact, state))
+    fact_block, state_block = (max(4, next_power_of_2(width)) for width in (fact, state))
     return {
         "ROWS": max(1, warps * 512 // max(fact_block, state_block, 128)),
         "FACT": fact,
@@ -48,21 +48,42 @@ def sgnn_forward(
 ) -> None:
     """Fills the last four tensors. All are contiguous."""
     edges, segments = entity.shape[0], sequence.shape[0]
-    chunks = triton.cdiv(edges, CHUNK)
+    chunks = cdiv(edges, CHUNK)
     pieces, piece_softmax = scores.new_empty(2 * chunks, out.shape[1]), scores.new_empty(2 * chunks, 2)
     if edges:
-        locate_edges[(triton.cdiv(edges, EDGES),)](
-            offsets, sequence, relation, scores, edge_segment, edge_logit, edges, segments, scores.shape[1], EDGES
+        launch(
+            locate_edges,
+            (cdiv(edges, EDGES),),
+            offsets,
+            sequence,
+            relation,
+            scores,
+            edge_segment,
+            edge_logit,
+            edges,
+            segments,
+            scores.shape[1],
+            EDGES,
         )
         constants = tile(entity_table, previous, SUM_WARPS)
-        sum_chunks[(triton.cdiv(chunks, constants["ROWS"]),)](
+        launch(
+            sum_chunks, (cdiv(chunks, constants["ROWS"]),),
             offsets, entity, relation, previous_row, entity_table, relation_table, previous,
             edge_segment, edge_logit, out, softmax, pieces, piece_softmax, edges, CHUNK, **constants,
         )  # fmt: skip
     if segments:
         constants = tile(entity_table, previous, MERGE_WARPS)
-        merge_pieces[(triton.cdiv(segments, constants["ROWS"]),)](
-            offsets, pieces, piece_softmax, out, softmax, segments, CHUNK, **constants
+        launch(
+            merge_pieces,
+            (cdiv(segments, constants["ROWS"]),),
+            offsets,
+            pieces,
+            piece_softmax,
+            out,
+            softmax,
+            segments,
+            CHUNK,
+            **constants,
         )
 
 
@@ -87,11 +108,13 @@ def sgnn_backward(
         return
     grad_weight, mean_grad = torch.empty_like(edge_logit), edge_logit.new_zeros(sequence.shape)
     constants = tile(entity_table, previous, BACKWARD_WARPS)
-    weight_gradients[(triton.cdiv(edges, constants["ROWS"]),)](
+    launch(
+        weight_gradients, (cdiv(edges, constants["ROWS"]),),
         entity, relation, previous_row, entity_table, relation_table, previous,
         edge_segment, edge_logit, softmax, grad_out, grad_weight, mean_grad, grad_previous, edges, **constants,
     )  # fmt: skip
-    score_gradients[(triton.cdiv(edges, EDGES),)](
+    launch(
+        score_gradients, (cdiv(edges, EDGES),),
         sequence, relation, edge_segment, edge_logit, softmax, grad_weight, mean_grad,
         grad_scores, edges, grad_scores.shape[1], EDGES,
     )  # fmt: skip

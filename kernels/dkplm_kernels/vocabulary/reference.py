@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dkplm_kernels.projection.reference import linear
+from dkplm_kernels.onednn import linear
 
 CHUNK = 2048
 """Rows at a time. Each logit is also held in fp32."""

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from dkplm_kernels.triton_tiles import (
     column_tile,
+    launch,
     load_tile,
     load_vector,
+    next_power_of_2,
     store_partial,
     store_tile,
     sum_partials,
@@ -90,11 +92,11 @@ def cross_entropy_(
     if not rows:
         grad_bias.zero_()
         return
-    log_total, columns = torch.empty_like(losses), min(4096, triton.next_power_of_2(width))
-    row_losses[(rows,)](logits, bias, labels, losses, log_total, width, columns, num_warps=8)
+    log_total, columns = torch.empty_like(losses), min(4096, next_power_of_2(width))
+    launch(row_losses, (rows,), logits, bias, labels, losses, log_total, width, columns, num_warps=8)
     if training:
         tile = column_tile(width)
         grid = summing_grid(logits, tile)
         partials = losses.new_empty(grid[1], width)
-        logit_gradients[grid](logits, bias, labels, log_total, logits, partials, rows, **tile)
+        launch(logit_gradients, grid, logits, bias, labels, log_total, logits, partials, rows, **tile)
         sum_partials(partials, grad_bias)
