@@ -1,4 +1,4 @@
-"""Counts a RoBERTa-large step on an H100, with no GPU. The figures are counted and modelled, and none is measured."""
+"""Counts a RoBERTa-large step on an H100, with no GPU. Only the host's time is measured."""
 
 import json
 import tempfile
@@ -6,42 +6,74 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 import tyro
 
+from benchmarks import count_recipes, host
 from benchmarks.count_inputs import CountInputs
-from benchmarks.count_trace import Trace, tracing
+from benchmarks.count_trace import Trace, over_a_run, trace_step
+from benchmarks.host import HostCase
 from benchmarks.tables import markdown, report
 from dkplm.model.backbones.loading import quietly
+from dkplm.pretraining.defaults import default_token_dropping
 
-MODELS = ("dkplm", "none", "stock")
-CASES = (("pre-training", 128), ("pre-training", 32), ("fine-tuning", 32), ("prediction", 32))
-NAMES = {"dkplm": "DKPLM", "none": "`--knowledge none`", "stock": "Stock"}
+NAMES = {
+    "dkplm": "DKPLM",
+    "fp8": "`--precision fp8`",
+    "undropped": "`--token-dropping 0`",
+    "none": "`--knowledge none`",
+    "compiled": "Compiled",
+    "stock": "Stock",
+}
+CASES = {
+    ("pre-training", 128): tuple(NAMES),
+    ("fine-tuning", 32): ("dkplm", "stock"),
+    ("prediction", 32): ("dkplm", "stock"),
+}
 COLUMNS = {
-    "operators": "Operators",
     "launches": "Launches",
-    "host_waits": "Host waits",
     "matmul_tflop": "Matmul TFLOP",
     "other_gb": "Other GB",
     "saved_gb": "Saved GB",
-    "modelled_ms": "Modelled ms",
+    "modelled_ms": "GPU ms",
+    "host_ms": "Host ms",
 }
-FORMATS = dict.fromkeys(list(COLUMNS.values())[3:], "{:.1f}") | {"Times stock": "{:.2f}"}
+FORMATS = dict.fromkeys(COLUMNS.values(), "{:.1f}") | {"Launches": "{:,.0f}", "Times stock": "{:.2f}"}
 
 
-def trace(inputs: CountInputs, name: str, job: str, batch_size: int) -> Trace:
-    """One forward pass and, unless the job is prediction, one backward pass. The optimizer is not included."""
-    if name == "stock":
-        model, arguments = inputs.stock(job, batch_size)
+def trace(inputs: CountInputs, name: str, job: str, batch_size: int, drops_tokens: bool = False) -> Trace:
+    """A step of one pass. In prediction, that is the forward pass alone."""
+    if name in ("stock", "compiled"):
+        model, micro = inputs.stock(job, batch_size, "meta", masked_only=name == "compiled")
     else:
-        model, arguments = inputs.dkplm(job, batch_size, "attention" if name == "dkplm" else "none")
-    training = job != "prediction"
-    model.train(training)
-    with torch.set_grad_enabled(training), tracing(list(model.parameters())) as counted:
-        output = model(**arguments)
-        if training:
-            output.loss.backward()
+        model, micro = inputs.dkplm(job, batch_size, name, "meta", paper=False, drops_tokens=drops_tokens)
+    counted = trace_step(model, [micro], training=job != "prediction")
+    if name == "compiled":
+        counted.fuse()
     return counted
+
+
+def dropping_share(inputs: CountInputs, name: str, job: str) -> float:
+    return default_token_dropping(inputs.config(name, job)) if name in ("dkplm", "fp8", "none") else 0.0
+
+
+def count(inputs: CountInputs, name: str, job: str, batch_size: int) -> dict[str, float]:
+    """The mean step of a run with the defaults."""
+    return over_a_run(
+        lambda drops: trace(inputs, name, job, batch_size, drops).summary(), dropping_share(inputs, name, job)
+    )
+
+
+def _add_host_times(inputs: CountInputs, job: str, results: dict[str, dict[str, float]]) -> None:
+    def case(name: str, drops: bool) -> HostCase:
+        return HostCase(model={"undropped": "dkplm", "compiled": "stock"}.get(name, name), job=job, drops_tokens=drops)
+
+    shares = {name: dropping_share(inputs, name, job) for name in results}
+    times = host.measure([case(name, drops) for name in results for drops in {False, shares[name] > 0}])
+    for name, figures in results.items():
+        figures["host_ms"] = over_a_run(lambda drops, name=name: times[case(name, drops)], shares[name])["p50"]  # type: ignore[misc]
+    if "compiled" in results:
+        # Compiled code cannot be made without a GPU, so its launches are priced as eager stock's.
+        results["compiled"]["host_ms"] *= results["compiled"]["launches"] / results["stock"]["launches"]
 
 
 def _kernel_rows(counted: Trace) -> list[dict[str, Any]]:
@@ -61,34 +93,46 @@ def _kernel_rows(counted: Trace) -> list[dict[str, Any]]:
 
 
 def main(
-    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False, kernels: bool = False, save: bool = False
+    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False,
+    kernels: bool = False,
+    recipes: tuple[Path, Path] | None = None,
+    save: bool = False,
 ) -> None:
-    """Traces the GPU code path of DKPLM, of `--knowledge none` and of stock RoBERTa, and prices each kernel.
+    """Traces the GPU code path of DKPLM and of stock RoBERTa, prices each kernel, and times the host.
 
     Args:
-        as_json: Print only pre-training at batch 128, as JSON with the keys dkplm, none and stock.
-        kernels: Print only DKPLM's pre-training at batch 128, with a row for each kind of kernel.
+        as_json: Print only pre-training at batch 128, as JSON with a key for each model.
+        kernels: Print only a pre-training step that drops tokens, with a row for each kind of kernel.
+        recipes: The folder of public data sets, and one to work in. Count each shipped recipe on real text.
         save: Store the table for the docs.
     """
+    device, first = "none: counted on meta tensors, and priced for an H100", next(iter(CASES))
+    if recipes:
+        report("step-recipes", count_recipes.rows(*recipes), count_recipes.FORMATS, save=save, device=device)
+        return
     with tempfile.TemporaryDirectory() as work, quietly():
-        inputs = CountInputs(Path(work), "large", CASES[0][1])
+        inputs, results = CountInputs(Path(work), "large", first[1]), {}
         if kernels:
-            print(markdown(_kernel_rows(trace(inputs, "dkplm", *CASES[0])), {"GB": "{:.2f}", "Modelled ms": "{:.2f}"}))
+            print(
+                markdown(_kernel_rows(trace(inputs, "dkplm", *first, True)), {"GB": "{:.2f}", "Modelled ms": "{:.2f}"})
+            )
             return
-        cases = CASES[:1] if as_json else CASES
-        results = {case: {name: trace(inputs, name, *case).summary() for name in MODELS} for case in cases}
+        for case in [first] if as_json else CASES:
+            results[case] = {name: count(inputs, name, *case) for name in CASES[case]}
+            if case[0] != "prediction":
+                _add_host_times(inputs, case[0], results[case])
     if as_json:
-        print(json.dumps(results[CASES[0]], indent=2))
+        print(json.dumps(results[first], indent=2))
         return
     rows = [
         {"Job": job, "Batch": batch_size, "Model": NAMES[name]}
-        | {heading: figures[key] for key, heading in COLUMNS.items()}
+        | {heading: figures.get(key) for key, heading in COLUMNS.items()}
         | {"Times stock": models["stock"]["modelled_ms"] / figures["modelled_ms"]}
         for (job, batch_size), models in results.items()
         for name, figures in models.items()
     ]
-    print("Counted on meta tensors and priced for an H100. Nothing here is measured.\n")
-    report("step-counts", rows, FORMATS, save=save, device="none: counted on meta tensors, and priced for an H100")
+    print("Counted on meta tensors and priced for an H100. Only the host's time is measured.\n")
+    report("step-counts", rows, FORMATS, save=save, device=device)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification, PreTrainedModel
+from transformers.modeling_outputs import MaskedLMOutput
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.finetuning.options import FinetuneOptions
@@ -19,6 +21,19 @@ from dkplm.training.job import Job
 from dkplm.training.speed import StepTimer
 
 LABELS, MASKED, IGNORED = 80, 0.15, -100
+
+
+class MaskedOnly(nn.Module):
+    """RoBERTa's MLM, with the vocabulary projected for the masked tokens alone, as a careful user would have it."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self.base_model, self.head = model.base_model, model.get_submodule("lm_head")
+
+    def forward(self, masked: Tensor, labels: Tensor, **inputs: Tensor) -> MaskedLMOutput:
+        hidden = self.base_model(**inputs).last_hidden_state.flatten(0, 1).index_select(0, masked)
+        loss: Any = F.cross_entropy(self.head(hidden), labels)
+        return MaskedLMOutput(loss=loss)
 
 
 def _sequences(job: Job, plan: BatchPlan, step: int, vocabulary: int) -> list[Tensor]:
@@ -34,7 +49,7 @@ def _grouped_by_length(batches: list[list[Tensor]]) -> list[list[Tensor]]:
     return [[sequences[at] for at in groups[number]] for number in np.random.default_rng(0).permutation(len(groups))]
 
 
-def _padded(sequences: list[Tensor], pad: int, masked_lm: bool) -> MicroBatch:
+def _padded(sequences: list[Tensor], pad: int, masked_lm: bool, masked_only: bool) -> MicroBatch:
     """Padded to the batch's longest. A batch with no padding has no mask, so that SDPA can use flash attention."""
     tokens = pad_sequence(sequences, True, pad)
     real = torch.arange(tokens.shape[1]) < torch.tensor([len(sequence) for sequence in sequences])[:, None]
@@ -42,10 +57,13 @@ def _padded(sequences: list[Tensor], pad: int, masked_lm: bool) -> MicroBatch:
     if masked_lm:
         labels = tokens.where(real & (torch.rand(tokens.shape) < MASKED), IGNORED)
     inputs = {"input_ids": tokens, "labels": labels} | ({} if real.all() else {"attention_mask": real})
+    if masked_lm and masked_only:
+        masked = (labels.flatten() != IGNORED).nonzero()[:, 0]
+        inputs |= {"masked": masked, "labels": labels.flatten()[masked]}
     return MicroBatch(inputs=inputs, counts={"tokens": int(real.sum()), "loss": 1})
 
 
-def _compile(model: PreTrainedModel, on_gpu: bool) -> None:
+def _compile(model: nn.Module, on_gpu: bool) -> None:
     """Compiles region by region, so that the identical layers share one compilation. A CPU only traces them."""
     torch.compiler.reset()
     # Past that limit, torch would run the layers eagerly without saying so.
@@ -63,7 +81,7 @@ def train(
     job: Job, options: PretrainOptions | FinetuneOptions, cluster: Cluster, *, compiled: bool, cudnn: bool
 ) -> list[dict[str, Any]]:
     """A row a step, as in metrics.jsonl. The batches are ready beforehand, so the baseline never waits for data."""
-    plan, on_gpu = BatchPlan.for_rank(0, 1, options.batch_size, options.batch_size), cluster.device.type == "cuda"
+    plan, on_gpu = BatchPlan(batch_size=job.order.batch_size), cluster.device.type == "cuda"
     torch.backends.cuda.enable_cudnn_sdp(cudnn)
     with quietly():
         if isinstance(options, PretrainOptions):
@@ -75,9 +93,10 @@ def train(
     config, masked_lm = model.config, isinstance(options, PretrainOptions)
     steps = [_sequences(job, plan, step, config.vocab_size) for step in range(1, job.steps + 1)]
     steps = _grouped_by_length(steps) if masked_lm else steps
-    batches = [_padded(sequences, config.pad_token_id, masked_lm) for sequences in steps]
+    batches = [_padded(sequences, config.pad_token_id, masked_lm, compiled) for sequences in steps]
     batches = [micro.pin_memory() if on_gpu else micro for micro in batches]
     settings = read_settings(options, cluster.device)
+    model = MaskedOnly(model) if compiled and masked_lm else model
     engine = Engine(model, lambda output, _: {"loss": output.loss}, settings, options, cluster, plan)
     if compiled:
         _compile(model, on_gpu)

@@ -24,7 +24,7 @@ from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.text.tokenizer import Tokenizer
 
-ALONE = BatchPlan(rank=0, ranks=1, micro_batch_size=64, accumulation=1)
+ALONE = BatchPlan(batch_size=64)
 
 
 def write_rows(path, rows):

@@ -2,14 +2,17 @@
 
 import gc
 import signal
-from collections.abc import Callable, Generator, Iterator
+import sys
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
 from dkplm.core.errors import DkplmError
+from dkplm.core.ragged import starts_of
 from dkplm.model.batch import Batch, Tensors
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -21,41 +24,60 @@ class MicroBatch(Tensors):
     inputs: dict[str, Any]
     """The model's keyword arguments."""
     counts: dict[str, float]
-    """Each metric's denominator, with `tokens` and `token_pairs`. Every rank has the same keys."""
+    """Each metric's denominator, and the sizes that the speed is computed from. Every rank has the same keys."""
     sums: dict[str, float] = field(default_factory=dict)
     """The numerators that need no model."""
 
     @classmethod
     def of(cls, batch: Batch, *, real: bool, **inputs: Any) -> Self:
         """A batch that is not `real` counts for nothing. It lets an idle rank join the others' collectives."""
-        lengths = np.diff(batch.token_layout.offsets.numpy()).astype(np.int64) * real
-        counts = {"tokens": float(lengths.sum()), "token_pairs": float(lengths @ lengths)}
-        return cls(inputs={"batch": batch, **inputs}, counts=counts)
+        layouts = batch.token_layout, batch.kept.layout if batch.kept and batch.kept.layout else batch.token_layout
+        lengths, kept = (np.diff(layout.offsets.numpy()).astype(np.float64) * real for layout in layouts)
+        counts = {"tokens": lengths.sum(), "token_pairs": lengths @ lengths}
+        counts |= {"kept_tokens": kept.sum(), "kept_pairs": kept @ lengths}
+        return cls(inputs={"batch": batch, **inputs}, counts={name: float(count) for name, count in counts.items()})
 
 
 @dataclass(frozen=True, kw_only=True)
 class BatchPlan:
-    """How one rank takes its part of every global batch."""
+    """How one rank takes its part of every global batch. Nothing needs to divide."""
 
-    rank: int
-    ranks: int
-    micro_batch_size: int
-    accumulation: int
+    rank: int = 0
+    ranks: int = 1
+    batch_size: int
+    most_tokens: int = sys.maxsize
+    """In a micro-batch. A longer sample is a micro-batch by itself."""
+    most_samples: int | None = None
+    """If given, it cuts the micro-batches in place of `most_tokens`."""
 
-    @classmethod
-    def for_rank(cls, rank: int, ranks: int, batch_size: int, micro_batch_size: int) -> Self:
-        """The fewest micro-batches of at most that size. Nothing needs to divide."""
-        most = -(-batch_size // ranks)
-        accumulation = -(-most // micro_batch_size)
-        return cls(rank=rank, ranks=ranks, micro_batch_size=-(-most // accumulation), accumulation=accumulation)
+    @property
+    def share_size(self) -> int:
+        return -(-self.batch_size // self.ranks)
 
-    def micro_batches(self, samples: np.ndarray) -> list[np.ndarray]:
-        """This rank's micro-batches of a step. Some may be empty."""
-        return np.array_split(np.array_split(samples, self.ranks)[self.rank], self.accumulation)
+    @property
+    def may_accumulate(self) -> bool:
+        return self.share_size > (self.most_samples or 1)
 
-    def passes(self, samples: np.ndarray) -> list[np.ndarray]:
-        """This rank's micro-batches for one pass over `samples`. Every rank gets as many."""
-        count = -(-len(samples) // (self.ranks * self.micro_batch_size))
+    def share(self, samples: np.ndarray) -> np.ndarray:
+        """This rank's samples of a step. There may be none."""
+        return np.array_split(samples, self.ranks)[self.rank]
+
+    def cut(self, lengths: Sequence[int]) -> list[slice]:
+        """The fewest micro-batches for a share whose samples have these lengths. Another rank may need more."""
+        if self.most_samples:
+            parts = np.array_split(lengths, max(1, -(-len(lengths) // self.most_samples)))
+            edges = starts_of(np.array([len(part) for part in parts])).tolist()
+        else:
+            starts, edges = starts_of(np.array(lengths, np.int64)), [0]
+            while edges[-1] < len(lengths):
+                fitting = (starts - starts[edges[-1]]).searchsorted(self.most_tokens, "right") - 1
+                edges.append(max(int(fitting), edges[-1] + 1))
+        return [slice(start, end) for start, end in pairwise(edges) if end > start]
+
+    def passes(self, samples: np.ndarray, sample_tokens: int) -> list[np.ndarray]:
+        """This rank's micro-batches for scoring `samples`, of about that length. Every rank gets as many."""
+        size = self.most_samples or max(1, self.most_tokens // sample_tokens)
+        count = -(-len(samples) // (self.ranks * size))
         return np.array_split(samples, count * self.ranks)[self.rank :: self.ranks]
 
 

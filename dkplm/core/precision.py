@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import torch
 
 Precision = Literal["auto", "fp32", "bf16"]
+TrainingPrecision = Literal["auto", "fp32", "bf16", "fp8"]
 
 
 def has_bf16(device: "torch.device") -> bool:

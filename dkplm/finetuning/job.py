@@ -106,8 +106,11 @@ class Finetuning(Job):
         return micro
 
     def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:
-        parts = plan.micro_batches(self.order.batch(step))
-        return [self._micro_batch([self.windows[at] for at in part.tolist()]) for part in parts]
+        windows = [self.windows[at] for at in plan.share(self.order.batch(step)).tolist()]
+        return [self._micro_batch(windows[part]) for part in plan.cut([window.size for window in windows])]
+
+    def idle_batch(self, step: int) -> MicroBatch:
+        return self._micro_batch([])
 
     def sums(self, output: Any, micro: MicroBatch) -> dict[str, Tensor]:
         return {"loss": output.loss * micro.counts["loss"]}
@@ -131,7 +134,7 @@ class Finetuning(Job):
         """Each rank fills in the tallies of its own rows, so their sum has every row once."""
         file = self.splits[split]
         own: dict[int, list[float]] = {}
-        for part in engine.plan.passes(np.arange(file.num_rows)):
+        for part in engine.plan.passes(np.arange(file.num_rows), self.sample_tokens):
             items = [file.item(at) for at in part]
             output = engine.infer(self._micro_batch([window for item in items for window in item.windows]))
             own |= zip(part.tolist(), self.task_model.tallies(items, output.logits), strict=True)

@@ -28,6 +28,8 @@ class FinetuneOptions(TaskOptions, TrainingOptions):
     """Rows that are scored once, with the epoch that is kept."""
     max_neighbours: int | None = None
     """The cap on an entity's edges, or 0 for none. By default, as in --init, or else 20."""
+    batch_size: int = 32
+    """Samples per step, over all ranks."""
     lr: float = 2e-5
     """The peak learning rate of the backbone's weights."""
     shuffle_entities: bool = False

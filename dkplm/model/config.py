@@ -74,7 +74,7 @@ class DkplmConfig(PreTrainedConfig):
     """The backend of every op in `dkplm_kernels`. "reference" also turns flash attention off."""
 
     precision: str = "fp32"
-    """What the weights were last trained in: fp32 or bf16."""
+    """What the weights were last trained in: fp32, bf16 or fp8."""
 
     vector_space: str | None = None
     """The fingerprint of the space that the weights were trained in."""
@@ -122,6 +122,11 @@ class DkplmConfig(PreTrainedConfig):
     def max_tokens(self) -> int:
         """The most tokens that a sequence can hold."""
         return self.max_position_embeddings - self.first_position
+
+    @property
+    def first_dropping_layer(self) -> int:
+        """With token dropping, this layer and those above it compute only the tokens that are kept."""
+        return self.num_hidden_layers // 2
 
     @property
     def subgraph_hops(self) -> int:

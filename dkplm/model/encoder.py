@@ -19,6 +19,7 @@ from dkplm.model.saving import ModelWithGraph
 from dkplm.model.scorers import relation_keys
 from dkplm.model.sgnn import RelationScores, Sgnn
 from dkplm.model.sublayers import select
+from dkplm.model.text_encoder import TextLayer
 from dkplm.model.vectors import Tables
 
 
@@ -83,6 +84,10 @@ class DkplmModel(DkplmPreTrainedModel):
             )
         return super().train(mode)
 
+    def train_in_fp8(self) -> None:
+        for layer in self.layers:
+            cast("TextLayer", layer).trains_in_fp8 = True
+
     def require_vectors(self) -> Tables:
         if self.vectors is None:
             raise DkplmError("The model has no entity vectors. Give it its graph's with `set_vectors`.")
@@ -114,15 +119,15 @@ class DkplmModel(DkplmPreTrainedModel):
         batch = batch.to(self.device)
         wanted = None if rows is None else Rows(index=rows.to(self.device, non_blocking=True))
         tokens, entities, scores, keys = self.embeddings(batch), None, None, None
-        depth = len(self.layers)
+        last, first_dropping = len(self.layers) - 1, self.config.first_dropping_layer
         for index, layer in enumerate(self.layers):
             if index == self.text_layers and self.sgnn is not None:
                 # Where layers normalise their inputs, a few tokens' outputs are thousands of times as large as others.
                 text = tokens if self.final_norm is None else F.layer_norm(tokens, tokens.shape[1:])
                 keys = self.relation_keys(text) if self.config.has_named_scorer else None
                 entities, scores = self.sgnn(text, batch, self.tables_like(text), keys)
-            kept = batch.kept if index >= depth // 2 else None
-            computed = kept or (wanted if index == depth - 1 else None)
+            kept = batch.kept if index >= first_dropping else None
+            computed = kept or (wanted if index == last else None)
             if entities is None:
                 output = self._run(layer, tokens, batch, computed)
             else:

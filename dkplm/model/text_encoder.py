@@ -50,7 +50,7 @@ class TextLayer(nn.Module):
 
     @property
     def fp8(self) -> bool:
-        """Whether the backbone's matrices multiply in fp8. Validation scores the weights as prediction will use them."""
+        """Whether the backbone's matrices multiply in fp8. Validation scores them as prediction uses them."""
         return self.trains_in_fp8 and self.training
 
     def attend(self, tokens: Tensor, batch: Batch, rows: Rows | None) -> Tensor:

@@ -38,13 +38,15 @@ class PretrainingBatches:
         return [*self.rewriters, None][self._shares.searchsorted(random.random() * max(self._shares[-1], 1))]
 
     def training(self, order: Order, plan: BatchPlan, step: int, drops_tokens: bool = False) -> list[MicroBatch]:
-        key, seed = (self.seed, _MASKS, order.epoch(step)), seed_of(self.seed, _STEP, step)
-        return [
-            self._batch(
-                Examples(self.examples(self.train, numbers, key, self._draw_rewriter), seed, False), drops_tokens
-            )
-            for numbers in plan.micro_batches(order.batch(step))
-        ]
+        key, numbers = (self.seed, _MASKS, order.epoch(step)), plan.share(order.batch(step))
+        examples = self.examples(self.train, numbers, key, self._draw_rewriter) if len(numbers) else []
+        seed = seed_of(self.seed, _STEP, step)
+        parts = plan.cut([len(example.tokens) for example in examples])
+        return [self._batch(Examples(examples[part], seed, False), drops_tokens) for part in parts]
+
+    def idle(self, drops_tokens: bool = False) -> MicroBatch:
+        examples = self.examples(self.train, NOTHING, (0,), lambda _: None)
+        return self._batch(Examples(examples, 0, False), drops_tokens)
 
     def validation(self, numbers: np.ndarray, rewriter: Objective | None = None) -> MicroBatch:
         """Its masks and negatives are the same at every step and for every seed, so that figures compare."""

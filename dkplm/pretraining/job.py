@@ -15,6 +15,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.pretraining.batches import PretrainingBatches
 from dkplm.pretraining.data import PretrainingData, spread_over
+from dkplm.pretraining.defaults import BATCH_SIZE, TOKEN_DROPPING, settle
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.pretraining.options import PretrainOptions
@@ -34,7 +35,8 @@ NO_TASK = {"task": None, "pair_head": False, "readout_tokens": 1, "numbers": 0, 
 
 
 class Pretraining(Job):
-    def __init__(self, options: PretrainOptions) -> None:
+    def __init__(self, options: PretrainOptions, gpus: int = 0) -> None:
+        """`gpus` is the number of ranks, or 0 if they are CPUs."""
         self.options = options
         run = RunFolder(options.out)
         run.refuse_foreign()
@@ -65,10 +67,14 @@ class Pretraining(Job):
             if (earlier := config.pretraining_graph) and earlier["fingerprint"] != graph.fingerprint:
                 config.earlier_graphs = [*(config.earlier_graphs or ()), earlier]
             config.pretraining_graph = config.graph
+        started = run.read()["identity"] if resuming else None
+        batch_size, self.token_dropping = settle(options, started, config, manifests, gpus)
         self.identity = {
             "job": "pre-training",
             **self._inputs(graph),
             **run_identity(name, config, vectors, options),
+            BATCH_SIZE: batch_size,
+            TOKEN_DROPPING: self.token_dropping or None,
         }
         if resuming:
             run.refuse_changes(self.identity)
@@ -78,7 +84,7 @@ class Pretraining(Job):
         if vectors is not None:
             self.model.attach(self.tokenizer, graph, vectors)
         self.batches = PretrainingBatches(PretrainingData(self.folders, graph, self.tokenizer, config), options.seed)
-        self.order = Order(samples=len(self.batches.train), batch_size=options.batch_size, seed=options.seed)
+        self.order = Order(samples=len(self.batches.train), batch_size=batch_size, seed=options.seed)
         self.steps = options.total_steps(self.order.steps_per_epoch, default_epochs=1)
         self.sample_tokens = max(manifest.max_length for manifest in manifests)
         self.valid_numbers = spread_over(len(self.batches.valid), options.valid_samples)
@@ -128,7 +134,13 @@ class Pretraining(Job):
                 )
 
     def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:
-        return self.batches.training(self.order, plan, step, step <= (self.options.token_dropping or 0) * self.steps)
+        return self.batches.training(self.order, plan, step, self._drops_tokens(step))
+
+    def idle_batch(self, step: int) -> MicroBatch:
+        return self.batches.idle(self._drops_tokens(step))
+
+    def _drops_tokens(self, step: int) -> bool:
+        return step <= self.token_dropping * self.steps
 
     def sums(self, output: Any, micro: MicroBatch) -> dict[str, Tensor]:
         return output.sums
@@ -142,7 +154,7 @@ class Pretraining(Job):
         counts: dict[str, float] = defaultdict(float)
         plain = [name for name, objective in self.batches.objectives.items() if not objective.rewrite_share]
         passes = [(None, plain), *((rewriter, [rewriter.name]) for rewriter in self.batches.rewriters)]
-        for (rewriter, names), numbers in product(passes, engine.plan.passes(self.valid_numbers)):
+        for (rewriter, names), numbers in product(passes, engine.plan.passes(self.valid_numbers, self.sample_tokens)):
             micro = self.batches.validation(numbers, rewriter)
             found = engine.infer(micro).sums
             for labels in (micro.inputs["labels"][name] for name in names):
@@ -162,7 +174,7 @@ def pretrain(options: PretrainOptions) -> Path:
     """Runs or resumes pre-training on every rank, and gives the last checkpoint. Raises Stopped if it ends early."""
     with join(options.timeout_minutes, options.max_minutes) as cluster:
         with cluster.together():
-            job = Pretraining(options)
+            job = Pretraining(options, gpus=cluster.ranks * (cluster.device.type == "cuda"))
         with open_loop(job, options, cluster) as loop:
             loop.train()
         checkpoint = loop.run.checkpoints.path(job.steps)

@@ -16,7 +16,7 @@ from dkplm.training.options import TrainingOptions
 SET_BY_FLAGS = {
     "train_batch_size": "--batch-size",
     "train_micro_batch_size_per_gpu": "--micro-batch-size",
-    "gradient_accumulation_steps": "--batch-size with --micro-batch-size",
+    "gradient_accumulation_steps": "--batch-size",
     "optimizer": "--lr and --weight-decay",
     "scheduler": "--warmup",
 }
@@ -56,7 +56,7 @@ def read_settings(options: TrainingOptions, device: torch.device, resumed: Preci
 
     bf16 = settings.setdefault("bf16", {})
     if options.precision != "auto":
-        bf16["enabled"] = options.precision == "bf16"
+        bf16["enabled"] = options.precision != "fp32"
     bf16.setdefault("enabled", choose_dtype(resumed, device) == torch.bfloat16)
     # The loop stops at a gradient that is not finite. DeepSpeed's own check would stall the host and skip the step.
     bf16["check_grad_overflow"] = False
@@ -78,12 +78,13 @@ def complete(settings: dict[str, Any], plan: BatchPlan, parameters: int) -> Engi
     zero = DeepSpeedZeroConfig(**settings["zero_optimization"])
     offloads = zero.offload_optimizer is not None and zero.offload_optimizer.device != "none"
     we_clip = zero.stage < 3 and not offloads
-    config = settings | {
-        "train_micro_batch_size_per_gpu": plan.micro_batch_size,
-        "gradient_accumulation_steps": plan.accumulation,
-    }
+    # The engine says which pass ends a step, so DeepSpeed uses these only to count samples.
+    config = settings | {"train_micro_batch_size_per_gpu": plan.share_size, "gradient_accumulation_steps": 1}
     # The bucket is allocated afresh in every step, so one larger than the model only costs time.
     changes: dict[str, Any] = {"reduce_bucket_size": min(zero.reduce_bucket_size, parameters)}
+    if zero.stage < 3:
+        # Otherwise a vector of odd length leaves all that follow it misaligned, and kernels read them in narrow loads.
+        changes["parameter_alignment"] = True
     if we_clip:
         config["gradient_clipping"], changes["compute_grad_norm"] = 0.0, False
     if plan.ranks == 1 and zero.stage < 3:
@@ -92,7 +93,7 @@ def complete(settings: dict[str, Any], plan: BatchPlan, parameters: int) -> Engi
 
     data_types = dict(settings.get("data_types", {}))
     asked = data_types.pop("grad_accum_dtype", "fp32")
-    needs_fp32_sums = settings["bf16"]["enabled"] and plan.accumulation > 1 and asked in ("fp32", "float32", "float")
+    needs_fp32_sums = settings["bf16"]["enabled"] and plan.may_accumulate and asked in ("fp32", "float32", "float")
     we_accumulate = we_clip and zero.stage == 1 and (needs_fp32_sums or plan.ranks == 1)
     if we_accumulate and plan.ranks == 1:
         changes["contiguous_gradients"] = False

@@ -80,21 +80,27 @@ class Engine:
         plan: BatchPlan,
     ) -> None:
         self.cluster, self.plan, self.seed, self._sums = cluster, plan, options.seed, sums
-        self._batch_size, self._max_norm = options.batch_size, settings["gradient_clipping"]
+        self._batch_size, self._max_norm = plan.batch_size, settings["gradient_clipping"]
         self.optimizer = _optimizer(model, options)
         setup = complete(settings, plan, sum(parameter.numel() for parameter in model.parameters()))
         self.deepspeed = deepspeed.initialize(model=model, optimizer=self.optimizer, config=setup.config)[0]
         cluster.apply_timeout()
         self._we_clip = setup.we_clip
         self._accumulator = Fp32Accumulator(self.deepspeed.optimizer) if setup.we_accumulate else None
-        self.deepspeed.enable_backward_allreduce = plan.ranks > 1 or not setup.we_accumulate
+        if setup.we_accumulate and plan.ranks == 1:
+            # There is nothing to reduce, and DeepSpeed's hook on each parameter would only cost the host time.
+            self.deepspeed.enable_backward_allreduce = False
+            for hook in self.deepspeed.optimizer._grad_acc_hooks:
+                hook.remove()
+        self.deepspeed.train()
 
     def step(
         self, step: int, micro_batches: list[MicroBatch], rate: float, flags: Sequence[bool] = ()
     ) -> Callable[[], StepResult]:
         """Queues the training on this rank's part of a global batch, at that fraction of the peak learning rates.
 
-        The host does not wait for the device until the function that this returns is called.
+        Every rank must be given as many micro-batches. The host does not wait for the device until
+        the function that this returns is called.
         """
         cluster, plan = self.cluster, self.plan
         for group in self.optimizer.param_groups:
@@ -103,16 +109,15 @@ class Engine:
         counts = cluster.sum(cluster.tensor([sum(micro.counts[name] for micro in micro_batches) for name in names]))
         # DeepSpeed takes the mean over the ranks, where we need the sum.
         weights = dict(zip(names, (plan.ranks / counts.clamp(min=1)).float(), strict=True))
-        self.deepspeed.train()
-        rows = []
+        if not self.deepspeed.module.training:
+            self.deepspeed.train()
+        rows, passes = [], len(micro_batches)
         for number, micro in enumerate(micro_batches):
-            if number:
-                # This only tells DeepSpeed that the previous micro-batch is over.
-                self.deepspeed.step()
-            cluster.seed(seed_of(self.seed, step, plan.rank * plan.accumulation + number, 0))
+            self.deepspeed.set_gradient_accumulation_boundary(number == passes - 1)
+            cluster.seed(seed_of(self.seed, step, plan.rank * passes + number, 0))
             sums = self._sums(self.deepspeed(**micro.to(cluster.device).inputs), micro)
             losses = [value * weights[name] for name, value in sums.items() if name.endswith("loss")]
-            self._backward(torch.stack(losses).sum(), number)
+            self._backward(torch.stack(losses).sum(), number, passes)
             reported = [name for name in names if name in sums]
             rows.append(torch.stack([sums[name].detach() for name in reported]))
         totals, norm = self._update(torch.cat([torch.stack(rows).double().sum(0), cluster.tensor(flags)]))
@@ -127,11 +132,11 @@ class Engine:
 
         return result
 
-    def _backward(self, loss: Tensor, number: int) -> None:
+    def _backward(self, loss: Tensor, number: int, passes: int) -> None:
         """The backward pass of this rank's micro-batch `number`, counting from 0."""
-        accumulator, last = self._accumulator, number == self.plan.accumulation - 1
+        accumulator, last = self._accumulator, number == passes - 1
         reduces = last and self.plan.ranks > 1
-        if accumulator and reduces:
+        if accumulator and reduces and number:
             accumulator.give_to_backward()
         self.deepspeed.backward(loss, scale_wrt_gas=False)
         # With a monitor, DeepSpeed would wait for this loss to log it. The loop logs the losses itself.
@@ -140,6 +145,9 @@ class Engine:
             accumulator.collect(first=number == 0)
             if last:
                 accumulator.give_to_optimizer()
+        if not last:
+            # This only tells DeepSpeed that the micro-batch is over.
+            self.deepspeed.step()
 
     def _update(self, totals: Tensor) -> tuple[Tensor, Tensor]:
         """Clips the gradients and updates the weights. Gives `totals` summed over the ranks, and the gradient norm."""
@@ -158,7 +166,8 @@ class Engine:
     def infer(self, micro: MicroBatch) -> Any:
         """Every rank must call this equally often. Raises Stopped if the run is to stop."""
         self.cluster.stop_if_asked()
-        self.deepspeed.eval()
+        if self.deepspeed.module.training:
+            self.deepspeed.eval()
         return self.deepspeed(**micro.to(self.cluster.device).inputs)
 
     def snapshot(self, folder: Path, *, copy: bool) -> dict[Path, Any]:
@@ -171,13 +180,13 @@ class Engine:
             self.deepspeed.checkpoint_engine = writer
         return snapshot.files
 
-    def restore(self, state: ZeroState, step: int, any_batch: list[MicroBatch]) -> None:
+    def restore(self, state: ZeroState, step: int, any_batch: MicroBatch) -> None:
         """Loads a checkpoint, whatever its number of ranks and its stage were."""
         # DeepSpeed can address AdamW's state only after a first step, which changes no weight at a rate of zero.
         # Stages 1 and 2 look for that state once the first group has stepped, so the others' must be there already.
         for flat in (flat for group in self.optimizer.param_groups for flat in group["params"]):
             self.optimizer.state[flat] = {"step": flat.new_zeros(())} | {key: torch.zeros_like(flat) for key in MOMENTS}
-        self.step(step, any_batch, rate=0.0)
+        self.step(step, [any_batch], rate=0.0)
         for adam in self.optimizer.state.values():
             adam["step"].fill_(state.adam_step)
         for name, parameter in self.deepspeed.module.named_parameters():

@@ -5,6 +5,7 @@ stage 1 its fp32 accumulation gives up the overlap of communication. So wherever
 off, they are done here, on the state of DeepSpeed's optimizer for stages 1 and 2.
 """
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,35 +18,56 @@ class Fp32Accumulator:
 
     def __init__(self, zero_optimizer: Any) -> None:
         self._zero = zero_optimizer
-        self._groups: list[GradPartitionBufferGroup] = []
-        self._sums: dict[Tensor, Tensor] = {}
-        for flat_weights, parameters in zip(zero_optimizer.bit16_groups_flat, zero_optimizer.bit16_groups, strict=True):
-            flat = torch.zeros_like(flat_weights, dtype=torch.float32)
-            # Each parameter is a view of the flat weights, so its gradient takes the same place in `flat`.
-            views = [flat.narrow(0, weight.storage_offset(), weight.numel()).view_as(weight) for weight in parameters]
-            self._groups.append(GradPartitionBufferGroup(views, flat))
-            self._sums |= zip(parameters, views, strict=True)
+        self._parameters = [parameter for group in zero_optimizer.bit16_groups for parameter in group]
+
+    def _buffers(self, dtype: torch.dtype) -> tuple[list[Tensor], list[Tensor]]:
+        """A buffer for each flat group, and each parameter's place in them. A parameter is a view of its group."""
+        flats = [torch.zeros_like(flat, dtype=dtype) for flat in self._zero.bit16_groups_flat]
+        return flats, [
+            flat.narrow(0, weight.storage_offset(), weight.numel()).view_as(weight)
+            for flat, group in zip(flats, self._zero.bit16_groups, strict=True)
+            for weight in group
+        ]
+
+    @cached_property
+    def _sums(self) -> tuple[list[Tensor], list[Tensor]]:
+        return self._buffers(torch.float32)
+
+    @cached_property
+    def _staging(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The same in the weights' dtype. `_foreach_add_` over two dtypes would launch a kernel for each tensor."""
+        return self._buffers(self._parameters[0].dtype)
 
     def collect(self, first: bool) -> None:
         """Moves a backward pass's gradients into the sums. The first pass of a step replaces them."""
-        sums, gradients = [], []
-        for parameter, total in self._sums.items():
-            if parameter.grad is not None:
-                sums.append(total)
-                gradients.append(parameter.grad)
-                parameter.grad = None
-            elif first:
-                total.zero_()
-        (torch._foreach_copy_ if first else torch._foreach_add_)(sums, gradients)
+        gradients = []
+        for parameter in self._parameters:
+            gradient, parameter.grad = parameter.grad, None
+            gradients.append(torch.zeros_like(parameter) if gradient is None else gradient)
+        if first:
+            torch._foreach_copy_(self._sums[1], gradients)
+        elif gradients[0].dtype == torch.float32:
+            torch._foreach_add_(self._sums[1], gradients)
+        else:
+            flats, views = self._staging
+            torch._foreach_copy_(views, gradients)
+            for total, flat in zip(self._sums[0], flats, strict=True):
+                total.add_(flat)
 
     def give_to_backward(self) -> None:
         """On several ranks, the last backward pass adds to the sums, and DeepSpeed reduces each as it is finished."""
-        for parameter, total in self._sums.items():
-            parameter.grad = total.to(parameter.dtype)
+        flats, views = self._staging
+        for flat, total in zip(flats, self._sums[0], strict=True):
+            flat.copy_(total)
+        for parameter, view in zip(self._parameters, views, strict=True):
+            # DeepSpeed points a gradient at its own bucket, so it must not get the view itself.
+            parameter.grad = view.detach()
 
     def give_to_optimizer(self) -> None:
         """On one rank there is nothing to reduce, so the optimizer reads the sums where they are."""
-        self._zero.averaged_gradients.update(enumerate(self._groups))
+        self._zero.averaged_gradients.update(
+            enumerate(GradPartitionBufferGroup([flat], flat) for flat in self._sums[0])
+        )
 
 
 def squared_norm(zero_optimizer: Any) -> Tensor:

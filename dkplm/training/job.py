@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
+from dkplm.batching.order import Order
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.text.tokenizer import Tokenizer
 from dkplm.training.engine import Engine
@@ -16,12 +17,18 @@ class Job(ABC):
     tokenizer: Tokenizer
     identity: dict[str, Any]
     """What must stay the same for the run to resume."""
+    order: Order
     steps: int
     sample_tokens: int
-    """The tokens in a long sample, for choosing a micro-batch size."""
+    """The tokens in a long sample, for sizing the micro-batches of a validation."""
 
     @abstractmethod
-    def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]: ...
+    def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:
+        """This rank's share of the step, as `plan` cuts it."""
+
+    @abstractmethod
+    def idle_batch(self, step: int) -> MicroBatch:
+        """One that counts for nothing, with which a rank keeps in step with those that have more."""
 
     @abstractmethod
     def sums(self, output: Any, micro: MicroBatch) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from dkplm.training.cluster import Cluster, Stopped
 from dkplm.training.deepspeed_config import read_settings
 from dkplm.training.engine import Engine, StepResult
 from dkplm.training.job import Job
+from dkplm.training.memory import device_bytes, token_budget
 from dkplm.training.options import TrainingOptions
 from dkplm.training.saver import Saver
 from dkplm.training.self_check import check_device
@@ -64,8 +66,10 @@ class Loop:
             saved = run.checkpoints.steps()
             settings = read_settings(options, cluster.device, run.checkpoints.precision(saved[-1]) if saved else "auto")
             dtype = torch.bfloat16 if settings["bf16"]["enabled"] else torch.float32
-            config.update({"precision": "bf16" if dtype == torch.bfloat16 else "fp32"})
-            backend = check_device(config, cluster.device, dtype)
+            # A job that resumes has its run's config.
+            asked = config.precision if saved and options.precision == "auto" else options.precision
+            config.update({"precision": "fp32" if dtype == torch.float32 else "fp8" if asked == "fp8" else "bf16"})
+            backend = check_device(config, cluster.device, dtype, fp8=config.precision == "fp8")
             if cluster.is_main:
                 run.path.mkdir(parents=True, exist_ok=True)
                 self.confirm_lease = stack.enter_context(lease(run.path))
@@ -81,25 +85,31 @@ class Loop:
             if not run.exists():
                 raise DkplmError(f"{run.path}: rank {cluster.rank} cannot see it. Put --out on a shared file system.")
 
-        tokens = 8192 if cluster.device.type == "cuda" else 4096
-        micro_batch_size = options.micro_batch_size or max(1, tokens // job.sample_tokens)
-        plan = BatchPlan.for_rank(cluster.rank, cluster.ranks, options.batch_size, micro_batch_size)
-        if options.activation_checkpointing:
-            job.model.encoder.gradient_checkpointing = True
+        job.model.encoder.gradient_checkpointing |= options.activation_checkpointing
+        if config.precision == "fp8":
+            job.model.encoder.train_in_fp8()
+        plan = BatchPlan(
+            rank=cluster.rank,
+            ranks=cluster.ranks,
+            batch_size=job.order.batch_size,
+            most_tokens=token_budget(job.model, settings, cluster.ranks, device_bytes(cluster.device)),
+            most_samples=options.micro_batch_size,
+        )
         self.engine = Engine(job.model, job.sums, settings, options, cluster, plan)
         # Without this, DeepSpeed's hooks would keep the engine's device memory alive after the run.
         stack.callback(self.engine.deepspeed.destroy)
         self.saver = Saver(run.checkpoints, options, cluster, self.confirm_lease, self.step)
         stack.enter_context(closing(self.saver))
         logger.info(
-            "%d steps of %d samples on %d %s rank(s), in %d micro-batch(es) each. ZeRO-%d, %s, knowledge %s%s.",
-            *(job.steps, options.batch_size, cluster.ranks, cluster.device.type.upper(), plan.accumulation),
+            "%d steps of %d samples on %d %s rank(s), in micro-batches of up to %s. ZeRO-%d, %s, knowledge %s%s.",
+            *(job.steps, plan.batch_size, cluster.ranks, cluster.device.type.upper()),
+            f"{plan.most_samples} samples" if plan.most_samples else f"{plan.most_tokens:,} tokens",
             *(settings["zero_optimization"]["stage"], config.precision, config.knowledge),
             (f", {config.hops} hop(s)" if config.subgraph_hops else "") + f", {backend} kernels",
         )
         if self.step:
             logger.info("Resuming from %s.", run.checkpoints.path(self.step))
-            self.engine.restore(run.checkpoints.state(self.step), self.step, job.micro_batches(plan, self.step))
+            self.engine.restore(run.checkpoints.state(self.step), self.step, job.idle_batch(self.step))
 
     def damage(self, step: int) -> str | None:
         """What is wrong with a checkpoint. Each rank checks some of the files."""
@@ -123,10 +133,11 @@ class Loop:
         steps = range(self.step + 1, job.steps + 1)
         peak = options.peak_tflops or peak_tflops(cluster.device)
         meter = Meter(job.model.config, peak and peak * 1e12 * cluster.ranks)
-        feed = prefetch(partial(job.micro_batches, self.engine.plan), steps, workers, pin_memory=on_gpu)
+        loader = prefetch(partial(job.micro_batches, self.engine.plan), steps, workers, pin_memory=on_gpu)
+        feed = self._with_equal_passes(loader, steps)
         queued: list[_QueuedStep] = []
         self._validate()
-        with closing(feed), progress("Training", job.steps, "step", initial=self.step, show=cluster.is_main) as bar:
+        with closing(loader), progress("Training", job.steps, "step", initial=self.step, show=cluster.is_main) as bar:
             for step in steps:
                 queued.append(self._queue(step, feed))
                 every = options.save_every
@@ -144,6 +155,28 @@ class Loop:
                     self._save(last=step == job.steps)
                 if not queued:
                     self._validate()
+
+    def _with_equal_passes(self, loader: Iterator[list[MicroBatch]], steps: range) -> Iterator[list[MicroBatch]]:
+        """Adds idle batches until each rank has as many as any, since ZeRO needs every rank in every pass.
+
+        The ranks exchange their numbers a step ahead, so the answer has arrived by the time that it is read.
+        """
+        cluster = self.cluster
+
+        def announce(micro_batches: list[MicroBatch]) -> tuple[list[MicroBatch], Callable[[], list[float]]]:
+            own = [len(micro_batches) * (rank == cluster.rank) for rank in range(cluster.ranks)]
+            return micro_batches, cluster.read_later(cluster.sum(cluster.tensor(own)))
+
+        if cluster.ranks == 1:
+            yield from loader
+            return
+        announced = map(announce, loader)
+        waiting = list(islice(announced, 1))
+        for step in steps:
+            waiting += islice(announced, 1)
+            micro_batches, counts = waiting.pop(0)
+            missing = int(max(counts())) - len(micro_batches)
+            yield micro_batches + [self.job.idle_batch(step) for _ in range(missing)]
 
     def _queue(self, step: int, feed: Iterator[list[MicroBatch]]) -> _QueuedStep:
         timer = StepTimer(self.cluster.device)
@@ -218,3 +251,8 @@ def open_loop(job: Job, options: TrainingOptions, cluster: Cluster) -> Iterator[
         except Stopped:
             logger.info("Stopped at step %d of %d. Run the same command again to continue.", loop.step, job.steps)
             raise
+        except torch.OutOfMemoryError:
+            raise DkplmError(
+                "The GPU ran out of memory. Micro-batches are sized for a GPU that nothing else uses. "
+                "Run again with a low --micro-batch-size, or with --activation-checkpointing."
+            ) from None

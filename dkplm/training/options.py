@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.precision import Precision
+from dkplm.core.precision import TrainingPrecision
 
 Knowledge = Literal["attention", "mean", "static", "none"]
 
@@ -35,10 +35,10 @@ class TrainingOptions:
     """Optimizer steps in all. Give this or --epochs."""
     epochs: int | None = None
     """Passes over the data: by default 1 in pre-training, and 5 in fine-tuning."""
-    batch_size: int = 32
-    """Samples per step, over all ranks."""
+    batch_size: int | None = None
+    """Samples per step, over all ranks. By default, enough to keep the GPUs busy, and 32 on CPUs."""
     micro_batch_size: int | None = None
-    """The most samples that a rank takes at once. By default, about 8,192 tokens on a GPU and 4,096 on a CPU."""
+    """The most samples that a rank takes at once. By default, as many tokens as suit the device's memory."""
     lr: float = 5e-5
     """The peak learning rate of the backbone's weights."""
     new_lr: float | None = None
@@ -50,8 +50,9 @@ class TrainingOptions:
     seed: int = 0
     """Decides new weights, order, masks and dropout."""
 
-    precision: Precision = "auto"
-    """auto follows the DeepSpeed config, then a resumed run, and is otherwise bf16 where the device has it."""
+    precision: TrainingPrecision = "auto"
+    """auto follows the DeepSpeed config, then a resumed run, and is otherwise bf16 where the device has it.
+    fp8 is bf16 with the layers' matrix products in fp8."""
     kernel: Literal["auto", "triton", "reference"] = "auto"
     """The backend of all our kernels. auto is Triton on a GPU. reference is plain PyTorch, with no flash attention."""
     activation_checkpointing: bool = False

@@ -1,18 +1,23 @@
 """Before a run's first step on a GPU, its fast paths must agree with the plain ones that the CPU tests cover."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from dkplm.core.errors import DkplmError, first_line
-from dkplm.model.attention import attention, can_flash
+from dkplm.model.attention import FLASH_ALIGNMENT, attention, can_flash, flash_attention, grouped_attention
 from dkplm.model.batch import SequenceLayout
 from dkplm.model.config import DkplmConfig
 from dkplm.model.sublayers import activation_of
 from dkplm_kernels import (
+    FP8_ALIGNMENT,
     KernelMismatchError,
     check_add_norm,
     check_feed_forward,
+    check_fp8,
     check_kernels,
     check_projection,
     check_vocabulary_loss,
@@ -25,8 +30,10 @@ TOKEN_LENGTHS = (2, 37, 200, 129)
 MENTION_LENGTHS = (0, 3, 0, 0, 1, 8, 17, 0)
 """Sequences with no mention come first, last and side by side."""
 
-GPU_ROWS, INTERPRETED_ROWS = 4099, 19
-"""On a GPU, enough rows that the kernels' loops over tiles repeat."""
+
+def _rows(device: torch.device) -> int:
+    """On a GPU, enough that the kernels' loops over tiles repeat."""
+    return 4099 if device.type == "cuda" else 19
 
 
 def _require_close(name: str, fast: Tensor, plain: Tensor) -> None:
@@ -44,6 +51,20 @@ def check_attention(
         results.append((output, *torch.autograd.grad(output, values, qkv[:, 0].to(output))))
     for name, fast, plain in zip(("output", "gradient"), *results, strict=True):
         _require_close(name, fast, plain)
+
+
+def check_fewer_queries(device: torch.device, dtype: torch.dtype, width: int) -> None:
+    """As with token dropping."""
+    lengths = np.array(TOKEN_LENGTHS)
+    layout, queries = SequenceLayout.of(lengths).to(device), SequenceLayout.of(1 + lengths // 5, lengths).to(device)
+    qkv = torch.randn(3, sum(lengths), 2, width, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+    count, results = int(sum(1 + lengths // 5)), []
+    for attend, values in ((flash_attention, qkv.clone()), (grouped_attention, qkv.float())):
+        query, key, value = values.requires_grad_().unbind()
+        output = attend(query[:count], key, value, layout, 0.0, queries=queries)
+        results.append((output, *torch.autograd.grad(output, values, qkv[0, :count].to(output))))
+    for name, fast, plain in zip(("output", "gradient"), *results, strict=True):
+        _require_close(f"{name} for some queries", fast, plain)
 
 
 def check_attention_dropout(device: torch.device, dtype: torch.dtype, width: int, dropout: float) -> None:
@@ -79,10 +100,13 @@ def _check_flash(config: DkplmConfig, device: torch.device, dtype: torch.dtype) 
             check_attention(device, dtype, lengths, width, window)
             if 0 < config.attention_probs_dropout_prob < 1:
                 check_attention_dropout(device, dtype, width, config.attention_probs_dropout_prob)
+    width = streams[0][1]
+    if can_flash(device, dtype, width) and width % FLASH_ALIGNMENT == 0:
+        check_fewer_queries(device, dtype, width)
 
 
 def _check_triton(config: DkplmConfig, device: torch.device, dtype: torch.dtype) -> None:
-    rows, dropout = GPU_ROWS if device.type == "cuda" else INTERPRETED_ROWS, config.hidden_dropout_prob
+    rows, dropout = _rows(device), config.hidden_dropout_prob
     check_add_norm(device, dtype, config.hidden_size, dropout, rows)
     check_projection(device, dtype, config.hidden_size, rows)
     if isinstance(activation := activation_of(config), str):
@@ -94,17 +118,40 @@ def _check_triton(config: DkplmConfig, device: torch.device, dtype: torch.dtype)
         check_kernels(device, dtype, config.entity_size)
 
 
-@torch.enable_grad()
-def check_device(config: DkplmConfig, device: torch.device, dtype: torch.dtype) -> str:
+def _check_fp8(config: DkplmConfig, device: torch.device, backend: str) -> None:
+    widths, remedy = (config.hidden_size, config.intermediate_size), "Use --precision bf16."
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
+        raise DkplmError(f"{torch.cuda.get_device_name(device)} has no fp8 instructions. {remedy}")
+    if device.type == "cuda" and any(width % FP8_ALIGNMENT for width in widths):
+        raise DkplmError(f"fp8 needs widths that divide by {FP8_ALIGNMENT}, and the model has {widths}. {remedy}")
+    activation = name if isinstance(name := activation_of(config), str) else "gelu"
+    with _explained("fp8", remedy):
+        check_fp8(device, *widths, activation, config.gated, _rows(device), backend)
+
+
+@contextmanager
+def _explained(subject: str, remedy: str = REMEDY) -> Iterator[None]:
+    try:
+        yield
+    except KernelMismatchError as error:
+        raise DkplmError(f"{error} {remedy}") from None
+    except DkplmError:
+        raise
+    except Exception as error:  # The compilers, the libraries and the driver each raise their own kinds.
+        raise DkplmError(f"{subject} cannot run here ({first_line(error)}). {remedy}") from error
+
+
+def check_device(config: DkplmConfig, device: torch.device, dtype: torch.dtype, *, fp8: bool = False) -> str:
     """Checks each fast path at the model's widths, and returns the backend that will run."""
     backend = resolve_backend(config.kernel, device)
-    if config.kernel != "reference":
-        _check_flash(config, device, dtype)
-    if backend == "triton":
-        try:
-            _check_triton(config, device, dtype)
-        except KernelMismatchError as error:
-            raise DkplmError(f"{error} {REMEDY}") from None
-        except Exception as error:  # Triton's compiler, its C compiler and the driver each raise their own kinds.
-            raise DkplmError(f"The Triton kernels cannot run here ({first_line(error)}). {REMEDY}") from error
+    # The checks need gradients and choose their own dtypes, whatever mode the caller loads a model in.
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+        if config.kernel != "reference":
+            with _explained("Flash attention"):
+                _check_flash(config, device, dtype)
+        if backend == "triton":
+            with _explained("The Triton kernels"):
+                _check_triton(config, device, dtype)
+        if fp8:
+            _check_fp8(config, device, backend)
     return backend

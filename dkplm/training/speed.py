@@ -18,15 +18,17 @@ def peak_tflops(device: torch.device) -> float | None:
 def model_flops(config: DkplmConfig, counts: dict[str, float]) -> float:
     """Forward and backward, for the backbone's matrix products alone. Knowledge counts as overhead."""
     hidden, layers = config.hidden_size, config.num_hidden_layers
-    tokens, pairs = counts["tokens"], counts["token_pairs"]
+    tokens, kept, masked = counts["tokens"], counts["kept_tokens"], counts.get("mlm_loss", 0)
+    total = 0.0
     after_attention = hidden**2 + (3 if config.gated else 2) * hidden * config.intermediate_size
-    # After its attention, the last layer runs only on the tokens that a head reads.
-    dense = 6 * (
-        tokens * layers * 3 * hidden**2 + (tokens * (layers - 1) + counts.get("mlm_loss", 0)) * after_attention
-    )
-    windows = config.attention_windows or [None] * layers
-    attention = 12 * hidden * sum(pairs if reach is None else min(pairs, tokens * (2 * reach + 1)) for reach in windows)
-    return dense + attention + 6 * counts.get("mlm_loss", 0) * hidden * (hidden + config.vocab_size)
+    for index, reach in enumerate(config.attention_windows or [None] * layers):
+        drops = index >= config.first_dropping_layer
+        queries, pairs = (kept, counts["kept_pairs"]) if drops else (tokens, counts["token_pairs"])
+        # After its attention, the last layer runs only on the tokens that a head reads.
+        outputs = masked if index == layers - 1 else queries
+        total += 6 * ((2 * tokens + queries) * hidden**2 + outputs * after_attention)
+        total += 12 * hidden * (pairs if reach is None else min(pairs, queries * (2 * reach + 1)))
+    return total + 6 * masked * hidden * (hidden + config.vocab_size)
 
 
 class StepTimer:

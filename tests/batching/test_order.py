@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -45,8 +47,19 @@ def test_a_window_reads_few_blocks_from_all_over_the_corpus():
 @given(st.integers(1, 40), st.integers(1, 9), st.data())
 def test_ranks_share_out_a_batch_whether_or_not_it_divides(ranks, batch_size, micro_batch_size, data):
     samples = np.arange(data.draw(st.integers(1, batch_size)))
-    plans = [BatchPlan.for_rank(rank, ranks, batch_size, micro_batch_size) for rank in range(ranks)]
-    for parts in ([plan.micro_batches(samples) for plan in plans], [plan.passes(samples) for plan in plans]):
-        assert len({len(of_rank) for of_rank in parts}) == 1
+    sizes = {"ranks": ranks, "batch_size": batch_size, "most_samples": micro_batch_size}
+    plans = [BatchPlan(rank=rank, **sizes) for rank in range(ranks)]
+    cuts = [[plan.share(samples)[part] for part in plan.cut([9] * len(plan.share(samples)))] for plan in plans]
+    passes = [plan.passes(samples, 9) for plan in plans]
+    assert len({len(of_rank) for of_rank in passes}) == 1
+    for parts in (cuts, passes):
         assert max(len(part) for of_rank in parts for part in of_rank) <= micro_batch_size
         assert sorted(np.concatenate([part for of_rank in parts for part in of_rank])) == list(samples)
+
+
+@given(st.lists(st.integers(1, 30), max_size=20), st.integers(1, 60))
+def test_micro_batches_are_as_full_of_real_tokens_as_the_budget_allows(lengths, budget):
+    parts = [lengths[part] for part in BatchPlan(batch_size=20, most_tokens=budget).cut(lengths)]
+    assert [length for part in parts for length in part] == lengths
+    assert all(sum(part) <= budget or len(part) == 1 for part in parts)
+    assert all(sum(part) + following[0] > budget for part, following in pairwise(parts))

@@ -7,8 +7,6 @@ from transformers.activations import ACT2FN
 
 from dkplm_kernels import MentionIndex, add_norm, feed_forward, linear, onednn, project, project_qkv, vocabulary_loss
 from dkplm_kernels.activation import api as activation_api
-from dkplm_kernels.fp8 import api as fp8_api
-from dkplm_kernels.fp8.api import room_for
 from dkplm_kernels.norm import api as norm_api
 from dkplm_kernels.projection import api as projection_api
 from dkplm_kernels.vocabulary import api as vocabulary_api
@@ -246,11 +244,10 @@ def test_opcheck():
     row = torch.tensor([2, 0], device=DEVICE)
     mentions = x[:2], *MentionIndex(row, 3).by_row
     for operator, arguments in [
-        (norm_api.norm_forward, (x, bias, skip, weight, shift, 1e-5, 0.1, 2**40, False, True, *room_for(3, 16, x))),
+        (norm_api.norm_forward, (x, bias, skip, weight, shift, 1e-5, 0.1, 2**40, False, True, None, None)),
         (norm_api.norm_backward, (x, skip, bias[:3], weight, 0.1, 2**40, False, FP32, None, None)),
         (activation_api.activation_forward, (x, bias, *mentions, "gelu", False, True, None, None)),
         (activation_api.activation_backward, (skip, skip[:2], x, bias, *mentions, "gelu", True, None, None)),
-        (fp8_api.cast_rows, (x, skip, None, *room_for(3, 32, x))),
         (projection_api.qkv_bias_gradient, (x, skip)),
         (vocabulary_api.cross_entropy_, (x[:2].clone(), bias, row, True)),
     ]:

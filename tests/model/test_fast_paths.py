@@ -19,11 +19,12 @@ from tests.world import inputs_of
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 
 
-def plain_flash(query, key, value, layout, dropout, window=None, scale=None):
+def plain_flash(query, key, value, layout, dropout, window=None, scale=None, queries=None):
     """What flash attention computes and requires, a sequence at a time."""
     assert query.shape[-1] % 8 == 0 and all(part.stride(-1) == 1 for part in (query, key, value))
     outputs = []
-    for parts in zip(*(part.split(layout.offsets.diff().tolist()) for part in (query, key, value)), strict=True):
+    sizes = [one.offsets.diff().tolist() for one in (queries or layout, layout, layout)]
+    for parts in zip(*map(torch.split, (query, key, value), sizes), strict=True):
         at = torch.arange(len(parts[0]))
         mask = None if window is None else (at - at[:, None]).abs() <= window
         heads = (part.transpose(0, 1) for part in parts)
@@ -34,7 +35,7 @@ def plain_flash(query, key, value, layout, dropout, window=None, scale=None):
 def use_flash(monkeypatch, flash=plain_flash):
     for module in (attention, sublayers, self_check):
         monkeypatch.setattr(module, "can_flash", lambda *_: True)
-    for module in (attention, sublayers):
+    for module in (attention, sublayers, self_check):
         monkeypatch.setattr(module, "flash_attention", flash)
 
 
@@ -136,13 +137,13 @@ def config(world):
     return world.model("roberta", kernel="triton", knowledge="static")[0].config
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_the_start_up_check_passes_and_leaves_the_random_state(config, monkeypatch, dtype):
+@pytest.mark.parametrize(("dtype", "mode"), [(torch.float32, torch.no_grad), (torch.bfloat16, torch.inference_mode)])
+def test_the_start_up_check_passes_and_leaves_the_random_state(config, monkeypatch, dtype, mode):
     if DEVICE == "cpu":
         use_flash(monkeypatch)
     config.update({"attention_windows": [None, 5, 5], "gated": dtype == torch.bfloat16})
     state = torch.get_rng_state()
-    with torch.no_grad():
+    with mode():
         assert self_check.check_device(config, torch.device(DEVICE), dtype) == "triton"
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -193,6 +194,8 @@ def with_another_backward_mask(*arguments):
         (lambda *a: plain_flash(*a) * (a[3].offsets.diff().min() > 0), "keeps 0 of"),
         (lambda *a: plain_flash(*a[:4], 0.0, *a[5:]), "weights at dropout 0.1"),
         (with_another_backward_mask, "gradient under dropout"),
+        (lambda *a, queries=None: plain_flash(*a, queries=queries) * (1.1 if queries else 1), "for some queries"),
+        (lambda *_: 1 / 0, "Flash attention cannot run here .division by zero"),
     ],
 )
 def test_the_start_up_check_catches_broken_flash_attention(config, monkeypatch, flash, message):

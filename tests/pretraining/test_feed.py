@@ -35,16 +35,16 @@ def test_order_and_masks_are_the_same_at_any_number_of_ranks_and_workers(batches
     order = Order(samples=len(batches.train), batch_size=len(batches.train) // 2 - 1, seed=3)
     steps = range(1, order.steps_per_epoch + 2)
     assert len(order.batch(order.steps_per_epoch)) < 5
-    plans = [BatchPlan.for_rank(rank, ranks, order.batch_size, 16) for rank in range(ranks)]
+    plans = [BatchPlan(rank=rank, ranks=ranks, batch_size=order.batch_size, most_tokens=500) for rank in range(ranks)]
     feeds = [list(prefetch(partial(batches.training, order, plan), steps, workers, False)) for plan in plans]
     for step, of_ranks in zip(steps, zip(*feeds, strict=True), strict=True):
         [expected] = batches.training(order, ALONE, step)
         assert [sample for micros in of_ranks for micro in micros for sample in per_sample(micro)] == per_sample(
             expected
         )
-        assert np.array_equal(
-            of_ranks[-1][0].inputs["labels"]["dea"].negatives, expected.inputs["labels"]["dea"].negatives
-        )
+        for micro in (micro for micros in of_ranks for micro in micros):
+            assert micro.counts["tokens"] <= 500
+            assert np.array_equal(micro.inputs["labels"]["dea"].negatives, expected.inputs["labels"]["dea"].negatives)
 
 
 def test_masks_are_new_each_epoch(world):

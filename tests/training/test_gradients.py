@@ -22,7 +22,7 @@ def gradient_norm(environment, config, out):
     os.environ.update(environment)
     options = TrainingOptions(out=out, deepspeed_config=config, precision="bf16")
     with join(options.timeout_minutes, None) as cluster:
-        plan = BatchPlan(rank=cluster.rank, ranks=cluster.ranks, micro_batch_size=1, accumulation=PASSES)
+        plan = BatchPlan(rank=cluster.rank, ranks=cluster.ranks, batch_size=cluster.ranks * PASSES, most_samples=1)
         settings = read_settings(options, cluster.device)
         model = nn.Linear(4, 1, bias=False)
         engine = Engine(model, lambda output, _: {"loss": output.float().sum()}, settings, options, cluster, plan)

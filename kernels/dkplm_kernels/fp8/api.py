@@ -55,10 +55,14 @@ def cast(*parts: Tensor, fused: bool) -> Scaled:
     return copy
 
 
+def has_tensor_cores(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
 def scaled_product(x: Scaled, weight: Tensor, bias: Tensor | None, fused: bool) -> Tensor:
     """x @ weight.T + bias, in the weight's dtype."""
     cast_weight = cast(weight.contiguous(), fused=fused)
-    if not (weight.is_cuda and x.values.shape[0]):
+    if not (has_tensor_cores(weight) and x.values.shape[0]):
         return reference.product(x, cast_weight, bias, weight.dtype)
     return torch._scaled_mm(
         x.values, cast_weight.values.T, x.scales, cast_weight.scales.T, bias=bias, out_dtype=weight.dtype

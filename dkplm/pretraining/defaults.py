@@ -1,0 +1,42 @@
+"""The settings whose defaults depend on the devices, the shards or the model. A run keeps those that it began with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dkplm.model.config import DkplmConfig
+from dkplm.pretraining.options import PretrainOptions
+from dkplm.shards.manifest import Manifest
+
+BATCH_SIZE, TOKEN_DROPPING = "--batch-size", "--token-dropping"
+"""Their keys in a run's identity."""
+
+SMALLEST_BATCH = 32
+GPU_TOKENS = 49_152
+"""An H100 takes more than twice as long over this many as the host takes to queue them, from RoBERTa-base up."""
+FEWEST_STEPS = 250
+"""In an epoch. A small corpus trains quickly anyway, and needs its steps more than a busy GPU."""
+DROPPING_SHARE = 0.0
+
+
+def default_batch_size(samples: int, tokens: int, gpus: int) -> int:
+    filling = gpus * GPU_TOKENS * samples // max(tokens, 1)
+    return max(SMALLEST_BATCH, min(filling, samples // FEWEST_STEPS))
+
+
+def default_token_dropping(config: DkplmConfig) -> float:
+    """It was judged with MLM, and the paper's model trains as the paper says."""
+    is_paper = config.knowledge == "attention" and config.scorer == "paper"
+    return DROPPING_SHARE if "mlm" in (config.objectives or ()) and not is_paper else 0.0
+
+
+def settle(
+    options: PretrainOptions, started: dict[str, Any] | None, config: DkplmConfig, shards: Sequence[Manifest], gpus: int
+) -> tuple[int, float]:
+    """The batch size and the share of token dropping. `started` is the identity of a run that resumes."""
+    if started:
+        batch_size, dropping = started[BATCH_SIZE], started.get(TOKEN_DROPPING) or 0.0
+    else:
+        splits = [manifest.splits["train"] for manifest in shards]
+        batch_size = default_batch_size(sum(one.samples for one in splits), sum(one.tokens for one in splits), gpus)
+        dropping = default_token_dropping(config)
+    return options.batch_size or batch_size, dropping if options.token_dropping is None else options.token_dropping
