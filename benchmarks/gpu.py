@@ -80,15 +80,16 @@ def against_targets(results: dict[str, Row], batch_size: int) -> list[Row]:
         return above / below if above and below else None
 
     def of_step(model: str, figure: str = "tokens_per_second_p50") -> float | None:
-        part = "step-dkplm" if model == "none" else f"step-{model}"
+        part = "step-dkplm" if model in ("none", "fp8") else f"step-{model}"
         return best(part, figure, model=model, samples="full", batch_size=batch_size)
 
     def sgnn_ratio(peer: str, workload: str) -> float | None:
         return ratio(*(best("sgnn", "ms_p50", implementation=name, workload=workload) for name in (peer, "triton")))
 
     figures = [
-        ("Step, times stock", ratio(of_step("dkplm"), of_step("stock")), 1.3),
-        ("Step, times compiled stock", ratio(of_step("dkplm"), of_step("compiled")), 1.1),
+        ("Step, times stock", ratio(of_step("dkplm"), of_step("stock")), 1.6),
+        ("Step in fp8, times stock", ratio(of_step("fp8"), of_step("stock")), 2.0),
+        ("Step, times compiled stock", ratio(of_step("dkplm"), of_step("compiled")), 1.25),
         ("Step, times `--knowledge none`", ratio(of_step("dkplm"), of_step("none")), 0.97),
         ("MFU", of_step("dkplm", "mfu"), 0.5),
     ]
@@ -146,7 +147,7 @@ def main(
             results = {part.name: part.finish(started + 0.3 * (deadline - started)) for part in tests}
         steps = partial(gpu_parts.time_steps, trials, plan.warm_up)
         timed: dict[str, tuple[int, Work]] = {
-            "step-dkplm": (3, partial(steps, ("dkplm", "none"))),
+            "step-dkplm": (4, partial(steps, ("dkplm", "none", "undropped", "fp8"))),
             "step-stock": (3, partial(steps, ("stock",))),
             "profile": (1, partial(gpu_parts.profile_step, *next(iter(trials.items())), plan.warm_up, out)),
             "step-compiled": (4, partial(steps, ("compiled",))),

@@ -43,7 +43,7 @@ def flash_attention(
 ) -> Tensor:
     """The operator under `torch.nn.attention.varlen`, whose wrapper offers no dropout. No sequence is padded."""
     queries = queries or layout
-    return torch.ops.aten._flash_attention_forward(
+    return torch.ops.aten._flash_attention_forward.default(
         *(query, key, value, queries.offsets, layout.offsets, queries.longest, layout.longest, dropout, False, False),
         scale=scale,
         window_size_left=window,

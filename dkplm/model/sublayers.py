@@ -45,9 +45,8 @@ class Residual(nn.Module):
     def finish(self, product: Tensor, skip: Tensor, fp8: bool = False) -> Tensor:
         """For a caller that has computed W x itself."""
         norm, dropout, backend = self.norm, self.dropout if self.training else 0.0, self.config.kernel
-        return add_norm(
-            product, self.dense.bias, skip, norm.weight, norm.bias, norm.eps, dropout, fp8=fp8, backend=backend
-        )
+        vectors = norm.weight, norm.bias, norm.eps
+        return add_norm(product, self.dense.bias, skip, *vectors, dropout, fp8=fp8, backend=backend)
 
 
 class SelfAttention(nn.Module):
@@ -61,18 +60,20 @@ class SelfAttention(nn.Module):
         self.output = Residual(config, heads * self.width, size, eps)
 
     def forward(self, hidden: Tensor, layout: SequenceLayout, rows: Rows | None = None, fp8: bool = False) -> Tensor:
-        backend, shape, weights = self.config.kernel, (self.heads, self.width), (self.qkv.weight, self.qkv.bias)
+        backend, projection = self.config.kernel, self.qkv
+        weights = projection.weight, projection.bias
         dropout = self.config.attention_probs_dropout_prob if self.training else 0.0
-        aligned = len(hidden) and self.width % FLASH_ALIGNMENT == 0
+        aligned = hidden.shape[0] and self.width % FLASH_ALIGNMENT == 0
         flash = aligned and backend != "reference" and can_flash(hidden.device, hidden.dtype, self.width)
         # Rows that have a layout are picked before attention, and any others after it.
         index, queries, rows = (rows.index, rows.layout, None) if rows and rows.layout else (None, None, rows)
         if flash or queries:
-            skip, *parts = project_qkv(hidden, *weights, rows=index, fp8=fp8, backend=backend)
-            query, key, value = (part.unflatten(1, shape) for part in parts)
+            skip, query, key, value = project_qkv(
+                hidden, *weights, heads=self.heads, rows=index, fp8=fp8, backend=backend
+            )
             attend = flash_attention if flash else grouped_attention
             attended = attend(query, key, value, layout, dropout, queries=queries)
         else:
             skip, qkv = project(hidden, *weights, fp8=fp8, backend=backend)
-            attended = attention(qkv.unflatten(1, (3, *shape)), layout, dropout, backend=backend)
+            attended = attention(qkv.view(-1, 3, self.heads, self.width), layout, dropout, backend=backend)
         return self.output(select(attended.flatten(1), rows), select(skip, rows), fp8)

@@ -92,6 +92,9 @@ class Engine:
             self.deepspeed.enable_backward_allreduce = False
             for hook in self.deepspeed.optimizer._grad_acc_hooks:
                 hook.remove()
+        if setup.we_clip:
+            # After each update DeepSpeed points every parameter at its flat buffer again, where it already is.
+            self.deepspeed.optimizer._update_model_bit16_weights = lambda _group: None
         self.deepspeed.train()
 
     def step(

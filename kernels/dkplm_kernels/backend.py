@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
@@ -45,6 +46,30 @@ def for_matmul(*tensors: Tensor | None) -> tuple[Any, ...]:
     return tuple(tensor if tensor is None else tensor.to(matmul_dtype(tensor)) for tensor in tensors)
 
 
+class Function(torch.autograd.Function):
+    """An autograd function with no second derivative, and with less Python around each call.
+
+    A pass makes some 200 calls, and on a GPU the host's time for them bounds the speed. A subclass has `gradients` in
+    place of `backward`, and is called through `run`.
+    """
+
+    def __init_subclass__(cls) -> None:
+        gradients = cls.gradients  # type: ignore[attr-defined]
+        guarded = once_differentiable(gradients)
+
+        def backward(ctx: Any, *grads: Tensor) -> Any:
+            return (guarded if torch.is_grad_enabled() else gradients)(ctx, *grads)
+
+        cls.backward = staticmethod(backward)  # type: ignore[method-assign]
+
+    @classmethod
+    def run(cls, *inputs: Any) -> Any:
+        # What `apply` adds to its base class serves torch.func, whose transforms these functions do not support.
+        return (
+            cls.apply(*inputs) if torch.compiler.is_compiling() else super(torch.autograd.Function, cls).apply(*inputs)
+        )
+
+
 def require_runnable(tensor: Tensor) -> None:
     if not tensor.is_cuda and not importlib.import_module("dkplm_kernels.triton_tiles").INTERPRETED:
         raise ValueError(
@@ -69,12 +94,16 @@ def triton_operator(module: str, mutates: tuple[str, ...] = ()) -> Callable[[Cal
 
         @functools.wraps(allocate)
         def run(*inputs: Any) -> Any:
-            require_runnable(inputs[0])
+            first = inputs[0]
+            require_runnable(first)
             outputs = allocate(*inputs)
             filled = outputs if isinstance(outputs, tuple) else () if outputs is None else (outputs,)
             arguments = [value.contiguous() if isinstance(value, Tensor) else value for value in inputs]
-            with torch.cuda.device_of(inputs[0]):
+            if (device := first.get_device()) < 0 or device == torch.cuda.current_device():
                 launcher()(*arguments, *filled)
+            else:
+                with torch.cuda.device_of(first):
+                    launcher()(*arguments, *filled)
             return outputs
 
         operator = torch.library.custom_op(f"dkplm::{allocate.__name__}", run, mutates_args=mutates)

@@ -24,7 +24,7 @@ def dropout_rule(probability: float) -> tuple[int, float]:
 def draw_seed() -> int:
     """A seed for one mask. It is drawn on the CPU, so the host does not wait for the GPU."""
     # Triton compiles a separate kernel for an integer that fits in 32 bits.
-    return int(torch.randint(2**32, 2**62, (), device="cpu"))
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(2**32, 2**62))
 
 
 def keep_mask(like: Tensor, probability: float) -> tuple[Tensor, float]:

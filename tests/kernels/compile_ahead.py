@@ -17,6 +17,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from dkplm_kernels import MentionIndex, add_norm, backend, feed_forward, project_qkv, sgnn_aggregate, vocabulary_loss
+from dkplm_kernels.fp8 import api as fp8_api
 from tests.kernels.cases import make_case
 
 FP32, BF16, FP16 = torch.float32, torch.bfloat16, torch.float16
@@ -35,7 +36,9 @@ def launched_by(function):
     kernels = []
 
     def warm_up(kernel, grid):
-        return lambda *args, **kwargs: kernels.append(kernel.run(*args, grid=grid, warmup=True, **kwargs))
+        # Triton 3.10's default.
+        run = partial(kernel.run, grid=grid, warmup=True, enable_fp_fusion=False)
+        return lambda *args, **kwargs: kernels.append(run(*args, **kwargs))
 
     triton.JITFunction.__getitem__ = warm_up
     outputs = [output for output in function() if output is not None and output.requires_grad]
@@ -48,10 +51,10 @@ def leaf(*shape, dtype=BF16, offset=0):
     return torch.zeros(torch.Size(shape).numel() + offset, dtype=dtype)[offset:].view(shape).requires_grad_()
 
 
-def norm(rows, width, dtype=BF16, x_dtype=None, dropout=0.1, drop_output=False, offset=0):
+def norm(rows, width, dtype=BF16, x_dtype=None, dropout=0.1, drop_output=False, offset=0, fp8=False):
     bias, weight, shift = (leaf(width, dtype=dtype, offset=offset) for _ in range(3))
     x, skip = leaf(rows, width, dtype=x_dtype or dtype), leaf(rows, width, dtype=dtype)
-    return [add_norm(x, bias, skip, weight, shift, 1e-5, dropout, drop_output=drop_output, backend="triton")]
+    return [add_norm(x, bias, skip, weight, shift, 1e-5, dropout, drop_output=drop_output, fp8=fp8, backend="triton")]
 
 
 def mlp(rows, inner, activation="gelu", dtype=BF16, gated=False, mentions=True, offset=0, **options):
@@ -67,6 +70,11 @@ def mlp(rows, inner, activation="gelu", dtype=BF16, gated=False, mentions=True, 
 
 def qkv(rows, width):
     return project_qkv(leaf(rows, 8), leaf(3 * width, 8), leaf(3 * width), backend="triton")
+
+
+def cast(rows, width, parts=1):
+    fp8_api.cast(*[leaf(rows, width).detach()] * parts, fused=True)
+    return [leaf(1)]
 
 
 def vocabulary(rows, words, dtype=BF16):
@@ -87,6 +95,14 @@ LAYERS = {
     "qkv 1024": partial(qkv, width=1024),
     "vocabulary 50265": partial(vocabulary, words=50265),
 }
+FP8_LAYERS = {
+    "fp8 norm 1024": partial(norm, width=1024, fp8=True),
+    "fp8 gelu 4096": partial(mlp, inner=4096, fp8=True),
+    "fp8 gelu 3072, plain": partial(mlp, inner=3072, fp8=True, mentions=False),
+    "fp8 gelu 1152, gated": partial(mlp, inner=1152, fp8=True, gated=True),
+    "fp8 cast 1024": partial(cast, width=1024, parts=3),
+}
+"""An A100 has no fp8."""
 MORE_LAYERS = {
     **{f"norm {width}": partial(norm, width=width) for width in (32, 45, 128, 312, 384, 512, 768, 2048, 4096)},
     **{f"norm {width}, fp32": partial(norm, width=width, dtype=FP32) for width in (100, 768, 1024, 4096)},
@@ -119,6 +135,7 @@ def describe(kernel):
     return {
         "kernel": kernel.name,
         "target": re.search(r"\.target sm_(\d+)", kernel.asm["ptx"])[1],
+        "fp_fusion": kernel.metadata.enable_fp_fusion,
         "tensor_cores": "mma" in kernel.asm["ptx"],
         "vector_loads": bool(re.search(r"ld\.global[.\w:]*\.v[24]", kernel.asm["ptx"])),
         **resources,
@@ -147,7 +164,9 @@ def main(capability, thorough):
             cases = [make_case(degrees, first_layer=first_layer, device="cpu", **options) for degrees in SIZES]
             calls = (partial(sgnn_aggregate, **case, backend="triton") for case in (*cases, misaligned(cases[-1])))
             rows += summarise(variant, [launched_by(lambda call=call: [call()]) for call in calls])
-    for variant, call in (LAYERS | MORE_LAYERS if thorough else LAYERS).items():
+    for variant, call in (
+        LAYERS | (MORE_LAYERS if thorough else {}) | (FP8_LAYERS if capability >= 89 else {})
+    ).items():
         rows += summarise(variant, [launched_by(partial(call, count)) for count in (1, 16, 37)])
     print(json.dumps(rows))
 

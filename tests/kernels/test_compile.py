@@ -28,12 +28,12 @@ def test_kernels_compile_once_and_do_not_spill(capability, tmp_path):
     assert done.returncode == 0, done.stderr
     rows = json.loads(done.stdout)
     assert {row["variant"] for row in rows} >= {"fp32", "bf16", "fp16"}
-    assert {row["kernel"] for row in rows} == KERNELS
+    assert {row["kernel"] for row in rows} == KERNELS | ({"cast_to_fp8"} if capability == "90" else set())
     # A row whose width divides by 8 must be read several columns at a time.
     assert all(row["vector_loads"] for row in rows if row["variant"][-4:] in ("1024", "4096", "0265"))
     for row in rows:
         assert row["target"] == capability, row
-        assert row["builds"] == 1, row
+        assert row["builds"] == 1 and row["fp_fusion"], row
         assert row["reg"] > 0 and row["stack"] == row["local"] == 0, row
         # Tensor cores would round fp32 to TF32.
         assert not row["tensor_cores"], row

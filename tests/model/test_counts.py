@@ -1,11 +1,17 @@
 """The GPU code path, traced on meta tensors: no step waits for the device, and the counted figures stay in bounds."""
 
+from unittest import mock
+
 import pytest
 import torch
 
+from benchmarks import host
 from benchmarks.count_inputs import CountInputs
 from benchmarks.count_trace import StepFaultError, tracing
-from benchmarks.counts import trace
+from benchmarks.counts import count, trace
+from benchmarks.host import HostCase
+from dkplm.model import attention
+from dkplm.training import memory
 from dkplm_kernels import add_norm
 
 UNFUSED_SAVED_GB = 28.85
@@ -18,12 +24,52 @@ def inputs(tmp_path_factory):
 
 
 def test_a_pretraining_step_meets_its_budgets(inputs):
-    ours, none, stock = (trace(inputs, name, "pre-training", 128).summary() for name in ("dkplm", "none", "stock"))
-    assert ours["host_waits"] == none["host_waits"] == 0
-    assert ours["operators"] <= 1300
-    assert ours["other_gb"] <= 70
-    assert ours["saved_gb"] <= 0.75 * UNFUSED_SAVED_GB
-    assert ours["modelled_ms"] <= min(stock["modelled_ms"] / 1.3, none["modelled_ms"] * 1.03)
+    names = "dkplm", "fp8", "undropped", "none", "stock", "compiled"
+    ours, fp8, undropped, none, stock, compiled = (count(inputs, name, "pre-training", 128) for name in names)
+    assert ours["host_waits"] == fp8["host_waits"] == undropped["host_waits"] == none["host_waits"] == 0
+    assert undropped["operators"] <= 1300
+    assert max(ours["other_gb"], undropped["other_gb"]) <= 70
+    assert undropped["saved_gb"] <= 0.75 * UNFUSED_SAVED_GB
+    assert undropped["modelled_ms"] <= stock["modelled_ms"] / 1.3
+    whole_none = trace(inputs, "none", "pre-training", 128).summary()
+    assert undropped["modelled_ms"] <= whole_none["modelled_ms"] * 1.03
+    assert ours["modelled_ms"] <= min(stock["modelled_ms"] / 1.6, compiled["modelled_ms"] / 1.25)
+    assert fp8["modelled_ms"] <= stock["modelled_ms"] / 2
+    assert compiled["matmul_tflop"] < 0.9 * stock["matmul_tflop"] and compiled["other_gb"] < 0.6 * stock["other_gb"]
+
+
+def test_micro_batches_are_sized_by_the_memory_that_their_activations_take(inputs):
+    model, _ = inputs.dkplm("pre-training", 1, "dkplm", "meta", paper=False, drops_tokens=False)
+    saved = 1e9 * trace(inputs, "dkplm", "pre-training", 128).summary()["saved_gb"] / (128 * 256)
+    assert saved < memory.token_bytes(model.config, 2, checkpointing=False) < 1.25 * saved
+
+    def budget(gigabytes, stage=1, ranks=1):
+        settings = {"bf16": {"enabled": True}, "zero_optimization": {"stage": stage}}
+        return memory.token_budget(model, settings, ranks, gigabytes * 1e9)
+
+    assert 1 == budget(8) < budget(24) < budget(24, 3, 8) < budget(80) <= budget(140) == memory.MOST_TOKENS
+    for gigabytes in (24, 40, 80):
+        assert 0.5 < (budget(gigabytes) * saved + 22 * model.num_parameters()) / (gigabytes * 1e9) < 0.8
+    without = budget(24)
+    model.encoder.gradient_checkpointing = True
+    assert budget(24) > 5 * without
+
+
+@pytest.mark.parametrize("kernel", ["triton", "reference"])
+def test_no_forward_pass_sums_with_atomics(inputs, kernel):
+    model, micro = inputs.dkplm("pre-training", 4, "dkplm", "meta", paper=False, drops_tokens=False)
+    if kernel == "reference":
+        # The S-GNN's own reference sums in fp64.
+        model.config.kernel, model.dkplm.sgnn.forward = kernel, lambda *_: (entities, None)
+        entities = torch.empty(len(micro.inputs["batch"].mention_token), 100, device="meta", dtype=torch.bfloat16)
+    with tracing([]) as counted, mock.patch.object(attention, "grouped_attention", lambda query, *_: query):
+        model.dkplm(micro.inputs["batch"], micro.inputs["labels"]["mlm"].tokens)
+    assert not [one.name for one in counted.kernels if one.name.startswith(("index_add", "scatter_add"))]
+
+
+def test_the_host_benchmark_runs_the_gpu_path_of_both_sides():
+    cases = [HostCase(layers=2, drops_tokens=True, model=name) for name in ("fp8", "stock")]
+    assert all(0 < times["p20"] <= times["p80"] for times in host.measure(cases).values())
 
 
 @pytest.mark.parametrize("job", ["fine-tuning", "prediction"])

@@ -9,7 +9,7 @@ import dkplm
 from dkplm.core import precision
 from dkplm.inference.loading import export
 from dkplm.storage.source import ModelSource
-from tests.launch import succeed
+from tests.launch import last_state, succeed
 
 
 def pretend_bf16(present, replace=setattr):
@@ -39,3 +39,16 @@ def test_a_model_predicts_explains_and_embeds_in_either_precision(typer):
     assert fast.embed(row["text"]).tokens.dtype == torch.float32
     with pytest.raises(dkplm.DkplmError, match="Use auto, fp32 or bf16"):
         dkplm.load(typer, precision="fp16")
+
+
+def test_an_fp8_run_resumes_in_fp8_and_nothing_that_starts_from_it_inherits_that(world, tmp_path):
+    options = {"shards": world.shards(), "steps": 2, "batch_size": 2, "valid_samples": 0}
+    for name in ("fp8", "bf16"):
+        succeed("pretrain", out=tmp_path / name, precision=name, **options)
+    succeed("pretrain", out=tmp_path / "broken", precision="fp8", max_minutes=0, **options)
+    assert "ZeRO-1, fp8" in succeed("pretrain", out=tmp_path / "broken", precision="auto", **options)
+    fp8, bf16, broken = (last_state(tmp_path / name).weights() for name in ("fp8", "bf16", "broken"))
+    torch.testing.assert_close(broken, fp8, atol=0, rtol=0)
+    assert not torch.equal(*(weights["dkplm.layers.0.intermediate.weight"] for weights in (fp8, bf16)))
+    assert "fp8," not in succeed("pretrain", out=tmp_path / "next", init=tmp_path / "fp8", precision="auto", **options)
+    assert not any(layer.trains_in_fp8 for layer in dkplm.load(tmp_path / "fp8").model.encoder.layers)

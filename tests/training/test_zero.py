@@ -1,6 +1,7 @@
 """Every way of spreading a step must give the step that one process takes."""
 
 import json
+import re
 from functools import partial
 
 import numpy as np
@@ -10,8 +11,11 @@ import torch
 from dkplm.batching.order import Order
 from dkplm.core.shipped import find_file
 from dkplm.pretraining.data import PretrainingData
+from dkplm.pretraining.defaults import default_token_dropping
 from dkplm.shards.reader import ShardFolder
 from dkplm.storage.graph_link import remember_graph
+from dkplm.training import memory
+from dkplm.training.engine import Engine
 from dkplm.training.loop import rate_at
 from tests.launch import last_state, succeed
 from tests.world import ALONE, read_rows, write_rows
@@ -55,7 +59,7 @@ def plain_run(world, options, **changes):
         0,
     )
     for step in range(1, STEPS + 1):
-        [micro] = batches.training(order, ALONE, step)
+        [micro] = batches.training(order, ALONE, step, step <= default_token_dropping(model.config) * STEPS)
         mentions = micro.inputs["batch"].mention_layout.offsets
         idle += int(mentions[len(mentions) // 2] == mentions[-1] > 0)
         output = model(**micro.inputs)
@@ -111,6 +115,39 @@ def test_zero_matches_one_plain_process(options, plain, tmp_path, ranks, config,
     config = eager_zero3(tmp_path) if config == "eager" else config
     succeed("pretrain", ranks, out=tmp_path / "run", deepspeed_config=config, **options, **more)
     assert_same_run(tmp_path / "run", plain)
+
+
+def with_few_tokens():
+    """Prints how many of each step's passes are real."""
+
+    def step(engine, number, micro_batches, *others, real=Engine.step):
+        tokens = [micro.counts["tokens"] for micro in micro_batches]
+        assert max(tokens) <= memory.CPU_TOKENS
+        print(f"step {number}: {np.count_nonzero(tokens)} of {len(tokens)} passes", flush=True)
+        return real(engine, number, micro_batches, *others)
+
+    memory.CPU_TOKENS, Engine.step = 130, step
+
+
+@pytest.mark.parametrize("config", ["zero1", "zero2", "eager"])
+def test_ranks_whose_tokens_need_different_numbers_of_passes_stay_in_step(options, plain, tmp_path, config):
+    config = eager_zero3(tmp_path) if config == "eager" else config
+    output = succeed("pretrain", 2, prepare=with_few_tokens, out=tmp_path / "run", deepspeed_config=config, **options)
+    passes = [tuple(map(int, found)) for found in re.findall(r"step \d: (\d) of (\d) passes", output)]
+    assert len({total for _, total in passes}) > 1 and any(0 < real < total for real, total in passes), passes
+    assert_same_run(tmp_path / "run", plain)
+
+
+@pytest.mark.parametrize("config", ["zero1", "zero2", "eager"])
+def test_fp8_follows_fp32_under_every_stage_and_saves_ordinary_weights(options, plain, tmp_path, config):
+    config = eager_zero3(tmp_path) if config == "eager" else config
+    assert ", fp8," in succeed("pretrain", 2, out=tmp_path / "run", deepspeed_config=config, precision="fp8", **options)
+    losses = [row["loss"] for row in read_rows(tmp_path / "run/metrics.jsonl")]
+    np.testing.assert_allclose(losses, [row["loss"] for row in plain[0]], rtol=0.01)
+    weights = last_state(tmp_path / "run").weights()
+    assert {name: (one.dtype, one.shape) for name, one in weights.items()} == {
+        name: (torch.float32, one.shape) for name, one in plain[1].items()
+    }
 
 
 def test_the_papers_model_matches_in_its_gradient_norm_too(world, options, tmp_path):

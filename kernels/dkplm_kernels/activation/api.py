@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from dkplm_kernels.activation.reference import ACTIVATIONS, hidden_layer
-from dkplm_kernels.backend import for_matmul, triton_operator, uses_triton
+from dkplm_kernels.backend import Function, for_matmul, triton_operator, uses_triton
 from dkplm_kernels.fp8.api import NO_COPY, WIDEST_FOLDED, leave_copy, product, room_for, scaled_product
 from dkplm_kernels.mentions import MentionIndex
 from dkplm_kernels.projection.api import linear, project
@@ -71,7 +70,7 @@ def feed_forward(
         mentions = MentionIndex(torch.arange(len(x), device=x.device), len(x))
     index = mentions.by_row if mentions else (None, None, None)
     tensors = projected, None if gated else bias, term, *for_matmul(output_weight), *index
-    output, picked = _ActivateAndProject.apply(*tensors, activation, gated, pick, recompute, fp8)
+    output, picked = _ActivateAndProject.run(*tensors, activation, gated, pick, recompute, fp8)
     return FeedForward(skip, output, picked if pick else None)
 
 
@@ -134,7 +133,7 @@ def activation_backward(
     return x.new_empty(grad_hidden.shape if recompute else (0,)), x.new_empty(x.shape), grad_bias, grad_term
 
 
-class _ActivateAndProject(torch.autograd.Function):
+class _ActivateAndProject(Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
         x, bias, term, output_weight, *index, ctx.activation, gated, pick, recompute, ctx.fp8 = inputs
@@ -149,10 +148,13 @@ class _ActivateAndProject(torch.autograd.Function):
         return scaled_product(copy, output_weight, None, fused=True), picked
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_output: Tensor, grad_picked: Tensor) -> tuple[Tensor | None, ...]:
+    def gradients(ctx: Any, grad_output: Tensor, grad_picked: Tensor) -> tuple[Tensor | None, ...]:
         (output_weight, kept, *saved), needed = ctx.saved_tensors, ctx.needs_input_grad
-        grad_hidden = product(grad_output, output_weight.T, None, ctx.fp8, fused=True)
+        grad_hidden = (
+            product(grad_output, output_weight.t(), None, True, fused=True)
+            if ctx.fp8
+            else grad_output.mm(output_weight)
+        )
         copy = room_for(*grad_hidden.shape, grad_hidden) if ctx.casts_gradient else NO_COPY
         hidden, grad_x, grad_bias, grad_term = activation_backward(
             grad_hidden, grad_picked, *saved, ctx.activation, kept is None, *copy
@@ -161,6 +163,6 @@ class _ActivateAndProject(torch.autograd.Function):
             leave_copy(grad_x, copy) if needed[0] else None,
             grad_bias if needed[1] else None,
             grad_term if needed[2] else None,
-            grad_output.T.mm(hidden if kept is None else kept) if needed[3] else None,
+            grad_output.t().mm(hidden if kept is None else kept) if needed[3] else None,
             *[None] * 8,
         )

@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from dkplm_kernels.backend import triton_operator, uses_triton
+from dkplm_kernels.backend import Function, triton_operator, uses_triton
 from dkplm_kernels.fp8.api import NO_COPY, leave_copy, room_for
 from dkplm_kernels.norm import reference
 from dkplm_kernels.random_masks import draw_seed
@@ -47,7 +46,7 @@ def add_norm(
     if not uses_triton(backend, skip) or shape[1] > MAX_WIDTH:
         return reference.add_norm(x, bias, skip, weight, shift, eps, dropout, drop_output)
     mask = float(dropout), draw_seed() if dropout else 0, drop_output
-    return _AddNorm.apply(x, bias, skip, weight, shift, eps, mask, torch.is_grad_enabled(), fp8)
+    return _AddNorm.run(x, bias, skip, weight, shift, eps, mask, torch.is_grad_enabled(), fp8)
 
 
 @_operator
@@ -96,7 +95,7 @@ def norm_backward(
     )
 
 
-class _AddNorm(torch.autograd.Function):
+class _AddNorm(Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         x, bias, skip, weight, shift, eps, mask, training, ctx.fp8 = inputs
@@ -107,8 +106,7 @@ class _AddNorm(torch.autograd.Function):
         return leave_copy(out, copy)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    def gradients(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         copy = room_for(*grad_out.shape, grad_out) if ctx.fp8 else NO_COPY
         grad_skip, grad_x, vectors = norm_backward(grad_out, *ctx.saved_tensors, *ctx.settings, *copy)
         grad_weight, grad_shift, grad_bias = vectors.unbind()

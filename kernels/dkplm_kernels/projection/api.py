@@ -11,10 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from dkplm_kernels import onednn
-from dkplm_kernels.backend import for_matmul, triton_operator, uses_triton
+from dkplm_kernels.backend import Function, for_matmul, triton_operator, uses_triton
 from dkplm_kernels.fp8.api import cast, product, scaled_product
 
 
@@ -31,30 +30,44 @@ def project(
     """`skip`, and linear(x, weight, bias)."""
     if not ((fused := uses_triton(backend, x)) or fp8):
         return x, onednn.linear(x, weight, bias)
-    return _project(x, weight, bias, None, 1, fp8, fused)
+    return _project(x, weight, bias, None, None, fp8, fused)
 
 
 def project_qkv(
-    x: Tensor, weight: Tensor, bias: Tensor, *, rows: Tensor | None = None, fp8: bool = False, backend: str = "auto"
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    heads: int | None = None,
+    rows: Tensor | None = None,
+    fp8: bool = False,
+    backend: str = "auto",
 ) -> tuple[Tensor, ...]:
     """`skip`, and the thirds of linear(x, weight, bias), which attention must take as they are: query, key and value.
 
-    With `rows`, which must be distinct, `skip` and the query have only those rows.
+    With `heads`, each is [rows, heads, width]. With `rows`, which must be distinct, `skip` and the query have only
+    those rows.
 
     The Triton backend never joins their gradients into one matrix. The key's bias shifts all of a query's scores
     equally, which the softmax cancels, so its gradient is set to zero and not computed.
     """
+    size = weight.shape[0] // 3
+    shape = (heads, size // heads) if heads else (size,)
     if (fused := uses_triton(backend, x)) or fp8:
-        return _project(x, weight, bias, rows, 3, fp8, fused)
+        return _project(x, weight, bias, rows, shape, fp8, fused)
     if rows is None:
-        return x, *onednn.linear(x, weight, bias).chunk(3, dim=1)
-    skip, split = x.index_select(0, rows), [len(weight) // 3]
-    query, others = map(onednn.linear, (skip, x), weight.tensor_split(split), bias.tensor_split(split))
-    return skip, query, *others.chunk(2, dim=1)
+        return x, *_parts(onednn.linear(x, weight, bias), 3, shape)
+    skip = x.index_select(0, rows)
+    query, others = map(onednn.linear, (skip, x), weight.split([size, 2 * size]), bias.split([size, 2 * size]))
+    return skip, query.unflatten(1, shape), *_parts(others, 2, shape)
+
+
+def _parts(joined: Tensor, count: int, shape: tuple[int, ...]) -> tuple[Tensor, ...]:
+    return joined.view(joined.shape[0], count, *shape).unbind(1)
 
 
 def _project(x: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor | None, *how: Any) -> tuple[Tensor, ...]:
-    skip, *outputs = _Project.apply(*for_matmul(x, weight, bias), rows, *how)
+    skip, *outputs = _Project.run(*for_matmul(x, weight, bias), rows, *how)
     if skip.dtype != x.dtype:
         # Under autocast the residual connection stays in fp32, and autograd adds the two gradients.
         skip = x if rows is None else x.index_select(0, rows)
@@ -67,58 +80,62 @@ def qkv_bias_gradient(grad_query: Tensor, grad_value: Tensor) -> Tensor:
     return grad_query.new_empty((3 * grad_query.shape[1],))
 
 
-def _add_input_gradient(
-    total: Tensor | None, grads: Sequence[Tensor], weight: Tensor, fp8: bool, fused: bool
+def _add_product(
+    total: Tensor | None, grads: Sequence[Tensor], blocks: Sequence[Tensor], weight: Tensor, fp8: bool, fused: bool
 ) -> Tensor:
-    """total + [grads side by side] @ weight. It overwrites `total`."""
+    """total + [grads side by side] @ weight, whose rows for each gradient are `blocks`. It overwrites `total`."""
     if fp8:
         # A scaled product cannot accumulate.
         change = scaled_product(cast(*grads, fused=fused), weight.T, None, fused)
         return change if total is None else change.add_(total)
-    for grad, block in zip(grads, weight.chunk(len(grads)) if len(grads) > 1 else [weight], strict=True):
+    for grad, block in zip(grads, blocks, strict=True):
         total = grad.mm(block) if total is None else total.addmm_(grad, block)
     assert total is not None
     return total
 
 
-class _Project(torch.autograd.Function):
+class _Project(Function):
+    """One output, or with a `shape`, a query, a key and a value whose rows have that shape."""
+
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
-        x, weight, bias, rows, parts, *ctx.how = inputs
+        x, weight, bias, rows, shape, *ctx.how = inputs
         ctx.set_materialize_grads(False)
         skip = x if rows is None else x.index_select(0, rows)
         ctx.save_for_backward(x, weight, rows, None if rows is None else skip)
         if rows is None:
             output = product(x, weight, bias, *ctx.how)
-            return x.view_as(x), *(output.chunk(parts, dim=1) if parts > 1 else [output])
+            return x.view_as(x), *(_parts(output, 3, shape) if shape else [output])
         size = weight.shape[0] // 3
-        others = product(x, weight[size:], bias[size:], *ctx.how)
-        return skip, product(skip, weight[:size], bias[:size], *ctx.how), *others.chunk(2, dim=1)
+        query = product(skip, weight[:size], bias[:size], *ctx.how).view(rows.shape[0], *shape)
+        return skip, query, *_parts(product(x, weight[size:], bias[size:], *ctx.how), 2, shape)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_x: Tensor | None, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+    def gradients(ctx: Any, grad_x: Tensor | None, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         (x, weight, rows, skip), needed, parts = ctx.saved_tensors, ctx.needs_input_grad, len(given)
-        inputs, size = [x if rows is None else skip, *[x] * (parts - 1)], weight.shape[0] // parts
+        inputs, size = [x if rows is None else skip, x, x][:parts], weight.shape[0] // parts
         grads = [
-            one.new_zeros(len(one), size) if grad is None else grad for one, grad in zip(inputs, given, strict=True)
+            one.new_zeros(len(one), size) if grad is None else grad.flatten(1)
+            for one, grad in zip(inputs, given, strict=True)
         ]
         grad_weight = grad_bias = None
         if needed[1] and parts == 1:
-            grad_weight = grads[0].T.mm(x)
+            grad_weight = grads[0].t().mm(x)
         elif needed[1]:
             grad_weight = weight.new_empty(weight.shape)
-            for grad, one, block in zip(grads, inputs, grad_weight.chunk(parts), strict=True):
-                torch.mm(grad.T, one, out=block)
-        if needed[2] and parts == 3 and ctx.how[1]:
-            grad_bias = qkv_bias_gradient(grads[0], grads[2])
+            for grad, one, block in zip(grads, inputs, grad_weight.chunk(3), strict=True):
+                torch.mm(grad.t(), one, out=block)
+        if needed[2] and parts == 1:
+            grad_bias = grads[0].sum(0)
         elif needed[2]:
-            grad_bias = torch.cat([grad.sum(0) for grad in grads]) if parts > 1 else grads[0].sum(0)
+            fused = ctx.how[1]
+            grad_bias = qkv_bias_gradient(grads[0], grads[2]) if fused else torch.cat([grad.sum(0) for grad in grads])
+        blocks = weight.chunk(3) if parts > 1 else [weight]
         if not needed[0]:
             grad_x = None
         elif rows is None:
-            grad_x = _add_input_gradient(grad_x, grads, weight, *ctx.how)
+            grad_x = _add_product(grad_x, grads, blocks, weight, *ctx.how)
         else:
-            grad_rows = _add_input_gradient(grad_x, grads[:1], weight[:size], *ctx.how)
-            grad_x = _add_input_gradient(None, grads[1:], weight[size:], *ctx.how).index_add_(0, rows, grad_rows)
+            grad_rows = _add_product(grad_x, grads[:1], blocks[:1], blocks[0], *ctx.how)
+            grad_x = _add_product(None, grads[1:], blocks[1:], weight[size:], *ctx.how).index_add_(0, rows, grad_rows)
         return grad_x, grad_weight, grad_bias, None, None, None, None
