@@ -76,7 +76,8 @@ class CountInputs:
 
     def stock(self, job: str, batch_size: int, device: str, *, masked_only: bool = False) -> Case:
         pretraining, shape = job == "pre-training", (batch_size, self.length)
-        config = RobertaConfig.from_dict(self.backbone.to_dict(), num_labels=LABELS, attn_implementation="sdpa")
+        config = RobertaConfig.from_dict(self.backbone.to_dict(), attn_implementation="sdpa")
+        config.num_labels = LABELS
         with torch.device(device):
             model = (RobertaForMaskedLM if pretraining else RobertaForSequenceClassification)(config)
             inputs = {"input_ids": torch.zeros(shape, dtype=torch.int64)}

@@ -12,18 +12,11 @@ from benchmarks import count_recipes, host
 from benchmarks.count_inputs import CountInputs
 from benchmarks.count_trace import Trace, over_a_run, trace_step
 from benchmarks.host import HostCase
+from benchmarks.step_inputs import NAMES
 from benchmarks.tables import markdown, report
 from dkplm.model.backbones.loading import quietly
 from dkplm.pretraining.defaults import default_token_dropping
 
-NAMES = {
-    "dkplm": "DKPLM",
-    "fp8": "`--precision fp8`",
-    "undropped": "`--token-dropping 0`",
-    "none": "`--knowledge none`",
-    "compiled": "Compiled",
-    "stock": "Stock",
-}
 CASES = {
     ("pre-training", 128): tuple(NAMES),
     ("fine-tuning", 32): ("dkplm", "stock"),

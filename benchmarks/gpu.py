@@ -79,7 +79,7 @@ def against_targets(results: dict[str, Row], batch_size: int) -> list[Row]:
     def ratio(above: float | None, below: float | None) -> float | None:
         return above / below if above and below else None
 
-    def of_step(model: str, figure: str = "tokens_per_second_p50") -> float | None:
+    def of_step(model: str, figure: str = "tokens_per_second") -> float | None:
         part = "step-dkplm" if model in ("none", "fp8") else f"step-{model}"
         return best(part, figure, model=model, samples="full", batch_size=batch_size)
 

@@ -26,6 +26,7 @@ from triton.backends.compiler import GPUTarget
 
 from benchmarks.count_inputs import CountInputs
 from benchmarks.count_trace import on_the_gpu_path
+from benchmarks.step_inputs import NAMES
 from benchmarks.tables import ROOT, quantiles, report
 from dkplm.batching.loader import BatchPlan
 from dkplm.model.backbones.loading import quietly
@@ -154,10 +155,10 @@ def main(save: bool = False) -> None:
     """
     dkplm = HostCase(drops_tokens=True)
     models = {
-        "DKPLM": dkplm,
-        "`--token-dropping 0`": HostCase(),
-        "`--precision fp8`": replace(dkplm, model="fp8"),
-        "Stock": HostCase(model="stock"),
+        "dkplm": dkplm,
+        "undropped": HostCase(),
+        "fp8": replace(dkplm, model="fp8"),
+        "stock": HostCase(model="stock"),
     }
     columns: dict[str, dict[str, Any]] = {
         BUDGETED: {"launches": False},
@@ -167,9 +168,9 @@ def main(save: bool = False) -> None:
     }
     times = measure([replace(case, **changes) for case in models.values() for changes in columns.values()])
     table = {name: {key: times[replace(case, **of)] for key, of in columns.items()} for name, case in models.items()}
-    rows = [{"Model": name} | figures for name, figures in table.items()]
+    rows = [{"Model": NAMES[name]} | figures for name, figures in table.items()]
     report("host", rows, dict.fromkeys(columns, "{:.0f}"), save=save)
-    ours, allowed = table["DKPLM"][BUDGETED]["p50"], BUDGET_MS / STOCK_MS * table["Stock"][BUDGETED]["p50"]
+    ours, allowed = table["dkplm"][BUDGETED]["p50"], BUDGET_MS / STOCK_MS * table["stock"][BUDGETED]["p50"]
     if ours > max(allowed, BUDGET_MS):
         sys.exit(f"A pass takes {ours:.1f} ms. Its budget is {BUDGET_MS} ms, or {allowed:.1f} at this host's speed.")
 

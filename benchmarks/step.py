@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import harmonic_mean
 from typing import Any
 from unittest.mock import patch
 
@@ -17,7 +18,7 @@ import tyro
 
 from benchmarks import step_stock
 from benchmarks.commands import CONTEXT
-from benchmarks.step_inputs import StepInputs
+from benchmarks.step_inputs import NAMES, StepInputs
 from benchmarks.tables import report
 from dkplm.core.precision import Precision
 from dkplm.finetuning.job import Finetuning
@@ -33,12 +34,21 @@ Row = dict[str, Any]
 Options = PretrainOptions | FinetuneOptions
 
 
+OURS: dict[str, dict[str, Any]] = {
+    "dkplm": {},
+    "undropped": {"token_dropping": 0},
+    "fp8": {"precision": "fp8"},
+    "none": {"knowledge": "none"},
+}
+"""What each of our models changes. Otherwise a trial sets only its batch, its precision and the run's length."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     """One model, timed on one kind of batch."""
 
     model: str
-    """dkplm, none (`--knowledge none`), stock or compiled."""
+    """stock, compiled, or one of OURS."""
     samples: str = "full"
     """full, short or fine-tuning."""
     batch_size: int
@@ -61,7 +71,7 @@ ON_GPU = Plan(
     warm_up=5,
     steps=20,
     trials=(
-        *(Trial(model=model, batch_size=128) for model in ("dkplm", "none")),
+        *(Trial(model=model, batch_size=128) for model in OURS),
         *(Trial(model=model, batch_size=128, cudnn=on) for model in ("stock", "compiled") for on in (True, False)),
         *(Trial(model=model, batch_size=32) for model in ("dkplm", "stock")),
         Trial(model="dkplm", samples="short", batch_size=128),
@@ -73,11 +83,10 @@ ON_CPU = Plan(
     size="base",
     warm_up=1,
     steps=10,
-    trials=tuple(
-        Trial(model=model, samples=samples, batch_size=batch_size, precision=precision)
-        for samples, batch_size in (("full", 4), ("fine-tuning", 16))
-        for precision in ("bf16", "fp32")
-        for model in ("dkplm", "stock")
+    trials=(
+        *(Trial(model=model, batch_size=4) for model in ("dkplm", "undropped", "stock")),
+        Trial(model="stock", batch_size=4, precision="fp32"),
+        *(Trial(model=model, samples="fine-tuning", batch_size=16) for model in ("dkplm", "stock")),
     ),
 )
 
@@ -90,9 +99,9 @@ def prepare(inputs: StepInputs, plan: Plan) -> dict[Trial, Options]:
     data = {name: makers[name](max(most, 400)) for name in sorted({trial.samples for trial in plan.trials})}
 
     def options(trial: Trial) -> Options:
-        shared: dict[str, Any] = {"batch_size": trial.batch_size, "micro_batch_size": trial.batch_size, "steps": steps}
+        shared: dict[str, Any] = {"batch_size": trial.batch_size, "steps": steps}
         shared |= {"graph": inputs.graph.path, "out": inputs.work / "run", "log_every": 1, "precision": trial.precision}
-        shared["knowledge"] = "attention" if trial.model == "dkplm" else "none"
+        shared |= OURS.get(trial.model, OURS["none"])
         backbone, samples = str(inputs.backbone), data[trial.samples]
         if trial.samples == "fine-tuning":
             return FinetuneOptions(task="relation", init=backbone, train=samples, **shared)
@@ -139,8 +148,9 @@ def measure(trial: Trial, options: Options, warm_up: int, after_step: Callable[[
             else:
                 rows = _train(job, options, cluster, after_step)
     rows = rows[warm_up:]
-    speeds = np.quantile([row["tokens_per_second"] for row in rows], [0.2, 0.5, 0.8]).tolist()
-    figures = {f"tokens_per_second_p{at}": speed for at, speed in zip((20, 50, 80), speeds, strict=True)}
+    speeds = [row["tokens_per_second"] for row in rows]
+    # Steps that drop tokens are faster than a run's last ones, so a median would flatter the run.
+    figures: Row = {"tokens_per_second": harmonic_mean(speeds), "steps": speeds}
     figures |= {name: float(np.mean([row[name] for row in rows])) for name in ("data_wait", "mfu") if name in rows[0]}
     return vars(trial) | figures | ({"peak_bytes": torch.cuda.max_memory_allocated()} if on_gpu else {})
 
@@ -159,16 +169,14 @@ def compare(rows: list[Row]) -> list[Row]:
 
     def stock(ours: Row, precision: str) -> float | None:
         same = {"model": "stock", "precision": precision, "samples": ours["samples"], "batch_size": ours["batch_size"]}
-        return max((row["tokens_per_second_p50"] for row in rows if same.items() <= row.items()), default=None)
+        return max((row["tokens_per_second"] for row in rows if same.items() <= row.items()), default=None)
 
     table = []
-    for ours in (row for row in rows if row["model"] == "dkplm"):
-        speeds = {at: ours[f"tokens_per_second_{at}"] for at in ("p20", "p50", "p80")}
-        speed = speeds["p50"]
-        same, fp32 = stock(ours, ours["precision"]), stock(ours, "fp32")
+    for ours in (row for row in rows if row["model"] in OURS):
+        speed, same, fp32 = ours["tokens_per_second"], stock(ours, ours["precision"]), stock(ours, "fp32")
         table.append(
-            {"Samples": ours["samples"].capitalize(), "Batch": ours["batch_size"], "Precision": ours["precision"]}
-            | {"DKPLM, tokens a second (20% to 80%)": speeds, "Stock": same}
+            {"Samples": ours["samples"].capitalize(), "Batch": ours["batch_size"], "Model": NAMES[ours["model"]]}
+            | {"Tokens a second": speed, "Stock in bf16": same}
             | {"Times stock": same and speed / same, "Times stock in fp32": fp32 and speed / fp32}
         )
     return table
@@ -180,7 +188,7 @@ def main(data: Path | None = None, graph: Path | None = None, models: tuple[str,
     Args:
         data: A folder with wikiextractor/ and fewrel/, for real text. Without it, the words are random.
         graph: A graph, for real degrees and relations. Without it, a synthetic one stands in.
-        models: Which of dkplm, none, stock and compiled to time. By default, all that the device's plan has.
+        models: Which of dkplm, undropped, fp8, none, stock and compiled to time. By default, all that the device's plan has.
         save: Store the table in benchmarks/results/.
     """
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else None

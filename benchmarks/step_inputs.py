@@ -18,6 +18,15 @@ from dkplm.text.corpus import read_corpus
 from dkplm.text.tokenizer import Tokenizer
 
 VOCABULARY, LENGTH, MENTIONS = 50_265, 256, 8
+NAMES = {
+    "dkplm": "DKPLM",
+    "fp8": "`--precision fp8`",
+    "undropped": "`--token-dropping 0`",
+    "none": "`--knowledge none`",
+    "compiled": "Compiled",
+    "stock": "Stock",
+}
+"""The models that are compared, as the tables call them."""
 SHAPES: dict[str, dict[str, Any]] = {
     "large": {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096},
     "base": {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072},

@@ -68,7 +68,7 @@ def test_the_kernels_cast_what_they_write_and_give_the_references_results(monkey
     def layer(backend, x, qkv, up, down, term):
         how = {"fp8": True, "backend": backend}
         skip, query, key, value = project_qkv(x, qkv, x.new_zeros(48), rows=kept, **how)
-        x = add_norm(query + (key + 2 * value)[kept], None, skip, *norm, **how)
+        x = add_norm(3 * query + (key + 2 * value)[kept], None, skip, *norm, **how)
         mentions = MentionIndex(kept[:2], len(kept))
         skip, output, picked = feed_forward(x, up, None, down, "gelu", term=term, mentions=mentions, pick=True, **how)
         return [add_norm(output, None, skip, *norm, **how), picked]

@@ -34,7 +34,7 @@ def freeze_dropped_tokens(model, kept):
 
 @pytest.mark.parametrize("kernel", ["reference", "triton"])
 @pytest.mark.parametrize(
-    ("family", "knowledge"), [("bert", "attention"), ("roberta", "none"), ("modernbert", "attention")]
+    ("family", "knowledge"), [("roberta", "attention"), ("roberta", "none"), ("modernbert", "attention")]
 )
 def test_dropped_tokens_keep_their_states_and_are_still_attended_to(world, monkeypatch, family, knowledge, kernel):
     model, batches = world.model(family, knowledge=knowledge, kernel="reference", **NO_DROPOUT)
