@@ -20,7 +20,7 @@ SMALL, PASSES = 2**-9, 34
 
 def add_one_dtype(totals, others, *more, real=torch._foreach_add_, **options):
     """With two dtypes, a GPU would launch a kernel for each tensor."""
-    assert totals[0].dtype == others[0].dtype
+    assert isinstance(others, int) or totals[0].dtype == others[0].dtype
     return real(totals, others, *more, **options)
 
 

@@ -122,11 +122,11 @@ def with_few_tokens():
 
     def step(engine, number, micro_batches, *others, real=Engine.step):
         tokens = [micro.counts["tokens"] for micro in micro_batches]
-        assert max(tokens) <= memory.CPU_TOKENS
+        assert max(tokens) <= memory.CPU_TOKENS, tokens
         print(f"step {number}: {np.count_nonzero(tokens)} of {len(tokens)} passes", flush=True)
         return real(engine, number, micro_batches, *others)
 
-    memory.CPU_TOKENS, Engine.step = 130, step
+    memory.CPU_TOKENS, Engine.step = 56, step
 
 
 @pytest.mark.parametrize("config", ["zero1", "zero2", "eager"])
