@@ -5,7 +5,7 @@ from dkplm_kernels.activation.check import check_feed_forward
 from dkplm_kernels.backend import resolve_backend
 from dkplm_kernels.comparison import KernelMismatchError
 from dkplm_kernels.fp8.api import ALIGNMENT as FP8_ALIGNMENT
-from dkplm_kernels.fp8.check import check_fp8
+from dkplm_kernels.fp8_check import check_fp8
 from dkplm_kernels.mentions import MentionIndex
 from dkplm_kernels.norm.api import add_norm
 from dkplm_kernels.norm.check import check_add_norm

@@ -1,4 +1,4 @@
-"""The start-up check of fp8."""
+"""The start-up check of fp8, which runs through every op of a layer."""
 
 import torch
 from torch import Tensor
