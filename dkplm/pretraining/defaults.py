@@ -15,7 +15,7 @@ GPU_TOKENS = 49_152
 """An H100 takes more than twice as long over this many as the host takes to queue them, from RoBERTa-base up."""
 FEWEST_STEPS = 250
 """In an epoch. A small corpus trains quickly anyway, and needs its steps more than a busy GPU."""
-DROPPING_SHARE = 0.9
+DROPPING_SHARE = 0.75
 
 
 def default_batch_size(samples: int, tokens: int, gpus: int) -> int:

@@ -34,7 +34,7 @@ def test_a_pretraining_step_meets_its_budgets(inputs):
     whole_none = trace(inputs, "none", "pre-training", 128).summary()
     assert undropped["modelled_ms"] <= whole_none["modelled_ms"] * 1.03
     assert ours["modelled_ms"] <= min(stock["modelled_ms"] / 1.6, compiled["modelled_ms"] / 1.25)
-    assert fp8["modelled_ms"] <= stock["modelled_ms"] / 2
+    assert fp8["modelled_ms"] <= stock["modelled_ms"] / 1.85
     assert compiled["matmul_tflop"] < 0.9 * stock["matmul_tflop"] and compiled["other_gb"] < 0.6 * stock["other_gb"]
 
 

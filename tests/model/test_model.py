@@ -81,7 +81,9 @@ def test_packed_attention_is_each_sequences_own(lengths):
     expected = []
     for query, key, value in (part.permute(1, 2, 0, 3) for part in qkv.split(lengths)):
         expected.append(((query @ key.mT / 2).softmax(-1) @ value).transpose(0, 1))
-    torch.testing.assert_close(grouped_attention(qkv, SequenceLayout.of(np.array(lengths)), 0.0), torch.cat(expected))
+    torch.testing.assert_close(
+        grouped_attention(*qkv.unbind(1), SequenceLayout.of(np.array(lengths)), 0.0), torch.cat(expected)
+    )
 
 
 def test_flash_attention_has_the_right_call_and_a_backward():
