@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
-from dkplm.graph.writer.edges import distinct_triples
 
 FEW_EDGES = 10
 """An entity with no more edges than this has a vector that is little more than a copy of its neighbours'."""
@@ -16,6 +16,9 @@ HUB_EDGES = 1000
 """An entity with more edges than this neither holds a trace of one fact, nor passes one on to its neighbours."""
 COPY_HOPS = 2
 """How far from a withdrawn fact the copies of its ends' vectors start again."""
+BLOCKS = 16
+"""Triples are compared a share of the heads at a time, so that the hash table is a fraction of the graph."""
+_COLUMNS = ["head", "relation", "tail"]
 
 
 class Refit(NamedTuple):
@@ -38,9 +41,18 @@ def plan_refit(old: Graph, new: Graph) -> Refit:
     entity, relation = old.find(list(new.entity_ids)), old.relation_ids.find(list(new.relation_ids))
     if (relation < 0).all():
         raise DkplmError(f"{new.path}: shares no relation with {old.path}, so nothing can be kept. Leave out --from.")
-    triples = new.triples()
-    restarts = ~_has_same_edges(old, new, triples, entity, relation)
-    ends = _ends_of_withdrawn_facts(old, new, triples, entity, restarts)
+    triples, before = new.triples(), old.triples()
+    entity_row, relation_row = _inverse(entity, old.num_entities), _inverse(relation, old.num_relations)
+    for column, row_of in enumerate([entity_row, relation_row, entity_row]):
+        before[:, column] = row_of[before[:, column]]
+    added, gone = _without(triples, before), _without(before, triples)
+    restarts = (entity < 0) | _ends(np.concatenate([added, gone]), new.num_entities)
+    # A fact was withdrawn if it could still be asked for. If its head has gained another tail under that relation, it
+    # was only corrected, unless the new graph excludes more pairs than the old one did.
+    withdrawn = gone[(gone[:, ::2] >= 0).all(1)]
+    if new.skipped.get("excluded", 0) <= old.skipped.get("excluded", 0):
+        withdrawn = _without(withdrawn, added, keys=_COLUMNS[:2])
+    ends = _ends(withdrawn, new.num_entities)
     degree = np.diff(new.offsets) - 1
     copies = ends & (degree <= MANY_EDGES)
     for _ in range(COPY_HOPS):
@@ -57,43 +69,22 @@ def _neighbours_of(chosen: np.ndarray, triples: np.ndarray) -> np.ndarray:
     return reached
 
 
-def _ends_of_withdrawn_facts(
-    old: Graph, new: Graph, triples: np.ndarray, entity: np.ndarray, changed: np.ndarray
-) -> np.ndarray:
-    """Which entities lost a fact that could still be asked for, as both of its ends remain.
-
-    A fact whose head has gained another tail under the same relation was corrected and not withdrawn, unless the new
-    graph excludes more pairs than the old one did.
-    """
-    new_row = np.full(old.num_entities, -1)
-    rows = np.flatnonzero(changed & (entity >= 0))
-    new_row[entity[rows]] = rows
-    relation_row = new.relation_ids.find(list(old.relation_ids))
-    before = old.triples()
-    before = before[(new_row[before[:, 0]] >= 0) & (new_row[before[:, 2]] >= 0)]
-    before = np.stack([new_row[before[:, 0]], relation_row[before[:, 1]], new_row[before[:, 2]]], axis=1)
-    both = np.concatenate([before, triples[changed[triples[:, 0]] & changed[triples[:, 2]]]])
-    questions = np.unique(both[:, 0] * (new.num_relations + 1) + both[:, 1] + 1, return_inverse=True)[1]
-    facts, count = questions * new.num_entities + both[:, 2], len(before)
-    withdrawn = ~np.isin(facts[:count], facts[count:])
-    if new.skipped.get("excluded", 0) <= old.skipped.get("excluded", 0):
-        withdrawn &= ~np.isin(questions[:count], questions[count:][~np.isin(facts[count:], facts[:count])])
-    ends = np.zeros(new.num_entities, bool)
-    ends[before[withdrawn][:, ::2]] = True
-    return ends
+def _inverse(old_rows: np.ndarray, size: int) -> np.ndarray:
+    """The new row of each old one, or -1."""
+    new_rows = np.full(size, -1, np.int32)
+    new_rows[old_rows[old_rows >= 0]] = np.flatnonzero(old_rows >= 0)
+    return new_rows
 
 
-def _has_same_edges(
-    old: Graph, new: Graph, triples: np.ndarray, entity: np.ndarray, relation: np.ndarray
-) -> np.ndarray:
-    """Whether each entity of `new` is in `old` with the same edges. `entity` and `relation` hold rows of `old`."""
-    heads, relations, tails = triples.T
-    renumbered = np.stack([entity[heads], relation[relations], entity[tails]], dtype=np.int32)
-    both = np.concatenate([old.triples().T, renumbered[:, (renumbered >= 0).all(0)]], axis=1)
-    union = distinct_triples(both, old.num_entities)
-    # An entity's edges are the same if each old one occurs twice, none is added, and the new graph has no others.
-    in_union = np.bincount(union[0], minlength=old.num_entities) + np.bincount(union[2], minlength=old.num_entities)
-    in_both = np.bincount(both[0], minlength=old.num_entities) + np.bincount(both[2], minlength=old.num_entities)
-    in_old, in_new = np.diff(old.offsets) - 1, np.diff(new.offsets) - 1
-    same = ((in_union == in_old) & (in_both == 2 * in_old))[entity] & (in_old[entity] == in_new)
-    return same & (entity >= 0)
+def _without(triples: np.ndarray, others: np.ndarray, keys: list[str] = _COLUMNS) -> np.ndarray:
+    """The triples that equal none of the others in these columns, in any order."""
+    found, blocks = [], [(rows[:, 0] % BLOCKS).astype(np.uint8) for rows in (triples, others)]
+    for block in range(BLOCKS):
+        ours, theirs = triples[blocks[0] == block], others[blocks[1] == block]
+        joined = pa.table(list(ours.T), _COLUMNS).join(pa.table(list(theirs.T), _COLUMNS), keys, join_type="left anti")
+        found.append(np.stack(joined.columns, axis=1))
+    return np.concatenate(found)
+
+
+def _ends(triples: np.ndarray, entities: int) -> np.ndarray:
+    return np.isin(np.arange(entities), triples[:, ::2])
