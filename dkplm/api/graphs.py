@@ -13,7 +13,8 @@ from dkplm.data.readings import collect_readings
 from dkplm.graph.store import FORMAT, Graph
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors
 from dkplm.graph.writer.build import build_graph
-from dkplm.linker import ProfileChoice, carry_linker, describe_linker, prepare_linker
+from dkplm.linker.index.profile import ProfileChoice
+from dkplm.linker.stored import carry_linker, describe_linker, prepare_linker
 
 if TYPE_CHECKING:
     from dkplm.graph.embedding.transe import EmbedReport

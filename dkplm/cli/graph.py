@@ -10,7 +10,8 @@ import tyro
 from dkplm.api import graphs
 from dkplm.graph.options import BuildOptions, EmbedOptions
 from dkplm.graph.store import Graph
-from dkplm.linker import ProfileChoice, prepare_linker
+from dkplm.linker.index.profile import ProfileChoice
+from dkplm.linker.stored import prepare_linker
 
 Files = tyro.conf.UseAppendAction[list[list[Path]]]
 """A flag that takes several files, and may be given several times."""

@@ -12,7 +12,7 @@ from dkplm.core.fingerprint import fingerprint
 from dkplm.data.files import open_bytes
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.store import Graph
-from dkplm.linker import linking_inputs
+from dkplm.linker.stored import linking_inputs
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel

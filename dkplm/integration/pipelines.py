@@ -1,6 +1,7 @@
 """transformers' pipelines for a DKPLM model. They give what `dkplm predict` gives, in the usual layout of outputs."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sized
 from itertools import tee
 from statistics import fmean
@@ -26,6 +27,8 @@ class _DkplmPipeline(Pipeline):
     """Streams all the inputs through one call, so that they are linked and batched together."""
 
     options: ClassVar[set[str]]
+    serves: ClassVar[str | None] = None
+    """The kind of head that it needs, if any."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -33,6 +36,11 @@ class _DkplmPipeline(Pipeline):
         if model.has_auto_dtype and kwargs.get("dtype") == "auto":
             model.to(prediction_dtype(model.config, "auto", model.device))
         self.loaded = Predictor(model, model.name_or_path or "The model")
+        if self.serves and self.loaded.task.head.pipeline != self.serves:
+            raise DkplmError(
+                f"{self.loaded.name}: was fine-tuned for {self.loaded.task.options.task}, which is not {self.task}. "
+                "Use the pipeline for its task, or `dkplm.load`."
+            )
 
     def check_model_type(self, supported_models: Any) -> None:
         """transformers looks only at its own classes. What matters is the task, which each pipeline checks."""
@@ -63,23 +71,12 @@ class _DkplmPipeline(Pipeline):
         rows, again = tee(self.loaded.rows(map(self.loaded.record_of, inputs)))
         return zip(again, self.loaded.predict_rows(rows), strict=True)
 
-    def _require_task(self, pipeline: str) -> None:
-        task = self.loaded.task
-        if task.head.pipeline != pipeline:
-            raise DkplmError(
-                f"{self.loaded.name}: was fine-tuned for {task.options.task}, which is not {self.task}. "
-                "Use the pipeline for its task, or `dkplm.load`."
-            )
-
 
 class DkplmTextClassificationPipeline(_DkplmPipeline, TextClassificationPipeline):  # type: ignore[misc]
     """Also serves typing and relation models, whose inputs are dicts with `text` and `spans`."""
 
     options: ClassVar[set[str]] = {"top_k"}
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._require_task("text-classification")
+    serves = "text-classification"
 
     def __call__(self, inputs: Any, **given: Any) -> Any:  # type: ignore[override]
         result = super().__call__(inputs, **given)
@@ -89,9 +86,7 @@ class DkplmTextClassificationPipeline(_DkplmPipeline, TextClassificationPipeline
     def postprocess(self, output: tuple[Row, Prediction], **options: Any) -> Any:  # type: ignore[override]
         _, prediction = output
         scores = prediction["probabilities"] if "probabilities" in prediction else {"score": prediction["score"]}
-        ranked = [
-            {"label": label, "score": scores[label]} for label in sorted(scores, key=scores.__getitem__, reverse=True)
-        ]
+        ranked = [{"label": label, "score": score} for label, score in Counter(scores).most_common()]
         return ranked[: options["top_k"]] if "top_k" in options else ranked[0]
 
 
@@ -99,10 +94,7 @@ class DkplmTokenClassificationPipeline(_DkplmPipeline, TokenClassificationPipeli
     """The model tags whole words, so every `aggregation_strategy` but "none" gives the same spans."""
 
     options: ClassVar[set[str]] = {"aggregation_strategy", "ignore_labels", "is_split_into_words"}
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._require_task("token-classification")
+    serves = "token-classification"
 
     def postprocess(  # type: ignore[override]
         self, output: tuple[Row, Prediction], aggregation_strategy: Any = None, ignore_labels: list[str] | None = None
@@ -119,11 +111,8 @@ class DkplmTokenClassificationPipeline(_DkplmPipeline, TokenClassificationPipeli
         groups, starts = [], [start for start, _ in row.spans]
         for span in prediction["spans"]:
             inside = words[bisect_left(starts, span["start"]) : bisect_left(starts, span["end"])]
-            group = {"entity_group": span["type"], "score": fmean(word["score"] for word in inside)}
-            groups.append(
-                group
-                | {"word": span["text"], "start": span["start"], "end": span["end"], "entity_id": span.get("entity")}
-            )
+            place = {"word": span["text"], "start": span["start"], "end": span["end"], "entity_id": span.get("entity")}
+            groups.append({"entity_group": span["type"], "score": fmean(word["score"] for word in inside), **place})
         return [group for group in groups if group["entity_group"] not in ignored]
 
 

@@ -83,7 +83,7 @@ def _register_processor(processors: ModuleType) -> None:
     processors.AutoProcessor.register(DkplmConfig, _deferred("dkplm.integration.processor:DkplmProcessor"))
 
 
-DkplmModel.__new__ = staticmethod(_new_model)  # type: ignore[method-assign]
+DkplmModel.__new__ = staticmethod(_new_model)  # type: ignore[method-assign, assignment]
 for _kind in (DkplmModel, DkplmForClassification, DkplmForQuestionAnswering):
     _kind.forward = _also_padded(_kind.forward)  # type: ignore[method-assign]
 

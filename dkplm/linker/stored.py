@@ -1,13 +1,14 @@
 """What the linker keeps in a graph's folder: the profile, the learnt anchors and the cached index."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from dkplm.core.fingerprint import fingerprint
 from dkplm.graph.store import Graph
 from dkplm.linker.index import anchors, cache
-from dkplm.linker.index.profile import FORMAT, Profile, ProfileChoice, choose_profile, store_profile, stored_profile
+from dkplm.linker.index.profile import FORMAT, Profile, ProfileChoice, choose_profile, stored_profile
 
 
 def linker_files(graph: Graph, learnt: Sequence[str]) -> list[Path]:
@@ -19,7 +20,7 @@ def linker_files(graph: Graph, learnt: Sequence[str]) -> list[Path]:
 def prepare_linker(graph: Graph, profile: ProfileChoice = "auto") -> Profile:
     """Stores the profile and builds the index, so that the linker opens at once, even from a read-only copy."""
     chosen = choose_profile(graph, profile)
-    store_profile(graph, chosen)
+    FORMAT.write(graph.path, asdict(chosen))
     cache.open_index(graph)
     return chosen
 
@@ -32,7 +33,7 @@ def carry_linker(old: Graph, new: Graph) -> int:
     carried = anchors.copy_counts(old, new)
     before, own = stored_profile(old), stored_profile(new)
     if before and not before.is_automatic and (not own or own.is_automatic):
-        store_profile(new, choose_profile(new, before.name))
+        FORMAT.write(new.path, asdict(choose_profile(new, before.name)))
     cache.open_index(new)
     return carried
 

@@ -15,7 +15,7 @@ from dkplm.graph import store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors, save_vectors, vectors_folder
-from dkplm.linker import linker_files
+from dkplm.linker.stored import linker_files
 from dkplm.model.config import FORMAT_VERSION
 from dkplm.model.vectors import VECTORS_FILE
 from dkplm.text.tokenizer import Tokenizer

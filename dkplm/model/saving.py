@@ -16,7 +16,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.leftovers import remove
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, load_vectors
-from dkplm.linker import linking_inputs
+from dkplm.linker.stored import linking_inputs
 from dkplm.model.config import DkplmConfig
 from dkplm.model.folder import (
     COPY_AGAIN,

@@ -5,7 +5,7 @@ from typing import Any
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.graph.store import Graph
-from dkplm.linker import linking_inputs
+from dkplm.linker.stored import linking_inputs
 from dkplm.storage.graph_link import recorded_graph, remembered_graph, vectors_in_space
 from dkplm.storage.source import ModelSource
 

@@ -17,7 +17,7 @@ from dkplm.data.files import read_json
 from dkplm.graph import signed, store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, load_vectors
-from dkplm.linker import linking_inputs
+from dkplm.linker.stored import linking_inputs
 from dkplm.model.backbones.loading import loading
 from dkplm.model.config import DkplmConfig
 from dkplm.model.folder import COPY_AGAIN, GRAPH_FOLDER, fetch_model

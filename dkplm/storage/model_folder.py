@@ -12,7 +12,7 @@ from torch import Tensor
 from dkplm.core.atomic import staged
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
-from dkplm.linker import describe_linker
+from dkplm.linker.stored import describe_linker
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 

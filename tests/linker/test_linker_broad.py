@@ -6,8 +6,9 @@ import pytest
 
 from dkplm.data.records import Place
 from dkplm.graph.writer.build import build_graph
-from dkplm.linker import Linker, prepare_linker
+from dkplm.linker import Linker
 from dkplm.linker.index import kinds
+from dkplm.linker.stored import prepare_linker
 from dkplm.tasks.features.links import RowLinker, best_links
 from dkplm.tasks.rows import Row
 from dkplm.text.document import Document

@@ -12,8 +12,12 @@ from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
-from dkplm.linker import (
-    Linker,
+from dkplm.linker import Linker
+from dkplm.linker.index import cache
+from dkplm.linker.index.anchors import read_counts
+from dkplm.linker.learn import learn
+from dkplm.linker.linker import BATCH
+from dkplm.linker.stored import (
     carry_linker,
     describe_linker,
     linker_files,
@@ -21,10 +25,6 @@ from dkplm.linker import (
     linking_inputs,
     prepare_linker,
 )
-from dkplm.linker.index import cache
-from dkplm.linker.index.anchors import read_counts
-from dkplm.linker.learn import learn
-from dkplm.linker.linker import BATCH
 from dkplm.text.corpus import Corpus
 from tests.linker.test_linker import found, graph_of
 from tests.world import write_rows

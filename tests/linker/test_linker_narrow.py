@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wordfreq import top_n_list
 
-from dkplm.linker import Linker, describe_linker
+from dkplm.linker import Linker
+from dkplm.linker.stored import describe_linker
 from tests.linker.test_linker import found, graph_of
 
 LABELS = {

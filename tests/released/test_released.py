@@ -11,7 +11,7 @@ from dkplm.cli.main import main
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors
-from dkplm.linker import describe_linker
+from dkplm.linker.stored import describe_linker
 from dkplm.text.linker import Linker, linker_fingerprint, prepare_linker
 from tests.launch import succeed
 from tests.world import read_rows

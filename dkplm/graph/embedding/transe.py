@@ -49,14 +49,15 @@ def embed_graph(
     options = EmbedOptions(**keywords)
     if options.entity_vectors and (options.dim, options.epochs, start_from) != (None, None, None):
         raise DkplmError("--dim, --epochs and --from are for fitting. Leave them out when importing vectors.")
-    kept = start_from and (start_vectors or load_vectors(start_from))
+    kept = (start_vectors or load_vectors(start_from)) if start_from else None
     if start_from and kept and options.dim not in (None, width := kept.entity.shape[1]):
         raise DkplmError(f"{start_from.path}: its vectors have {width} dimensions, not {options.dim}. Leave out --dim.")
     check_replaceable(graph, options.replace)
     reading = ReadOptions(format=options.valid_format, columns=options.valid_columns)
     held_out = None if options.valid is None else read_held_out(graph, options.valid, reading)
+    fitted: dict[str, Any] = {}
     if options.entity_vectors:
-        stored, fitted = import_vectors(graph, **keywords), {}
+        stored = import_vectors(graph, **keywords)
     else:
         stored, fitted = _fit_vectors(graph, options, start_from, kept)
     ranking = None if held_out is None else rank_held_out(graph, stored, held_out)

@@ -1,6 +1,6 @@
 """Whether a graph covers one field or everything. The linker has a set of weights for each."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 from typing import Literal
@@ -75,7 +75,3 @@ def stored_profile(graph: Graph) -> Profile | None:
         raise DkplmError(f"{graph.path / FORMAT.file}: has no valid profile or language. {remedy}")
     reason, is_automatic = str(fields.get("reason")), bool(fields.get("is_automatic"))
     return Profile(name=fields["name"], language=fields["language"], reason=reason, is_automatic=is_automatic)
-
-
-def store_profile(graph: Graph, profile: Profile) -> None:
-    FORMAT.write(graph.path, asdict(profile))

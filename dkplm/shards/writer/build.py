@@ -1,7 +1,6 @@
 """Building shards from a corpus."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
@@ -11,8 +10,8 @@ from dkplm.core.lease import lease
 from dkplm.core.progress import progress
 from dkplm.core.workers import Workers, workers_for
 from dkplm.graph.store import Graph
-from dkplm.linker import linker_fingerprint
-from dkplm.shards.manifest import Manifest, read_manifest
+from dkplm.linker.stored import linker_fingerprint
+from dkplm.shards.manifest import COUNTS, Manifest, read_manifest
 from dkplm.shards.writer.config import ShardConfig
 from dkplm.shards.writer.estimate import announce_disk_need
 from dkplm.shards.writer.packer import Packer
@@ -20,26 +19,8 @@ from dkplm.shards.writer.pipeline import Pipeline, too_many_bad
 from dkplm.shards.writer.publish import publish
 from dkplm.shards.writer.workspace import Workspace
 from dkplm.text.corpus import Corpus
-from dkplm.text.readers.ernie import Ernie
-from dkplm.text.tokenizer import Tokenizer
-
-__all__ = ["ShardConfig", "build_part", "build_shards"]
 
 log = logging.getLogger(__name__)
-
-
-def _open_packer(corpus: Sequence[StrPath], graph: Graph, config: ShardConfig) -> Packer:
-    opened = Corpus(corpus, graph, config)
-    tokenizer = Tokenizer.load(config.backbone)
-    if config.max_length > tokenizer.max_length:
-        raise DkplmError(
-            f"--max-length is {config.max_length}, and {config.backbone} has positions for {tokenizer.max_length} "
-            "tokens. Give that many or fewer."
-        )
-    for reader in opened.readers:
-        if isinstance(reader, Ernie):
-            reader.check_vocabulary(tokenizer, config.backbone)
-    return Packer(opened, tokenizer, config)
 
 
 def build_shards(corpus: Sequence[StrPath], graph: Graph, out: StrPath, config: ShardConfig) -> Manifest:
@@ -65,7 +46,7 @@ def build_part(
     if not 0 <= part < parts:
         raise DkplmError(f"--part is {part} and --parts is {parts}. Count parts from 0 to one less than --parts.")
     workspace = Workspace(out)
-    packer = _open_packer(corpus, graph, config)
+    packer = Packer(Corpus(corpus, graph, config), config)
     count = config.workers or (workers_for(packer.corpus.size) if corpus else workers_for(graph.num_triples * 100))
     with ExitStack() as stack:
         stack.enter_context(lease(workspace.open(part, parts)))
@@ -105,7 +86,8 @@ def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequ
     bad = [bad for receipt in receipts.values() for bad in receipt.bad]
     if len(bad) > (allowed := packer.config.max_bad_records):
         raise too_many_bad(RecordError(*bad[allowed]), allowed)
-    counts = sum((Counter(split) for receipt in receipts.values() for split in receipt.counts.values()), Counter())
+    parts = [split for receipt in receipts.values() for split in receipt.counts.values()]
+    counts = {key: sum(part.get(key, 0) for part in parts) for key in COUNTS} | {"bad_records": len(bad)}
     if not counts["documents" if corpus else "graph_sentences"]:
         workspace.close()
         if not corpus:
@@ -116,7 +98,7 @@ def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequ
         files = ", ".join(map(str, corpus[:3])) + (", ..." if corpus[3:] else "")
         raise DkplmError(f"{files}: the corpus is empty, as no record has any text. Name files that hold documents.")
     try:
-        return publish(workspace, receipts, packer)
+        return publish(workspace, receipts, counts, packer)
     except FileNotFoundError:
         # Another part ended at the same moment, and has already cleared the workspace.
         if not workspace.finished():

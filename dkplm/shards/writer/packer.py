@@ -14,7 +14,7 @@ from itertools import accumulate
 import numpy as np
 from webdataset import TarWriter
 
-from dkplm.core.errors import RecordError
+from dkplm.core.errors import DkplmError, RecordError
 from dkplm.graph import signed
 from dkplm.graph.subgraph import subgraphs
 from dkplm.linker import Linker
@@ -27,6 +27,7 @@ from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.document import Document
 from dkplm.text.encoding import Tokens
 from dkplm.text.graph_sentences import SentenceMaker
+from dkplm.text.readers.ernie import Ernie
 from dkplm.text.sentences import sentence_starts
 from dkplm.text.spacing import split_words
 from dkplm.text.tokenizer import Tokenizer
@@ -60,7 +61,16 @@ def is_held_out(text: str, share: float) -> bool:
 
 
 class Packer:
-    def __init__(self, corpus: Corpus, tokenizer: Tokenizer, config: ShardConfig) -> None:
+    def __init__(self, corpus: Corpus, config: ShardConfig) -> None:
+        tokenizer = Tokenizer.load(config.backbone)
+        if config.max_length > tokenizer.max_length:
+            raise DkplmError(
+                f"--max-length is {config.max_length}, and {config.backbone} has positions for {tokenizer.max_length} "
+                "tokens. Give that many or fewer."
+            )
+        for reader in corpus.readers:
+            if isinstance(reader, Ernie):
+                reader.check_vocabulary(tokenizer, config.backbone)
         self.corpus, self.graph, self.tokenizer, self.config = corpus, corpus.graph, tokenizer, config
         self._encode = tokenizer.encoder()
         self.nsp = tokenizer.family == "bert"

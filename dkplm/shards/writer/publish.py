@@ -1,14 +1,13 @@
 """The last step of a build: the indexes, the final names, and then the manifest."""
 
 import json
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from dkplm.core.atomic import save_array, staged
 from dkplm.core.fingerprint import file_checksum
-from dkplm.shards.manifest import COUNTS, INDEX_DTYPE, SPLITS, Manifest, ShardFile, Split, write_manifest
+from dkplm.shards.manifest import INDEX_DTYPE, SPLITS, Manifest, ShardFile, Split, write_manifest
 from dkplm.shards.writer.packer import Packer
 from dkplm.shards.writer.workspace import SKIPPED, Receipt, Workspace
 
@@ -67,14 +66,9 @@ def _write_entity_counts(workspace: Workspace, tars: list[_Tar], entities: int) 
     return len(rows)
 
 
-def publish(workspace: Workspace, receipts: dict[str, Receipt], packer: Packer) -> Manifest:
+def publish(workspace: Workspace, receipts: dict[str, Receipt], counts: dict[str, int], packer: Packer) -> Manifest:
     """Two jobs may do this at once: they write the same bytes, and each rename is made by one of them."""
     tars = {split: [_Tar(name, split, r) for name, r in receipts.items() if split in r.sizes] for split in SPLITS}
-    counts = Counter(dict.fromkeys(COUNTS, 0))
-    for receipt in receipts.values():
-        for split in SPLITS:
-            counts.update(receipt.counts[split])
-        counts["bad_records"] += len(receipt.bad)
     if not tars["train"]:
         tars = {"train": tars["valid"], "valid": []}
     counts["valid_documents"] = sum(tar.counts.get("documents", 0) for tar in tars["valid"])
@@ -90,7 +84,7 @@ def publish(workspace: Workspace, receipts: dict[str, Receipt], packer: Packer) 
         max_neighbours=packer.config.max_neighbours,
         max_length=packer.config.max_length,
         nsp=packer.nsp,
-        counts=dict(counts),
+        counts=counts,
         splits=splits,
         entity_counts=_ENTITY_COUNTS,
         checksums={name: file_checksum(workspace.out / name) for name in side_files},

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dkplm.graph.store import Graph
-from dkplm.linker import Linker, fills
+from dkplm.linker import Linker
+from dkplm.linker.scoring.marked import fills
 from dkplm.tasks.pairs import links_between
 from dkplm.tasks.rows import Row, Span
 from dkplm.text.document import Document, Mention
