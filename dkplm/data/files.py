@@ -88,11 +88,12 @@ def read_lines(path: StrPath) -> Iterator[Line]:
 
 
 def check_readable(path: StrPath) -> None:
-    """Raises unless this is a file or a folder. A file's start is read for its format, so a pipe would lose it."""
-    if not Path(path).exists():
-        raise DkplmError(f"{path}: no such file. Check the path.")
-    if not (Path(path).is_file() or Path(path).is_dir()):
+    """Raises unless this is a file, a folder or a URL. A pipe would lose the start that is read for its format."""
+    if "://" in str(path) or Path(path).is_file() or Path(path).is_dir():
+        return
+    if Path(path).exists():
         raise DkplmError(f"{path}: is a pipe or a device, and it must be read more than once. Save it as a file.")
+    raise DkplmError(f"{path}: no such file. Check the path.")
 
 
 def files_in(path: Path) -> Iterator[Path]:

@@ -46,6 +46,8 @@ class Record:
 
     def require(self, kind: Any, what: str, *keys: str) -> Any:
         if (value := self.get(*keys)) is None:
+            if empty := next((key for key in self.raw if header_key(str(key)) in map(header_key, keys)), None):
+                raise self.place.error(f'its "{empty}" is empty. Give {what}.')
             raise self.place.error(f'has no "{keys[0]}", only {excerpt(list(self.raw), 100)}. Give {what}.')
         if not isinstance(value, kind):
             raise self.place.error(f'its "{self.find(*keys)}" is {excerpt(value)}. Give {what}.')

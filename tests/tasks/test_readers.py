@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 
+import fsspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -189,6 +190,8 @@ HEADED = "tweet_body,klass\n" + "some words here,a\nmore words there,b\n" * 10
         ("tag", "sentence_id\ttag\n0\tO\n0\tB-x\n", {}, "nothing says which column holds the words"),
         ("classify", "text,label\na,caf\u00e9\nb,cafe\u0301\n", {}, "line 3: .*Unicode form"),
         ("classify", [{"text": None, "label": "a"}, {"text": "b", "label": "c"}], {}, 'row 1: its "text" is null'),
+        ("typing", "text,start,end,labels\n ,0,1,a\n", {}, 'line 2: its "text" is empty'),
+        ("typing", "text,start,end,labels\nLima,0E+00,NaN,a\n", {}, "line 2: a span runs from 0.0 to nan"),
         ("tag", "a\tO\nb\n", {}, "line 2: has only 'b'"),
         ("qa", SQUAD, {}, "article 1, paragraph 1, question 1: its answer 'l' is not at.*occurs 3 times"),
     ],
@@ -197,6 +200,12 @@ HEADED = "tweet_body,klass\n" + "some words here,a\nmore words there,b\n" * 10
 def test_bad_input_names_the_file_the_place_and_the_cause(read, task, content, options, cause):
     with pytest.raises(DkplmError, match=rf"rows\.txt.*{cause}"):
         read(task, content, learn=True, **options)
+
+
+def test_rows_are_read_from_a_url():
+    with fsspec.open("memory://rows.csv", "w") as stream:
+        stream.write("text,label\nFine,good\n")
+    assert [row.label for row in make_task({"task": "classify"}).read("memory://rows.csv")] == ["good"]
 
 
 def test_a_label_that_train_lacks_is_named_unless_only_its_case_differs(read):

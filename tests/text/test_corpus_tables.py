@@ -35,6 +35,7 @@ def texts(graph, tmp_path):
         ("a.csv", "id,Text,title\n1,{},A\n2,{},B\n", {}),
         ("a.csv", 'My notes\n\nPMID;Abstract\n1;"{}"\n;\n2;{}\n', {}),
         ("a.csv", "text\n{}\ntext\n{}\n", {}),
+        ("a.csv", "id, text\n1, {}\n\ufeffid, text\n2, {}\n", {}),
         ("a.txt", "label,sentence\npos,{}\nneg,{}\n", {}),
         ("a.txt", "{}\t0\n{}\t1\n", {}),
         ("a.tsv", "D1\t{}\nD2\t{}\n", {}),

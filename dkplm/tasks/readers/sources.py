@@ -132,8 +132,9 @@ def _value(name: str, cell: Any, texts: set[str]) -> Any:
         return cell
     if header_key(name) in texts:
         return cell if cell.strip() else None
-    if _OFFSET_NAME.fullmatch(name) and re.fullmatch(r"\s*-?\d{1,12}(\.0)?\s*", cell):
-        return float(cell)
+    if _OFFSET_NAME.fullmatch(name):
+        with suppress(ValueError):
+            return float(cell)
     return (cell.strip() or None) if header_key(name) in ("id", "answer") else structured(cell)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt
-from dkplm.data.columns import names_among
+from dkplm.data.columns import names_among, trimmed
 from dkplm.data.files import content_suffix, parse_json
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import Place, Record, header_key
@@ -81,6 +81,7 @@ class Rows(Reader):
         # A further cell after the text is the rest of a text that held the separator and had no quote marks.
         self._is_ragged = table.separator in ("\t", "") and not (table.separator and table.width - 1 in texts)
         self._is_json = isinstance(table, KeyedTable)
+        self._is_typed = self._is_json or table.format == "parquet"
         self.kind = {"jsonl": "JsonLines", "list": "JsonList"}.get(table.format, "TableRows")
         self._table = replace(table.without_sample(), file=self)
 
@@ -95,7 +96,7 @@ class Rows(Reader):
         for number, values in table.values(set(self._names.values())):
             self.share_read = min(number / table.size, 1) if table.size else None
             # Files that were joined with `cat` repeat their header.
-            if not table.above or values != table.above[-1][1]:
+            if self._is_typed or trimmed(values) != table.header:
                 # JSON can hold half an emoji, which would pass for a bad byte if it were not escaped.
                 yield table.place(number).where, json.dumps(values, ensure_ascii=self._is_json, default=_plain)
 
@@ -103,8 +104,7 @@ class Rows(Reader):
         values, table = parse_json(raw, self.path, place), self._table
         record = table.record(values, Place(str(self.path), place), self._names, ragged=self._is_ragged)
         text, id, mentions = self._text(record), record.get("id"), record.get("mentions")
-        is_typed = self._is_json or table.format == "parquet"
-        id = id if is_typed or id is None else id.strip()
+        id = id if self._is_typed or id is None else id.strip()
         # Tables that came from a spreadsheet or a database hold their lists as JSON strings.
         if isinstance(mentions, str):
             try:
@@ -113,7 +113,7 @@ class Rows(Reader):
                 raise self.error(place, f'its "mentions" are {error.cause}') from None
         if mentions is not None:
             return Document(text, mentions_in(Record({"mentions": mentions}, record.place), text), id)
-        is_wiki = is_typed and all(map(record.find, _WIKI_KEYS))
+        is_wiki = self._is_typed and all(map(record.find, _WIKI_KEYS))
         return parse_extracted(text, id) if is_wiki else Document(text, None, id)
 
     def _text(self, record: Record) -> str:
