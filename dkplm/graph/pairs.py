@@ -6,14 +6,6 @@ from dkplm.graph import signed
 from dkplm.graph.store import Graph
 
 
-def relations_between(graph: Graph, near: int, far: int) -> np.ndarray:
-    """The signed relation of each fact that leads from `near` to `far`. The end with fewer edges is scanned."""
-    start, end = sorted((near, far), key=lambda row: graph.offsets[row + 1] - graph.offsets[row])
-    edges = slice(graph.offsets[start] + 1, graph.offsets[start + 1])
-    found = graph.relations[edges][graph.neighbours[edges] == end]
-    return found if start == near else signed.reverse(found)
-
-
 class FactFinder:
     """It keeps a scratch array, so each thread needs its own."""
 

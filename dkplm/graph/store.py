@@ -145,14 +145,17 @@ class Graph:
         yield from zip(self.aliases, map(int, self.alias_entities), repeat("alias"))
         yield from zip(self.titles, map(int, self.title_entities), repeat("title"))
 
+    def relations_between(self, near: int, far: int) -> np.ndarray:
+        """The signed relation of each fact that leads from `near` to `far`. The end with fewer edges is scanned."""
+        start, end = sorted((near, far), key=lambda row: self.offsets[row + 1] - self.offsets[row])
+        edges = slice(self.offsets[start] + 1, self.offsets[start + 1])
+        found = self.relations[edges][self.neighbours[edges] == end]
+        return found if start == near or not len(found) else signed.reverse(found)
+
     def connected(self, heads: Sequence[int] | np.ndarray, tails: Sequence[int] | np.ndarray) -> np.ndarray:
         """Whether a triple joins each pair of rows, in either direction. False where a row is -1."""
-        joined = np.zeros(len(heads), bool)
-        for at, pair in enumerate(zip(map(int, heads), map(int, tails), strict=True)):
-            if min(pair) >= 0:
-                near, far = sorted(pair, key=lambda row: self.offsets[row + 1] - self.offsets[row])
-                joined[at] = far in self.neighbours[self.offsets[near] + 1 : self.offsets[near + 1]]
-        return joined
+        pairs = zip(map(int, heads), map(int, tails), strict=True)
+        return np.array([min(pair) >= 0 and len(self.relations_between(*pair)) > 0 for pair in pairs], bool)
 
     def triples(self) -> np.ndarray:
         """Every (head, relation, tail), as [num_triples, 3] rows."""

@@ -21,10 +21,12 @@ LINKING_CHANGES = {
 """The inputs of linking that a user may change without meaning to, and how a warning names them."""
 
 
-def _is_rebuild(graph: Graph, trained: Graph) -> bool:
-    return (
-        graph.fingerprint == trained.fingerprint and linking_inputs(graph)["names"] == linking_inputs(trained)["names"]
-    )
+def _own_twin(source: ModelSource, graph: Graph) -> Graph | None:
+    """The graph that the source was trained with, if it lies elsewhere and has this one's edges and names."""
+    own = recorded_graph(source.config.graph, source.folder)
+    if own is None or own.path == graph.path or own.fingerprint != graph.fingerprint:
+        return None
+    return own if linking_inputs(own)["names"] == linking_inputs(graph)["names"] else None
 
 
 def choose_graph(source: ModelSource, named: StrPath | None) -> Graph | None:
@@ -36,8 +38,8 @@ def choose_graph(source: ModelSource, named: StrPath | None) -> Graph | None:
         return remembered_graph(source.config, source.folder)
     graph, space = Graph(named), source.config.vector_space
     if space and not vectors_in_space(graph, space):
-        trained = recorded_graph(source.config.graph, source.folder)
-        if trained and _is_rebuild(graph, trained) and vectors_in_space(trained, space):
+        trained = _own_twin(source, graph)
+        if trained and vectors_in_space(trained, space):
             logger.info("%s lacks the vectors that %s knows, so %s is used.", named, source.name, trained.path)
             return trained
     return graph
@@ -57,13 +59,10 @@ def graph_for_prediction(source: ModelSource, named: StrPath | None) -> Graph | 
     if named is None and not (source.config.graph or {}).get("linking"):
         return graph
     then, now = _linking_in_training(source), linking_inputs(graph)
-    if named and then and (set(then["anchors"]) - set(now["anchors"]) or then["profile"] != now["profile"]):
-        trained = recorded_graph(source.config.graph, source.folder)
-        if trained and trained.path != graph.path and _is_rebuild(graph, trained):
-            logger.info(
-                "%s would link otherwise than %s did in training, so %s is used.", named, source.name, trained.path
-            )
-            graph, now = trained, linking_inputs(trained)
+    differs = named and then and (set(then["anchors"]) - set(now["anchors"]) or then["profile"] != now["profile"])
+    if differs and (own := _own_twin(source, graph)):
+        logger.info("%s would link otherwise than %s did in training, so %s is used.", named, source.name, own.path)
+        graph, now = own, linking_inputs(own)
     if source.config.task and set(then.get("anchors", ())) - set(now["anchors"]):
         raise DkplmError(
             f"{graph.path}: lacks the learnt anchors that {source.name} linked with in training. Carry them over with "

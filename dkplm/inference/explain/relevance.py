@@ -10,7 +10,6 @@ from dkplm.core.errors import DkplmError, StrPath, excerpt
 from dkplm.data.records import Record
 from dkplm.data.tables import read_table
 from dkplm.graph import signed
-from dkplm.graph.pairs import relations_between
 from dkplm.graph.store import Graph
 from dkplm.inference.explain.trace import Pass, run
 from dkplm.tasks.loaded_model import LoadedModel
@@ -27,7 +26,7 @@ def _importance(graph: Graph, done: Pass, fact: Record) -> float:
     if min(head, tail, relation) >= 0:
         if near not in mentioned:
             raise fact.place.error(f"neither end of the fact {excerpt(names)} is mentioned. Give the row's mentions.")
-        if row in relations_between(graph, near, far):
+        if row in graph.relations_between(near, far):
             (table, rows), own = done.scores[-1], graph.relations[graph.offsets[near] : graph.offsets[near + 1]]
             return float(softmax(table[rows[mentioned.index(near)]].double().numpy()[own])[own == row][0])
     raise fact.place.error(f"the fact {excerpt(names)} is not in {graph.path}. Remove it, or name another --graph.")

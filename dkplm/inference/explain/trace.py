@@ -12,7 +12,6 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
 from dkplm.data.records import Place, Record
 from dkplm.graph import signed
-from dkplm.graph.pairs import relations_between
 from dkplm.graph.store import Graph
 from dkplm.inference.explain.explanation import Explanation
 from dkplm.inference.explain.facts import Choice, ExplainedMention, Group, MarkedSpan, Neighbour
@@ -105,7 +104,7 @@ class _ChoiceReader:
 
         entity = int(block.entity[first])
         facts = int(graph.offsets[entity + 1] - graph.offsets[entity]) - 1
-        withheld = len(relations_between(graph, *self.asked)) if entity in self.asked else 0
+        withheld = len(graph.relations_between(*self.asked)) if entity in self.asked else 0
         return Choice(
             groups=sorted(groups, key=lambda group: -group.weight),
             unlisted=int(sizes.sum() - quotas.sum()),

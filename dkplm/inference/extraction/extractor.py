@@ -13,7 +13,6 @@ import numpy as np
 from dkplm.core.errors import DkplmError, StrPath, excerpt
 from dkplm.data.chunks import in_chunks
 from dkplm.graph import signed
-from dkplm.graph.pairs import relations_between
 from dkplm.graph.store import Graph
 from dkplm.inference.extraction.classifiers import Label, classifier_for
 from dkplm.inference.extraction.documents import Text
@@ -164,7 +163,7 @@ class Extractor:
         if (graph := self.graph) is None or len(entities) < 2:
             return False
         (near, far), [number] = graph.find(entities), graph.relation_ids.find([relation])
-        return bool(min(near, far, number) >= 0 and signed.outgoing(number) in relations_between(graph, near, far))
+        return bool(min(near, far, number) >= 0 and signed.outgoing(number) in graph.relations_between(near, far))
 
     def _report(self) -> None:
         read = ", ".join(f"{self.counts[name]:,} {name}" for name in ("documents", "mentions", "pairs"))

@@ -33,7 +33,7 @@ SENTENCES_A_BATCH = 2048
 SENTENCE_CHARACTERS = 400
 """With its subgraphs, a graph sentence takes about as much disk as this much of a corpus."""
 _TRAIN, _VALID = 0, 1
-Batch = list[RawDocument]
+_Records = list[RawDocument]
 
 
 def _is_full(characters: int, documents: int) -> bool:
@@ -41,10 +41,10 @@ def _is_full(characters: int, documents: int) -> bool:
     return characters >= BATCH_CHARACTERS * (1 if documents >= 4 else 16)
 
 
-def _batches(corpus: Corpus, shard_characters: float) -> Iterator[tuple[int, Batch]]:
+def _batches(corpus: Corpus, shard_characters: float) -> Iterator[tuple[int, _Records]]:
     """Each batch of records, with the number of its shard."""
     shard, in_shard, size = 0, 0, 0
-    records: Batch = []
+    records: _Records = []
     for record in corpus.records():
         records.append(record)
         size += len(record.raw)
@@ -114,7 +114,7 @@ class Pipeline:
             log.info("%s: resuming. Up to %d finished shard(s) will be kept.", self.workspace.out, found)
         for number, batches in groupby(_batches(self.corpus, self.config.shard_size * 1e6), itemgetter(0)):
             digest = hashlib.sha256(self.settings.encode())
-            stream: Iterable[Batch] = self._hashing(batches, digest)
+            stream: Iterable[_Records] = self._hashing(batches, digest)
             if number in started and number % parts == part:
                 # Its name, which says whether it can be kept, is known only once all its records are read.
                 stream = list(stream)
@@ -148,7 +148,7 @@ class Pipeline:
                 self._pack(number, "pack_facts", batches, valid_share).advance(name)
             yield name
 
-    def _hashing(self, batches: Iterable[tuple[int, Batch]], digest: "hashlib._Hash") -> Iterator[Batch]:
+    def _hashing(self, batches: Iterable[tuple[int, _Records]], digest: "hashlib._Hash") -> Iterator[_Records]:
         for _, records in batches:
             for file, place, raw in records:
                 kind = self.corpus.readers[file].kind
