@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.commands import dkplm
-from benchmarks.quality.corpus import HeldOut, training_sentences
+from benchmarks.quality.corpus import HeldOut, read_rows, training_sentences
 from benchmarks.tables import report
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
@@ -67,6 +67,19 @@ class Inputs:
             options = ["--graph", self.build_graph("graph-for-sentences", names), "--backbone", backbone]
             options += [] if graph_sentences is None else ["--graph-sentences", graph_sentences]
             dkplm("shards", "build", corpus, *options, "--valid-share", 0.03, "--out", out, log=self.log)
+        return out
+
+    def default_shards(self, backbone: str) -> Path:
+        """All of T-REx and the featured articles that FewRel's scored rows allow, with every option at its default."""
+        out = self.work / f"default-shards-{Path(backbone).name}"
+        if not (out / "manifest.json").exists():
+            if not (corpus := self.work / "linked.jsonl").exists():
+                held_out = HeldOut(self.data, [self.fewrel[split] for split in SPLITS[1:]])
+                files = (self.data / f"linked-text/{name}.jsonl.gz" for name in ("trex", "wikipedia-featured"))
+                write_rows(corpus, (row for file in files for row in read_rows(file) if not held_out.touches(row)))
+            dkplm(
+                "shards", "build", corpus, "--graph", self.graph(), "--backbone", backbone, "--out", out, log=self.log
+            )
         return out
 
     def few_rows(self, most: int) -> Path:
