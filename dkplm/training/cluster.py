@@ -38,6 +38,10 @@ def _keep_freed_memory() -> None:
         mallopt(trim_threshold, -1)
 
 
+def _local_ranks() -> int:
+    return int(os.environ.get("LOCAL_SIZE", os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
 def _connect(timeout: timedelta) -> None:
     deepspeed.utils.logger.setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", r"`torch\.distributed\.[\w.]+` is deprecated", FutureWarning)
@@ -50,8 +54,7 @@ def _connect(timeout: timedelta) -> None:
     else:
         _keep_freed_memory()
         if "OMP_NUM_THREADS" not in os.environ:
-            local_ranks = int(os.environ.get("LOCAL_SIZE", os.environ.get("LOCAL_WORLD_SIZE", "1")))
-            torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks))
+            torch.set_num_threads(max(1, torch.get_num_threads() // _local_ranks()))
     if not launched and not dist.is_initialized():
         # One process needs no port, so several can run side by side.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -70,6 +73,11 @@ class Cluster:
         self._timeout = timeout
         self._deadline = None if max_minutes is None else time.monotonic() + 60 * max_minutes
         self._signalled = False
+
+    def loader_workers(self) -> int:
+        """An H100 that trains a base model reads about as many tokens as three workers prepare."""
+        spare_cores = len(os.sched_getaffinity(0)) // _local_ranks() - 1
+        return max(2, min(4, spare_cores)) if self.device.type == "cuda" else 0
 
     def apply_timeout(self) -> None:
         """DeepSpeed makes its process groups, which carry the gradients, with torch's default timeout."""

@@ -129,7 +129,7 @@ class Loop:
         """Trains to the last step, or saves and raises Stopped."""
         job, options, cluster = self.job, self.options, self.cluster
         on_gpu = cluster.device.type == "cuda"
-        workers = options.workers if options.workers is not None else 2 * on_gpu
+        workers = options.workers if options.workers is not None else cluster.loader_workers()
         steps = range(self.step + 1, job.steps + 1)
         peak = options.peak_tflops or peak_tflops(cluster.device)
         meter = Meter(job.model.config, peak and peak * 1e12 * cluster.ranks)

@@ -58,7 +58,7 @@ class TrainingOptions:
     activation_checkpointing: bool = False
     """Compute each layer again in the backward pass, to save memory."""
     workers: int | None = None
-    """Loader processes for each rank. By default, 2 with a GPU and none without."""
+    """Loader processes for each rank. By default, 2 to 4 with a GPU and none without."""
 
     save_minutes: float | None = None
     """Minutes between checkpoints. By default 15, unless --save-every is given. The last step is always saved."""
