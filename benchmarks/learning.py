@@ -18,16 +18,16 @@ from benchmarks.quality.data import Inputs
 from benchmarks.tables import by_seed, report
 from dkplm.core.atomic import write_json
 from dkplm.data.files import read_json
-from dkplm.pretraining.job import pretrain
+from dkplm.pretraining.job import Pretraining, pretrain
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.training.engine import Engine
 
 ROBERTA, DISTILBERT = "FacebookAI/roberta-base", "distilbert/distilbert-base-uncased"
 SCHEDULES: dict[str, dict[str, Any]] = {
-    "off": {"steps": 80, "token_dropping": 0},
-    "default": {"steps": 112},
+    "Off": {"steps": 80, "token_dropping": 0},
+    "The default": {"steps": 112},
 }
-"""The steps were chosen so that none takes longer than the first."""
+"""The steps were chosen to take equal times."""
 FEWREL = {"task": "relation", "epochs": 6, "lr": 5e-5, "new_lr": 1e-4}
 SEEDS = (0, 1)
 FP8_STEPS, WINDOW = 300, 50
@@ -43,7 +43,15 @@ def _pretrain(options: PretrainOptions) -> None:
         spent["tokens"] += sum(micro.counts["tokens"] for micro in micro_batches)
         return result
 
-    with patch.object(Engine, "step", step):
+    def validate(job: Pretraining, engine: Engine, real: Any = Pretraining.validate) -> dict[str, float]:
+        job.batches.rewriters = []
+        return real(job, engine)
+
+    # Only the last validation is read, and only its pass over the stored texts.
+    with (
+        patch.object(Engine, "step", step),
+        patch.multiple(Pretraining, validate=validate, validates_at=lambda job, number: number == job.steps),
+    ):
         pretrain(options)
     write_json(options.out.with_suffix(".json"), spent)
 
@@ -56,24 +64,26 @@ def _run(inputs: Inputs, name: str, backbone: str, **settings: Any) -> Path:
     return out
 
 
+def _judge(inputs: Inputs, settings: dict[str, Any], seed: int) -> dict[str, float]:
+    run = _run(inputs, f"dropping-{settings['steps']}-{seed}", ROBERTA, valid_samples=1024, seed=seed, **settings)
+    scores = read_rows(run / "validation.jsonl")[-1]
+    files = {"init": run, "train": inputs.few_rows(5), "test": inputs.fewrel["dev"]}
+    tuned = inputs.run("finetune", f"{run.name}-fewrel", seed=seed, **files, **FEWREL)
+    return {
+        "Seconds": read_json(run.with_suffix(".json"))["seconds"],
+        "MLM loss": scores["mlm_loss"],
+        "Selection": 100 * scores["selection_accuracy"],
+        "FewRel": 100 * read_json(tuned / "metrics.json")["test"]["accuracy"],
+    }
+
+
 def dropping(inputs: Inputs, save: bool) -> None:
-    rows = []
+    rows, formats = [], {"Seconds": "{:.0f}", "MLM loss": "{:.3f}", "Selection": "{:.1f}", "FewRel": "{:.1f}"}
     for name, settings in SCHEDULES.items():
-        run = _run(inputs, f"dropping-{name}", ROBERTA, valid_samples=1024, **settings)
-        spent, scores = read_json(run.with_suffix(".json")), read_rows(run / "validation.jsonl")[-1]
-        files = {"init": run, "train": inputs.few_rows(5), "test": inputs.fewrel["dev"]}
-        tuned = {
-            seed: inputs.run("finetune", f"{run.name}-fewrel-{seed}", seed=seed, **files, **FEWREL) for seed in SEEDS
-        }
-        accuracy = {seed: 100 * read_json(out / "metrics.json")["test"]["accuracy"] for seed, out in tuned.items()}
-        rows.append(
-            {"Token dropping": name, "Steps": settings["steps"], "Seconds": spent["seconds"]}
-            | {"MLM loss": scores["mlm_loss"], "Selection": 100 * scores["selection_accuracy"]}
-            | {"FewRel": by_seed(accuracy)}
-        )
-    report(
-        "learning-dropping", rows, {"MLM loss": "{:.3f}", "Selection": "{:.1f}", "FewRel": "{:.1f}"}, save=save, seed=0
-    )
+        judged = {seed: _judge(inputs, settings, seed) for seed in SEEDS}
+        figures = {column: by_seed({seed: judged[seed][column] for seed in SEEDS}) for column in formats}
+        rows.append({"Token dropping": name, "Steps": settings["steps"]} | figures)
+    report("learning-dropping", rows, formats, save=save)
 
 
 def fp8(inputs: Inputs, save: bool) -> None:

@@ -126,7 +126,7 @@ class DkplmConfig(PreTrainedConfig):
     @property
     def first_dropping_layer(self) -> int:
         """With token dropping, this layer and those above it compute only the tokens that are kept."""
-        return self.num_hidden_layers // 2
+        return max(1, self.num_hidden_layers * 5 // 12)
 
     @property
     def subgraph_hops(self) -> int:

@@ -29,7 +29,9 @@ def freeze_dropped_tokens(model, kept):
         tokens = torch.where(kept[:, None], tokens, inputs[0])
         return (tokens, output[1]) if isinstance(output, tuple) else tokens
 
-    return [layer.register_forward_hook(restore) for layer in model.dkplm.layers[len(model.dkplm.layers) // 2 : -1]]
+    return [
+        layer.register_forward_hook(restore) for layer in model.dkplm.layers[model.config.first_dropping_layer : -1]
+    ]
 
 
 @pytest.mark.parametrize("kernel", ["reference", "triton"])
