@@ -150,6 +150,8 @@ def _aten_kernel(name: str, arguments: dict[str, Any], inputs: list[Tensor], out
         moved = _size(inputs[1]) + 3 * _size(inputs[2])
     elif name == "index_copy":
         moved = 2 * _size(inputs[0], inputs[2])
+    elif name == "index_fill_":
+        moved = len(inputs[1]) * _size(inputs[0][0]) + _size(inputs[1])
     elif name == "copy_":
         moved = _size(*inputs)
     return Kernel(name, "other", moved)

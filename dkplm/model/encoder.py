@@ -21,6 +21,7 @@ from dkplm.model.sgnn import RelationScores, Sgnn
 from dkplm.model.sublayers import select
 from dkplm.model.text_encoder import TextLayer
 from dkplm.model.vectors import Tables
+from dkplm_kernels import put_rows
 
 
 class DkplmPreTrainedModel(ModelWithGraph):
@@ -132,8 +133,8 @@ class DkplmModel(DkplmPreTrainedModel):
                 output = self._run(layer, tokens, batch, computed)
             else:
                 output, entities = self._run(layer, tokens, entities, batch, computed)
-            # A dropped token keeps its last state. Under autocast the two may differ in dtype.
-            tokens = output if kept is None else tokens.index_copy(0, kept.index, output.to(tokens.dtype))
+            # A dropped token keeps its last state.
+            tokens = output if kept is None else put_rows(tokens, kept.index, output)
         if batch.kept is not None:
             tokens = select(tokens, wanted)
         return DkplmOutput(

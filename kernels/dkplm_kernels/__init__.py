@@ -9,7 +9,7 @@ from dkplm_kernels.fp8_check import check_fp8
 from dkplm_kernels.mentions import MentionIndex
 from dkplm_kernels.norm.api import add_norm
 from dkplm_kernels.norm.check import check_add_norm
-from dkplm_kernels.projection.api import linear, project, project_qkv
+from dkplm_kernels.projection.api import linear, project, project_qkv, put_rows
 from dkplm_kernels.projection.check import check_projection
 from dkplm_kernels.random_masks import add_dropped, keep_mask
 from dkplm_kernels.sgnn.api import sgnn_aggregate, sgnn_weights
@@ -36,6 +36,7 @@ __all__ = [
     "linear",
     "project",
     "project_qkv",
+    "put_rows",
     "resolve_backend",
     "sgnn_aggregate",
     "sgnn_weights",

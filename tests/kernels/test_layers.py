@@ -245,7 +245,7 @@ def test_opcheck():
     mentions = x[:2], *MentionIndex(row, 3).by_row
     for operator, arguments in [
         (norm_api.norm_forward, (x, bias, skip, weight, shift, 1e-5, 0.1, 2**40, False, True, None, None)),
-        (norm_api.norm_backward, (x, skip, bias[:3], weight, 0.1, 2**40, False, FP32, None, None)),
+        (norm_api.norm_backward, (x, skip, bias[:3], weight, 0.1, 2**40, False, FP32, None, None, skip)),
         (activation_api.activation_forward, (x, bias, *mentions, "gelu", False, True, None, None)),
         (activation_api.activation_backward, (skip, skip[:2], x, bias, *mentions, "gelu", True, None, None)),
         (projection_api.qkv_bias_gradient, (x, skip)),

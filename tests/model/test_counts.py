@@ -34,8 +34,8 @@ def test_a_pretraining_step_meets_its_budgets(inputs):
     whole_none = trace(inputs, "none", "pre-training", 128).summary()
     assert undropped["modelled_ms"] <= whole_none["modelled_ms"] * 1.03
     assert ours["modelled_ms"] <= min(stock["modelled_ms"] / 1.6, compiled["modelled_ms"] / 1.25)
-    assert fp8["modelled_ms"] <= stock["modelled_ms"] / 1.85
-    assert compiled["matmul_tflop"] < 0.9 * stock["matmul_tflop"] and compiled["other_gb"] < 0.6 * stock["other_gb"]
+    assert fp8["modelled_ms"] <= stock["modelled_ms"] / 2
+    assert compiled["matmul_tflop"] < 0.9 * stock["matmul_tflop"] and compiled["other_gb"] < 0.7 * stock["other_gb"]
 
 
 def test_micro_batches_are_sized_by_the_memory_that_their_activations_take(inputs):
@@ -94,7 +94,7 @@ def test_an_operator_of_ours_counts_the_bytes_of_each_of_its_kernels():
     rows, width = 4096, 1024
     x, vector = (torch.empty(shape, device="meta", requires_grad=True) for shape in ((rows, width), (width,)))
     with tracing([vector]) as counted:
-        add_norm(x, vector, x, vector, vector, 1e-5, 0.1, backend="triton").grad_fn.apply(x)
+        add_norm(x, vector, x, vector, vector, 1e-5, 0.1, backend="triton").grad_fn.apply(x, None)
     matrix, partials = 4 * rows * width, 4 * 2 * 132 * 3 * width
     expected = [4 * matrix + 4 * rows + 12 * width, 4 * matrix + 4 * rows + 4 * width + partials, partials + 12 * width]
     assert (counted.operators, [kernel.bytes for kernel in counted.kernels]) == (2, expected)

@@ -111,3 +111,21 @@ def test_a_run_resumes_with_the_batch_size_and_the_dropping_that_it_began_with(w
 )
 def test_the_default_batch_fills_the_gpus_unless_the_corpus_is_small(samples, length, gpus, expected):
     assert default_batch_size(samples, samples * length, gpus) == expected
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
+def test_in_fp8_the_kernels_give_the_references_gradients(world, monkeypatch, family, checkpointing):
+    """In fp32 on a CPU, so that both backends cast the same values, but for a few that lie at a boundary."""
+    if DEVICE == "cuda":
+        pytest.skip("a GPU's scaled product has no fp32 output")
+    model, batches = world.model(family, kernel="reference", **NO_DROPOUT)
+    inputs = step_inputs(batches, True, size=1)
+    exact = gradients(model.train(), inputs)
+    model.dkplm.train_in_fp8()
+    expected = gradients(model, inputs)
+    use_flash(monkeypatch)
+    model.config.kernel, model.dkplm.gradient_checkpointing = "triton", checkpointing
+    assert_near(gradients(model, inputs), expected, 0.02)
+    with pytest.raises(AssertionError):
+        assert_near(exact, expected, 0.02)

@@ -46,7 +46,13 @@ def add_norm(
     if not uses_triton(backend, skip) or shape[1] > MAX_WIDTH:
         return reference.add_norm(x, bias, skip, weight, shift, eps, dropout, drop_output)
     mask = float(dropout), draw_seed() if dropout else 0, drop_output
-    return _AddNorm.run(x, bias, skip, weight, shift, eps, mask, torch.is_grad_enabled(), fp8)
+    training = torch.is_grad_enabled()
+    out, twin = _AddNorm.run(x, bias, skip, weight, shift, eps, mask, training, fp8)
+    if fp8 and training:
+        # A scaled product cannot add to the residual connection's gradient. So `project` takes a second output with
+        # the same values for its `skip`, and this op's kernel adds the two gradients as it reads them.
+        vars(out)["twin"] = twin
+    return out
 
 
 @_operator
@@ -85,6 +91,7 @@ def norm_backward(
     x_dtype: torch.dtype,
     values: Tensor | None,
     scales: Tensor | None,
+    grad_twin: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradient of `skip`, that of `x` unless it is the same, and those of `weight`, `shift` and `bias`."""
     differs = (dropout > 0 and not drop_output) or x_dtype != normalised.dtype
@@ -97,18 +104,23 @@ def norm_backward(
 
 class _AddNorm(Function):
     @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor | None]:
         x, bias, skip, weight, shift, eps, mask, training, ctx.fp8 = inputs
         copy = room_for(*x.shape, x) if ctx.fp8 else NO_COPY
         out, normalised, inverse_std = norm_forward(x, bias, skip, weight, shift, eps, *mask, training, *copy)
         ctx.save_for_backward(normalised, inverse_std, weight)
         ctx.settings = *mask, x.dtype
-        return leave_copy(out, copy)
+        ctx.set_materialize_grads(False)
+        return leave_copy(out, copy), out.detach() if ctx.fp8 else None
 
     @staticmethod
-    def gradients(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    def gradients(ctx: Any, grad_out: Tensor | None, grad_twin: Tensor | None) -> tuple[Tensor | None, ...]:
+        if grad_out is None:
+            grad_out, grad_twin = grad_twin, None
+        if grad_out is None:
+            return (None,) * 9
         copy = room_for(*grad_out.shape, grad_out) if ctx.fp8 else NO_COPY
-        grad_skip, grad_x, vectors = norm_backward(grad_out, *ctx.saved_tensors, *ctx.settings, *copy)
+        grad_skip, grad_x, vectors = norm_backward(grad_out, *ctx.saved_tensors, *ctx.settings, *copy, grad_twin)
         grad_weight, grad_shift, grad_bias = vectors.unbind()
         grad_x = leave_copy(grad_x if grad_x.ndim == 2 else grad_skip, copy)
         grad_bias = grad_bias if ctx.needs_input_grad[1] else None

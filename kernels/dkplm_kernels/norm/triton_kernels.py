@@ -90,6 +90,7 @@ def norm_gradients(
     partials: tl.tensor,
     values: tl.tensor,
     scales: tl.tensor,
+    grad_twin: tl.tensor,
     rows: tl.tensor,
     seed: tl.tensor,
     threshold: tl.tensor,
@@ -113,6 +114,8 @@ def norm_gradients(
         row = start + tl.arange(0, ROWS)[:, None]
         mask = (row < rows) & (column < WIDTH)
         grad = load_tile(grad_out, row, column, mask, WIDTH)
+        if grad_twin is not None:
+            grad += load_tile(grad_twin, row, column, mask, WIDTH)
         unit = load_tile(normalised, row, column, mask, WIDTH)
         factor = tl.load(inverse_std + row, row < rows, other=0.0)
         if DROP_OUTPUT:
@@ -177,6 +180,7 @@ def norm_backward(
     x_dtype: torch.dtype,
     values: Tensor | None,
     scales: Tensor | None,
+    grad_twin: Tensor | None,
     grad_skip: Tensor,
     grad_x: Tensor,
     grad_vectors: Tensor,
@@ -189,7 +193,7 @@ def norm_backward(
     partials = inverse_std.new_empty(programs, *grad_vectors.shape)
     launch(
         norm_gradients, (programs,),
-        grad_out, normalised, inverse_std, weight, grad_skip, wanted(grad_x), partials, values, scales,
+        grad_out, normalised, inverse_std, weight, grad_skip, wanted(grad_x), partials, values, scales, grad_twin,
         rows, seed, *dropout_rule(dropout), **constants,
     )  # fmt: skip
     sum_partials(partials, grad_vectors)

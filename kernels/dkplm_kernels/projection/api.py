@@ -71,13 +71,30 @@ def _project(x: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor | None
     if skip.dtype != x.dtype:
         # Under autocast the residual connection stays in fp32, and autograd adds the two gradients.
         skip = x if rows is None else x.index_select(0, rows)
-    return skip, *outputs
+    return vars(x).pop("twin", skip) if rows is None else skip, *outputs
 
 
 @triton_operator("dkplm_kernels.projection.triton_kernels")
 def qkv_bias_gradient(grad_query: Tensor, grad_value: Tensor) -> Tensor:
     """The column sums of `grad_query`, zeros for the key, and those of `grad_value`, which may have more rows."""
     return grad_query.new_empty((3 * grad_query.shape[1],))
+
+
+def put_rows(x: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """`x.index_copy(0, rows, values)`. Its backward pass overwrites the gradient that it is given."""
+    return _PutRows.run(x, rows, values.to(x.dtype))
+
+
+class _PutRows(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+        ctx.save_for_backward(rows)
+        return x.index_copy(0, rows, values)
+
+    @staticmethod
+    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad_values = grad.index_select(0, *ctx.saved_tensors)
+        return grad.index_fill_(0, *ctx.saved_tensors, 0), None, grad_values
 
 
 def _add_product(
