@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from dkplm.core.atomic import this_machine
 from dkplm.core.errors import DkplmError
-from dkplm.core.leftovers import this_machine
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt, first_line
-from dkplm.data.compression import is_compressed
-from dkplm.data.files import open_bytes
+from dkplm.data.files import is_compressed, open_bytes
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile

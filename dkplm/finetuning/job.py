@@ -18,7 +18,7 @@ from dkplm.finetuning.identity import LINKER, check_rerun, command_identity, fil
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import learn_task, new_task_model
 from dkplm.finetuning.splits import prepare_split, remove_splits
-from dkplm.model.folder import WEIGHTS_FILE
+from dkplm.model.saving import WEIGHTS_FILE
 from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource

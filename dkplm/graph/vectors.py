@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dkplm.core.atomic import save_array, staged
+from dkplm.core.atomic import remove, save_array, staged
 from dkplm.core.errors import DkplmError
 from dkplm.core.fingerprint import StoredArray, fingerprint
 from dkplm.core.integrity import is_intact
-from dkplm.core.leftovers import remove
 from dkplm.data.formats import Format
 from dkplm.graph import signed
 from dkplm.graph.arrays import open_array

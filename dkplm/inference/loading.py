@@ -10,7 +10,7 @@ from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.precision import Precision, choose_dtype
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.model.folder import GRAPH_FOLDER, Resources
+from dkplm.model.saving import GRAPH_FOLDER, Resources
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.graph_link import adopt_vectors

@@ -14,8 +14,7 @@ from typing import IO, Any
 
 from dkplm.core.atomic import refuse_existing, scratch
 from dkplm.core.errors import DkplmError, StrPath, WriteError
-from dkplm.data.compression import plain_suffix
-from dkplm.data.files import staged_stream
+from dkplm.data.files import plain_suffix, staged_stream
 
 logger = logging.getLogger(__name__)
 

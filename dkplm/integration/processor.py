@@ -11,7 +11,7 @@ from transformers import AutoTokenizer, BatchEncoding
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.data.tables import memory_records
 from dkplm.model.backbones.loading import loading
-from dkplm.model.folder import fetch_model
+from dkplm.model.saving import fetch_model
 from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window

@@ -15,8 +15,8 @@ from dkplm.linker.matching.prose import Passages, with_locants
 from dkplm.linker.matching.words import count_in
 from dkplm.linker.scoring.abbreviations import with_abbreviations
 from dkplm.linker.scoring.candidates import Scorer, rounded
+from dkplm.linker.scoring.features import EVERYDAY
 from dkplm.linker.scoring.marked import Question, link_marked
-from dkplm.linker.scoring.name_features import EVERYDAY
 from dkplm.linker.scoring.surnames import CONFIDENCE, surnames
 from dkplm.linker.scoring.weights import PRIOR_LINKS, THRESHOLDS, WEIGHTS
 from dkplm.text.document import Mention

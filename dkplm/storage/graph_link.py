@@ -20,7 +20,7 @@ from dkplm.graph.vectors import Vectors, load_vectors
 from dkplm.linker.stored import linking_inputs
 from dkplm.model.backbones.loading import loading
 from dkplm.model.config import DkplmConfig
-from dkplm.model.folder import COPY_AGAIN, GRAPH_FOLDER, fetch_model
+from dkplm.model.saving import COPY_AGAIN, GRAPH_FOLDER, fetch_model
 from dkplm.model.vectors import VECTORS_FILE
 from dkplm.storage.run_folder import RunFolder
 

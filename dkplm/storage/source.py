@@ -16,7 +16,7 @@ from dkplm.graph.store import Graph
 from dkplm.model.backbones.loading import load_backbone, loading
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.model.folder import WEIGHTS_FILE, fetch_model
+from dkplm.model.saving import WEIGHTS_FILE, fetch_model
 from dkplm.storage.graph_link import adopt_vectors, read_config
 from dkplm.storage.run_folder import RunFolder
 from dkplm.text.tokenizer import Tokenizer

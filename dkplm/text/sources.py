@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.data.compression import is_zip, plain_suffix
 from dkplm.data.delimited import looks_like_table
-from dkplm.data.files import check_readable, files_in
+from dkplm.data.files import check_readable, files_in, is_zip, plain_suffix
 from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
 from dkplm.data.tables import SAMPLE_ROWS

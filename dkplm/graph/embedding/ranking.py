@@ -10,8 +10,8 @@ import torch
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.progress import progress
 from dkplm.graph import signed
+from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers import read_facts
-from dkplm.graph.readers.options import ReadOptions
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors
 

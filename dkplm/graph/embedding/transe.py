@@ -11,8 +11,7 @@ from dkplm.graph.embedding.changes import plan_refit
 from dkplm.graph.embedding.fit import AdagradTable, Settings, fit
 from dkplm.graph.embedding.imported import import_vectors
 from dkplm.graph.embedding.ranking import Ranking, rank_held_out, read_held_out
-from dkplm.graph.options import EmbedOptions
-from dkplm.graph.readers.options import ReadOptions
+from dkplm.graph.options import EmbedOptions, ReadOptions
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, check_replaceable, load_vectors, save_vectors
 

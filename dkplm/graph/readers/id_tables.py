@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
 from dkplm.data.columns import Cells, names_among
-from dkplm.data.compression import plain_name, stored_as
+from dkplm.data.files import plain_name, stored_as
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
 from dkplm.data.tables import TableFormat, header_words, read_table

@@ -13,12 +13,11 @@ from dkplm.data.columns import names_among
 from dkplm.data.records import header_key
 from dkplm.data.rows import Table
 from dkplm.data.tables import TableFormat, read_table
-from dkplm.graph.readers import kgtk, read_file
+from dkplm.graph.options import GraphFormat, ReadOptions
+from dkplm.graph.readers import detect_format, kgtk, read_file
 from dkplm.graph.readers.facts import Facts, NamePairs, Names
-from dkplm.graph.readers.formats import detect_format
 from dkplm.graph.readers.headers import KINDS, OTHER_WORDS, columns_of, keys_of, plain_key
 from dkplm.graph.readers.name_columns import LABEL_KINDS, TITLE_KINDS, NameColumns, name_columns
-from dkplm.graph.readers.options import GraphFormat, ReadOptions
 from dkplm.graph.readers.triple_columns import by_header
 from dkplm.graph.store import normalise_title
 

@@ -8,9 +8,9 @@ from typing import Any
 from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
 from dkplm.data.files import open_text, read_json
 from dkplm.data.readings import report_reading
+from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import IS_A, Facts
 from dkplm.graph.readers.ontology import ALTERNATIVE_TERM, EQUIVALENT_TO, INSTANCE_OF, Ontology, short_id
-from dkplm.graph.readers.options import ReadOptions
 
 _TERM_TAGS = {"is_a": IS_A, "equivalent_to": EQUIVALENT_TO}
 _READ_TAGS = {"id", "is_obsolete", "relationship", "intersection_of", *_TERM_TAGS}

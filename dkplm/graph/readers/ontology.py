@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
+from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import IS_A, Facts
-from dkplm.graph.readers.options import ReadOptions
 
 RDF, RDFS = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "http://www.w3.org/2000/01/rdf-schema#"
 OWL, SKOS = "http://www.w3.org/2002/07/owl#", "http://www.w3.org/2004/02/skos/core#"

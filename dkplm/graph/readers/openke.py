@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import tracked
 from dkplm.data.blocks import IdColumns, read_blocks
-from dkplm.data.compression import plain_name, stored_as
+from dkplm.data.files import plain_name, stored_as
 from dkplm.data.readings import AmbiguousFileError, report_reading
 from dkplm.data.rows import Table
 from dkplm.data.tables import read_table
+from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import Facts
 from dkplm.graph.readers.id_tables import below_count, check_count, id_table, read_numbered_ids
-from dkplm.graph.readers.options import ReadOptions
 
 TRIPLE_FILES = ("train2id.txt", "triple2id.txt", "train2id.del")
 

@@ -19,6 +19,7 @@ from dkplm.core.errors import DkplmError, RecordError, first_line
 from dkplm.core.progress import tracked
 from dkplm.data.files import open_bytes
 from dkplm.data.readings import report_reading
+from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import IS_A, Facts
 from dkplm.graph.readers.ontology import (
     ALTERNATIVE_TERM,
@@ -32,7 +33,6 @@ from dkplm.graph.readers.ontology import (
     Ontology,
     short_id,
 )
-from dkplm.graph.readers.options import ReadOptions
 from dkplm.graph.readers.wikidata import EVERY_LANGUAGE, warn_of_language
 from dkplm.graph.store import normalise_title
 

@@ -15,11 +15,11 @@ from dkplm.data.columns import Cells, names_among
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
 from dkplm.data.tables import read_table
+from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers import kgtk
 from dkplm.graph.readers.facts import Facts
 from dkplm.graph.readers.headers import INITIALS, KINDS, ROLES, TRIPLE_WORDS, columns_of, keys_of, plain_key, split_list
 from dkplm.graph.readers.openke import refuse_numbered_triples
-from dkplm.graph.readers.options import ReadOptions
 from dkplm.graph.readers.terms import read_terms
 from dkplm.graph.readers.triple_columns import by_header, choose_columns, refuse_other_readings
 

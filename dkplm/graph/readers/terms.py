@@ -3,10 +3,10 @@
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import tracked
 from dkplm.data.rows import Table
+from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import IS_A, Facts
 from dkplm.graph.readers.headers import columns_of, split_list
 from dkplm.graph.readers.name_columns import name_columns
-from dkplm.graph.readers.options import ReadOptions
 
 
 def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:

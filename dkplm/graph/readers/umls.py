@@ -6,11 +6,10 @@ from pathlib import Path
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt
 from dkplm.core.progress import tracked
-from dkplm.data.compression import stored_as
-from dkplm.data.files import InputFile
+from dkplm.data.files import InputFile, stored_as
 from dkplm.data.readings import report_reading
+from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import IS_A, Facts, Triple
-from dkplm.graph.readers.options import ReadOptions
 
 _CONSO_FIELDS, _REL_FIELDS = 18, 16
 _SUPPRESSED = ("O", "E", "Y")

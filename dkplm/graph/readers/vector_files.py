@@ -11,12 +11,11 @@ from dkplm.core.errors import DkplmError, excerpt, first_line
 from dkplm.data.cells import is_number
 from dkplm.data.chunks import in_chunks
 from dkplm.data.columns import Cells
-from dkplm.data.compression import is_compressed
-from dkplm.data.files import content_suffix, open_bytes
+from dkplm.data.files import content_suffix, is_compressed, open_bytes
 from dkplm.data.readings import AmbiguousFileError, report_reading
 from dkplm.data.rows import Table
 from dkplm.data.tables import SAMPLE_ROWS, read_table
-from dkplm.graph.readers.options import VectorFormat
+from dkplm.graph.options import VectorFormat
 
 BATCH = 10_000
 

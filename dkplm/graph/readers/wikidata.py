@@ -11,8 +11,8 @@ from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.core.progress import tracked
 from dkplm.data.files import read_lines
 from dkplm.data.readings import report_reading
+from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.options import ReadOptions
 from dkplm.graph.store import normalise_title
 
 log = logging.getLogger(__name__)

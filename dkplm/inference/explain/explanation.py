@@ -1,14 +1,16 @@
 """Explanations as Python objects, which give JSON, terminal tables or a page, and render in a notebook."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rich.table import Table
+from rich import box
+from rich.table import Column, Table
 
 from dkplm.core.rendering import fill_template, printable, terminal_text, whole_page
-from dkplm.inference.explain.facts import ExplainedMention, MarkedSpan
-from dkplm.inference.explain.table import entity_table
+from dkplm.inference.explain.facts import ExplainedMention, Group, MarkedSpan, TwoHops
+
+PATHS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,5 +79,36 @@ class SideBySide:
                 blocks.append("No entity of the graph was found in it.")
         for entity, mentions in self._by_entity().items():
             first = next(filter(None, mentions))
-            blocks += [f"\n{printable(f'{first.label} ({entity})')}: {first.choice.summary}", entity_table(mentions)]
+            blocks += [f"\n{printable(f'{first.label} ({entity})')}: {first.choice.summary}", _entity_table(mentions)]
         return terminal_text(blocks)
+
+
+def _weights(by_text: Sequence[Mapping[Any, Group | TwoHops]], key: Any) -> list[str]:
+    """A cell for each text. It is empty where the group or the path is not among those listed for that text."""
+    return [f"{of_text[key].weight:.1%}" if key in of_text else "" for of_text in by_text]
+
+
+def _entity_table(mentions: list[ExplainedMention | None]) -> Table:
+    """One entity's facts, like the paper's Table 2, with a column of importances for each text that mentions it."""
+    present = {number: mention for number, mention in enumerate(mentions, 1) if mention}
+    headers = [f"Text {number}" if len(mentions) > 1 else "Importance" for number in present]
+    columns = [
+        *(Column(header, justify="right") for header in headers),
+        Column("Relation"),
+        Column("Entity", overflow="fold"),
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    choices = [mention.choice for mention in present.values()]
+
+    groups = [{(group.relation, group.direction): group for group in choice.groups} for choice in choices]
+    for key, group in {key: group for of_text in groups for key, group in of_text.items()}.items():
+        table.add_row(*_weights(groups, key), printable(group.arrow), printable(group.names()))
+
+    paths = [{path.key: path for path in choice.paths()} for choice in choices]
+    by_weight = sorted((path for of_text in paths for path in of_text.values()), key=lambda path: -path.weight)
+    if heaviest := list({path.key: path for path in by_weight}.values())[:PATHS]:
+        table.add_row(*[""] * len(headers), "Second hop:")
+    for path in heaviest:
+        route = f"{path.first.arrow} {path.fact.label}, {path.second.arrow}"
+        table.add_row(*_weights(paths, path.key), printable(route), printable(path.second.names()))
+    return table

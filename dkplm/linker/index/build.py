@@ -10,9 +10,17 @@ from dkplm.core.progress import progress
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
 from dkplm.linker.index.anchors import read_counts
-from dkplm.linker.index.derived_names import shortened, term_variants
 from dkplm.linker.index.kinds import PERSON, classify
-from dkplm.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, EntityNames, exact_names
+from dkplm.linker.index.names import (
+    ALIAS,
+    ANCHOR,
+    LABEL,
+    NATIONALITY,
+    EntityNames,
+    exact_names,
+    shortened,
+    term_variants,
+)
 from dkplm.linker.index.profile import Profile
 from dkplm.linker.index.table import Index
 from dkplm.linker.matching.lexicon import read_pairs

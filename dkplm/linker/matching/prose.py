@@ -3,9 +3,8 @@
 import numpy as np
 
 from dkplm.linker.matching import lexicon
-from dkplm.linker.matching.characters import LETTER, SYMBOL
 from dkplm.linker.matching.phrases import Spans, distinct, look_up
-from dkplm.linker.matching.words import CAPITAL, CASELESS, LOWER, UPPER, Words, count_in, extend
+from dkplm.linker.matching.words import CAPITAL, CASELESS, LETTER, LOWER, SYMBOL, UPPER, Words, count_in, extend
 
 _BEFORE_SENTENCE = np.array([ord(mark) for mark in '.!?:"“«•*>|。'])
 

@@ -15,8 +15,7 @@ from dkplm.linker.index.table import Index
 from dkplm.linker.matching.phrases import Spans, find_phrases, is_nested, run_starts
 from dkplm.linker.matching.prose import Passages, cannot_be_name
 from dkplm.linker.scoring.coherence import Voters, coherence
-from dkplm.linker.scoring.context_features import sense_features, span_features
-from dkplm.linker.scoring.name_features import Features, forms, name_features
+from dkplm.linker.scoring.features import Features, forms, name_features, sense_features, span_features
 
 MIN_LOGIT = -3.5
 """A candidate below these log-odds is dropped before the slow coherence step, which would almost never rescue it."""

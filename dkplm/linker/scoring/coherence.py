@@ -6,9 +6,9 @@ import numpy as np
 
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
-from dkplm.linker.matching.characters import BASE
 from dkplm.linker.matching.phrases import distinct, look_up
-from dkplm.linker.scoring.name_features import Features
+from dkplm.linker.matching.words import BASE
+from dkplm.linker.scoring.features import Features
 
 EDGES = 24
 """Edges read for each candidate. A hub's other edges are still seen from their far ends."""

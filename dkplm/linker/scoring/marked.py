@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from dkplm.core.errors import DkplmError
-from dkplm.linker.matching.characters import SYMBOL
 from dkplm.linker.matching.lexicon import FUNCTION_WORDS
 from dkplm.linker.matching.phrases import Spans
 from dkplm.linker.matching.prose import Passages
-from dkplm.linker.matching.words import count_in
+from dkplm.linker.matching.words import SYMBOL, count_in
 from dkplm.linker.scoring.abbreviations import abbreviated_spans
 from dkplm.linker.scoring.candidates import LinkCandidates, Scorer, rounded
 from dkplm.linker.scoring.coherence import Voters

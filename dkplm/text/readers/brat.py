@@ -7,8 +7,7 @@ from itertools import combinations, pairwise
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.data.compression import plain_name, plain_suffix, stored_as
-from dkplm.data.files import InputFile
+from dkplm.data.files import InputFile, plain_name, plain_suffix, stored_as
 from dkplm.text.annotations import AnnotatedText, SpanRelation, TypedSpan, offset_fault
 from dkplm.text.readers.base import Reader, Records
 

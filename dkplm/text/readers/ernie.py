@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.fingerprint import fingerprint
-from dkplm.data.compression import plain_name, stored_as
+from dkplm.data.files import plain_name, stored_as
 from dkplm.text.document import Document, Mention
 from dkplm.text.readers.base import Reader, Records
 from dkplm.text.readers.plain import PlainText
