@@ -8,10 +8,9 @@ from dkplm.linker.index.kinds import GROUP, LANGUAGE, PAGE, PERSON, PLACE, ROLE,
 from dkplm.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, PLURAL, SHORTENED, VARIANT
 from dkplm.linker.index.table import Index
 from dkplm.linker.matching import lexicon
-from dkplm.linker.matching.characters import LETTER, SYLLABLE, SYMBOL
 from dkplm.linker.matching.phrases import Spans
 from dkplm.linker.matching.prose import Passages
-from dkplm.linker.matching.words import CAPITAL, CASELESS, LOWER, TITLE, UPPER, count_in
+from dkplm.linker.matching.words import CAPITAL, CASELESS, LETTER, LOWER, SYLLABLE, SYMBOL, TITLE, UPPER, count_in
 
 Features = dict[str, np.ndarray]
 
