@@ -20,7 +20,7 @@ from dkplm.text.readers.not_prose import refuse_annotations, refuse_span_markers
 from dkplm.text.readers.options import CorpusOptions
 from dkplm.text.readers.plain import PlainText, Wikidata5m, is_wikidata5m
 from dkplm.text.readers.pubtator import PubTator, is_pubtator
-from dkplm.text.readers.tables import HEADER_WORDS, Rows
+from dkplm.text.readers.tables import HEADER_WORDS, TableReader
 from dkplm.text.readers.wikiextractor import WikiExtractor
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def _corpus_files(folder: Path, format: str) -> list[Path]:
 
 
 def _detect_format(path: Path) -> str:
-    """Many files have no telling suffix, so their first lines count too. "auto" is a table that `Rows` looks into."""
+    """Many files have no telling suffix, so their first lines count too. "auto" is left to `TableReader`."""
     if annotation_file(path):
         return "brat"
     opening = Opening(path)
@@ -108,7 +108,7 @@ def _reader(path: Path, options: CorpusOptions) -> Reader:
         format = "auto"
     if format in ("text", "lines"):
         return PlainText(path, "lines" if format == "lines" else options.plain_text)
-    return _FIXED_LAYOUTS[format](path) if format in _FIXED_LAYOUTS else Rows(path, format, options)
+    return _FIXED_LAYOUTS[format](path) if format in _FIXED_LAYOUTS else TableReader(path, format, options)
 
 
 def open_readers(paths: Sequence[StrPath], options: CorpusOptions) -> list[Reader]:

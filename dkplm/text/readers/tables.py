@@ -56,7 +56,7 @@ def _only_prose_column(table: Table) -> int:
     return prose[0]
 
 
-class Rows(Reader):
+class TableReader(Reader):
     """The first rows settle which columns hold the text and the id. Any JSON row may add "id" or "mentions"."""
 
     def __init__(self, path: Path, format: str, options: CorpusOptions) -> None:
