@@ -94,7 +94,7 @@ def test_bad_pubtator_is_named_by_its_line(old, new, message, tmp_path):
 @pytest.mark.parametrize("save", SAVED)
 @pytest.mark.parametrize("name", ["", "note.txt", "note.ann"])
 def test_brat(save, name, tmp_path):
-    (tmp_path / "note.txt").write_bytes(save(BRAT_TEXT).replace(b"\r", b""))
+    (tmp_path / "note.txt").write_bytes(save(BRAT_TEXT))
     (tmp_path / "note.ann").write_bytes(save(BRAT))
     [note] = read(tmp_path / name)
     assert (note.id, note.text) == ("note", BRAT_TEXT)
@@ -124,14 +124,12 @@ def test_bad_brat_is_named_by_its_line(old, new, message, tmp_path):
         read(tmp_path)
 
 
-def test_brats_offsets_count_carriage_returns(tmp_path):
-    (tmp_path / "note.txt").write_bytes(BRAT_TEXT.replace("\n", "\r\n").encode())
+@pytest.mark.parametrize("stored", [BRAT_TEXT.replace("\n", "\r\n"), BRAT_TEXT, f"\ufeff{BRAT_TEXT}"])
+def test_brats_offsets_may_count_carriage_returns_or_a_byte_order_mark(stored, tmp_path):
+    (tmp_path / "note.txt").write_bytes(stored.encode())
     (tmp_path / "note.ann").write_text("T1\tPain 42 46\thurt\n")
     [note] = read(tmp_path)
     assert (note.text[42:46], note.spans) == ("hurt", [TypedSpan(42, 46, "Pain")])
-    (tmp_path / "note.ann").write_text(BRAT)
-    with pytest.raises(DkplmError, match=r"line 3: the text at 22-26;37-40 .* same line endings"):
-        read(tmp_path)
 
 
 def test_both_are_linked_corpora_with_the_graphs_ids(graph, tmp_path):

@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import combinations, pairwise
 from pathlib import Path
 
-from dkplm.core.errors import DkplmError, excerpt
-from dkplm.data.files import InputFile, plain_name, plain_suffix, stored_as
+from dkplm.core.errors import DkplmError, RecordError, excerpt
+from dkplm.data.files import open_bytes, plain_name, plain_suffix, stored_as
 from dkplm.text.annotations import AnnotatedText, SpanRelation, TypedSpan, offset_fault
 from dkplm.text.readers.base import Reader, Records
 
@@ -43,13 +43,23 @@ class Brat(Reader):
 
     def records(self) -> Records:
         # Offsets count carriage returns, so the text's line endings must stay as they are.
-        with InputFile(self.text_path).text(newline="") as stream:
-            yield "line 1", "\n".join(line for _, line in self.lines()) + f"\r{stream.read()}"
+        with open_bytes(self.text_path) as stream:
+            text = stream.read().decode()
+        yield "line 1", "\n".join(line.replace("\0", " ") for _, line in self.lines()) + f"\0{text}"
 
     def parse(self, place: str, raw: str) -> AnnotatedText:
-        annotations, _, text = raw.partition("\r")
+        annotations, _, stored = raw.partition("\0")
         lines = [(f"line {at}", line.strip()) for at, line in enumerate(annotations.split("\n"), 1) if line.strip()]
-        return self._annotated(lines, text, dict(self._spans(lines, text)))
+        # An editor or a checkout may have changed the byte-order mark or the line endings. The quoted words tell.
+        bare, faults = stored.removeprefix("\ufeff"), []
+        for text in dict.fromkeys([bare, stored, re.sub(r"\r\n?", "\n", bare), re.sub(r"\r?\n", "\r\n", bare)]):
+            try:
+                spans = dict(self._spans(lines, text))
+            except RecordError as fault:
+                faults.append(fault)
+            else:
+                return self._annotated(lines, text, spans)
+        raise max(faults, key=lambda fault: int(fault.place.removeprefix("line ")))
 
     def _spans(self, lines: list[tuple[str, str]], text: str) -> Iterator[tuple[str, TypedSpan]]:
         seen = set()
@@ -62,8 +72,7 @@ class Brat(Reader):
             ranges = [(int(start), int(end)) for start, end in map(str.split, found[3].split(";"))]
             quoted = found[4] or " ".join(text[start:end] for start, end in ranges)
             if cause := offset_fault(text, ranges, quoted):
-                remedy = f"Check that {self.text_path.name} is the text that was annotated, with the same line endings."
-                raise self.error(place, f"{cause} {remedy}")
+                raise self.error(place, f"{cause} Check that {self.text_path.name} is the text that was annotated.")
             ranges.sort()
             has_gaps = any(text[end:start].strip() for (_, end), (start, _) in pairwise(ranges))
             yield found[1], TypedSpan(ranges[0][0], max(end for _, end in ranges), found[2], has_gaps=has_gaps)
