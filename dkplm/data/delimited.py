@@ -10,7 +10,7 @@ from itertools import chain, islice
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.data.columns import Cells
-from dkplm.data.files import MAX_LINE, Line, content_suffix
+from dkplm.data.files import MAX_LINE, Line, bare, content_suffix
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import header_key
 
@@ -35,13 +35,14 @@ class Dialect:
     """Whether spaces after a separator belong to it, as in a table that was typed."""
 
     def rows(self, lines: Iterator[Line], path: StrPath = "") -> Iterator[Cells]:
-        """The rows that are not empty, without the empty cells at their ends."""
+        """The rows that are not empty, without the empty cells at their ends. Quoted cells keep their line endings."""
         ahead: deque[Line] = deque()
         separator, quotes, padded = self.separator or "\n", self.quotes, self.padded
         for line in lines:
             ahead.append(line)
             while ahead:
-                number, text = ahead.popleft()
+                number, whole = ahead.popleft()
+                text = bare(whole)
                 if padded and ('"' not in text or separator == "\t"):
                     text = re.sub(f"(?<=[{separator}]) +", "", text)
                 if separator == " ":
@@ -49,8 +50,8 @@ class Dialect:
                 elif not (quotes and '"' in text):
                     cells = text.split(separator)
                 elif separator == "\t":
-                    cells = _tabbed_cells(text, ahead, lines, self.width)
-                elif not (cells := self._csv_cells(text, lines)):
+                    cells = _tabbed_cells(text, _ending(whole), ahead, lines, self.width)
+                elif not (cells := self._csv_cells(text, _ending(whole), lines)):
                     cause = f"a quote mark opens a cell and none closes it in {excerpt(text)}."
                     remedy = 'Put quote marks around the whole cell, and double those inside it ("").'
                     raise RecordError(path, f"line {number}", f"{cause} {remedy}")
@@ -59,7 +60,7 @@ class Dialect:
                 if cells:
                     yield number, cells
 
-    def _csv_cells(self, text: str, lines: Iterator[Line]) -> list[str]:
+    def _csv_cells(self, text: str, ending: str, lines: Iterator[Line]) -> list[str]:
         """One record, which takes further lines while a quoted cell is open. Nothing if that is never closed."""
         # The csv module would drop the quote marks of a typed cell such as `"Best" reviews`, or else refuse it.
         mark, quoted = f"[{self.separator}]", f"{_QUOTED.pattern}(?= *(?:[{self.separator}]|$))|{_OPEN.pattern}$"
@@ -68,27 +69,31 @@ class Dialect:
         if not _OPEN.fullmatch(cells[-1]):
             return unquoted(cells)
         csv.field_size_limit(MAX_LINE)
-        source = (f"{part}\n" for part in chain([self.separator.join(cells)], (more for _, more in lines)))
+        source = chain([self.separator.join(cells) + ending], (more for _, more in lines))
         with suppress(csv.Error):
             return next(csv.reader(source, delimiter=self.separator, skipinitialspace=self.padded, strict=True))
         return []
+
+
+def _ending(line: str) -> str:
+    return line[len(line.rstrip("\r\n")) :]
 
 
 def _spaced_cells(text: str) -> list[str]:
     return unquoted(_SPACED.findall(text)) if '"' in text else text.split()
 
 
-def _tabbed_cells(text: str, ahead: deque[Line], lines: Iterator[Line], width: int) -> list[str]:
+def _tabbed_cells(text: str, ending: str, ahead: deque[Line], lines: Iterator[Line], width: int) -> list[str]:
     """One tab-separated record. Quote marks are text, except where they wrap a whole cell as CSV's do.
 
     A quoted cell takes further lines only if it closes before the next tab, so it can never swallow a row.
     """
     cells = text.split("\t")
     while _OPEN.fullmatch(cells[-1]) and (rest := _closing_lines(ahead, lines)):
-        end, *others = "\n".join(rest).split("\t")
-        if not _QUOTED.fullmatch(cell := f"{cells[-1]}\n{end}") or (width and len(cells) + len(others) > width):
+        end, *others = (ending + "".join(rest)).rstrip("\r\n").split("\t")
+        if not _QUOTED.fullmatch(cell := cells[-1] + end) or (width and len(cells) + len(others) > width):
             break
-        cells[-1:] = [cell, *others]
+        cells[-1:], ending = [cell, *others], _ending(rest[-1])
         for _ in rest:
             ahead.popleft()
     if width and len(cells) > width:

@@ -32,7 +32,7 @@ DAMAGE = (EOFError, zlib.error, lzma.LZMAError, ZstdError, zipfile.BadZipFile)
 _ARCHIVES = (".tar", ".tgz", ".7z", ".rar", ".lz4")
 """fsspec reads .lz4 only where that package is installed, and `plain_name` then strips it."""
 Line = tuple[int, str]
-"""A line's number, from 1, and its text without the line ending."""
+"""A line's number, from 1, and its text."""
 
 MAX_LINE = 64 * 2**20
 """Characters in one line. The longest Wikipedia articles and Wikidata items have a few million."""
@@ -112,13 +112,13 @@ class InputFile:
         with self.open() as stream, io.TextIOWrapper(stream, "utf-8-sig", self._errors, newline) as text:
             yield text
 
-    def lines(self) -> Iterator[Line]:
-        with self.text() as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 1), ""), 1):
-                if len(line := line.removesuffix("\n")) > MAX_LINE:
+    def lines(self, *, whole: bool = False) -> Iterator[Line]:
+        """`whole` lines are as they are stored, with their endings. Otherwise they are `bare`."""
+        with self.text("" if whole else None) as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 2), ""), 1):
+                if len(line) > MAX_LINE and len(line.rstrip("\r\n")) > MAX_LINE:
                     raise self.error(f"line {number}", f"it is longer than {MAX_LINE:,} characters. Split it.")
-                # Files that were joined with `cat` have byte-order marks further down too.
-                yield number, line.removeprefix("\ufeff")
+                yield number, line if whole else bare(line)
 
     def filled_lines(self) -> Iterator[Line]:
         return (line for line in self.lines() if line[1] and not line[1].isspace())
@@ -129,6 +129,11 @@ class InputFile:
 
     def error(self, place: str, cause: str) -> RecordError:
         return RecordError(self.path, place, cause)
+
+
+def bare(line: str) -> str:
+    """A line without its ending or a byte-order mark, which files that were joined with `cat` have further down too."""
+    return line.rstrip("\r\n").removeprefix("\ufeff")
 
 
 def not_utf8(byte: int) -> str:

@@ -87,7 +87,7 @@ class Table(Columns):
             numbered = enumerate(sheet_rows(self.path, self.sheet), 1)
             rows = ((at, list(map(cell_text, cells[:size]))) for at, cells in numbered if (size := len(trimmed(cells))))
         else:
-            return self.dialect.rows(dropwhile(lambda line: line[0] < start, self.file.lines()), self.path)
+            return self.dialect.rows(dropwhile(lambda line: line[0] < start, self.file.lines(whole=True)), self.path)
         return dropwhile(lambda row: row[0] < start, rows)
 
     def values(self, wanted: Collection[int] | None = None) -> Iterator[tuple[int, Any]]:

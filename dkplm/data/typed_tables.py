@@ -1,6 +1,7 @@
 """Rows whose cells have types: Parquet files, Excel workbooks, and lists, data frames and data sets in memory."""
 
 import json
+import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
@@ -21,6 +22,8 @@ IN_MEMORY = "the input"
 """What messages call rows that are in no file."""
 
 _BATCH_ROWS = 256
+_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
+"""How Excel stores a control character, such as a carriage return. openpyxl leaves it so."""
 
 
 @contextmanager
@@ -88,7 +91,12 @@ def sheet_rows(path: StrPath, name: str) -> Iterator[tuple[Any, ...]]:
     with open_sheets(path) as sheets:
         # Some programs store a wrong size, and openpyxl would stop there.
         sheets[name].reset_dimensions()
-        yield from sheets[name].iter_rows(values_only=True)
+        for row in sheets[name].iter_rows(values_only=True):
+            yield tuple(_CONTROL.sub(_unescaped, cell) if isinstance(cell, str) else cell for cell in row)
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16))
 
 
 def memory_rows(source: Any) -> Iterator[Any]:

@@ -9,12 +9,19 @@ import pytest
 from dkplm.tasks.registry import make_task
 from dkplm.text.corpus import CorpusFiles
 
-TEXTS = ["  Lima is dry. ", " Lima, they say,\nis dry", '\u00a0Lima is "dry"']
+TEXTS = ["  Lima is dry. ", " Lima, they say,\nis dry", '\u00a0Lima is "dry"', "\r\nOh\r\n\r\n\ufeffso\rLima is dry\n"]
+
+
+def as_excel_saves(frame, path):
+    frame.replace("\r", "_x000D_", regex=True).to_excel(path, index=False)
+
+
 SAVERS = {
     "minimal.csv": lambda frame, path: frame.to_csv(path, index=False),
     "quoted.csv": lambda frame, path: frame.to_csv(path, index=False, quoting=csv.QUOTE_ALL),
+    "windows.csv": lambda frame, path: frame.to_csv(path, index=False, lineterminator="\r\n", encoding="utf-8-sig"),
     "rows.tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t"),
-    "rows.xlsx": lambda frame, path: frame.to_excel(path, index=False),
+    "rows.xlsx": as_excel_saves,
     "rows.parquet": lambda frame, path: frame.to_parquet(path),
 }
 
@@ -59,6 +66,13 @@ def test_links_stay_in_place(save, task):
         documents = list(map((corpus := CorpusFiles([path])).parse, corpus.records()))
     found = [(one.text, one.text[one.mentions[0].start : one.mentions[0].end]) for one in documents]
     assert found == [(text, "Lima") for text in TEXTS]
+
+
+def test_an_id_beside_a_linked_text_is_trimmed(tmp_path):
+    frame = pd.DataFrame([{"id": " a ", "text": " Lima", "label": " x", "mentions": mentions(" Lima")}])
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    [row] = make_task({"task": "classify"}).read(path)
+    assert (row.id, row.texts[0].text, row.label) == ("a", " Lima", "x")
 
 
 @pytest.mark.parametrize("separator", [", ", ";  ", "\t "])

@@ -2,6 +2,7 @@ import bz2
 import gzip
 import json
 import os
+from dataclasses import replace
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
@@ -76,8 +77,12 @@ def test_json_lines_and_lists(read):
 def test_files_as_people_save_them(read, name):
     text, clean = FILES[name], read(name, FILES[name])
     assert clean
-    for variant in ("\ufeff" + text, text.replace("\n", "\r\n"), text.replace("\n", "\r"), f"\n \n{text}\n\n"):
+    for variant in ("\ufeff" + text, f"\n \n{text}\n\n"):
         assert read(name, variant) == clean
+    for ending in ("\r\n", "\r"):
+        # A line break inside a quoted cell is part of the text, which offsets count.
+        quoted = [replace(one, text=one.text.replace("\n", ending)) for one in clean]
+        assert read(name, text.replace("\n", ending)) == (quoted if name == "rows.csv" else clean)
     assert read(name, text.rstrip("\n")) == clean
     assert read(f"{name}.gz", gzip.compress(text.encode())) == read(f"{name}.bz2", bz2.compress(text.encode())) == clean
     if not name.endswith(".xml"):

@@ -183,9 +183,10 @@ def _several(columns: Columns, question: str, choices: list[list[int]]) -> Ambig
 def _tidied(record: Record, table: Table) -> Record:
     """White space around a text is stray, unless links count its characters or Parquet has stored it."""
     links = {name: structured(record.get(name)) for name in _EXTRAS[1:] if name in record.raw}
-    if any(links.values()) or table.format == "parquet":
+    if table.format == "parquet":
         return Record(record.raw | links, record.place)
-    return Record({name: cell.strip() for name, cell in record.raw.items()} | links, record.place)
+    stray = record.raw.keys() & {"id"} if any(links.values()) else record.raw
+    return Record(record.raw | {name: record.raw[name].strip() for name in stray} | links, record.place)
 
 
 def _is_prose(cells: list[str]) -> bool:
