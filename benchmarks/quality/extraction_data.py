@@ -29,7 +29,7 @@ class Bc5cdr:
                 self.files[split].write_text("\n\n".join(part) + "\n", encoding="utf-8")
 
     def documents(self, split: str) -> list[AnnotatedText]:
-        return [record.annotated for record in read_annotated(self.files[split], "pubtator")]
+        return [annotated for _, annotated in read_annotated(self.files[split], "pubtator")]
 
     def raw_text(self, split: str) -> Path:
         """The abstracts with none of their annotations."""

@@ -42,9 +42,9 @@ def build(
         part: This job's number among --parts, from 0.
         parts: How many independent jobs share the build. The last to end writes the manifest.
     """
-    from dkplm.shards.writer.build import build_part
+    from dkplm.shards.writer.build import build_shards
 
-    if manifest := build_part(corpus, Graph(graph), out, config, part=part, parts=parts):
+    if manifest := build_shards(corpus, Graph(graph), out, config, part=part, parts=parts):
         _describe(manifest)
     else:
         print(f"Part {part} of {parts} is done. The last part to end will finish {out}.")

@@ -8,15 +8,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from typing import Any, Self
 
 from dkplm.core.errors import DkplmError
 
 _BYTES_PER_WORKER = 2**17
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
-_worker: object = None
+_worker: Callable[..., Any]
 
 
 def workers_for(size: int) -> int:
@@ -29,7 +30,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _start(worker: object, parent: int) -> None:
+def _start(worker: Callable[..., Any], parent: int) -> None:
     global _worker
     _worker = worker
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
@@ -43,14 +44,14 @@ def _exit_with_parent(parent: int) -> None:
     os._exit(1)
 
 
-def _call(method: str, arguments: tuple[object, ...]) -> Any:
-    return getattr(_worker, method)(*arguments)
+def _call(*arguments: object) -> Any:
+    return _worker(*arguments)
 
 
 class Workers:
-    """Calls the methods of `worker`, in this process if `count` is 1."""
+    """Calls `worker` on each job, in this process if `count` is 1. It is inherited, so it need not be picklable."""
 
-    def __init__(self, worker: object, count: int) -> None:
+    def __init__(self, worker: Callable[..., Any], count: int) -> None:
         self._worker, self._in_flight = worker, 3 * count if count > 1 else 0
         self._jobs: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
         self._pool = None
@@ -75,13 +76,10 @@ class Workers:
                 "a worker process died, perhaps for lack of memory. Run the command again with fewer --workers."
             ) from None
 
-    def submit(self, method: str, *arguments: object, then: Callable[[Any], None]) -> None:
+    def submit(self, *arguments: object, then: Callable[[Any], None]) -> None:
         """Queues a job. `then` gets its result during a later `wait`, and may submit more."""
-        if self._pool:
-            future: Future[Any] = self._pool.submit(_call, method, arguments)
-            self._jobs.append((future.result, then))
-        else:
-            self._jobs.append((lambda: getattr(self._worker, method)(*arguments), then))
+        result = self._pool.submit(_call, *arguments).result if self._pool else partial(self._worker, *arguments)
+        self._jobs.append((result, then))
 
     def wait(self, *, for_all: bool = False) -> None:
         """Hands over results until there is room for another job, or until none is left."""
@@ -89,11 +87,11 @@ class Workers:
             result, then = self._jobs.popleft()
             then(result())
 
-    def map(self, method: str, jobs: Iterable[object]) -> Iterator[Any]:
-        """The method's result for each job."""
+    def map(self, jobs: Iterable[object]) -> Iterator[Any]:
+        """The result for each job."""
         results: deque[Any] = deque()
         for job in jobs:
-            self.submit(method, job, then=results.append)
+            self.submit(job, then=results.append)
             self.wait()
             while results:
                 yield results.popleft()

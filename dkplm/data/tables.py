@@ -52,10 +52,10 @@ def memory_records(source: Any) -> Iterator[Record]:
     return (Record(row, Place(IN_MEMORY, f"row {number}")) for number, row in enumerate(memory_rows(source), 1))
 
 
-def header_words(words: Iterable[str], least: int = 1, key: Callable[[str], str] = header_key) -> Known:
-    """A header has at `least` so many of these words. `key` reduces a cell to the form in which it is compared."""
+def header_words(words: Iterable[str], least: int = 1) -> Known:
+    """A header has at `least` so many of these words."""
     keys = set(map(header_key, words))
-    return lambda cells: count if (count := len(keys.intersection(map(key, cells)))) >= least else 0
+    return lambda cells: count if (count := len(keys.intersection(map(header_key, cells)))) >= least else 0
 
 
 def read_table(

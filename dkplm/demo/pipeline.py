@@ -36,7 +36,9 @@ def demo(out: Path, say: Callable[[str], None]) -> None:
     say(f"Graph       {out / 'graph'}: {graph.num_entities} entities, {graph.num_triples} triples and their vectors.")
 
     config = ShardConfig(str(backbone), valid_share=0.1, workers=1)
-    counts = build_shards([sample / "corpus.jsonl"], graph, out / "shards", config).counts
+    manifest = build_shards([sample / "corpus.jsonl"], graph, out / "shards", config)
+    assert manifest is not None
+    counts = manifest.counts
     say(f"Shards      {out / 'shards'}: {counts['samples']} samples, {counts['graph_sentences']} from the graph.")
 
     run = out / "run"

@@ -36,7 +36,7 @@ def _flag(name: str) -> str:
 def _file_digest(path: Path, options: TaskOptions) -> str:
     """`fingerprint` of the file's bytes, without holding them. That digest starts with their number."""
     if Source(path, options).kind == "brat":
-        return fingerprint(*(repr(record.annotated) for record in read_annotated(path, "brat")))
+        return fingerprint(*(repr(annotated) for _, annotated in read_annotated(path, "brat")))
     with open_bytes(path) as stream:
         digest = hashlib.sha256(f"{sum(map(len, iter(lambda: stream.read(_BLOCK), b'')))}:".encode())
     with open_bytes(path) as stream:

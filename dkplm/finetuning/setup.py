@@ -11,7 +11,6 @@ from dkplm.data.tables import RowSource
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
-from dkplm.storage.graph_choice import choose_graph
 from dkplm.storage.graph_link import graph_record, recorded_graph, remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
@@ -71,7 +70,7 @@ def new_task_model(source: ModelSource, options: FinetuneOptions, learnt: dict[s
 def _choose_graph(source: ModelSource, config: DkplmConfig, options: FinetuneOptions) -> Graph | None:
     graph = None
     if config.knowledge != "none":
-        graph = choose_graph(source, options.graph)
+        graph = source.choose_graph(options.graph)
         if graph is None and options.knowledge:
             raise DkplmError(f"--knowledge {options.knowledge} needs a graph. Name one with --graph.")
     if graph is None:

@@ -12,7 +12,6 @@ from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.saving import GRAPH_FOLDER, Resources
 from dkplm.pretraining.model import DkplmForPreTraining
-from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.graph_link import adopt_vectors
 from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.source import ModelSource
@@ -25,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 def build_trained(source: ModelSource, graph: StrPath | None) -> DkplmPreTrainedModel:
     """The source's model with its own head, on the CPU in fp32. `graph` is one that the user named."""
-    config, opened = source.config, graph_for_prediction(source, graph)
+    config, opened = source.config, source.graph_for_prediction(graph)
     config.kernel = "auto"
     if config.graph and opened and opened.path != (source.folder / GRAPH_FOLDER).resolve():
         # If the model is saved, it takes this graph as it is now.
@@ -54,7 +53,7 @@ def resources_of(model: DkplmPreTrainedModel) -> Resources:
         if not model.name_or_path:
             raise DkplmError("The model has no tokenizer and no graph. Load it with `from_pretrained`.")
         source = ModelSource.load_trained(model.name_or_path)
-        graph = graph_for_prediction(source, None)
+        graph = source.graph_for_prediction(None)
         model.attach(source.tokenizer, graph, adopt_vectors(source.config, graph, source.name) if graph else None)
     assert model.resources is not None
     return model.resources

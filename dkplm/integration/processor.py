@@ -12,7 +12,6 @@ from dkplm.core.errors import DkplmError, StrPath
 from dkplm.data.tables import memory_records
 from dkplm.model.backbones.loading import loading
 from dkplm.model.saving import fetch_model
-from dkplm.storage.graph_choice import graph_for_prediction
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
 from dkplm.tasks.featuriser import Featuriser
@@ -28,7 +27,7 @@ class DkplmProcessor:
     def from_pretrained(cls, name: StrPath, **options: Any) -> Self:
         with loading(str(name)):
             source = ModelSource.load_trained(str(fetch_model(str(name), **options)))
-        graph = graph_for_prediction(source, None)
+        graph = source.graph_for_prediction(None)
         return cls(Featuriser(source.config, source.tokenizer, graph, source.name), source.folder)
 
     @cached_property

@@ -4,7 +4,8 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
@@ -24,48 +25,37 @@ def refuse_output(out: StrPath) -> None:
         raise DkplmError(f"{out}: already exists. Name another output, or remove this one.")
 
 
-@dataclass
-class _Writer:
-    corpus: Corpus
-    linker: Linker
-    relink: bool
-
-    def lines(self, raw: Sequence[RawDocument]) -> tuple[bytes, Counter[str]]:
-        job = [replace(one, mentions=None) if self.relink else one for one in map(self.corpus.document, raw)]
-        found = iter(self.linker.link([document.text for document in job if document.mentions is None]))
-        lines: list[str] = []
-        counts = Counter(documents=len(job), already_linked=sum(document.mentions is not None for document in job))
-        # A document's own links may lead outside the graph, and such links are written but not counted.
-        own = list({mention.entity for document in job for mention in document.mentions or ()})
-        absent = set(compress(own, self.corpus.graph.find(own) < 0))
-        for document in job:
-            mentions = [
-                {"start": mention.start, "end": mention.end, "entity": mention.entity, "score": mention.score}
-                for mention in (next(found) if document.mentions is None else document.mentions)
-            ]
-            links = sum(mention["entity"] not in absent for mention in mentions)
-            row = ({} if document.id is None else {"id": document.id}) | {"text": document.text, "mentions": mentions}
-            lines.append(json.dumps(row, ensure_ascii=False) + "\n")
-            counts.update(links=links, documents_with_link=int(links > 0), words=len(split_words(document.text)))
-        return "".join(lines).encode(errors="backslashreplace"), counts
+def _lines(corpus: Corpus, linker: Linker, relink: bool, raw: Sequence[RawDocument]) -> tuple[bytes, Counter[str]]:
+    job = [replace(one, mentions=None) if relink else one for one in map(corpus.document, raw)]
+    found = iter(linker.link([document.text for document in job if document.mentions is None]))
+    lines: list[str] = []
+    counts = Counter(documents=len(job), already_linked=sum(document.mentions is not None for document in job))
+    # A document's own links may lead outside the graph, and such links are written but not counted.
+    own = list({mention.entity for document in job for mention in document.mentions or ()})
+    absent = set(compress(own, corpus.graph.find(own) < 0))
+    for document in job:
+        mentions = [
+            {"start": mention.start, "end": mention.end, "entity": mention.entity, "score": mention.score}
+            for mention in (next(found) if document.mentions is None else document.mentions)
+        ]
+        links = sum(mention["entity"] not in absent for mention in mentions)
+        row = ({} if document.id is None else {"id": document.id}) | {"text": document.text, "mentions": mentions}
+        lines.append(json.dumps(row, ensure_ascii=False) + "\n")
+        counts.update(links=links, documents_with_link=int(links > 0), words=len(split_words(document.text)))
+    return "".join(lines).encode(errors="backslashreplace"), counts
 
 
 def link_corpus(
     corpus: Corpus, linker: Linker, out: StrPath, *, relink: bool = False, workers: int = 1
 ) -> LinkCoverage:
-    """Writes each document with its mentions, in order.
+    """Writes each document with its mentions, in order, to a new file. The corpus's redirects must have been found.
 
-    Args:
-        corpus: Its redirects must have been found.
-        linker: Links the documents that have no links of their own.
-        out: A new file, compressed as its suffix says.
-        relink: Replace the documents' own links too.
-        workers: Processes.
+    Documents keep their own links, unless `relink` is set.
     """
     refuse_output(out)
     totals: Counter[str] = Counter()
-    with Workers(_Writer(corpus, linker, relink), workers) as pool, staged_stream(out) as stream:
-        for lines, counts in pool.map("lines", jobs(corpus.texts("Linking"))):
+    with Workers(partial(_lines, corpus, linker, relink), workers) as pool, staged_stream(out) as stream:
+        for lines, counts in pool.map(jobs(corpus.texts("Linking"))):
             stream.write(lines)
             totals.update(counts)
         refuse_output(out)

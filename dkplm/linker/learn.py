@@ -3,8 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 
@@ -19,26 +18,18 @@ from dkplm.linker.matching.phrases import distinct, find_phrases, is_nested, phr
 from dkplm.linker.matching.prose import Passages, cannot_be_name
 from dkplm.linker.matching.words import Words
 from dkplm.text.corpus import Corpus, RawDocument, jobs
+from dkplm.text.document import Document
 
 Counts = Counter[tuple[str, str | None]]
 
 
-@dataclass
-class _AnchorReader:
-    corpus: Corpus
-
-    def read(self, job: Sequence[RawDocument]) -> list[tuple[int | None, list[tuple[str, str]]]]:
-        """Each document's digest, or None if it is not linked, and its distinct anchors."""
-        found: list[tuple[int | None, list[tuple[str, str]]]] = []
-        for document in map(self.corpus.document, job):
-            if document.mentions is None:
-                found.append((None, []))
-                continue
-            text = document.text
-            anchors = sorted({(text[m.start : m.end], m.entity) for m in document.mentions if not m.inferred})
-            content = "\0".join([text, *map("\0".join, anchors)]).encode(errors="surrogatepass")
-            found.append((int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()), anchors))
-        return found
+def _anchors(document: Document) -> tuple[int | None, list[tuple[str, str]]]:
+    """The document's digest, or None if it is not linked, and its distinct anchors."""
+    if document.mentions is None:
+        return None, []
+    anchors = sorted({(document.text[m.start : m.end], m.entity) for m in document.mentions if not m.inferred})
+    content = "\0".join([document.text, *map("\0".join, anchors)]).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest()), anchors
 
 
 def _dictionary(graph: Graph, links: Counts) -> tuple[np.ndarray, np.ndarray]:
@@ -93,8 +84,8 @@ def _occurrences(counter: _NameCounter, chosen: Iterator[RawDocument], workers: 
     """In how many of these documents each form occurs, under a spelling from the first job that holds it."""
     counts = np.zeros(2 * len(counter.keys), np.int64)
     spellings: dict[int, str] = {}
-    with Workers(counter, workers) as pool:
-        for forms, met in pool.map("count", jobs(chosen)):
+    with Workers(counter.count, workers) as pool:
+        for forms, met in pool.map(jobs(chosen)):
             np.add.at(counts, forms, 1)
             for form, name in met.items():
                 spellings.setdefault(form, name)
@@ -104,11 +95,8 @@ def _occurrences(counter: _NameCounter, chosen: Iterator[RawDocument], workers: 
 def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
     """Adds a corpus's counts to its graph's folder. Gives how many documents were new, and how many were not.
 
-    Every later `Linker` of the graph uses the counts. The graph's fingerprint stays as it is.
-
-    Args:
-        corpus: Its redirects must have been found. Documents that are not linked are passed over.
-        workers: Processes. The counts are the same for any number.
+    Every later `Linker` of the graph uses the counts, which are the same for any number of `workers`. The graph's
+    fingerprint stays as it is. The corpus's redirects must have been found. Unlinked documents are passed over.
     """
     graph = corpus.graph
     try:
@@ -119,15 +107,14 @@ def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
         known, repeats, is_new = learnt_documents(graph), 0, bytearray()
         new: set[int] = set()
         counts: Counts = Counter()
-        with Workers(_AnchorReader(corpus), workers) as pool:
-            for found in pool.map("read", jobs(corpus.texts("Reading anchors"))):
-                for digest, anchors in found:
-                    is_repeat = digest in known or digest in new
-                    repeats += is_repeat
-                    is_new.append(digest is not None and not is_repeat)
-                    if is_new[-1]:
-                        new.add(digest)
-                        counts.update(anchors)
+        with Workers(lambda job: [_anchors(corpus.document(record)) for record in job], workers) as pool:
+            for digest, anchors in chain.from_iterable(pool.map(jobs(corpus.texts("Reading anchors")))):
+                is_repeat = digest in known or digest in new
+                repeats += is_repeat
+                is_new.append(digest is not None and not is_repeat)
+                if is_new[-1]:
+                    new.add(digest)
+                    counts.update(anchors)
         if not new and not repeats:
             raise DkplmError(
                 "the corpus has no links to learn from. Give a wiki, PubTator or BRAT files with entity ids, "

@@ -10,14 +10,13 @@ import numpy as np
 from dkplm.core.errors import RecordError
 from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Piece, Shape, Window, frame
-from dkplm.tasks.head import Head
 from dkplm.tasks.labels import count_labels
 from dkplm.tasks.one_class import OneClassTask, pooled_logits
 from dkplm.tasks.readers.columns import ColumnChooser
 from dkplm.tasks.readers.fields import label_of
 from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.rows import Row
-from dkplm.tasks.task import Prediction
+from dkplm.tasks.task import Head, Prediction
 from dkplm.text.document import Document, mentions_in, number
 
 POOLED_TOKENS = 4096

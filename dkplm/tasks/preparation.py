@@ -87,9 +87,9 @@ class Preparation:
             if count > 1 and self.loaded.linker:
                 # The linker opens when it is first used. Opened before the fork, its index is built only once.
                 self.loaded.linker.link(list(islice(self.task.parse(ahead[0][0]), 1)))
-            workers, writer = stack.enter_context(Workers(self, count)), None
+            workers, writer = stack.enter_context(Workers(self.prepare, count)), None
             bar = stack.enter_context(progress("Preparing rows", unit="row"))
-            for batches, counted in workers.map("prepare", chain(ahead, jobs)):
+            for batches, counted in workers.map(chain(ahead, jobs)):
                 for batch in batches:
                     writer = writer or stack.enter_context(pa.ipc.new_file(str(path), batch.schema))
                     writer.write_batch(batch)

@@ -14,11 +14,10 @@ from dkplm.core.errors import excerpt
 from dkplm.data.cells import cell_text, is_whole
 from dkplm.data.records import Place, Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
-from dkplm.tasks.head import Head
 from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.rows import Row, Span
 from dkplm.tasks.scores import micro_scores
-from dkplm.tasks.task import Prediction, Task
+from dkplm.tasks.task import Head, Prediction, Task
 from dkplm.text.document import Document, mentions_in
 from dkplm.text.spacing import UNSPACED, split_words
 

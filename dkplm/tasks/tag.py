@@ -9,7 +9,6 @@ from scipy.special import softmax
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
-from dkplm.tasks.head import Head
 from dkplm.tasks.labels import UNKNOWN_LABEL, count_labels, unknown_labels
 from dkplm.tasks.readers.annotated import annotated_in, tag_records, tagged_rows
 from dkplm.tasks.readers.conll import tagged_records
@@ -18,7 +17,7 @@ from dkplm.tasks.readers.tag_columns import NER_TAGS, TAGS, TEXTS, WORDS, items_
 from dkplm.tasks.readers.tags import TAGGED_WORD, chunks, to_bio
 from dkplm.tasks.rows import Row, join_words
 from dkplm.tasks.scores import micro_scores
-from dkplm.tasks.task import Prediction, Task
+from dkplm.tasks.task import Head, Prediction, Task
 from dkplm.text.document import Document, mentions_in
 
 

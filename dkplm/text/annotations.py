@@ -1,6 +1,6 @@
 """A text as annotation tools store it: typed spans, their entities, and the relations between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dkplm.core.errors import excerpt
@@ -38,10 +38,10 @@ class EntityRelation(NamedTuple):
 class AnnotatedText:
     id: str
     text: str
-    spans: list[TypedSpan]
+    spans: list[TypedSpan] = field(default_factory=list)
     """In the file's order. They may overlap."""
-    span_relations: list[SpanRelation]
-    entity_relations: list[EntityRelation]
+    span_relations: list[SpanRelation] = field(default_factory=list)
+    entity_relations: list[EntityRelation] = field(default_factory=list)
 
     def document(self) -> Document:
         """The text with a mention for each entity of each span. It counts as unlinked if no span has an entity."""

@@ -113,14 +113,14 @@ class Corpus(CorpusFiles):
         if stored and stored.exists():
             self.redirects = np.load(stored)
             return
-        with Workers(self, min(workers, len(dumps))) as pool:
+        with Workers(self._hashed_redirects, min(workers, len(dumps))) as pool:
             numbers = [self.readers.index(dump) for dump in dumps]
-            self.redirects = redirect_table(np.hstack(list(pool.map("hashed_redirects", numbers))))
+            self.redirects = redirect_table(np.hstack(list(pool.map(numbers))))
         if stored:
             with staged(stored) as stage:
                 save_array(stage, self.redirects)
 
-    def hashed_redirects(self, file: int) -> np.ndarray:
+    def _hashed_redirects(self, file: int) -> np.ndarray:
         dump = cast(MediaWiki, self.readers[file])
         return hash_redirects(tracked(dump.redirects(), f"Reading {dump.path}", "redirects"), self.graph)
 

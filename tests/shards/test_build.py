@@ -22,7 +22,7 @@ from dkplm.graph.subgraph import subgraphs
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, decode_sample
 from dkplm.shards.verify import verify_shards
 from dkplm.shards.writer import pipeline
-from dkplm.shards.writer.build import ShardConfig, build_part, build_shards
+from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.shards.writer.packer import Packer, is_held_out
 from dkplm.text.spacing import split_words
 from tests.shards.support import NAMES, contents, samples, stories
@@ -200,7 +200,7 @@ def test_workers_and_parts_give_the_same_bytes(config, corpus, graph, tmp_path, 
     assert contents(tmp_path / "many") == contents(tmp_path / "one")
     for order in ([1, 0], [0, 1, 2, 3, 6, 5, 4]):
         out = tmp_path / f"parts{len(order)}"
-        results = [build_part(corpus, graph, out, config, part=part, parts=len(order)) for part in order]
+        results = [build_shards(corpus, graph, out, config, part=part, parts=len(order)) for part in order]
         assert results == [None] * (len(order) - 1) + [whole]
         assert contents(out) == contents(tmp_path / "one")
     assert build_shards(corpus, graph, tmp_path / "other", replace(config, seed=1)).fingerprint != whole.fingerprint

@@ -10,7 +10,7 @@ from dkplm.graph import signed
 from dkplm.graph.writer.build import build_graph
 from dkplm.shards.verify import verify_shards
 from dkplm.shards.writer import pipeline
-from dkplm.shards.writer.build import ShardConfig, build_part, build_shards
+from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.text import graph_sentences
 from dkplm.text.graph_sentences import SentenceMaker, draw_facts, relation_phrases
 from tests.shards.support import contents, samples
@@ -63,7 +63,7 @@ def test_the_sentences_are_the_same_from_any_number_of_jobs_and_workers(world, t
     build_shards([], world.graph, tmp_path / "one", ShardConfig(world.backbones["bert"], workers=1, **settings))
     for part in (1, 0):
         config = ShardConfig(world.backbones["bert"], workers=2, **settings)
-        build_part([], world.graph, tmp_path / "two", config, part=part, parts=2)
+        build_shards([], world.graph, tmp_path / "two", config, part=part, parts=2)
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     assert len(list((tmp_path / "one").glob("train-*.tar"))) == 3
 

@@ -1,10 +1,10 @@
 """A task that the package does not have: the continent of a marked place, which a row gives by its words."""
 
 from dkplm.tasks.features.windows import mark
-from dkplm.tasks.head import Head
 from dkplm.tasks.one_class import OneClassTask
 from dkplm.tasks.readers.sources import Fields
 from dkplm.tasks.rows import Row
+from dkplm.tasks.task import Head
 from dkplm.text.document import Document
 
 

@@ -51,7 +51,7 @@ def graph(tmp_path_factory):
 
 
 def read(path):
-    return [record.annotated for record in read_annotated(path, annotated_format(path))]
+    return [annotated for _, annotated in read_annotated(path, annotated_format(path))]
 
 
 @pytest.mark.parametrize(

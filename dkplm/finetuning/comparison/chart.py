@@ -1,7 +1,6 @@
 """Places curves and axis ticks in the coordinates of an SVG chart."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -34,17 +33,8 @@ def _thinned(curve: Curve) -> np.ndarray:
     return np.array([group.mean(0) for group in np.array_split(points, min(len(points), MOST_POINTS))])
 
 
-@dataclass(frozen=True, kw_only=True)
 class Chart:
-    title: str
-    lines: dict[tuple[str, int | None], str]
-    """The points of each arm and seed. None stands for the mean over the seeds."""
-    x_ticks: dict[str, float]
-    """Each tick's label and position."""
-    y_ticks: dict[str, float]
-
-    @classmethod
-    def of(cls, title: str, curves: list[Curve]) -> Self:
+    def __init__(self, title: str, curves: list[Curve]) -> None:
         points: dict[tuple[str, int | None], np.ndarray] = {(one.arm, one.seed): _thinned(one) for one in curves}
         for arm in dict.fromkeys(curve.arm for curve in curves):
             of_arm = [_thinned(curve) for curve in curves if curve.arm == arm]
@@ -60,9 +50,8 @@ class Chart:
         def y(value: float) -> float:
             return round(float(np.interp(value, ys[[0, -1]], [BOTTOM, TOP])), 1)
 
-        return cls(
-            title=title,
-            lines={key: " ".join(f"{x(step)},{y(value)}" for step, value in run) for key, run in points.items()},
-            x_ticks={f"{step:,.0f}": x(step) for step in xs},
-            y_ticks={f"{value:g}": y(value) for value in ys},
-        )
+        self.title = title
+        self.lines = {key: " ".join(f"{x(step)},{y(value)}" for step, value in run) for key, run in points.items()}
+        """The points of each arm and seed. None stands for the mean over the seeds."""
+        self.x_ticks = {f"{step:,.0f}": x(step) for step in xs}
+        self.y_ticks = {f"{value:g}": y(value) for value in ys}

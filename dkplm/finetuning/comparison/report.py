@@ -125,7 +125,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         curves = {"Training loss": self.training_loss, f"{self.score} on the dev rows": self.dev_score}
-        charts = [chart.Chart.of(title, runs) for title, runs in curves.items() if runs and len(runs[0].steps) > 1]
+        charts = [chart.Chart(title, runs) for title, runs in curves.items() if runs and len(runs[0].steps) > 1]
         return fill_template(__package__, "report.html", report=self, arms=ARMS, charts=charts, box=chart)
 
     def __str__(self) -> str:

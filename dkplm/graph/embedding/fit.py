@@ -91,19 +91,14 @@ def gradients(
 
 
 def fit(
-    entities: AdagradTable,
-    relations: AdagradTable,
-    triples: np.ndarray,
-    epochs: int,
-    random: np.random.Generator,
-    settings: Settings,
+    entities: AdagradTable, relations: AdagradTable, triples: np.ndarray, epochs: int, random: np.random.Generator
 ) -> float:
     """Trains the tables in place on [N, 3] triples, and returns the last epoch's mean loss."""
     device = entities.values.device
     dtype = (
         torch.bfloat16 if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
     )
-    group = min(settings.group, len(triples))
+    group = min(Settings.group, len(triples))
     # Large graphs take several groups a step, which keeps a GPU busy and still leaves 1,000 steps an epoch.
     groups = min(max(len(triples) // (1000 * group), 1), 32)
     steps = math.ceil(len(triples) / (groups * group))
@@ -111,7 +106,7 @@ def fit(
     with _threads(groups // GROUPS_PER_THREAD), progress("TransE", epochs * steps * groups * group, " triples") as bar:
         for epoch in range(epochs):
             order = np.resize(random.permutation(len(triples)), (steps, groups, group))
-            drawn = _draw_negatives(triples, len(entities.values), (steps, groups), random, settings)
+            drawn = _draw_negatives(triples, len(entities.values), (steps, groups), random)
             total = torch.zeros((), device=device)
             batches = zip(torch.from_numpy(order).to(device), torch.from_numpy(drawn).to(device), strict=True)
             for step, (chosen, negative) in enumerate(batches, epoch * steps):
@@ -121,7 +116,7 @@ def fit(
                     torch.embedding(entities.values, ends),
                     torch.embedding(relations.values, relation),
                     torch.embedding(entities.values, negative),
-                    settings.scale,
+                    Settings.scale,
                     dtype,
                 )
                 decay = min(1.0, 2 * (1 - step / (epochs * steps)))
@@ -145,9 +140,9 @@ def _threads(most: int) -> Iterator[None]:
 
 
 def _draw_negatives(
-    triples: np.ndarray, num_entities: int, shape: tuple[int, int], random: np.random.Generator, settings: Settings
+    triples: np.ndarray, entities: int, shape: tuple[int, int], random: np.random.Generator
 ) -> np.ndarray:
-    count = round(settings.negatives * settings.by_degree)
+    count = round(Settings.negatives * Settings.by_degree)
     size = (*shape, count)
     by_degree = triples[random.integers(len(triples), size=size), 2 * random.integers(2, size=size)]
-    return np.concatenate([by_degree, random.integers(num_entities, size=(*shape, settings.negatives - count))], -1)
+    return np.concatenate([by_degree, random.integers(entities, size=(*shape, Settings.negatives - count))], -1)

@@ -1,7 +1,6 @@
 """Vectors made elsewhere. Each is matched to the graph by its id, since the graph numbers its rows in its own way."""
 
 import logging
-from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from dkplm.core.progress import progress
 from dkplm.graph.arrays import IndexedStrings
 from dkplm.graph.options import EmbedOptions
 from dkplm.graph.readers.id_tables import id_table, read_numbered_ids
-from dkplm.graph.readers.vector_files import VectorFile, read_vector_file
+from dkplm.graph.readers.vector_files import Batches, read_vector_file
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, save_vectors
 
@@ -42,18 +41,18 @@ def _read_vectors(
         path = found[0]
     if id_file is None and id_table(path, kind).exists():
         id_file = id_table(path, kind)
-    file = read_vector_file(path, options.format, has_id_file=id_file is not None)
-    if (first := next(file.batches, None)) is None:
+    layout, batches = read_vector_file(path, options.format, has_id_file=id_file is not None)
+    if (first := next(batches, None)) is None:
         raise DkplmError(f"{path}: holds no vectors. Name a file with one vector a row.")
-    batches: Iterator[tuple[list[str], np.ndarray]] = chain([first], file.batches)
-    if file.layout != "word2vec":
+    batches = chain([first], batches)
+    if layout != "word2vec":
         if id_file is None:
             raise DkplmError(
                 f"{path}: nothing says which id each row belongs to. Put {kind}2id.txt beside it, or give "
                 f"--{kind}-ids. If each row starts with its id, give `--format word2vec`."
             )
         listed = read_numbered_ids(id_file, format=options.id_format, columns=options.id_columns)
-        batches = _with_ids(path, VectorFile(file.layout, batches), id_file, listed)
+        batches = _with_ids(path, layout, batches, id_file, listed)
     table = np.empty((len(wanted), first[1].shape[1]), np.float32)
     given, total = np.zeros(len(wanted), np.int64), 0
     with progress(f"Reading {path}", unit=" vectors") as bar:
@@ -80,15 +79,15 @@ def _read_vectors(
     return table
 
 
-def _with_ids(path: Path, file: VectorFile, id_file: StrPath, ids: list[str]) -> Iterator[tuple[list[str], np.ndarray]]:
+def _with_ids(path: Path, layout: str, batches: Batches, id_file: StrPath, ids: list[str]) -> Batches:
     done = 0
-    for numbers, values in file.batches:
+    for numbers, values in batches:
         done += len(values)
-        if file.layout == "numbered":
+        if layout == "numbered":
             if unknown := [one for one in numbers if not (one.isdecimal() and len(one) < 12 and int(one) < len(ids))]:
                 raise DkplmError(f"{path}: {id_file} numbers no id {excerpt(unknown[0])}. Give files that match.")
             yield [ids[int(number)] for number in numbers], values
         elif done <= len(ids):
             yield ids[done - len(values) : done], values
-    if file.layout == "matrix" and done != len(ids):
+    if layout == "matrix" and done != len(ids):
         raise DkplmError(f"{path}: has {done:,} rows, and {id_file} has {len(ids):,} ids. Give files that match.")

@@ -69,7 +69,7 @@ def _fit_vectors(
     """The stored vectors, and the report's fields about the fit. `plan_refit` says which of `kept` stay."""
     dim = kept.entity.shape[1] if kept else options.dim or DEFAULT_DIM
     epochs, seed = options.epochs or default_epochs(graph.num_triples), options.seed
-    random, settings = np.random.default_rng(seed), Settings()
+    random = np.random.default_rng(seed)
     entity = random.standard_normal((graph.num_entities, dim), np.float32)
     entity /= _lengths(entity)[:, None]
     relation = np.zeros((graph.num_relations, dim), np.float32)
@@ -83,19 +83,20 @@ def _fit_vectors(
         entity[entity_source >= 0] = kept.entity[entity_source[entity_source >= 0]] / radius
         relation[~free_relation] = kept.relation[relation_source[~free_relation]] / radius
 
-    entities = AdagradTable(entity, free_entity, settings.entity_rate, unit=True)
-    relations = AdagradTable(relation, free_relation, settings.relation_rate, unit=False)
+    entities = AdagradTable(entity, free_entity, Settings.entity_rate, unit=True)
+    relations = AdagradTable(relation, free_relation, Settings.relation_rate, unit=False)
     triples = graph.triples()
     if kept:
         triples = triples[free_entity[triples[:, 0]] | free_entity[triples[:, 2]]]
-    loss = fit(entities, relations, triples, epochs, random, settings) if len(triples) else None
+    loss = fit(entities, relations, triples, epochs, random) if len(triples) else None
     entity, relation = entities.values.mul_(radius).cpu().numpy(), relations.values.mul_(radius).cpu().numpy()
     if kept:
         # Scaling there and back may move the last bit, and kept vectors must be the very same.
         entity[~free_entity] = kept.entity[entity_source[~free_entity]]
         relation[~free_relation] = kept.relation[relation_source[~free_relation]]
 
-    origin = {"method": "transe", "epochs": epochs, "seed": seed, "from": kept and kept.fingerprint, **asdict(settings)}
+    origin = {"method": "transe", "epochs": epochs, "seed": seed, "from": kept and kept.fingerprint}
+    origin |= asdict(Settings())
     space = kept.space if kept else None
     stored = save_vectors(graph, entity, relation, space=space, origin=origin, replace=options.replace)
     fitted = {"fitted_entities": int(free_entity.sum()), "fitted_relations": int(free_relation.sum())}

@@ -1,7 +1,6 @@
 """Vectors as other programs save them: word2vec text, matrices in text or .npy, and PyTorch-BigGraph's exports."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
@@ -18,6 +17,8 @@ from dkplm.data.tables import SAMPLE_ROWS, read_table
 from dkplm.graph.options import VectorFormat
 
 BATCH = 10_000
+Batches = Iterator[tuple[list[str], np.ndarray]]
+"""Some rows' first cells, unless this is a matrix, and their values."""
 
 _LAYOUTS = {
     "word2vec": "each row starts with its id",
@@ -26,22 +27,15 @@ _LAYOUTS = {
 }
 
 
-@dataclass(frozen=True)
-class VectorFile:
-    layout: str
-    """One of "word2vec", "matrix" and "numbered"."""
-    batches: Iterator[tuple[list[str], np.ndarray]]
-    """Some rows' first cells, unless this is a matrix, and their values."""
-
-
-def read_vector_file(path: Path, format: VectorFormat, *, has_id_file: bool) -> VectorFile:
+def read_vector_file(path: Path, format: VectorFormat, *, has_id_file: bool) -> tuple[str, Batches]:
+    """The file's layout, which is "word2vec", "matrix" or "numbered", and its rows."""
     if content_suffix(path) == ".npy":
         report_reading(path, "a NumPy matrix")
-        return VectorFile("matrix", _npy_batches(path))
+        return "matrix", _npy_batches(path)
     table = read_table(path, format="auto" if format in _LAYOUTS else format, spaces=True)
     if len(table.first) > 5 and table.first[1] in ("lhs", "rhs"):
         table.report("PyTorch-BigGraph's right-hand translations, negated so that head + relation is near tail")
-        return VectorFile("word2vec", _biggraph_relations(table))
+        return "word2vec", _biggraph_relations(table)
     rows: Iterator[Cells] = ((line, _spread(cells)) for line, cells in table.rows())
     top, count, dim = list(islice(rows, SAMPLE_ROWS)), None, None
     if len(top) > 1 and len(top[0][1]) == 2 < len(top[1][1]) and all(map(str.isdecimal, top[0][1])):
@@ -54,7 +48,7 @@ def read_vector_file(path: Path, format: VectorFormat, *, has_id_file: bool) -> 
     table.report(_LAYOUTS[layout])
     has_ids = layout != "matrix"
     dim = len(top[0][1]) - has_ids if dim is None else dim
-    return VectorFile(layout, _text_batches(table, chain(top, rows), has_ids, dim, count))
+    return layout, _text_batches(table, chain(top, rows), has_ids, dim, count)
 
 
 def _spread(cells: list[str]) -> list[str]:
@@ -99,9 +93,7 @@ def _values(table: Table, line: int, cells: list[str], dim: int) -> np.ndarray:
         raise table.error(line, cause) from None
 
 
-def _text_batches(
-    table: Table, rows: Iterator[Cells], has_ids: bool, dim: int, count: int | None
-) -> Iterator[tuple[list[str], np.ndarray]]:
+def _text_batches(table: Table, rows: Iterator[Cells], has_ids: bool, dim: int, count: int | None) -> Batches:
     done = 0
     for batch in in_chunks(rows, BATCH):
         done += len(batch)
@@ -112,7 +104,7 @@ def _text_batches(
         raise DkplmError(f"{table.path}: {cause}. Check that it is whole.")
 
 
-def _biggraph_relations(table: Table) -> Iterator[tuple[list[str], np.ndarray]]:
+def _biggraph_relations(table: Table) -> Batches:
     """Rows of relation, side, operator, parameter, shape and values. The right-hand side is added to the tail."""
     for line, cells in table.rows():
         if cells[2:3] != ["translation"]:
@@ -122,7 +114,7 @@ def _biggraph_relations(table: Table) -> Iterator[tuple[list[str], np.ndarray]]:
             yield cells[:1], -_values(table, line, cells[5:], len(table.first) - 5)[None]
 
 
-def _npy_batches(path: Path) -> Iterator[tuple[list[str], np.ndarray]]:
+def _npy_batches(path: Path) -> Batches:
     try:
         with open_bytes(path) as stream:
             matrix = np.lib.format.read_array(stream) if is_compressed(path) else np.lib.format.open_memmap(path, "r")

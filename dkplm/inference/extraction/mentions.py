@@ -60,10 +60,7 @@ class MentionFinder:
     def _tagged(self, texts: Sequence[Text], tagger: LoadedModel) -> list[list[TypedSpan]]:
         """The spans are linked to our graph, which need not be the tagger's."""
         found: list[list[TypedSpan]] = [[] for _ in texts]
-        bare = (
-            AnnotatedText(id=str(at), text=text.text, spans=[], span_relations=[], entity_relations=[])
-            for at, text in enumerate(texts)
-        )
+        bare = (AnnotatedText(id=str(at), text=text.text) for at, text in enumerate(texts))
         for rows in chunked(row for one, text in zip(bare, texts, strict=True) for row in tagged_rows(one, text.place)):
             predictions = tagger.predictions(tagger.encode(rows), self.linker)
             for row, prediction in zip(rows, predictions, strict=True):

@@ -23,14 +23,7 @@ from dkplm.text.corpus import Corpus
 log = logging.getLogger(__name__)
 
 
-def build_shards(corpus: Sequence[StrPath], graph: Graph, out: StrPath, config: ShardConfig) -> Manifest:
-    """Writes the corpus's shards into the folder `out`, resuming after any that an earlier run finished there."""
-    manifest = build_part(corpus, graph, out, config)
-    assert manifest is not None
-    return manifest
-
-
-def build_part(
+def build_shards(
     corpus: Sequence[StrPath],
     graph: Graph,
     out: StrPath,
@@ -39,7 +32,10 @@ def build_part(
     part: int | None = None,
     parts: int = 1,
 ) -> Manifest | None:
-    """Writes every `parts`-th shard. The job that ends last writes the manifest, and the others return None."""
+    """Writes every `parts`-th shard into `out`, keeping any that an earlier run finished there.
+
+    The job that ends last writes the manifest, and the others return None.
+    """
     if part is None and parts != 1:
         raise DkplmError(f"--parts is {parts}, and --part is missing. Give each job its own, counting from 0.")
     part = part or 0
@@ -55,7 +51,7 @@ def build_part(
         # This covers the graph's names and titles, which decide the links and are not in its own fingerprint.
         linking = linker_fingerprint(graph)
         packer.corpus.find_redirects(cache=workspace.folder / f"redirects-{linking}", workers=count)
-        with Workers(packer, count) as workers:
+        with Workers(lambda method, *arguments: getattr(packer, method)(*arguments), count) as workers:
             announce_disk_need(packer.corpus, config, workers, workspace.out)
             with progress("Building shards", packer.corpus.size, "B") as bar:
                 build = stack.enter_context(closing(Pipeline(packer, linking, workspace, workers, bar)))

@@ -1,7 +1,8 @@
 """The last step of a build: the indexes, the final names, and then the manifest."""
 
 import json
-from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,32 +15,23 @@ from dkplm.shards.writer.workspace import SKIPPED, Receipt, Workspace
 _ENTITY_COUNTS = "entity_counts.npy"
 
 
-@dataclass(frozen=True)
-class _Tar:
-    """A finished tar, by its shard's name in the workspace and the split that it was written for."""
+class _Tar(NamedTuple):
+    """A finished tar in the workspace, with its receipt's figures."""
 
-    name: str
-    split: str
-    receipt: Receipt
+    path: Path
+    size: int
+    crc32: int
+    counts: dict[str, int]
 
-    @property
-    def counts(self) -> dict[str, int]:
-        return self.receipt.counts[self.split]
-
-    def array(self, workspace: Workspace, key: str) -> np.ndarray:
-        with np.load(workspace.path(self.name, f"{self.split}.npz")) as arrays:
+    def array(self, key: str) -> np.ndarray:
+        with np.load(f"{self.path}.npz") as arrays:
             return arrays[key]
 
 
 def _write_split(workspace: Workspace, split: str, tars: list[_Tar]) -> Split:
     """Writes the index a shard at a time, so that memory does not grow with the corpus."""
     shards = [
-        ShardFile(
-            name=f"{split}-{number:06d}.tar",
-            size=tar.receipt.sizes[tar.split],
-            samples=tar.counts["samples"],
-            crc32=tar.receipt.checksums[tar.split],
-        )
+        ShardFile(name=f"{split}-{number:06d}.tar", size=tar.size, samples=tar.counts["samples"], crc32=tar.crc32)
         for number, tar in enumerate(tars)
     ]
     totals = {key: sum(tar.counts[key] for tar in tars) for key in ("samples", "tokens", "mentions")}
@@ -49,7 +41,7 @@ def _write_split(workspace: Workspace, split: str, tars: list[_Tar]) -> Split:
         header = {"descr": INDEX_DTYPE.descr, "fortran_order": False, "shape": (totals["samples"],)}
         np.lib.format.write_array_header_1_0(stream, header)
         for number, tar in enumerate(tars):
-            index = tar.array(workspace, "index")
+            index = tar.array("index")
             index["shard"] = number
             stream.write(index.tobytes())
     return Split(**totals, shards=shards, index=name)
@@ -58,7 +50,7 @@ def _write_split(workspace: Workspace, split: str, tars: list[_Tar]) -> Split:
 def _write_entity_counts(workspace: Workspace, tars: list[_Tar], entities: int) -> int:
     totals = np.zeros(entities, np.int64)
     for tar in tars:
-        rows, counts = tar.array(workspace, "entities").T
+        rows, counts = tar.array("entities").T
         totals[rows] += counts
     rows = np.flatnonzero(totals)
     with staged(workspace.out / _ENTITY_COUNTS) as stage:
@@ -68,7 +60,10 @@ def _write_entity_counts(workspace: Workspace, tars: list[_Tar], entities: int) 
 
 def publish(workspace: Workspace, receipts: dict[str, Receipt], counts: dict[str, int], packer: Packer) -> Manifest:
     """Two jobs may do this at once: they write the same bytes, and each rename is made by one of them."""
-    tars = {split: [_Tar(name, split, r) for name, r in receipts.items() if split in r.sizes] for split in SPLITS}
+    tars: dict[str, list[_Tar]] = {split: [] for split in SPLITS}
+    for name, receipt in receipts.items():
+        for split, size in receipt.sizes.items():
+            tars[split].append(_Tar(workspace.path(name, split), size, receipt.checksums[split], receipt.counts[split]))
     if not tars["train"]:
         tars = {"train": tars["valid"], "valid": []}
     counts["valid_documents"] = sum(tar.counts.get("documents", 0) for tar in tars["valid"])
@@ -100,7 +95,7 @@ def publish(workspace: Workspace, receipts: dict[str, Receipt], counts: dict[str
         for tar, shard in zip(tars[split], splits[split].shards, strict=True):
             published.add(shard.name)
             try:
-                workspace.path(tar.name, tar.split).replace(workspace.out / shard.name)
+                tar.path.replace(workspace.out / shard.name)
             except FileNotFoundError:
                 if not (workspace.out / shard.name).exists():
                     raise

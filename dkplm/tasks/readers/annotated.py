@@ -128,7 +128,7 @@ def relation_records(source: Source, types: TypePairs | None, negative_label: st
     path, format, sentence_gap = source.path, source.kind, source.options.sentence_gap
 
     def documents() -> Iterator[AnnotatedText]:
-        return (record.annotated for record in read_annotated(path, format))
+        return (annotated for _, annotated in read_annotated(path, format))
 
     if types is None:
         types = {(head.type, tail.type) for one in documents() for head, tail in _related_spans(one)} or None

@@ -12,7 +12,7 @@ from dkplm.data.records import Place, Record
 from dkplm.tasks.readers.fields import ernie_links, spans_in
 from dkplm.tasks.rows import Span, join_words
 from dkplm.text.document import Document, Mention, mentions_in, span_of
-from dkplm.text.readers.fewrel import fewrel_rows, parse_fewrel
+from dkplm.text.readers.fewrel import MarkedText, fewrel_rows, parse_fewrel
 
 TEXTS = ("text", "sentence")
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
@@ -25,8 +25,6 @@ _MARKERS = (
 )
 """What opens and closes the head, and then the tail."""
 _SEMEVAL_LINE = re.compile(r'(\d+)\t"(.*<e1>.*)"\s*')
-
-MarkedText = tuple[Document, tuple[Span, ...]]
 
 
 class _Words:
@@ -57,8 +55,7 @@ def _ernie(record: Record) -> MarkedText:
 
 def _fewrel(record: Record) -> MarkedText:
     row = {"tokens": record.get("tokens", "token"), "h": record.get("h"), "t": record.get("t")}
-    document, head, tail = parse_fewrel(row, *record.place, spell=_spelt)
-    return document, (head, tail)
+    return parse_fewrel(row, *record.place, spell=_spelt)
 
 
 def ungrouped(record: Record) -> Iterable[Record]:

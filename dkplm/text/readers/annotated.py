@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from dkplm.core.errors import StrPath
 from dkplm.data.files import check_readable, files_in
@@ -15,11 +14,6 @@ from dkplm.text.readers.pubtator import PubTator, is_pubtator
 NAMES = {"pubtator": PubTator.name, "brat": Brat.name}
 
 
-class AnnotatedRecord(NamedTuple):
-    place: Place
-    annotated: AnnotatedText
-
-
 def annotated_format(path: StrPath) -> str | None:
     """The format of a file, or "brat" for a folder that holds .ann files. None for anything else."""
     if any(map(annotation_file, files_in(path := Path(path)))):
@@ -27,11 +21,11 @@ def annotated_format(path: StrPath) -> str | None:
     return "pubtator" if path.is_file() and is_pubtator(Opening(path).top) else None
 
 
-def read_annotated(path: StrPath, format: str) -> Iterator[AnnotatedRecord]:
+def read_annotated(path: StrPath, format: str) -> Iterator[tuple[Place, AnnotatedText]]:
     """Each document of a PubTator file, of a BRAT pair named by either of its files, or of a folder of pairs."""
     check_readable(path := Path(path))
     pairs = dict.fromkeys(filter(None, map(annotation_file, files_in(path)))) if format == "brat" else {}
     for reader in list(map(Brat, pairs or [path])) if format == "brat" else [PubTator(path)]:
         for place, raw in reader.records():
             reader.check_utf8(place, raw)
-            yield AnnotatedRecord(Place(str(reader.path), place), reader.parse(place, raw))
+            yield Place(str(reader.path), place), reader.parse(place, raw)

@@ -103,4 +103,4 @@ class Brat(Reader):
                 example = "T1<TAB>Drug 0 7<TAB>aspirin"
                 raise self.error(place, f"{excerpt(line)} is not a BRAT annotation. Write a span as {example}.")
         id = plain_name(self.path).stem
-        return AnnotatedText(id=id, text=text, spans=spans, span_relations=relations, entity_relations=[])
+        return AnnotatedText(id=id, text=text, spans=spans, span_relations=relations)

@@ -4,22 +4,16 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.data.files import read_json
 from dkplm.text.document import Document, Mention, whole_characters
 from dkplm.text.readers.base import Reader, Records
 
+MarkedText = tuple[Document, tuple[tuple[int, int], ...]]
+"""A text, and the characters of its head and its tail."""
 _START = re.compile(r'\{(\s*"[^"]*"\s*:\s*\[\s*\]\s*,)*\s*"[^"]*"\s*:\s*\[\s*\{\s*"(tokens|h|t)"')
-
-
-class FewRelSentence(NamedTuple):
-    document: Document
-    """It has a mention for every occurrence of the head and of the tail, unless the row gives no entity ids."""
-    head: tuple[int, int]
-    tail: tuple[int, int]
-    """The characters of the first occurrence of each."""
 
 
 def is_fewrel(head: str) -> bool:
@@ -35,8 +29,11 @@ def fewrel_rows(relations: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
             yield f"row {number} of {name}", relation, row
 
 
-def parse_fewrel(row: object, file: StrPath, place: str, spell: Callable[[str], str] = str) -> FewRelSentence:
-    """The sentence of one row. `spell` gives each token's text, and a token whose text is empty is left out."""
+def parse_fewrel(row: object, file: StrPath, place: str, spell: Callable[[str], str] = str) -> MarkedText:
+    """The sentence of one row. `spell` gives each token's text, and a token whose text is empty is left out.
+
+    The first occurrences of the head and of the tail are marked. Every occurrence that has an id is a mention.
+    """
     if not isinstance(row, dict) or not isinstance(words := row.get("tokens"), list) or set(map(type, words)) - {str}:
         raise RecordError(file, place, f'found {excerpt(row)}. Give an object whose "tokens" is a list of strings.')
     words = list(map(spell, words))
@@ -56,7 +53,7 @@ def parse_fewrel(row: object, file: StrPath, place: str, spell: Callable[[str], 
                     mentions += [Mention(start, end, id) for start, end in spans if start < end]
             case other:
                 raise RecordError(file, place, f'"{key}" is {excerpt(other)}. Write it as ["name", "Q1", [[0, 1]]].')
-    return FewRelSentence(Document(whole_characters(" ".join(filter(None, words))), mentions or None), *firsts)
+    return Document(whole_characters(" ".join(filter(None, words))), mentions or None), tuple(firsts)
 
 
 def _are_positions(tokens: object, size: int) -> bool:
@@ -76,4 +73,4 @@ class FewRel(Reader):
 
     def parse(self, place: str, raw: str) -> Document:
         # Some tokens are only white space, and a line break among them would pass for the end of a sentence.
-        return parse_fewrel(json.loads(raw), self.path, place, str.strip).document
+        return parse_fewrel(json.loads(raw), self.path, place, str.strip)[0]

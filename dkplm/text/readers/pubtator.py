@@ -53,7 +53,7 @@ class PubTator(Reader):
         texts = [" ".join(passages).rstrip(), " ".join(map(str.rstrip, passages)).rstrip()]
         ends = [cells for _, cells in annotations if _is_span(cells)][-1:]
         text = texts[any(_offset_fault(texts[0], cells) and not _offset_fault(texts[1], cells) for cells in ends)]
-        found = AnnotatedText(id=id, text=text, spans=[], span_relations=[], entity_relations=[])
+        found = AnnotatedText(id=id, text=text)
         for line, cells in annotations:
             if _is_span(cells):
                 if cause := _offset_fault(text, cells):
