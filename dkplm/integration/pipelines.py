@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sized
+from copy import deepcopy
 from itertools import tee
 from statistics import fmean
 from typing import Any, ClassVar
@@ -30,11 +31,14 @@ class _DkplmPipeline(Pipeline):
     serves: ClassVar[str | None] = None
     """The kind of head that it needs, if any."""
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         model: Any = self.model
-        if model.has_auto_dtype and kwargs.get("dtype") == "auto":
-            model.to(prediction_dtype(model.config, "auto", model.device))
+        dtype = prediction_dtype(model.config, "auto", model.device)
+        if model.has_auto_dtype and kwargs.get("dtype") == "auto" and dtype != model.dtype:
+            # The caller may have loaded the model, and its weights must not be rounded. The graph is not copied.
+            shared = {id(one): one for one in (model.resources, model.encoder.vectors)}
+            self.model = model = deepcopy(model, shared).to(dtype)
         self.loaded = Predictor(model, model.name_or_path or "The model")
         if self.serves and self.loaded.task.head.pipeline != self.serves:
             raise DkplmError(

@@ -17,6 +17,7 @@ from transformers import (
     AutoModelForTokenClassification,
     AutoProcessor,
     AutoTokenizer,
+    FeatureExtractionPipeline,
     Trainer,
     TrainingArguments,
     pipeline,
@@ -151,6 +152,18 @@ def test_a_pipeline_takes_the_precision_of_predict(models, monkeypatch, tmp_path
     assert pipeline("text-classification", dtype=torch.float32, **options).dtype == torch.float32
     handed = AutoModelForSequenceClassification.from_pretrained(trained_in_bf16)
     assert pipeline("text-classification", model=handed, tokenizer=options["model"]).dtype == torch.float32
+    handed = AutoModelForSequenceClassification.from_pretrained(trained_in_bf16, dtype="auto")
+    [found] = pipeline("text-classification", model=handed, tokenizer=options["model"])(TEXTS[0])
+    assert (found["score"], handed.dtype) == (
+        dkplm.load(trained_in_bf16).predict(TEXTS[0])["probability"],
+        torch.float32,
+    )
+
+
+def test_a_pipeline_class_takes_its_model_by_position(models):
+    model, tokenizer = AutoModel.from_pretrained(models["classify"]), AutoTokenizer.from_pretrained(models["classify"])
+    expected = pipeline("feature-extraction", model=str(models["classify"]))(TEXTS[0])
+    assert FeatureExtractionPipeline(model, tokenizer)(TEXTS[0]) == expected
 
 
 @pytest.mark.parametrize(
