@@ -66,6 +66,13 @@ def test_facts_have_names_and_directions_and_the_cap_is_reported(world):
     assert (peru.choice.left_out, model.explain("We left Peru.").mentions[0].choice.left_out) == (0, 5)
 
 
+def test_the_facts_and_the_prediction_come_from_one_pass(typer):
+    model, passes = dkplm.load(typer), []
+    model.encoder.register_forward_hook(lambda *_: passes.append(1))
+    assert model.explain("We flew to Turin.").prediction
+    assert len(passes) == 1
+
+
 def test_the_command_prints_the_prediction_tables_json_and_two_texts(typer, capsys):
     text = "From Lima we flew to Turin."
     main(["explain", str(typer), text, "--mark", "Turin", "--json"])

@@ -21,6 +21,7 @@ from dkplm.model.sgnn import RelationScores
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import EncodedRow
 from dkplm.tasks.loaded_model import LoadedModel
+from dkplm.tasks.task import Prediction
 from dkplm_kernels import sgnn_weights
 
 logger = logging.getLogger(__name__)
@@ -33,10 +34,10 @@ class Pass:
     """One row as the model read it, and each S-GNN layer's scores, lowest first."""
 
     item: EncodedRow
-    is_for_task: bool
-    """False if it was read as plain text."""
     batch: Batch
     scores: list[RelationScores]
+    prediction: Prediction | None
+    """None if it was read as plain text."""
 
 
 def _for_task(loaded: LoadedModel, record: Record) -> EncodedRow | None:
@@ -64,9 +65,15 @@ def run(loaded: LoadedModel, record: Record) -> Pass:
     item = for_task or _plain(loaded, record)
     if len(item.windows) > 1 or item.windows[0].rest or item.is_cut:
         raise record.place.error("is longer than the model reads at once. Explain a part of it.")
-    batch = loaded.collator.batch(item.windows)
-    scores = [RelationScores(table.cpu(), rows.cpu()) for table, rows in loaded.encoder(batch).relation_scores]
-    return Pass(item, for_task is not None, batch, scores)
+    batch, prediction = loaded.collator.batch(item.windows), None
+    outputs: list[Any] = []
+    with loaded.encoder.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)):
+        if for_task:
+            [prediction] = loaded.predictions([item], loaded.linker)
+        else:
+            loaded.encoder(batch)
+    scores = [RelationScores(table.cpu(), rows.cpu()) for table, rows in outputs[0].relation_scores]
+    return Pass(item, batch, scores, prediction)
 
 
 def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:
@@ -140,9 +147,8 @@ def explain(loaded: LoadedModel, fields: Mapping[str, Any], top: int) -> Explana
     done = run(loaded, Record(dict(fields), Place("the input", "its text")))
     graph, item, roots = loaded.graph_of_facts(), done.item, done.batch.roots.tolist()
     reader, joined = _ChoiceReader(graph, done, top), "\n".join(document.text for document in item.row.texts)
-    prediction, marked = None, []
-    if done.is_for_task:
-        [prediction] = loaded.predictions([item], loaded.linker)
+    prediction, marked = done.prediction, []
+    if prediction is not None:
         roles = zip(loaded.task.head.marks, item.row.spans, strict=False)
         marked = [MarkedSpan(role=role, start=start, end=end, text=joined[start:end]) for role, (start, end) in roles]
     mentions, shift, spans = [], 0, [(span.start, span.end) for span in marked]
