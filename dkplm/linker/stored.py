@@ -1,5 +1,6 @@
 """What the linker keeps in a graph's folder: the profile, the learnt anchors and the cached index."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,6 +10,8 @@ from dkplm.core.fingerprint import fingerprint
 from dkplm.graph.store import Graph
 from dkplm.linker.index import anchors, cache
 from dkplm.linker.index.profile import FORMAT, Profile, ProfileChoice, choose_profile, stored_profile
+
+log = logging.getLogger(__name__)
 
 
 def linker_files(graph: Graph, learnt: Sequence[str]) -> list[Path]:
@@ -63,6 +66,14 @@ def linking_inputs(graph: Graph) -> dict[str, Any]:
     "names", "anchors", "profile" and "language" belong to the graph, and the other keys to the installation.
     """
     return cache.index_inputs(graph, _profile_of(graph))
+
+
+def linking_to_save(graph: Graph, recorded: dict[str, Any] | None) -> dict[str, Any]:
+    """The inputs that training recorded, less any anchors that were removed since. A model must still be saved."""
+    linking, present = recorded or linking_inputs(graph), {folder.name for folder in anchors.count_folders(graph)}
+    if not present.issuperset(linking["anchors"]):
+        log.warning("%s: has lost anchors that training linked with. The saved model may link otherwise.", graph.path)
+    return linking | {"anchors": [name for name in linking["anchors"] if name in present]}
 
 
 def linker_fingerprint(graph: Graph) -> str:

@@ -21,7 +21,7 @@ from dkplm.graph import store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors, save_vectors, vectors_folder
-from dkplm.linker.stored import linker_files, linking_inputs
+from dkplm.linker.stored import linker_files, linking_to_save
 from dkplm.model.config import FORMAT_VERSION, DkplmConfig
 from dkplm.model.vectors import VECTORS_FILE, Tables, tables_of
 from dkplm.text.tokenizer import Tokenizer
@@ -146,7 +146,7 @@ class ModelWithGraph(PreTrainedModel):
         if resources:
             resources.tokenizer.save(stage)
         if resources and resources.graph and resources.vectors:
-            linking = (config.graph or {}).get("linking") or linking_inputs(resources.graph)
+            linking = linking_to_save(resources.graph, (config.graph or {}).get("linking"))
             copy_graph(resources.graph, resources.vectors, linking["anchors"], stage / GRAPH_FOLDER)
             # A record with no path stands for this copy, so the config tells nothing of the author's disk.
             config.graph = {"fingerprint": resources.graph.fingerprint, "linking": linking}

@@ -120,6 +120,17 @@ def test_a_model_is_unmoved_by_what_happens_to_its_graph(trained, copied):
         assert (model.predict(**ROW), linked(model, "We saw Smallville.")) == (expected, [])
 
 
+def test_anchors_that_are_removed_during_training_do_not_cost_it_the_model(world, copied, capsys):
+    teach(copied / "graph", "Smallville", "lyon")
+    train = world.sample / "train.jsonl"
+    prepared = dkplm.prepare("typing", init=world.bert_model, graph=copied / "graph", train=train)
+    [bigtown] = (copied / "model/graph/anchors").iterdir()
+    shutil.rmtree(copied / "graph/anchors" / bigtown.name)
+    prepared.save(copied / "new")
+    assert "has lost anchors that training linked with" in capsys.readouterr().err
+    assert linked(dkplm.load(copied / "new"), "We saw Bigtown and Smallville.") == ["lyon"]
+
+
 def test_a_graph_without_the_anchors_never_changes_the_links_in_silence(world, trained, tmp_path):
     assert linked(dkplm.load(world.bert_model)) == []
     assert linked(dkplm.load(trained / "model", graph=world.graph.path)) == ["paris"]
