@@ -45,6 +45,11 @@ class Opening:
         return self.xml[0].tag.rpartition("}")[2] if self.xml else None
 
     @property
+    def is_binary(self) -> bool:
+        """A text may have a stray NUL. UTF-16 has many, and compressed data has them among bytes that do not decode."""
+        return "\0" in self.text and 8 * (self.text.count("\0") + self.text.count("\ufffd")) > len(self.text)
+
+    @property
     def typed_format(self) -> str | None:
         """The format of a table that is not text."""
         if self.suffix in (".xlsx", ".xlsm"):

@@ -82,6 +82,9 @@ def _detect_format(path: Path) -> str:
         return "wikiextractor"
     if root and (suffix == ".xml" or top.startswith("<?xml")):
         raise DkplmError(f"{path}: is XML of <{root}>, and only MediaWiki's dumps are read. {_SAVE_AS_TEXT}")
+    # Most lines of UTF-16 are valid UTF-8, so skipping the bad ones would let the rest through.
+    if opening.is_binary:
+        raise DkplmError(f"{path}: is not UTF-8 text. Save it as UTF-8, or if it is compressed, add the suffix.")
     signs = {
         "text": not top,
         # The XML parser says what is wrong with a dump that does not begin as one.

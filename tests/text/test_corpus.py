@@ -86,8 +86,9 @@ def test_files_as_people_save_them(read, name):
     assert read(name, text.rstrip("\n")) == clean
     assert read(f"{name}.gz", gzip.compress(text.encode())) == read(f"{name}.bz2", bz2.compress(text.encode())) == clean
     if not name.endswith(".xml"):
-        with pytest.raises(DkplmError, match=f"{name}.* is not UTF-8"):
-            read(name, text.encode("utf-16"))
+        for encoding in ("utf-16", "utf-16-le"):
+            with pytest.raises(DkplmError, match=f"{name}: is not UTF-8"):
+                read(name, text.encode(encoding))
     with pytest.raises(DkplmError, match="is whole"):
         read(f"{name}.gz", gzip.compress(text.encode())[:-12])
 
