@@ -110,6 +110,14 @@ class Table(Columns):
             raise place.error(self.too_wide(values, self.usual_width))
         return Record({name: values[at] if at < len(values) else "" for name, at in names.items()}, place)
 
+    def aligned(self, cells: list[str], at: int) -> list[str]:
+        """Rejoins cell `at` if it holds the separator, as "1,000" does, and splits a line with spaces for its tabs."""
+        if len(cells) == 1 < self.usual_width and self.separator == "\t":
+            return cells[0].split()
+        if (extra := len(cells) - self.usual_width) > 0 and self.separator not in ("\t", ""):
+            return [*cells[:at], self.separator.join(cells[at : at + extra + 1]), *cells[at + extra + 1 :]]
+        return cells
+
     def too_wide(self, cells: list[str], width: int) -> str:
         remedy = (
             f"Put quote marks around a cell that holds {self.separator!r}" if self.separator else "Name each column"

@@ -99,7 +99,7 @@ def _word_rows(
             # The next word then follows a gap.
             previous_line -= is_new or "-DOCSTART-" in cells
             continue
-        cells = _aligned(cells, table.usual_width, words, table.separator)
+        cells = table.aligned(cells, words)
         for at, before in previous.items():
             if at < len(cells) and (cell := cells[at]):
                 is_number = cell.isdecimal() and before.isdecimal()
@@ -116,12 +116,3 @@ def _word_rows(
             sentence.raw["tags"].append(check_tag(cells[tags], table.place(line))[0])
     if sentence:
         yield sentence
-
-
-def _aligned(cells: list[str], width: int, words: int, separator: str) -> list[str]:
-    """Rejoins a word that holds the separator, as "1,000" does, and splits a line that has spaces for its tabs."""
-    if len(cells) == 1 < width and separator == "\t":
-        return cells[0].split()
-    if (extra := len(cells) - width) > 0 and separator not in ("\t", ""):
-        return [*cells[:words], separator.join(cells[words : words + extra + 1]), *cells[words + extra + 1 :]]
-    return cells
