@@ -41,7 +41,9 @@ class CountInputs:
 
     def __init__(self, work: Path, size: str, samples: int, layers: int = 24) -> None:
         narrow = size == "narrow"
-        shape = NARROW | {"num_hidden_layers": layers} if narrow else SHAPES[size] | {"vocab_size": VOCABULARY}
+        shape: dict[str, Any] = (
+            NARROW | {"num_hidden_layers": layers} if narrow else SHAPES[size] | {"vocab_size": VOCABULARY}
+        )
         self.backbone = RobertaConfig(max_position_embeddings=514, type_vocab_size=1, **shape)
         self.length, self.mentions, self.width = (8, 2, 12) if narrow else (LENGTH, MENTIONS, WIDTH)
         work.mkdir(exist_ok=True)
@@ -79,7 +81,7 @@ class CountInputs:
         config = RobertaConfig.from_dict(self.backbone.to_dict(), attn_implementation="sdpa")
         config.num_labels = LABELS
         with torch.device(device):
-            model = (RobertaForMaskedLM if pretraining else RobertaForSequenceClassification)(config)
+            model: Any = (RobertaForMaskedLM if pretraining else RobertaForSequenceClassification)(config)
             inputs = {"input_ids": torch.zeros(shape, dtype=torch.int64)}
             if pretraining and masked_only:
                 masked = torch.arange(round(MASKED * batch_size * self.length))

@@ -65,9 +65,8 @@ class Function(torch.autograd.Function):
     @classmethod
     def run(cls, *inputs: Any) -> Any:
         # What `apply` adds to its base class serves torch.func, whose transforms these functions do not support.
-        return (
-            cls.apply(*inputs) if torch.compiler.is_compiling() else super(torch.autograd.Function, cls).apply(*inputs)
-        )
+        base: Any = cls if torch.compiler.is_compiling() else super(torch.autograd.Function, cls)
+        return base.apply(*inputs)
 
 
 def require_runnable(tensor: Tensor) -> None:

@@ -1,5 +1,7 @@
 """The start-up check of fp8, which runs through every op of a layer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -27,8 +29,8 @@ def check_fp8(
 
     def layer(under_test: str, x: Tensor, qkv: Tensor, up: Tensor, down: Tensor) -> list[Tensor]:
         fp8 = under_test != "reference"
-        options = {"fp8": fp8, "backend": backend if fp8 else "reference"}
-        norm = x.new_ones(width), x.new_zeros(width), 1e-5
+        options: dict[str, Any] = {"fp8": fp8, "backend": backend if fp8 else "reference"}
+        norm: tuple[Tensor, Tensor, float] = x.new_ones(width), x.new_zeros(width), 1e-5
         skip, query, key, value = project_qkv(x, qkv, x.new_zeros(3 * width), **options)
         attended = add_norm((query + key + value) / 2, None, skip, *norm, **options)
         skip, output, _ = feed_forward(attended, up, None, down, activation, **options)

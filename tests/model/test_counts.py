@@ -15,7 +15,7 @@ from dkplm.training import memory
 from dkplm_kernels import add_norm
 
 UNFUSED_SAVED_GB = 28.85
-"""Release 0.2.0's activations at batch 128, by the same count."""
+"""The activations of unfused layers at batch 128, by the same count."""
 
 
 @pytest.fixture(scope="module")

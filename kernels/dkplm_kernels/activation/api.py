@@ -155,7 +155,7 @@ class _ActivateAndProject(Function):
             if ctx.fp8
             else grad_output.mm(output_weight)
         )
-        copy = room_for(*grad_hidden.shape, grad_hidden) if ctx.casts_gradient else NO_COPY
+        copy = room_for(grad_hidden.shape[0], grad_hidden.shape[1], grad_hidden) if ctx.casts_gradient else NO_COPY
         hidden, grad_x, grad_bias, grad_term = activation_backward(
             grad_hidden, grad_picked, *saved, ctx.activation, kept is None, *copy
         )

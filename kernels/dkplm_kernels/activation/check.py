@@ -1,6 +1,7 @@
 """The start-up check of `feed_forward`."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ def check_feed_forward(
     """Raises KernelMismatchError unless the backends agree, with mentions that share a row and with no mention."""
     check = Comparison(device, dtype, f"{activation} of width {inner}")
 
-    def function(row: Tensor, recompute: bool, backend: str, **tensors: Tensor) -> list[Tensor]:
+    def function(row: Tensor, recompute: bool, backend: str, **tensors: Any) -> list[Tensor]:
         mentions = MentionIndex(row, rows)
         result = feed_forward(
             **tensors, activation=activation, mentions=mentions, pick=True, recompute=recompute, backend=backend

@@ -106,7 +106,7 @@ class _AddNorm(Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor | None]:
         x, bias, skip, weight, shift, eps, mask, training, ctx.fp8 = inputs
-        copy = room_for(*x.shape, x) if ctx.fp8 else NO_COPY
+        copy = room_for(x.shape[0], x.shape[1], x) if ctx.fp8 else NO_COPY
         out, normalised, inverse_std = norm_forward(x, bias, skip, weight, shift, eps, *mask, training, *copy)
         ctx.save_for_backward(normalised, inverse_std, weight)
         ctx.settings = *mask, x.dtype
@@ -119,7 +119,7 @@ class _AddNorm(Function):
             grad_out, grad_twin = grad_twin, None
         if grad_out is None:
             return (None,) * 9
-        copy = room_for(*grad_out.shape, grad_out) if ctx.fp8 else NO_COPY
+        copy = room_for(grad_out.shape[0], grad_out.shape[1], grad_out) if ctx.fp8 else NO_COPY
         grad_skip, grad_x, vectors = norm_backward(grad_out, *ctx.saved_tensors, *ctx.settings, *copy, grad_twin)
         grad_weight, grad_shift, grad_bias = vectors.unbind()
         grad_x = leave_copy(grad_x if grad_x.ndim == 2 else grad_skip, copy)

@@ -19,7 +19,7 @@ def check_add_norm(device: torch.device | str, dtype: torch.dtype, width: int, d
     inputs = {name: check.normal(rows, width) for name in ("x", "skip")}
     inputs |= {name: check.normal(width) for name in ("bias", "weight", "shift")}
 
-    def fused(drop_output: bool, **tensors: Tensor) -> Tensor:
+    def fused(drop_output: bool, **tensors: Any) -> Tensor:
         """Every call has the same seed."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)

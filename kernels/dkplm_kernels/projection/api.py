@@ -93,8 +93,9 @@ class _PutRows(Function):
 
     @staticmethod
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad_values = grad.index_select(0, *ctx.saved_tensors)
-        return grad.index_fill_(0, *ctx.saved_tensors, 0), None, grad_values
+        [rows] = ctx.saved_tensors
+        grad_values = grad.index_select(0, rows)
+        return grad.index_fill_(0, rows, 0), None, grad_values
 
 
 def _add_product(
