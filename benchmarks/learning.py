@@ -23,11 +23,8 @@ from dkplm.pretraining.options import PretrainOptions
 from dkplm.training.engine import Engine
 
 ROBERTA, DISTILBERT = "FacebookAI/roberta-base", "distilbert/distilbert-base-uncased"
-SCHEDULES: dict[str, dict[str, Any]] = {
-    "Off": {"steps": 80, "token_dropping": 0},
-    "The default": {"steps": 112},
-}
-"""The steps were chosen to take equal times."""
+SCHEDULES = {0.0: 80, 0.6: 100, 0.75: 112}
+"""For each share of token dropping, the steps that take about the same time."""
 FEWREL = {"task": "relation", "epochs": 6, "lr": 5e-5, "new_lr": 1e-4}
 SEEDS = (0, 1)
 FP8_STEPS, WINDOW = 300, 50
@@ -64,8 +61,9 @@ def _run(inputs: Inputs, name: str, backbone: str, **settings: Any) -> Path:
     return out
 
 
-def _judge(inputs: Inputs, settings: dict[str, Any], seed: int) -> dict[str, float]:
-    run = _run(inputs, f"dropping-{settings['steps']}-{seed}", ROBERTA, valid_samples=1024, seed=seed, **settings)
+def _judge(inputs: Inputs, share: float, seed: int) -> dict[str, float]:
+    settings = {"steps": SCHEDULES[share], "token_dropping": share, "valid_samples": 1024, "seed": seed}
+    run = _run(inputs, f"dropping-{SCHEDULES[share]}-{seed}", ROBERTA, **settings)
     scores = read_rows(run / "validation.jsonl")[-1]
     files = {"init": run, "train": inputs.few_rows(5), "test": inputs.fewrel["dev"]}
     tuned = inputs.run("finetune", f"{run.name}-fewrel", seed=seed, **files, **FEWREL)
@@ -79,11 +77,11 @@ def _judge(inputs: Inputs, settings: dict[str, Any], seed: int) -> dict[str, flo
 
 def dropping(inputs: Inputs, save: bool) -> None:
     rows, formats = [], {"Seconds": "{:.0f}", "MLM loss": "{:.3f}", "Selection": "{:.1f}", "FewRel": "{:.1f}"}
-    for name, settings in SCHEDULES.items():
-        judged = {seed: _judge(inputs, settings, seed) for seed in SEEDS}
+    for share, steps in SCHEDULES.items():
+        judged = {seed: _judge(inputs, share, seed) for seed in SEEDS}
         figures = {column: by_seed({seed: judged[seed][column] for seed in SEEDS}) for column in formats}
-        rows.append({"Token dropping": name, "Steps": settings["steps"]} | figures)
-    report("learning-dropping", rows, formats, save=save)
+        rows.append({"`--token-dropping`": share, "Steps": steps} | figures)
+    report("learning-dropping", rows, formats | {"`--token-dropping`": "{:g}"}, save=save)
 
 
 def fp8(inputs: Inputs, save: bool) -> None:
