@@ -86,6 +86,27 @@ def test_a_copy_of_a_tensor_that_has_changed_is_not_used():
     assert_is_cast_of(api.cast(out, fused=True), out)
 
 
+@pytest.mark.parametrize("fp8", [False, True])
+def test_a_layer_compiles_to_one_graph_and_runs_in_inference_mode(monkeypatch, fp8):
+    monkeypatch.undo()  # The compiler cannot trace the poisoning of fresh tensors.
+    monkeypatch.setattr(api, "has_tensor_cores", lambda _: False)
+    inputs, how = draw(FP32, x=(5, 16), qkv=(48, 16), up=(32, 16), down=(16, 32)), {"fp8": fp8, "backend": "triton"}
+    norm = *draw(FP32, weight=(16,), shift=(16,)).values(), 1e-5
+
+    def layer(x, qkv, up, down):
+        skip, query, key, value = project_qkv(x, qkv, x.new_zeros(48), **how)
+        x = add_norm((query + key + value) / 2, None, skip, *norm, **how)
+        skip, output, _ = feed_forward(x, up, None, down, "gelu", **how)
+        return [add_norm(output, None, skip, *norm, **how)]
+
+    torch.compiler.reset()
+    expected = differentiate(layer, inputs)
+    found = differentiate(torch.compile(layer, backend="aot_eager", fullgraph=True), inputs)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    with torch.inference_mode():
+        torch.testing.assert_close(layer(**inputs)[0], expected["output 0"])
+
+
 @pytest.mark.parametrize(("activation", "gated"), [("gelu", False), ("relu", False), ("gelu", True)])
 def test_the_start_up_check_passes(backend, activation, gated):
     check_fp8(DEVICE, 32, 64, activation, gated, 19, backend)

@@ -30,9 +30,14 @@ def room_for(rows: int, width: int, like: Tensor) -> Scaled:
     return Scaled(like.new_empty((rows, width), dtype=FP8), like.new_empty((rows, 1), dtype=torch.float32))
 
 
+def keeps_notes(x: Tensor) -> bool:
+    """Whether something may be left in `vars(x)`. A compiler cannot trace that, and inference mode hides changes."""
+    return not (torch.compiler.is_compiling() or x.is_inference())
+
+
 def leave_copy(x: Tensor, copy: Scaled | tuple[None, None]) -> Tensor:
     """Gives `x`. The next `cast` of it takes the copy, unless `x` has been changed."""
-    if copy is not NO_COPY:
+    if copy[0] is not None and keeps_notes(x):
         vars(x)["fp8_copy"] = copy, x._version
     return x
 
@@ -45,7 +50,7 @@ def cast_rows(first: Tensor, second: Tensor | None, third: Tensor | None, values
 def cast(*parts: Tensor, fused: bool) -> Scaled:
     """The matrices side by side in fp8. `fused` chooses Triton."""
     first = parts[0]
-    copy, version = vars(first).pop("fp8_copy", (None, None))
+    copy, version = vars(first).pop("fp8_copy", (None, None)) if keeps_notes(first) else (None, None)
     if copy is not None and len(parts) == 1 and version == first._version:
         return copy
     if not fused:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dkplm_kernels.backend import Function, triton_operator, uses_triton
-from dkplm_kernels.fp8.api import NO_COPY, leave_copy, room_for
+from dkplm_kernels.fp8.api import NO_COPY, keeps_notes, leave_copy, room_for
 from dkplm_kernels.norm import reference
 from dkplm_kernels.random_masks import draw_seed
 
@@ -48,7 +48,7 @@ def add_norm(
     mask = float(dropout), draw_seed() if dropout else 0, drop_output
     training = torch.is_grad_enabled()
     out, twin = _AddNorm.run(x, bias, skip, weight, shift, eps, mask, training, fp8)
-    if fp8 and training:
+    if fp8 and training and keeps_notes(out):
         # A scaled product cannot add to the residual connection's gradient. So `project` takes a second output with
         # the same values for its `skip`, and this op's kernel adds the two gradients as it reads them.
         vars(out)["twin"] = twin

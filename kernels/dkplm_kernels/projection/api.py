@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dkplm_kernels import onednn
 from dkplm_kernels.backend import Function, for_matmul, triton_operator, uses_triton
-from dkplm_kernels.fp8.api import cast, product, scaled_product
+from dkplm_kernels.fp8.api import cast, keeps_notes, product, scaled_product
 
 
 def linear(
@@ -66,12 +66,14 @@ def _parts(joined: Tensor, count: int, shape: tuple[int, ...]) -> tuple[Tensor, 
     return joined.view(joined.shape[0], count, *shape).unbind(1)
 
 
-def _project(x: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor | None, *how: Any) -> tuple[Tensor, ...]:
-    skip, *outputs = _Project.run(*for_matmul(x, weight, bias), rows, *how)
+def _project(
+    x: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor | None, shape: Any, fp8: bool, fused: bool
+) -> tuple[Tensor, ...]:
+    skip, *outputs = _Project.run(*for_matmul(x, weight, bias), rows, shape, fp8, fused)
     if skip.dtype != x.dtype:
         # Under autocast the residual connection stays in fp32, and autograd adds the two gradients.
         skip = x if rows is None else x.index_select(0, rows)
-    return vars(x).pop("twin", skip) if rows is None else skip, *outputs
+    return vars(x).pop("twin", skip) if fp8 and rows is None and keeps_notes(x) else skip, *outputs
 
 
 @triton_operator("dkplm_kernels.projection.triton_kernels")
