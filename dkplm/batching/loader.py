@@ -62,7 +62,7 @@ class BatchPlan:
         """This rank's samples of a step. There may be none."""
         return np.array_split(samples, self.ranks)[self.rank]
 
-    def cut(self, lengths: Sequence[int]) -> list[slice]:
+    def cut(self, lengths: Sequence[int] | np.ndarray) -> list[slice]:
         """The fewest micro-batches for a share whose samples have these lengths. Another rank may need more."""
         if self.most_samples:
             parts = np.array_split(lengths, max(1, -(-len(lengths) // self.most_samples)))
@@ -70,15 +70,15 @@ class BatchPlan:
         else:
             starts, edges = starts_of(np.array(lengths, np.int64)), [0]
             while edges[-1] < len(lengths):
-                fitting = (starts - starts[edges[-1]]).searchsorted(self.most_tokens, "right") - 1
+                fitting = starts.searchsorted(starts[edges[-1]] + min(self.most_tokens, starts[-1]), "right") - 1
                 edges.append(max(int(fitting), edges[-1] + 1))
         return [slice(start, end) for start, end in pairwise(edges) if end > start]
 
-    def passes(self, samples: np.ndarray, sample_tokens: int) -> list[np.ndarray]:
-        """This rank's micro-batches for scoring `samples`, of about that length. Every rank gets as many."""
-        size = self.most_samples or max(1, self.most_tokens // sample_tokens)
-        count = -(-len(samples) // (self.ranks * size))
-        return np.array_split(samples, count * self.ranks)[self.rank :: self.ranks]
+    def passes(self, samples: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+        """This rank's micro-batches for scoring `samples`. Every rank gets as many, so some may be empty."""
+        cuts = [self.cut(of_rank) for of_rank in np.array_split(lengths, self.ranks)]
+        share, own = self.share(samples), cuts[self.rank]
+        return [share[part] for part in own] + [share[:0]] * (max(map(len, cuts)) - len(own))
 
 
 class _Steps(Dataset):

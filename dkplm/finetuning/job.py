@@ -89,7 +89,6 @@ class Finetuning(Job):
             if options.shuffle_entities:
                 self.splits[name].shuffle_entities(seed_of(options.seed, number))
         self.windows = self.splits["train"]
-        self.sample_tokens = self.windows.usual_tokens
         self.count_steps(len(self.windows))
 
     def count_steps(self, samples: int) -> None:
@@ -134,7 +133,7 @@ class Finetuning(Job):
         """Each rank fills in the tallies of its own rows, so their sum has every row once."""
         file = self.splits[split]
         own: dict[int, list[float]] = {}
-        for part in engine.plan.passes(np.arange(file.num_rows), self.sample_tokens):
+        for part in engine.plan.passes(np.arange(file.num_rows), file.row_tokens()):
             items = [file.item(at) for at in part]
             output = engine.infer(self._micro_batch([window for item in items for window in item.windows]))
             own |= zip(part.tolist(), self.task_model.tallies(items, output.logits), strict=True)

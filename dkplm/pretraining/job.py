@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -86,7 +87,6 @@ class Pretraining(Job):
         self.batches = PretrainingBatches(PretrainingData(self.folders, graph, self.tokenizer, config), options.seed)
         self.order = Order(samples=len(self.batches.train), batch_size=batch_size, seed=options.seed)
         self.steps = options.total_steps(self.order.steps_per_epoch, default_epochs=1)
-        self.sample_tokens = max(manifest.max_length for manifest in manifests)
         self.valid_numbers = spread_over(len(self.batches.valid), options.valid_samples)
         if options.valid_samples and not len(self.valid_numbers):
             logger.info("The shards hold no held-out samples, so there is no validation.")
@@ -154,7 +154,8 @@ class Pretraining(Job):
         counts: dict[str, float] = defaultdict(float)
         plain = [name for name, objective in self.batches.objectives.items() if not objective.rewrite_share]
         passes = [(None, plain), *((rewriter, [rewriter.name]) for rewriter in self.batches.rewriters)]
-        for (rewriter, names), numbers in product(passes, engine.plan.passes(self.valid_numbers, self.sample_tokens)):
+        lengths = np.full(len(self.valid_numbers), max(folder.manifest.max_length for folder in self.folders))
+        for (rewriter, names), numbers in product(passes, engine.plan.passes(self.valid_numbers, lengths)):
             micro = self.batches.validation(numbers, rewriter)
             found = engine.infer(micro).sums
             for labels in (micro.inputs["labels"][name] for name in names):

@@ -107,18 +107,14 @@ class WindowFile(Sequence[Window]):
         with path.open("rb") as stream:
             self._mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         reader = pa.ipc.open_file(pa.py_buffer(self._mapping))
-        self._chunks, self._reads, opens, lengths = [], 0, [], []
+        self._chunks, self._reads, opens = [], 0, []
         for number in range(reader.num_record_batches):
             self._chunks.append(chunk := _Columns(reader.get_batch(number)))
             opens.append(chunk.values["opens"].copy())
-            lengths.append(np.diff(chunk.offsets["tokens"]))
             self._release_pages()
         self._chunk_starts = starts_of(np.array([len(one) for one in opens])).tolist()
         self._opens = np.concatenate(opens)
         self._window_starts = np.append(np.flatnonzero(self._opens), len(self._opens))
-        sizes = np.add.reduceat(np.concatenate(lengths), self._window_starts[:-1])
-        self.usual_tokens = int(np.percentile(sizes, 90))
-        """The tokens of a long window."""
 
     def _release_pages(self) -> None:
         """Pages that were read count towards this process's memory, until the whole file does. They stay cached."""
@@ -164,10 +160,17 @@ class WindowFile(Sequence[Window]):
         encoded = [Encoded(Tokens(_NOTHING, np.array(starts), np.array(ends)), {}) for _, starts, ends in texts]
         return EncodedRow(row, encoded, self[first:end])
 
+    def _count_by_row(self, column: str) -> np.ndarray:
+        counts = np.concatenate([np.diff(chunk.offsets[column]) for chunk in self._chunks])
+        return np.add.reduceat(counts, np.flatnonzero(self._opens == _OPENS_ROW))
+
+    def row_tokens(self) -> np.ndarray:
+        """The tokens in all the windows of each row."""
+        return self._count_by_row("tokens")
+
     def linked_rows(self) -> np.ndarray:
         """Whether the model reads an entity in each row."""
-        mentions = np.concatenate([np.diff(chunk.offsets["mention_token"]) for chunk in self._chunks])
-        return np.add.reduceat(mentions, np.flatnonzero(self._opens == _OPENS_ROW)) > 0
+        return self._count_by_row("mention_token") > 0
 
     def shuffle_entities(self, seed: int) -> None:
         """Permutes the entities among all the mentions, in memory. The mentions stay where they are."""

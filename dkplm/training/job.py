@@ -19,8 +19,6 @@ class Job(ABC):
     """What must stay the same for the run to resume."""
     order: Order
     steps: int
-    sample_tokens: int
-    """The tokens in a long sample, for sizing the micro-batches of a validation."""
 
     @abstractmethod
     def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:

@@ -50,7 +50,7 @@ def test_ranks_share_out_a_batch_whether_or_not_it_divides(ranks, batch_size, mi
     sizes = {"ranks": ranks, "batch_size": batch_size, "most_samples": micro_batch_size}
     plans = [BatchPlan(rank=rank, **sizes) for rank in range(ranks)]
     cuts = [[plan.share(samples)[part] for part in plan.cut([9] * len(plan.share(samples)))] for plan in plans]
-    passes = [plan.passes(samples, 9) for plan in plans]
+    passes = [plan.passes(samples, np.full(len(samples), 9)) for plan in plans]
     assert len({len(of_rank) for of_rank in passes}) == 1
     for parts in (cuts, passes):
         assert max(len(part) for of_rank in parts for part in of_rank) <= micro_batch_size
@@ -63,3 +63,14 @@ def test_micro_batches_are_as_full_of_real_tokens_as_the_budget_allows(lengths, 
     assert [length for part in parts for length in part] == lengths
     assert all(sum(part) <= budget or len(part) == 1 for part in parts)
     assert all(sum(part) + following[0] > budget for part, following in pairwise(parts))
+
+
+@given(st.lists(st.integers(1, 30), max_size=20), st.integers(1, 60), st.integers(1, 4))
+def test_scoring_keeps_to_the_budget_with_as_many_passes_on_every_rank(lengths, budget, ranks):
+    lengths, samples = np.array(lengths, np.int64), np.arange(len(lengths))
+    plans = [BatchPlan(rank=rank, ranks=ranks, batch_size=1, most_tokens=budget) for rank in range(ranks)]
+    passes = [plan.passes(samples, lengths) for plan in plans]
+    assert len({len(of_rank) for of_rank in passes}) == 1
+    parts = [part for of_rank in passes for part in of_rank]
+    assert [sample for part in parts for sample in part] == list(samples)
+    assert all(lengths[part].sum() <= budget or len(part) == 1 for part in parts)

@@ -1,3 +1,4 @@
+import re
 import shlex
 import shutil
 from functools import partial
@@ -13,6 +14,7 @@ from dkplm.cli.main import main
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.shards.writer.build import ShardConfig, build_shards
+from dkplm.training import memory
 from dkplm.training.engine import Engine
 from tests.launch import Launch, die_in, refuse, succeed
 from tests.world import read_rows, write_rows
@@ -118,6 +120,26 @@ def test_the_best_epoch_on_dev_is_kept_and_scored_once_a_row_under_zero3(world, 
     assert metrics["dev"]["micro_f1"] == max(row["micro_f1"] for row in history) > history[-1]["micro_f1"]
     assert metrics["test"] == metrics["dev"]
     assert dkplm.load(tmp_path / "model").evaluate(swapped).items() >= metrics["test"].items()
+
+
+def printing_scored_tokens():
+    def infer(engine, micro, real=Engine.infer):
+        print(f"scoring {micro.counts['tokens']:.0f} tokens", flush=True)
+        return real(engine, micro)
+
+    memory.CPU_TOKENS, Engine.infer = 200, infer
+
+
+def test_scoring_is_sized_by_all_the_windows_of_the_scored_rows(world, tmp_path):
+    """Dev's rows are far longer than train's, and the first rank gets the longest."""
+    train = write_rows(tmp_path / "train.jsonl", [{"text": "rain", "label": at % 2} for at in range(4)])
+    dev = [{"text": "we " * (100 if at < 5 else 30), "label": at % 2} for at in range(10)]
+    options = {"task": "classify", "init": world.backbones["bert"], "train": train, "steps": 1, "max_length": 16}
+    options |= {"dev": write_rows(tmp_path / "dev.jsonl", dev), "deepspeed_config": "zero3"}
+    output = succeed("finetune", 2, prepare=printing_scored_tokens, out=tmp_path / "model", **options)
+    tokens = [int(found) for found in re.findall(r"scoring (\d+) tokens", output)]
+    assert min(tokens) == 0 and 100 < max(tokens) <= 200, tokens
+    assert len(np.load(tmp_path / "model/tallies-dev.npy")) == len(dev)
 
 
 def toy_rows(task):
