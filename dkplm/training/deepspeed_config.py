@@ -85,6 +85,8 @@ def complete(settings: dict[str, Any], plan: BatchPlan, parameters: int) -> Engi
     if zero.stage < 3:
         # Otherwise a vector of odd length leaves all that follow it misaligned, and kernels read them in narrow loads.
         changes["parameter_alignment"] = True
+        # It reorders the flat buffer, but not the places by which a checkpoint's weights are read and restored.
+        changes["round_robin_gradients"] = False
     if we_clip:
         config["gradient_clipping"], changes["compute_grad_norm"] = 0.0, False
     if plan.ranks == 1 and zero.stage < 3:

@@ -117,6 +117,14 @@ def test_zero_matches_one_plain_process(options, plain, tmp_path, ranks, config,
     assert_same_run(tmp_path / "run", plain)
 
 
+def test_round_robin_gradients_do_not_scramble_the_saved_weights(options, plain, tmp_path):
+    """Many published configs set it."""
+    zero = {"stage": 2, "round_robin_gradients": True, "offload_optimizer": {"device": "cpu"}}
+    (config := tmp_path / "config.json").write_text(json.dumps({"zero_optimization": zero}))
+    succeed("pretrain", 2, out=tmp_path / "run", deepspeed_config=config, micro_batch_size=2, **options)
+    assert_same_run(tmp_path / "run", plain)
+
+
 def with_few_tokens():
     """Prints how many of each step's passes are real."""
 
