@@ -14,14 +14,16 @@ MOST_TOKENS = 65_536
 """Enough to keep any GPU busy. The scorer's masks grow with the square of it."""
 USABLE_SHARE, RESERVED_BYTES = 0.8, 3e9
 """The rest is for the allocator's fragments, the logits, DeepSpeed's buckets and the libraries' own memory."""
+LEAST_SHARE = 0.05
+"""Activations get this much even out of that margin, as a pass for each sample would leave a small GPU idle."""
 
 
 def state_bytes(parameters: int, zero: dict[str, Any], ranks: int, element: int) -> float:
     """The weights, their gradients and AdamW's state on one GPU. A weight has `element` bytes."""
     weights = element / (ranks if zero["stage"] == 3 else 1)
-    # Stage 1 has a pass's gradients, their flat copy and their fp32 sum. The others hold those of their own part.
-    gradients = (2 * element + 4) / (1 if zero["stage"] == 1 else ranks)
-    optimizer = 16 / ranks if zero.get("offload_optimizer", {}).get("device", "none") == "none" else 0
+    # Stage 1 has a pass's gradients, their fp32 sum and in bf16 a flat copy. The others hold those of their own part.
+    gradients = 8 / (1 if zero["stage"] == 1 else ranks)
+    optimizer = 12 / ranks if (zero.get("offload_optimizer") or {}).get("device", "none") == "none" else 0
     return parameters * (weights + gradients + optimizer)
 
 
@@ -49,5 +51,5 @@ def token_budget(model: DkplmPreTrainedModel, settings: dict[str, Any], ranks: i
     encoder, element = model.encoder, 2 if settings["bf16"]["enabled"] else 4
     taken = RESERVED_BYTES + state_bytes(model.num_parameters(), settings["zero_optimization"], ranks, element)
     taken += 0 if encoder.vectors is None else element * encoder.vectors.entity.numel()
-    tokens = (USABLE_SHARE * memory - taken) / token_bytes(model.config, element, encoder.gradient_checkpointing)
-    return int(min(max(tokens, 1), MOST_TOKENS))
+    room = max(USABLE_SHARE * memory - taken, LEAST_SHARE * memory)
+    return int(min(room / token_bytes(model.config, element, encoder.gradient_checkpointing), MOST_TOKENS))

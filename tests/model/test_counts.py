@@ -43,12 +43,14 @@ def test_micro_batches_are_sized_by_the_memory_that_their_activations_take(input
     saved = 1e9 * trace(inputs, "dkplm", "pre-training", 128).summary()["saved_gb"] / (128 * 256)
     assert saved < memory.token_bytes(model.config, 2, checkpointing=False) < 1.25 * saved
 
-    def budget(gigabytes, stage=1, ranks=1):
-        settings = {"bf16": {"enabled": True}, "zero_optimization": {"stage": stage}}
+    def budget(gigabytes, stage=1, ranks=1, bf16=True):
+        settings = {"bf16": {"enabled": bf16}, "zero_optimization": {"stage": stage, "offload_optimizer": None}}
         return memory.token_budget(model, settings, ranks, gigabytes * 1e9)
 
-    assert 1 == budget(8) < budget(24) < budget(24, 3, 8) < budget(80) <= budget(140) == memory.MOST_TOKENS
-    for gigabytes in (24, 40, 80):
+    # A pass on a small GPU still holds a fine-tuning batch of sentences, or several of them in fp32.
+    assert budget(16) > 32 * 48 and budget(16, bf16=False) > 4 * 48
+    assert budget(8) < budget(24) < budget(24, 3, 8) < budget(80) <= budget(140) == memory.MOST_TOKENS
+    for gigabytes in (16, 24, 40, 80):
         assert 0.5 < (budget(gigabytes) * saved + 22 * model.num_parameters()) / (gigabytes * 1e9) < 0.8
     without = budget(24)
     model.encoder.gradient_checkpointing = True
