@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import dkplm
+from dkplm.core.errors import DkplmError
 from dkplm.data.files import read_json
 from tests.world import read_rows
 
@@ -18,6 +19,10 @@ DEVICE = "cpu" if REHEARSAL else "cuda"
 STEPS = 4
 
 pytestmark = pytest.mark.skipif(not REHEARSAL and not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def has_fp8():
+    return REHEARSAL or torch.cuda.get_device_capability() >= (8, 9)
 
 
 def noting_waits(real, file):
@@ -63,6 +68,12 @@ def train_everything(folder, shards, init, typing_options):
     (folder / "stopped-at.txt").write_text(str(len(read_rows(folder / "resumed/metrics.jsonl"))))
     run("resumed", dropout=0.1, precision="auto")
     finetune(FinetuneOptions(init=str(folder / "zero1"), out=folder / "model", precision="bf16", **typing_options))
+    try:
+        with patch.object(Engine, "step", noting_waits(Engine.step, folder / "waits.txt")):
+            run("fp8", micro_batch_size=4, precision="fp8")
+    except DkplmError as error:
+        # A refusal by the start-up check must not cost the other runs their tests.
+        print(error)
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +96,10 @@ def column(run, name):
     return [row[name] for row in read_rows(run / "metrics.jsonl")]
 
 
-@pytest.mark.parametrize("config", ["zero1", "zero2", "zero3"])
+@pytest.mark.parametrize("config", ["zero1", "zero2", "zero3", "fp8"])
 def test_bf16_with_the_kernels_follows_fp32_with_the_reference(runs, config):
+    if config == "fp8" and not has_fp8():
+        pytest.skip("this GPU has no fp8")
     assert len(column(runs / config, "loss")) == STEPS
     assert column(runs / config, "loss") == pytest.approx(column(runs / "fp32", "loss"), rel=0.01)
     assert column(runs / config, "gradient_norm") == pytest.approx(column(runs / "fp32", "gradient_norm"), rel=0.1)
