@@ -71,12 +71,14 @@ ON_GPU = Plan(
     warm_up=5,
     steps=20,
     trials=(
-        *(Trial(model=model, batch_size=128) for model in OURS),
+        *(Trial(model=model, batch_size=128) for model in OURS if model != "fp8"),
         *(Trial(model=model, batch_size=128, cudnn=on) for model in ("stock", "compiled") for on in (True, False)),
         *(Trial(model=model, batch_size=32) for model in ("dkplm", "stock")),
         Trial(model="dkplm", samples="short", batch_size=128),
         # cuDNN would plan again for each new length.
         Trial(model="stock", samples="short", batch_size=128, cudnn=False),
+        # Last, since a GPU without fp8 fails here.
+        Trial(model="fp8", batch_size=128),
     ),
 )
 ON_CPU = Plan(

@@ -69,6 +69,9 @@ def scaled_product(x: Scaled, weight: Tensor, bias: Tensor | None, fused: bool) 
     cast_weight = cast(weight.contiguous(), fused=fused)
     if not (has_tensor_cores(weight) and x.values.shape[0]):
         return reference.product(x, cast_weight, bias, weight.dtype)
+    if bias is not None and bias.storage_offset() % 8:
+        # ZeRO-3 aligns no parameter, and the product reads its bias in 16-byte loads.
+        bias = bias.clone()
     return torch._scaled_mm(
         x.values, cast_weight.values.T, x.scales, cast_weight.scales.T, bias=bias, out_dtype=weight.dtype
     )
