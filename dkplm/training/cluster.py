@@ -21,6 +21,7 @@ from torch.distributed import distributed_c10d
 
 from dkplm.batching.loader import STOP_SIGNALS
 from dkplm.core.errors import DkplmError, first_line
+from dkplm.core.workers import usable_cores
 
 
 class Stopped(Exception):
@@ -76,7 +77,7 @@ class Cluster:
 
     def loader_workers(self) -> int:
         """An H100 that trains a base model reads about as many tokens as three workers prepare."""
-        spare_cores = len(os.sched_getaffinity(0)) // _local_ranks() - 1
+        spare_cores = usable_cores() // _local_ranks() - 1
         return max(2, min(4, spare_cores)) if self.device.type == "cuda" else 0
 
     def apply_timeout(self) -> None:
