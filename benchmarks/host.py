@@ -40,7 +40,7 @@ from dkplm_kernels.fp8 import api as fp8
 BUDGET_MS, STOCK_MS = 28, 22
 """Our budget for a pass of 24 layers under ZeRO-1, on a host on which stock takes this long."""
 BUDGETED = "ZeRO-1"
-WARM_UP, REPEATS = 3, 15
+ROUNDS, WARM_UP, REPEATS = 4, 2, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,9 +133,13 @@ def _measure_here(cases: Sequence[HostCase]) -> list[list[float]]:
         depths = {case.layers for case in cases}
         inputs = {layers: CountInputs(Path(work, str(layers)), "narrow", 2, layers) for layers in depths}
         with _idle_gpu():
-            return [
-                list(islice(_steps(case, inputs[case.layers], cluster), WARM_UP, WARM_UP + REPEATS)) for case in cases
-            ]
+            runs = [_steps(case, inputs[case.layers], cluster) for case in cases]
+            times: list[list[float]] = [[] for _ in cases]
+            # The cases take turns, so that a slow spell of the machine falls on all alike.
+            for _ in range(ROUNDS):
+                for steps, own in zip(runs, times, strict=True):
+                    own += islice(steps, WARM_UP, WARM_UP + REPEATS)
+    return times
 
 
 def measure(cases: Sequence[HostCase]) -> dict[HostCase, dict[str, float]]:
