@@ -23,10 +23,10 @@ from dkplm.pretraining.options import PretrainOptions
 from dkplm.training.engine import Engine
 
 ROBERTA, DISTILBERT = "FacebookAI/roberta-base", "distilbert/distilbert-base-uncased"
-SCHEDULES = {0.0: 80, 0.6: 100, 0.75: 112}
+SCHEDULES = {0.0: 80, 0.75: 112}
 """For each share of token dropping, the steps that take about the same time."""
 FEWREL = {"task": "relation", "epochs": 6, "lr": 5e-5, "new_lr": 1e-4}
-SEEDS = (0, 1)
+SEEDS, FEWREL_SEEDS = (0, 1, 2), (0, 1)
 FP8_STEPS, WINDOW = 300, 50
 
 
@@ -65,21 +65,20 @@ def _judge(inputs: Inputs, share: float, seed: int) -> dict[str, float]:
     settings = {"steps": SCHEDULES[share], "token_dropping": share, "valid_samples": 1024, "seed": seed}
     run = _run(inputs, f"dropping-{SCHEDULES[share]}-{seed}", ROBERTA, **settings)
     scores = read_rows(run / "validation.jsonl")[-1]
-    files = {"init": run, "train": inputs.few_rows(5), "test": inputs.fewrel["dev"]}
-    tuned = inputs.run("finetune", f"{run.name}-fewrel", seed=seed, **files, **FEWREL)
-    return {
-        "Seconds": read_json(run.with_suffix(".json"))["seconds"],
-        "MLM loss": scores["mlm_loss"],
-        "Selection": 100 * scores["selection_accuracy"],
-        "FewRel": 100 * read_json(tuned / "metrics.json")["test"]["accuracy"],
-    }
+    figures = {"Seconds": read_json(run.with_suffix(".json"))["seconds"], "MLM loss": scores["mlm_loss"]}
+    figures["Selection"] = 100 * scores["selection_accuracy"]
+    if seed in FEWREL_SEEDS:
+        files = {"init": run, "train": inputs.few_rows(5), "test": inputs.fewrel["dev"]}
+        tuned = inputs.run("finetune", f"{run.name}-fewrel", seed=seed, **files, **FEWREL)
+        figures["FewRel"] = 100 * read_json(tuned / "metrics.json")["test"]["accuracy"]
+    return figures
 
 
 def dropping(inputs: Inputs, save: bool) -> None:
     rows, formats = [], {"Seconds": "{:.0f}", "MLM loss": "{:.3f}", "Selection": "{:.1f}", "FewRel": "{:.1f}"}
     for share, steps in SCHEDULES.items():
         judged = {seed: _judge(inputs, share, seed) for seed in SEEDS}
-        figures = {column: by_seed({seed: judged[seed][column] for seed in SEEDS}) for column in formats}
+        figures = {name: by_seed({seed: of[name] for seed, of in judged.items() if name in of}) for name in formats}
         rows.append({"`--token-dropping`": share, "Steps": steps} | figures)
     report("learning-dropping", rows, formats | {"`--token-dropping`": "{:g}"}, save=save)
 
