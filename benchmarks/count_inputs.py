@@ -99,7 +99,7 @@ class CountInputs:
         return config
 
     def dkplm(self, job: str, batch_size: int, name: str, device: str, *, paper: bool, drops_tokens: bool) -> Case:
-        """`name` is dkplm, fp8 or none."""
+        """`name` is one of our models in `NAMES`."""
         config = self.config(name, job, paper)
         data = PretrainingData([self.folder], self.graph, self.tokenizer, config)
         if job == "pre-training":
@@ -115,7 +115,7 @@ class CountInputs:
                 micro.inputs["labels"] = torch.zeros(batch_size, dtype=torch.int64)
         with torch.device(device):
             model = (DkplmForPreTraining if job == "pre-training" else DkplmForClassification)(config)
-        if name == "fp8":
+        if name in ("fp8", "both"):
             model.encoder.train_in_fp8()
         if name != "none":
             model.attach(self.tokenizer, self.graph, load_vectors(self.graph))

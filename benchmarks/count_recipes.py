@@ -10,7 +10,7 @@ import torch
 
 from benchmarks import host
 from benchmarks.count_inputs import placed
-from benchmarks.count_trace import over_a_run, trace_step
+from benchmarks.count_trace import trace_step
 from benchmarks.host import HostCase
 from benchmarks.quality.data import Inputs
 from benchmarks.tables import ROOT
@@ -50,7 +50,8 @@ def _jobs(inputs: Inputs, out: Path, cluster: Cluster) -> Iterator[tuple[str, Jo
         yield file.stem, job
 
 
-def _row(name: str, job: Job) -> dict[str, Any]:
+def _row(name: str, job: Job) -> tuple[HostCase, dict[str, Any]]:
+    """What the host does for a pass, and the recipe's other figures. An epoch's short last step is left out."""
     options, config, ranks = job.options, job.model.config, GPUS.get(name, 1)
     config.kernel = "triton"
     settings = read_settings(options, torch.device("cpu"), "bf16")
@@ -62,32 +63,30 @@ def _row(name: str, job: Job) -> dict[str, Any]:
     )
     model, pretrains = placed(job.model, "meta"), isinstance(job, Pretraining)
 
-    def figures(drops_tokens: bool) -> dict[str, float]:
-        if isinstance(job, Pretraining):
-            steps = [job.batches.training(job.order, plan, step, drops_tokens) for step in (1, 2, 3)]
-        else:
-            steps = [job.micro_batches(plan, 1)]
-        case = HostCase(
-            job="pre-training" if pretrains else "fine-tuning",
-            layers=config.num_hidden_layers,
-            config=options.deepspeed_config,
-            paper=config.scorer == "paper",
-            drops_tokens=drops_tokens,
-            reduces=ranks > 1,
-        )
-        traces = [trace_step(model, [micro.to("meta") for micro in step]) for step in steps]
-        return {
-            "Tokens a GPU": mean(sum(micro.counts["tokens"] for micro in step) for step in steps),
-            "Passes": mean(map(len, steps)),
-            "GPU ms": mean(trace.summary()["modelled_ms"] for trace in traces),
-            "Host ms": mean(map(len, steps)) * host.measure([case])[case]["p50"],
-        }
-
-    counted = over_a_run(figures, job.token_dropping if isinstance(job, Pretraining) else 0)
-    row = {"Recipe": f"`{name}`", "GPUs": ranks, "Batch": plan.batch_size}
-    return row | counted | {"Ratio": counted["GPU ms"] / counted["Host ms"]}
+    steps = [job.micro_batches(plan, step) for step in (1, 2, 3)[: job.order.steps_per_epoch - 1]]
+    case = HostCase(
+        job="pre-training" if pretrains else "fine-tuning",
+        layers=config.num_hidden_layers,
+        config=options.deepspeed_config,
+        paper=config.scorer == "paper",
+        reduces=ranks > 1,
+    )
+    traces = [trace_step(model, [micro.to("meta") for micro in step]) for step in steps]
+    return case, {
+        "Recipe": f"`{name}`",
+        "GPUs": ranks,
+        "Batch": plan.batch_size,
+        "Tokens a GPU": mean(sum(micro.counts["tokens"] for micro in step) for step in steps),
+        "Passes": mean(map(len, steps)),
+        "GPU ms": mean(trace.summary()["modelled_ms"] for trace in traces),
+    }
 
 
 def rows(data: Path, work: Path) -> list[dict[str, Any]]:
     with TemporaryDirectory() as out, join(10, None) as cluster:
-        return [_row(name, job) for name, job in _jobs(Inputs(data, work), Path(out), cluster)]
+        counted = [_row(name, job) for name, job in _jobs(Inputs(data, work), Path(out), cluster)]
+    times = host.measure([case for case, _ in counted])
+    for case, row in counted:
+        row["Host ms"] = row["Passes"] * times[case]["p50"]
+        row["Ratio"] = row["GPU ms"] / row["Host ms"]
+    return [row for _, row in counted]

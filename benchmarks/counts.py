@@ -12,10 +12,9 @@ from benchmarks import count_recipes, host
 from benchmarks.count_inputs import CountInputs
 from benchmarks.count_trace import Trace, over_a_run, trace_step
 from benchmarks.host import HostCase
-from benchmarks.step_inputs import NAMES
+from benchmarks.step_inputs import DROPPING, NAMES
 from benchmarks.tables import markdown, report
 from dkplm.model.backbones.loading import quietly
-from dkplm.pretraining.defaults import default_token_dropping
 
 CASES = {
     ("pre-training", 128): tuple(NAMES),
@@ -45,22 +44,22 @@ def trace(inputs: CountInputs, name: str, job: str, batch_size: int, drops_token
     return counted
 
 
-def dropping_share(inputs: CountInputs, name: str, job: str) -> float:
-    return default_token_dropping(inputs.config(name, job)) if name in ("dkplm", "fp8", "none") else 0.0
+def dropping_share(name: str) -> float:
+    return DROPPING if name in ("dropping", "both") else 0.0
 
 
 def count(inputs: CountInputs, name: str, job: str, batch_size: int) -> dict[str, float]:
-    """The mean step of a run with the defaults."""
-    return over_a_run(
-        lambda drops: trace(inputs, name, job, batch_size, drops).summary(), dropping_share(inputs, name, job)
-    )
+    """The mean step of a run."""
+    return over_a_run(lambda drops: trace(inputs, name, job, batch_size, drops).summary(), dropping_share(name))
 
 
-def _add_host_times(inputs: CountInputs, job: str, results: dict[str, dict[str, float]]) -> None:
+def _add_host_times(job: str, results: dict[str, dict[str, float]]) -> None:
+    same = {"dropping": "dkplm", "both": "fp8", "compiled": "stock"}
+
     def case(name: str, drops: bool) -> HostCase:
-        return HostCase(model={"undropped": "dkplm", "compiled": "stock"}.get(name, name), job=job, drops_tokens=drops)
+        return HostCase(model=same.get(name, name), job=job, drops_tokens=drops)
 
-    shares = {name: dropping_share(inputs, name, job) for name in results}
+    shares = {name: dropping_share(name) for name in results}
     times = host.measure([case(name, drops) for name in results for drops in {False, shares[name] > 0}])
     for name, figures in results.items():
         figures["host_ms"] = over_a_run(lambda drops, name=name: times[case(name, drops)], shares[name])["p50"]  # type: ignore[misc]
@@ -95,7 +94,7 @@ def main(
 
     Args:
         as_json: Print only pre-training at batch 128, as JSON with a key for each model.
-        kernels: Print only a pre-training step that drops tokens, with a row for each kind of kernel.
+        kernels: Print only DKPLM's pre-training step, with a row for each kind of kernel.
         recipes: The folder of public data sets, and one to work in. Count each shipped recipe on real text.
         save: Store the table for the docs.
     """
@@ -106,14 +105,12 @@ def main(
     with tempfile.TemporaryDirectory() as work, quietly():
         inputs, results = CountInputs(Path(work), "large", first[1]), {}
         if kernels:
-            print(
-                markdown(_kernel_rows(trace(inputs, "dkplm", *first, True)), {"GB": "{:.2f}", "Modelled ms": "{:.2f}"})
-            )
+            print(markdown(_kernel_rows(trace(inputs, "dkplm", *first)), {"GB": "{:.2f}", "Modelled ms": "{:.2f}"}))
             return
         for case in [first] if as_json else CASES:
             results[case] = {name: count(inputs, name, *case) for name in CASES[case]}
             if case[0] != "prediction":
-                _add_host_times(inputs, case[0], results[case])
+                _add_host_times(case[0], results[case])
     if as_json:
         print(json.dumps(results[first], indent=2))
         return

@@ -61,7 +61,7 @@ def _measure(shards: Path, tokenizer: Tokenizer) -> dict[str, Any]:
     batches = PretrainingBatches(data, seed=0)
     order = Order(samples=len(batches.train), batch_size=BATCH, seed=0)
     first = 19 * order.steps_per_epoch // 2
-    make = partial(batches.training, order, BatchPlan(batch_size=BATCH), drops_tokens=True)
+    make = partial(batches.training, order, BatchPlan(batch_size=BATCH))
     with closing(prefetch(make, range(first, first + STEPS + 2), workers=1, pin_memory=False)) as feed:
         next(feed)
         [worker] = psutil.Process().children()

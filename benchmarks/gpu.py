@@ -80,7 +80,7 @@ def against_targets(results: dict[str, Row], batch_size: int) -> list[Row]:
         return above / below if above and below else None
 
     def of_step(model: str, figure: str = "tokens_per_second") -> float | None:
-        part = "step-dkplm" if model in ("none", "fp8") else f"step-{model}"
+        part = "step-dkplm" if model in step.OURS else f"step-{model}"
         return best(part, figure, model=model, samples="full", batch_size=batch_size)
 
     def sgnn_ratio(peer: str, workload: str) -> float | None:
@@ -88,7 +88,9 @@ def against_targets(results: dict[str, Row], batch_size: int) -> list[Row]:
 
     figures = [
         ("Step, times stock", ratio(of_step("dkplm"), of_step("stock")), 1.6),
+        ("Step with token dropping, times stock", ratio(of_step("dropping"), of_step("stock")), 1.6),
         ("Step in fp8, times stock", ratio(of_step("fp8"), of_step("stock")), 2.0),
+        ("Step with both, times stock", ratio(of_step("both"), of_step("stock")), 2.0),
         ("Step, times compiled stock", ratio(of_step("dkplm"), of_step("compiled")), 1.25),
         ("Step, times `--knowledge none`", ratio(of_step("dkplm"), of_step("none")), 0.97),
         ("MFU", of_step("dkplm", "mfu"), 0.5),
@@ -147,7 +149,7 @@ def main(
             results = {part.name: part.finish(started + 0.3 * (deadline - started)) for part in tests}
         steps = partial(gpu_parts.time_steps, trials, plan.warm_up)
         timed: dict[str, tuple[int, Work]] = {
-            "step-dkplm": (4, partial(steps, ("dkplm", "none", "undropped", "fp8"))),
+            "step-dkplm": (4, partial(steps, tuple(step.OURS))),
             "step-stock": (3, partial(steps, ("stock",))),
             "profile": (1, partial(gpu_parts.profile_step, *next(iter(trials.items())), plan.warm_up, out)),
             "step-compiled": (4, partial(steps, ("compiled",))),

@@ -157,13 +157,8 @@ def main(save: bool = False) -> None:
     Args:
         save: Store the table for the docs.
     """
-    dkplm = HostCase(drops_tokens=True)
-    models = {
-        "dkplm": dkplm,
-        "undropped": HostCase(),
-        "fp8": replace(dkplm, model="fp8"),
-        "stock": HostCase(model="stock"),
-    }
+    models = {"dkplm": HostCase(), "dropping": HostCase(drops_tokens=True)}
+    models |= {name: HostCase(model=name) for name in ("fp8", "stock")}
     columns: dict[str, dict[str, Any]] = {
         BUDGETED: {"launches": False},
         "With Triton's launcher": {},

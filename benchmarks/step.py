@@ -18,7 +18,7 @@ import tyro
 
 from benchmarks import step_stock
 from benchmarks.commands import CONTEXT
-from benchmarks.step_inputs import NAMES, StepInputs
+from benchmarks.step_inputs import DROPPING, NAMES, StepInputs
 from benchmarks.tables import report
 from dkplm.core.precision import Precision
 from dkplm.finetuning.job import Finetuning
@@ -36,8 +36,9 @@ Options = PretrainOptions | FinetuneOptions
 
 OURS: dict[str, dict[str, Any]] = {
     "dkplm": {},
-    "undropped": {"token_dropping": 0},
+    "dropping": {"token_dropping": DROPPING},
     "fp8": {"precision": "fp8"},
+    "both": {"token_dropping": DROPPING, "precision": "fp8"},
     "none": {"knowledge": "none"},
 }
 """What each of our models changes. Otherwise a trial sets only its batch, its precision and the run's length."""
@@ -71,14 +72,14 @@ ON_GPU = Plan(
     warm_up=5,
     steps=20,
     trials=(
-        *(Trial(model=model, batch_size=128) for model in OURS if model != "fp8"),
+        *(Trial(model=model, batch_size=128) for model in ("dkplm", "dropping", "none")),
         *(Trial(model=model, batch_size=128, cudnn=on) for model in ("stock", "compiled") for on in (True, False)),
         *(Trial(model=model, batch_size=32) for model in ("dkplm", "stock")),
         Trial(model="dkplm", samples="short", batch_size=128),
         # cuDNN would plan again for each new length.
         Trial(model="stock", samples="short", batch_size=128, cudnn=False),
         # Last, since a GPU without fp8 fails here.
-        Trial(model="fp8", batch_size=128),
+        *(Trial(model=model, batch_size=128) for model in ("fp8", "both")),
     ),
 )
 ON_CPU = Plan(
@@ -86,7 +87,7 @@ ON_CPU = Plan(
     warm_up=1,
     steps=10,
     trials=(
-        *(Trial(model=model, batch_size=4) for model in ("dkplm", "undropped", "stock")),
+        *(Trial(model=model, batch_size=4) for model in ("dkplm", "dropping", "stock")),
         Trial(model="stock", batch_size=4, precision="fp32"),
         *(Trial(model=model, samples="fine-tuning", batch_size=16) for model in ("dkplm", "stock")),
     ),
@@ -193,7 +194,7 @@ def main(data: Path | None = None, graph: Path | None = None, models: tuple[str,
     Args:
         data: A folder with wikiextractor/ and fewrel/, for real text. Without it, the words are random.
         graph: A graph, for real degrees and relations. Without it, a synthetic one stands in.
-        models: Which of dkplm, undropped, fp8, none, stock and compiled to time. By default, the device's plan.
+        models: Which of dkplm, dropping, fp8, both, none, stock and compiled to time. By default, the device's plan.
         save: Store the table in benchmarks/results/.
     """
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else None

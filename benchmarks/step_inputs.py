@@ -18,10 +18,13 @@ from dkplm.text.corpus import read_corpus
 from dkplm.text.tokenizer import Tokenizer
 
 VOCABULARY, LENGTH, MENTIONS = 50_265, 256, 8
+DROPPING = 0.75
+"""The share of the steps that drop tokens, in the models "dropping" and "both". The latter is in fp8 too."""
 NAMES = {
     "dkplm": "DKPLM",
     "fp8": "`--precision fp8`",
-    "undropped": "`--token-dropping 0`",
+    "dropping": f"`--token-dropping {DROPPING}`",
+    "both": "With both",
     "none": "`--knowledge none`",
     "compiled": "Compiled",
     "stock": "Stock",

@@ -4,7 +4,6 @@ backbone: FacebookAI/roberta-base
 scorer: paper
 objectives: [paper]
 deepspeed_config: zero1
-token_dropping: 0
 lr: 5.0e-5
 new_lr: 5.0e-5
 epochs: 1

@@ -1,9 +1,8 @@
-"""The settings whose defaults depend on the devices, the shards or the model. A run keeps those that it began with."""
+"""The default batch size, and the settings that a run keeps from its start unless they are given."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from dkplm.model.config import DkplmConfig
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.shards.manifest import Manifest
 
@@ -15,7 +14,6 @@ GPU_TOKENS = 49_152
 """An H100 takes more than twice as long over this many as the host takes to queue them, from RoBERTa-base up."""
 FEWEST_STEPS = 250
 """In an epoch. A small corpus trains quickly anyway, and needs its steps more than a busy GPU."""
-DROPPING_SHARE = 0.75
 
 
 def default_batch_size(samples: int, tokens: int, gpus: int) -> int:
@@ -23,14 +21,8 @@ def default_batch_size(samples: int, tokens: int, gpus: int) -> int:
     return max(SMALLEST_BATCH, min(filling, samples // FEWEST_STEPS))
 
 
-def default_token_dropping(config: DkplmConfig) -> float:
-    """It was judged with MLM, and the paper's model trains as the paper says."""
-    is_paper = config.knowledge == "attention" and config.scorer == "paper"
-    return DROPPING_SHARE if "mlm" in (config.objectives or ()) and not is_paper else 0.0
-
-
 def settle(
-    options: PretrainOptions, started: dict[str, Any] | None, config: DkplmConfig, shards: Sequence[Manifest], gpus: int
+    options: PretrainOptions, started: dict[str, Any] | None, shards: Sequence[Manifest], gpus: int
 ) -> tuple[int, float]:
     """The batch size and the share of token dropping. `started` is the identity of a run that resumes."""
     if started:
@@ -38,5 +30,5 @@ def settle(
     else:
         splits = [manifest.splits["train"] for manifest in shards]
         batch_size = default_batch_size(sum(one.samples for one in splits), sum(one.tokens for one in splits), gpus)
-        dropping = default_token_dropping(config)
+        dropping = 0.0
     return options.batch_size or batch_size, dropping if options.token_dropping is None else options.token_dropping

@@ -69,7 +69,7 @@ class Pretraining(Job):
                 config.earlier_graphs = [*(config.earlier_graphs or ()), earlier]
             config.pretraining_graph = config.graph
         started = run.read()["identity"] if resuming else None
-        batch_size, self.token_dropping = settle(options, started, config, manifests, gpus)
+        batch_size, self.token_dropping = settle(options, started, manifests, gpus)
         self.identity = {
             "job": "pre-training",
             **self._inputs(graph),

@@ -19,7 +19,7 @@ class PretrainOptions(TrainingOptions):
     objectives: tuple[str, ...] | None = None
     """Any of mlm, dea, nsp, selection, blank and pair, or paper for the first three. By default, all that apply."""
     token_dropping: float | None = None
-    """The share of the steps, from the first, in which tokens that no loss reads skip the upper layers. 0 is off."""
+    """The share of the steps, such as 0.75, in which tokens that no loss reads skip the upper layers. By default, 0."""
     validate_every: int = 1000
     """Steps between validations. There is also one before the first step and one after the last."""
     valid_samples: int = 2048

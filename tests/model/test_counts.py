@@ -24,17 +24,15 @@ def inputs(tmp_path_factory):
 
 
 def test_a_pretraining_step_meets_its_budgets(inputs):
-    names = "dkplm", "fp8", "undropped", "none", "stock", "compiled"
-    ours, fp8, undropped, none, stock, compiled = (count(inputs, name, "pre-training", 128) for name in names)
-    assert ours["host_waits"] == fp8["host_waits"] == undropped["host_waits"] == none["host_waits"] == 0
-    assert undropped["operators"] <= 1300
-    assert max(ours["other_gb"], undropped["other_gb"]) <= 70
-    assert undropped["saved_gb"] <= 0.75 * UNFUSED_SAVED_GB
-    assert undropped["modelled_ms"] <= stock["modelled_ms"] / 1.3
-    whole_none = trace(inputs, "none", "pre-training", 128).summary()
-    assert undropped["modelled_ms"] <= whole_none["modelled_ms"] * 1.03
-    assert ours["modelled_ms"] <= min(stock["modelled_ms"] / 1.6, compiled["modelled_ms"] / 1.25)
-    assert fp8["modelled_ms"] <= stock["modelled_ms"] / 2
+    names = "dkplm", "dropping", "both", "none", "stock", "compiled"
+    ours, dropping, both, none, stock, compiled = (count(inputs, name, "pre-training", 128) for name in names)
+    assert ours["host_waits"] == dropping["host_waits"] == both["host_waits"] == none["host_waits"] == 0
+    assert ours["operators"] <= 1300
+    assert ours["other_gb"] <= 70
+    assert ours["saved_gb"] <= 0.75 * UNFUSED_SAVED_GB
+    assert ours["modelled_ms"] <= min(stock["modelled_ms"] / 1.3, none["modelled_ms"] * 1.03)
+    assert dropping["modelled_ms"] <= min(stock["modelled_ms"] / 1.6, compiled["modelled_ms"] / 1.25)
+    assert both["modelled_ms"] <= stock["modelled_ms"] / 2
     assert compiled["matmul_tflop"] < 0.9 * stock["matmul_tflop"] and compiled["other_gb"] < 0.7 * stock["other_gb"]
 
 

@@ -7,7 +7,7 @@ import yaml
 
 from dkplm.batching.order import Order
 from dkplm.core.shipped import find_file
-from dkplm.pretraining.defaults import DROPPING_SHARE, default_batch_size
+from dkplm.pretraining.defaults import default_batch_size
 from dkplm.pretraining.job import Pretraining
 from dkplm.pretraining.options import PretrainOptions
 from tests.kernels.cases import DEVICE
@@ -80,16 +80,14 @@ def dropping_steps(world, tmp_path, **changes):
     return [step for step, kind in enumerate(drops, 1) if True in kind]
 
 
-def test_the_last_steps_and_validation_drop_nothing(world, tmp_path):
-    assert dropping_steps(world, tmp_path) == list(range(1, int(20 * DROPPING_SHARE) + 1))
+def test_only_the_first_steps_drop_tokens_and_only_if_asked(world, tmp_path):
+    assert dropping_steps(world, tmp_path) == []
     assert dropping_steps(world, tmp_path, token_dropping=0.25) == [1, 2, 3, 4, 5]
 
 
-def test_it_is_off_for_the_papers_model_and_without_mlm(world, tmp_path):
-    assert dropping_steps(world, tmp_path, scorer="paper") == []
-    assert dropping_steps(world, tmp_path, objectives=("selection", "pair")) == []
+def test_the_papers_recipes_leave_it_off():
     for name in ("bert-base", "roberta-base", "roberta-large"):
-        assert yaml.safe_load(find_file(name, "pretrain", ".yaml").read_text())["token_dropping"] == 0
+        assert not yaml.safe_load(find_file(name, "pretrain", ".yaml").read_text()).get("token_dropping")
 
 
 def test_a_run_resumes_with_the_batch_size_and_the_dropping_that_it_began_with(world, tmp_path):

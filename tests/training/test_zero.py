@@ -11,7 +11,6 @@ import torch
 from dkplm.batching.order import Order
 from dkplm.core.shipped import find_file
 from dkplm.pretraining.data import PretrainingData
-from dkplm.pretraining.defaults import default_token_dropping
 from dkplm.shards.reader import ShardFolder
 from dkplm.storage.graph_link import remember_graph
 from dkplm.training import memory
@@ -59,7 +58,7 @@ def plain_run(world, options, **changes):
         0,
     )
     for step in range(1, STEPS + 1):
-        [micro] = batches.training(order, ALONE, step, step <= default_token_dropping(model.config) * STEPS)
+        [micro] = batches.training(order, ALONE, step, step <= options.get("token_dropping", 0) * STEPS)
         mentions = micro.inputs["batch"].mention_layout.offsets
         idle += int(mentions[len(mentions) // 2] == mentions[-1] > 0)
         output = model(**micro.inputs)
@@ -138,7 +137,9 @@ def with_few_tokens():
 
 
 @pytest.mark.parametrize("config", ["zero1", "zero2", "eager"])
-def test_ranks_whose_tokens_need_different_numbers_of_passes_stay_in_step(options, plain, tmp_path, config):
+def test_ranks_whose_tokens_need_different_numbers_of_passes_stay_in_step(world, options, tmp_path, config):
+    options = options | {"token_dropping": 0.75}
+    plain = plain_run(world, options)
     config = eager_zero3(tmp_path) if config == "eager" else config
     output = succeed("pretrain", 2, prepare=with_few_tokens, out=tmp_path / "run", deepspeed_config=config, **options)
     passes = [tuple(map(int, found)) for found in re.findall(r"step \d: (\d) of (\d) passes", output)]
