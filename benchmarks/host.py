@@ -37,8 +37,8 @@ from dkplm.training.options import TrainingOptions
 from dkplm_kernels import backend
 from dkplm_kernels.fp8 import api as fp8
 
-BUDGET_MS, STOCK_MS = 28, 22
-"""Our budget for a pass of 24 layers under ZeRO-1, on a host on which stock takes this long."""
+BUDGET_MS, STOCK_MS = 28, 18
+"""Our budget for a pass of 24 layers under ZeRO-1, on a host on which stock takes this long in our engine."""
 BUDGETED = "ZeRO-1"
 ROUNDS, WARM_UP, REPEATS = 4, 2, 5
 
