@@ -7,7 +7,7 @@ emulated: that flash attention is there, that dropout is fused, and which attent
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from types import SimpleNamespace
@@ -252,6 +252,8 @@ def _as_h100(trace: Trace) -> Iterator[None]:
     with on_the_gpu_path(
         (Tensor, "is_cuda", property(lambda tensor: tensor.is_meta)),
         (torch.cuda, "get_device_properties", lambda *_: SimpleNamespace(multi_processor_count=132)),
+        # The paper's scorer turns autocast off, and the meta device has none.
+        (torch, "autocast", lambda *_, **__: nullcontext()),
         (JITFunction, "__getitem__", launcher),
         (InterpretedFunction, "__getitem__", launcher),
     ):
