@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
+from dkplm.batching.order import BLOCK
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import starts_of
 from dkplm.model.batch import Batch, Tensors
@@ -58,9 +59,14 @@ class BatchPlan:
     def may_accumulate(self) -> bool:
         return self.share_size > (self.most_samples or 1)
 
+    def _shares(self, values: np.ndarray) -> list[np.ndarray]:
+        """Neighbouring samples are read together, but are of like length. So each rank takes runs from all over."""
+        runs = np.array_split(values, self.ranks * max(1, len(values) // (self.ranks * BLOCK)))
+        return [np.concatenate(runs[rank :: self.ranks]) for rank in range(self.ranks)]
+
     def share(self, samples: np.ndarray) -> np.ndarray:
         """This rank's samples of a step. There may be none."""
-        return np.array_split(samples, self.ranks)[self.rank]
+        return self._shares(samples)[self.rank]
 
     def cut(self, lengths: Sequence[int] | np.ndarray) -> list[slice]:
         """The fewest micro-batches for a share whose samples have these lengths. Another rank may need more."""
@@ -76,7 +82,7 @@ class BatchPlan:
 
     def passes(self, samples: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
         """This rank's micro-batches for scoring `samples`. Every rank gets as many, so some may be empty."""
-        cuts = [self.cut(of_rank) for of_rank in np.array_split(lengths, self.ranks)]
+        cuts = [self.cut(of_rank) for of_rank in self._shares(lengths)]
         share, own = self.share(samples), cuts[self.rank]
         return [share[part] for part in own] + [share[:0]] * (max(map(len, cuts)) - len(own))
 

@@ -10,7 +10,7 @@ BATCH_SIZE, TOKEN_DROPPING = "--batch-size", "--token-dropping"
 """Their keys in a run's identity."""
 
 SMALLEST_BATCH = 32
-GPU_TOKENS = 49_152
+GPU_TOKENS = 57_344
 """An H100 takes more than twice as long over this many as the host takes to queue them, from RoBERTa-base up."""
 FEWEST_STEPS = 250
 """In an epoch. A small corpus trains quickly anyway, and needs its steps more than a busy GPU."""

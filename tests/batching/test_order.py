@@ -74,3 +74,14 @@ def test_scoring_keeps_to_the_budget_with_as_many_passes_on_every_rank(lengths, 
     parts = [part for of_rank in passes for part in of_rank]
     assert [sample for part in parts for sample in part] == list(samples)
     assert all(lengths[part].sum() <= budget or len(part) == 1 for part in parts)
+
+
+def test_ranks_get_like_shares_of_a_corpus_whose_long_samples_lie_together():
+    lengths = np.repeat([30, 200, 15], [80_000, 50_000, 130_000])
+    batch = Order(samples=len(lengths), batch_size=7001, seed=0).batch(1)
+    plans = [BatchPlan(rank=rank, ranks=8, batch_size=7001, most_tokens=9000) for rank in range(8)]
+    shares = [plan.share(batch) for plan in plans]
+    assert sorted(np.concatenate(shares)) == list(batch) and {len(share) for share in shares} == {875, 876}
+    assert max(lengths[share].sum() for share in shares) < 1.15 * lengths[batch].sum() / 8
+    scored = [part for plan in plans for part in plan.passes(batch, lengths[batch])]
+    assert sorted(np.concatenate(scored)) == list(batch) and max(lengths[part].sum() for part in scored) <= 9000

@@ -105,7 +105,7 @@ def test_a_run_resumes_with_the_batch_size_and_the_dropping_that_it_began_with(w
 
 @pytest.mark.parametrize(
     ("samples", "length", "gpus", "expected"),
-    [(10**8, 256, 0, 32), (10**8, 256, 1, 192), (10**8, 48, 8, 8192), (50_000, 48, 8, 200), (900, 48, 1, 32)],
+    [(10**8, 256, 0, 32), (10**8, 256, 1, 224), (10**8, 56, 8, 8192), (50_000, 48, 8, 200), (900, 48, 1, 32)],
 )
 def test_the_default_batch_fills_the_gpus_unless_the_corpus_is_small(samples, length, gpus, expected):
     assert default_batch_size(samples, samples * length, gpus) == expected
