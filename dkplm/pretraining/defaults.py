@@ -11,7 +11,7 @@ BATCH_SIZE, TOKEN_DROPPING = "--batch-size", "--token-dropping"
 
 SMALLEST_BATCH = 32
 GPU_TOKENS = 57_344
-"""An H100 takes more than twice as long over this many as the host takes to queue them, from RoBERTa-base up."""
+"""An H100 takes about twice as long over this many as a slow host takes to queue them, for RoBERTa-base."""
 FEWEST_STEPS = 250
 """In an epoch. A small corpus trains quickly anyway, and needs its steps more than a busy GPU."""
 

@@ -10,6 +10,7 @@ from dkplm.cli.recipes import parse
 from dkplm.core.errors import DkplmError
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.embedding.transe import embed_graph
+from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
 from dkplm.pretraining.job import Pretraining
 from dkplm.pretraining.options import PretrainOptions
@@ -50,7 +51,7 @@ def test_inputs_that_do_not_belong_together_are_refused_by_name(world, settings,
     assert "the model needs 3" in message(settings, hops=3)
     assert "leave none to be an aggregator" in message(settings, text_layers=2)
     assert "cannot be loaded as a model" in message(settings, init=tmp_path / "absent")
-    embed_graph(shutil.copytree(other / "graph", tmp_path / "graph"), dim=20, epochs=1)
+    embed_graph(Graph(shutil.copytree(other / "graph", tmp_path / "graph")), dim=20, epochs=1)
     assert "in another space" in message(settings, shards=other / "shards", graph=tmp_path / "graph")
     assert not (tmp_path / "run").exists()
 
