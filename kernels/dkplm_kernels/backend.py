@@ -40,7 +40,7 @@ def matmul_dtype(tensor: Tensor) -> torch.dtype:
 
 
 def for_matmul(*tensors: Tensor | None) -> tuple[Any, ...]:
-    """The tensors as autocast would hand them to `F.linear`. The first must not be None."""
+    """The tensors as autocast would hand them to `F.linear`."""
     if not torch._C._is_any_autocast_enabled():
         return tensors
     return tuple(tensor if tensor is None else tensor.to(matmul_dtype(tensor)) for tensor in tensors)
