@@ -84,6 +84,12 @@ def info(graph: StrPath, *, verify: bool = False) -> dict[str, Any]:
         "labels": opened.num_labels,
         "aliases": opened.num_aliases,
         "titles": opened.num_titles,
+        "values": {
+            "statements": opened.values.num_statements,
+            "distinct": opened.values.count,
+            "attributes": opened.values.num_attributes,
+        },
+        "descriptions": sum(bool(opened.relation_description(row)) for row in range(opened.num_relations)),
         "degree": {"median": int(np.median(degrees)), "largest": int(degrees.max())},
         "skipped": opened.skipped,
         "fingerprint": opened.fingerprint,

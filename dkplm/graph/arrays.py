@@ -1,6 +1,7 @@
 """What a graph folder is made of: memory-mapped arrays, lists of strings, and indexes into those."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -27,9 +28,12 @@ def open_array(path: Path, length: int | None = None, mode: Literal["r", "c"] = 
 
 
 class Strings:
-    """A stored list of strings: their UTF-8 bytes end to end, and where each starts."""
+    """A stored list of strings: their UTF-8 bytes end to end, and where each starts. Empty with no folder."""
 
-    def __init__(self, folder: Path, name: str, length: int | None = None) -> None:
+    def __init__(self, folder: Path | None, name: str, length: int | None = None) -> None:
+        if folder is None:
+            self.offsets, self.bytes = np.zeros(1, np.int64), memoryview(b"")
+            return
         self.offsets = np.asarray(open_array(folder / f"{name}.offsets.npy", None if length is None else length + 1))
         self.bytes = open_array(folder / f"{name}.bytes.npy", int(self.offsets[-1])).data
 
@@ -54,9 +58,9 @@ class Strings:
 class IndexedStrings(Strings):
     """Distinct strings that can be looked up, through a sorted array of (CRC-32 << 32 | row)."""
 
-    def __init__(self, folder: Path, name: str, length: int | None = None) -> None:
+    def __init__(self, folder: Path | None, name: str, length: int | None = None) -> None:
         super().__init__(folder, name, length)
-        self.index = np.asarray(open_array(folder / f"{name}.index.npy", len(self)))
+        self.index = np.asarray(open_array(folder / f"{name}.index.npy", len(self)) if folder else [], np.uint64)
 
     @staticmethod
     def write_index(folder: Path, name: str) -> None:
@@ -76,4 +80,31 @@ class IndexedStrings(Strings):
         same = np.array([self.bytes[start:end] == keys[key] for key, start, end in spans], bool)
         found = np.full(len(keys), -1, np.int64)
         found[asked[same]] = rows[same]
+        return found
+
+
+class RelationNames:
+    """The ids, names and descriptions of one `kind`: relations, or attributes. `files` are those that were stored."""
+
+    def __init__(self, folder: Path | None, kind: str, files: Container[str], length: int | None = None) -> None:
+        self.ids = IndexedStrings(folder, f"{kind}_ids", length)
+        self.labels = Strings(folder, f"{kind}_labels", len(self.ids))
+        # Version 1 stored no aliases, and version 2 no descriptions.
+        self._aliases, self._descriptions = (
+            Strings(folder if f"{name}.offsets.npy" in files else None, name)
+            for name in (f"{kind}_aliases", f"{kind}_descriptions")
+        )
+        self._owners = open_array(folder / f"{kind}_aliases.relations.npy") if folder and self._aliases else ()
+
+    def names(self, row: int) -> list[str]:
+        return [self.labels[int(row)] or self.ids[int(row)], *self._aliases_by_row.get(int(row), ())]
+
+    def description(self, row: int) -> str:
+        return self._descriptions[int(row)] if self._descriptions else ""
+
+    @cached_property
+    def _aliases_by_row(self) -> dict[int, list[str]]:
+        found: dict[int, list[str]] = {}
+        for row, alias in zip(map(int, self._owners), self._aliases, strict=True):
+            found.setdefault(row, []).append(alias)
         return found

@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import repeat
 from pathlib import Path
 
@@ -13,9 +12,10 @@ from dkplm.core.fingerprint import StoredArray, fingerprint
 from dkplm.core.integrity import is_intact, verify_checksums
 from dkplm.data.formats import Format
 from dkplm.graph import signed
-from dkplm.graph.arrays import IndexedStrings, Strings, open_array
+from dkplm.graph.arrays import IndexedStrings, RelationNames, Strings, open_array
+from dkplm.graph.values import Values
 
-FORMAT = Format(kind="graph", file="graph.json", version=2, made_by="dkplm graph build")
+FORMAT = Format(kind="graph", file="graph.json", version=3, made_by="dkplm graph build")
 
 _FINGERPRINTED = (
     *("offsets", "neighbours", "relations"),
@@ -63,14 +63,15 @@ class Graph:
         self.neighbours = np.asarray(open_array(folder / "neighbours.npy", edges))
         self.relations = np.asarray(open_array(folder / "relations.npy", edges))
         self.entity_ids = IndexedStrings(folder, "entity_ids", self.num_entities)
-        self.relation_ids = IndexedStrings(folder, "relation_ids", self.num_relations)
+        self._relation_names = RelationNames(folder, "relation", self._checksums, self.num_relations)
+        self.relation_ids = self._relation_names.ids
         self.labels = Strings(folder, "entity_labels", self.num_entities)
-        self._relation_labels = Strings(folder, "relation_labels", self.num_relations)
         self.aliases = Strings(folder, "aliases")
         self.alias_entities = np.asarray(open_array(folder / "aliases.entities.npy", len(self.aliases)))
         self.titles = IndexedStrings(folder, "titles")
         self.title_entities = np.asarray(open_array(folder / "titles.entities.npy", len(self.titles)))
         self.num_aliases, self.num_titles = len(self.aliases), len(self.titles)
+        self.values = Values(folder, self._checksums, self.num_entities)
         self.verify(recheck=False)
 
     def verify(self, *, recheck: bool = True) -> None:
@@ -122,22 +123,14 @@ class Graph:
         return self.relation_ids[int(relation)]
 
     def relation_label(self, relation: int) -> str:
-        return self._relation_labels[int(relation)] or self.relation_id(relation)
+        return self._relation_names.labels[int(relation)] or self.relation_id(relation)
 
     def relation_names(self, relation: int) -> list[str]:
         """The relation's label, or else its id, and then its aliases."""
-        return [self.relation_label(relation), *self._relation_aliases.get(int(relation), ())]
+        return self._relation_names.names(relation)
 
-    @cached_property
-    def _relation_aliases(self) -> dict[int, list[str]]:
-        found: dict[int, list[str]] = {}
-        # Version 1 stored none.
-        if "relation_aliases.relations.npy" in self._checksums:
-            aliases = Strings(self.path, "relation_aliases")
-            owners = open_array(self.path / "relation_aliases.relations.npy", len(aliases))
-            for relation, alias in zip(owners.tolist(), aliases, strict=True):
-                found.setdefault(relation, []).append(alias)
-        return found
+    def relation_description(self, relation: int) -> str:
+        return self._relation_names.description(relation)
 
     def names(self) -> Iterator[tuple[str, int, str]]:
         """Every name, its entity's row, and whether it is a "label", an "alias" or a "title"."""

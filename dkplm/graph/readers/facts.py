@@ -12,6 +12,8 @@ import pyarrow as pa
 Triple = tuple[str, str, str]
 
 PACK_EVERY = 200_000
+MAX_VALUE_LENGTH = 200
+"""Characters. A longer text is prose, and not an answer."""
 IS_A = "is_a"
 """The id of the relation from a term to its parent, in every format that has one."""
 
@@ -51,12 +53,49 @@ class NamePairs:
         return pa.concat_tables(self._packed)
 
 
+class ValueRows:
+    """Statements of an entity's id, an attribute's id and a value. Those of an id that is no entity are not stored."""
+
+    def __init__(self) -> None:
+        self.attributes: set[str] = set()
+        self._packed: list[pa.Table] = []
+        self._rows: list[Triple] = []
+
+    def __len__(self) -> int:
+        return len(self._rows) + sum(map(len, self._packed))
+
+    def add(self, entity: str, attribute: str, text: str) -> bool:
+        """Says whether the text can be a value."""
+        if is_value := 0 < len(text := " ".join(unicodedata.normalize("NFC", text).split())) <= MAX_VALUE_LENGTH:
+            self.attributes.add(attribute)
+            self._rows.append((entity, attribute, text))
+            if len(self._rows) == PACK_EVERY:
+                self._pack()
+        return is_value
+
+    def extend(self, table: pa.Table) -> None:
+        self.attributes.update(table["attribute"].cast(pa.large_string()).unique().to_pylist())
+        self._packed.append(table)
+
+    def _pack(self) -> None:
+        # Ids and attributes repeat from row to row, so each is held once a block.
+        columns = [pa.array([row[at] for row in self._rows], pa.large_string()).dictionary_encode() for at in range(3)]
+        self._packed.append(pa.table(columns, ["id", "attribute", "text"]))
+        self._rows = []
+
+    def table(self) -> pa.Table:
+        self._pack()
+        return pa.concat_tables(self._packed)
+
+
 class Names:
     """Names by id. Those whose id turns out not to be in the graph are dropped when it is stored."""
 
     def __init__(self) -> None:
         self.labels, self.aliases, self.titles = NamePairs(), NamePairs(), NamePairs()
         self.relation_labels, self.relation_aliases = NamePairs(), NamePairs()
+        self.relation_descriptions = NamePairs()
+        """These three also serve attributes."""
 
     def add(self, identifier: str, name: str, *, is_label: bool) -> None:
         """Names an id, for formats that do not say whether it is an entity's or a relation's."""
@@ -75,6 +114,7 @@ class Facts:
         """Names in no particular language, which yield to those in the chosen one."""
         self.fallback_names = Names()
         """Labels that are made from ids, for what no file names."""
+        self.values = ValueRows()
         self.skipped: Counter[str] = Counter()
         self._numbers = array("i")
 

@@ -143,6 +143,8 @@ class _Reader:
         if predicate == f"{OWL}deprecated" and literal.value.lower() in ("true", "1"):
             self.ontology.obsolete.add(_id(subject))
         if predicate not in _NAMES:
+            if literal.language in (None, self.language):
+                self.facts.values.add(_id(subject), predicate, literal.value)
             return
         tag, thing = (literal.language or "").lower(), _id(subject)
         self.languages.add(tag)

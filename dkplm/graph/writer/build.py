@@ -20,6 +20,7 @@ from dkplm.graph.readers.labels import NameFiles, read_names
 from dkplm.graph.store import FORMAT, Graph, stored_fingerprint
 from dkplm.graph.writer.edges import distinct_triples, edge_lists
 from dkplm.graph.writer.names import write_names, write_strings
+from dkplm.graph.writer.values import write_values
 
 
 def build_graph(
@@ -58,6 +59,7 @@ def build_graph(
     rows = np.empty((3, len(facts)), np.int32)
     for column, row_of in enumerate([entity_row, relation_row, entity_row]):
         rows[column] = row_of[facts.triples()[:, column]]
+    values = facts.values.table()
     del facts
 
     read = rows.shape[1]
@@ -74,6 +76,7 @@ def build_graph(
         for name, ids in {"entity_ids": entity_ids, "relation_ids": relation_ids}.items():
             write_strings(folder, name, ids, indexed=True)
         write_names(folder, names, fallback, entity_ids, relation_ids)
+        write_values(folder, values, names, fallback, entity_ids)
         checksums = checksums_of(folder, (file.name for file in folder.iterdir()))
         fields = {"fingerprint": stored_fingerprint(folder), "skipped": dict(+skipped), "checksums": checksums}
         FORMAT.write(folder, counts | fields)

@@ -38,11 +38,7 @@ def write_names(
     labels, rows, aliases = _labels_and_aliases(*entity_names, fallback.labels, entity_ids)
     write_strings(folder, "entity_labels", labels)
     _write_by_row(folder, "aliases", "entities", rows, aliases)
-
-    relation_names = [source.relation_labels for source in sources], [source.relation_aliases for source in sources]
-    labels, rows, aliases = _labels_and_aliases(*relation_names, fallback.relation_labels, relation_ids)
-    write_strings(folder, "relation_labels", labels)
-    _write_by_row(folder, "relation_aliases", "relations", rows, aliases)
+    write_relation_names(folder, "relation", sources, fallback, relation_ids)
 
     rows, names = _resolve([source.titles for source in sources], entity_ids)
     title = names.dictionary_encode().indices.to_numpy()
@@ -51,6 +47,16 @@ def write_names(
         log.warning("%s titles name a second entity. Each keeps its first.", f"{clashes:,}")
     _write_by_row(folder, "titles", "entities", rows[first], names.take(first))
     IndexedStrings.write_index(folder, "titles")
+
+
+def write_relation_names(folder: Path, kind: str, sources: Sequence[Names], fallback: Names, ids: pa.Array) -> None:
+    """Stores the names and the descriptions that `RelationNames` opens."""
+    names = [source.relation_labels for source in sources], [source.relation_aliases for source in sources]
+    labels, rows, aliases = _labels_and_aliases(*names, fallback.relation_labels, ids)
+    write_strings(folder, f"{kind}_labels", labels)
+    _write_by_row(folder, f"{kind}_aliases", "relations", rows, aliases)
+    rows, texts = _resolve([source.relation_descriptions for source in (*sources, fallback)], ids)
+    write_strings(folder, f"{kind}_descriptions", _first_of_each(rows, texts, len(ids)))
 
 
 def _labels_and_aliases(
