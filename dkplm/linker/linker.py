@@ -1,6 +1,7 @@
 """From texts to their mentions."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from dkplm.linker.scoring.abbreviations import with_abbreviations
 from dkplm.linker.scoring.candidates import Scorer, rounded
 from dkplm.linker.scoring.features import EVERYDAY
 from dkplm.linker.scoring.marked import Question, link_marked
+from dkplm.linker.scoring.questions import QuestionMention, QuestionScorer
 from dkplm.linker.scoring.surnames import CONFIDENCE, surnames
 from dkplm.linker.scoring.weights import PRIOR_LINKS, THRESHOLDS, WEIGHTS
 from dkplm.text.document import Mention
@@ -137,3 +139,14 @@ class Linker:
         """`link_span` for many sets of its arguments, which is far faster than one at a time."""
         parts = in_chunks(asked, BATCH // (2 * MARGIN))
         return [mention for part in parts for mention in link_marked(self.scorer, part, self.threshold)]
+
+    @cached_property
+    def question_scorer(self) -> QuestionScorer:
+        return QuestionScorer(self.graph, self.index)
+
+    def link_questions(self, texts: Sequence[str]) -> list[list[QuestionMention]]:
+        """Each question's topic and then its further conditions, which do not overlap. The threshold plays no part."""
+        if isinstance(texts, str):
+            raise TypeError("link_questions takes a sequence of texts. For one, use link_questions([text])[0].")
+        batches = in_chunks(texts, size=BATCH // 8, size_of=len)
+        return [mentions for batch in batches for mentions in self.question_scorer.link(batch)]

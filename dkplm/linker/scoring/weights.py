@@ -82,6 +82,42 @@ BROAD = {
 }
 """For a graph about everything. `python -m benchmarks.linker fit` prints these."""
 
+QUESTION = {
+    "bias": -4.25,
+    "words": 1.29,
+    "other_words": 1.46,
+    "several": 2.49,
+    "rarest": 1.32,
+    "rarity": 0.54,
+    "wording": -0.08,
+    "filler": -0.64,
+    "relation": -1.03,
+    "tiny": -0.82,
+    "number": -1.91,
+    "marked": 1.5,
+    "small_first": -2.38,
+    "small_last": -1.26,
+    "nested": -1.21,
+    "capital_beside": -3.31,
+    "name_beside": -0.89,
+    "unknown_names": -3.27,
+    "in_word": -1.37,
+    "asked_for": -0.62,
+    "last": 1.17,
+    "other_case": -1.96,
+    "common_noun": -0.91,
+    "lowered_acronym": -0.66,
+    "other_accents": -1.48,
+    "alias": -1.93,
+    "shortened": -2.69,
+    "variant": -1.13,
+    "degree": 0.31,
+    "familiar_degree": 0.04,
+    "familiar_in_large": -0.01,
+    "class": -1.06,
+    "subject": 1.19,
+}
+"""For the names in a question, on any graph. `python -m benchmarks.linker_questions fit` prints these."""
 
 WEIGHTS = {"narrow": NARROW, "broad": BROAD}
 THRESHOLDS = {"narrow": 0.3, "broad": 0.6}
