@@ -45,7 +45,7 @@ def build(
             from dkplm.tasks.asked_facts import build_without_asked_facts
 
             return build_without_asked_facts(make, Path(out), exclude_pairs)
-        with staged(out) as stage:
+        with staged(out, new=True) as stage:
             make(stage, [])
     return Graph(out)
 

@@ -50,7 +50,7 @@ def explain(
     rows = [{"text": text, "spans": [_span(text, name) for name in mark] or None, **fields} for text in texts]
     result = loading.load(model).explain_many(rows, top)
     if html:
-        with staged(html) as stage:
+        with staged(html, new=True) as stage:
             stage.write_text(result.html(), encoding="utf-8", errors="replace")
     if json:
         print(dumps(result.to_json() if len(texts) > 1 else result.to_json()[0], indent=2, ensure_ascii=False))

@@ -71,10 +71,13 @@ def _is_abandoned(path: Path, match: re.Match[str]) -> bool:
         return isinstance(error, psutil.NoSuchProcess)
 
 
+def _is_taken(path: Path) -> bool:
+    return path.exists() and not (path.is_dir() and not any(path.iterdir()))
+
+
 def refuse_existing(path: StrPath) -> None:
     """Raises unless `path` is absent or an empty folder."""
-    path = Path(path)
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+    if _is_taken(Path(path)):
         raise DkplmError(f"{path}: already exists. Name another output, or remove this one.")
 
 
@@ -126,21 +129,36 @@ def scratch(beside: StrPath) -> Iterator[Path]:
 
 
 @contextmanager
-def staged(path: StrPath) -> Iterator[Path]:
-    """A temporary name beside `path`. What is written there replaces `path` if the block succeeds."""
+def staged(path: StrPath, *, new: bool = False) -> Iterator[Path]:
+    """A temporary name beside `path`. What is written there becomes `path` if the block succeeds.
+
+    An output that a user names is `new`: it never replaces anything, even what appears while the block runs.
+    """
+    if new:
+        refuse_existing(path)
     with scratch(path) as stage:
         yield stage
         for written in (*stage.rglob("*"), stage):
             flush(written)
-        stage.replace(Path(path).resolve())
+        (_publish_new if new else Path.replace)(stage, Path(path).resolve())
         flush(stage.parent)
+
+
+def _publish_new(stage: Path, path: Path) -> None:
+    # A link fails if the name is taken, where a rename would not. Folders, and some file systems, have no links.
+    with suppress(OSError):
+        path.hardlink_to(stage)
+        return
+    if _is_taken(path):
+        kept = stage.rename(path.with_name(f".kept-{uuid.uuid4().hex[:8]}-{path.name[-48:]}"))
+        raise DkplmError(f"{path}: appeared while this command ran, and is left as it is. The result is in {kept}.")
+    stage.replace(path)
 
 
 @contextmanager
 def new_folder(path: StrPath) -> Iterator[Path]:
     """A folder to fill, which becomes `path` if the block succeeds. Never replaces anything of the user's."""
-    refuse_existing(path)
-    with staged(path) as stage:
+    with staged(path, new=True) as stage:
         stage.mkdir()
         yield stage
 

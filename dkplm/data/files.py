@@ -177,8 +177,8 @@ def _unreadable(error: OSError) -> None:
 
 @contextmanager
 def staged_stream(path: StrPath) -> Iterator[IO[bytes]]:
-    """What is written here is compressed as the suffix says, and replaces `path` if the block succeeds."""
-    with staged(path) as stage, stage.open("wb") as stored, compressed(stored, path) as stream:
+    """What is written here is compressed as the suffix says, and becomes the new file `path` if all goes well."""
+    with staged(path, new=True) as stage, stage.open("wb") as stored, compressed(stored, path) as stream:
         yield stream
 
 

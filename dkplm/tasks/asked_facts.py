@@ -41,7 +41,7 @@ def build_without_asked_facts(
     refuse_existing(out)
     rows = [row for file in files for row in make_task({"task": "relation"}).rows(file, labelled=False)]
     pairs = [(head.entity, tail.entity) for row in rows for head, tail in _pairs(row, row.texts[0].mentions or [])]
-    with staged(out) as stage:
+    with staged(out, new=True) as stage:
         while leaks := _linked_and_answered(build(stage, pairs), rows):
             logger.info("The graph still joins %d asked pair(s), so it is built again without them.", len(leaks))
             pairs += leaks

@@ -71,6 +71,8 @@ class Loop:
             config.update({"precision": "fp32" if dtype == torch.float32 else "fp8" if asked == "fp8" else "bf16"})
             backend = check_device(config, cluster.device, dtype, fp8=config.precision == "fp8")
             if cluster.is_main:
+                # Preparing a job can take long enough for something else to appear there.
+                run.refuse_foreign()
                 run.path.mkdir(parents=True, exist_ok=True)
                 self.confirm_lease = stack.enter_context(lease(run.path))
         self.step = run.checkpoints.newest_good(self.damage) or 0

@@ -119,6 +119,7 @@ def run_comparison(options: CompareOptions) -> Report | None:
     report = _report(options, seeds, metrics)
     FORMAT.write(options.out, report.to_json())
     if options.html:
+        _check_outputs(options)
         with staged(options.html) as stage:
             stage.write_text(report.html(), encoding="utf-8")
     return report
