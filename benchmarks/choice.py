@@ -10,11 +10,11 @@ import json
 from pathlib import Path
 
 import numpy as np
-import tyro
 from scipy.special import softmax
 from scipy.stats import sem
 
 import dkplm
+from dkplm.cli.flags import run_with_flags
 from dkplm.data.records import Record
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
@@ -102,4 +102,4 @@ def main(rows: Path, full_graph: Path, models: list[Path], /) -> None:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

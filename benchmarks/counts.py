@@ -14,6 +14,7 @@ from benchmarks.count_trace import Trace, over_a_run, trace_step
 from benchmarks.host import HostCase
 from benchmarks.step_inputs import DROPPING, NAMES
 from benchmarks.tables import markdown, report
+from dkplm.cli.flags import run_with_flags
 from dkplm.model.backbones.loading import quietly
 
 CASES = {
@@ -126,4 +127,4 @@ def main(
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

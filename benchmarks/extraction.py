@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import tyro
 from scipy.special import log_softmax
 
 import dkplm
 from benchmarks.quality.corpus import LONGEST, read_rows, split_sentences, with_more_links
 from benchmarks.quality.data import Inputs, report_scores
 from benchmarks.quality.extraction_data import Bc5cdr
+from dkplm.cli.flags import run_with_flags
 from dkplm.graph.pairs import FactFinder
 from dkplm.inference.extraction.classifiers import PreTrained, log_prior
 from dkplm.inference.extraction.documents import memory_texts
@@ -187,4 +187,4 @@ def main(
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 import psutil
-import tyro
 
 from benchmarks.commands import CONTEXT
 from benchmarks.step_inputs import StepInputs
 from benchmarks.tables import report
 from dkplm.batching.loader import BatchPlan, prefetch
 from dkplm.batching.order import Order
+from dkplm.cli.flags import run_with_flags
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.pretraining.batches import PretrainingBatches
@@ -114,4 +114,4 @@ def main(data: Path | None = None, graph: Path | None = None, save: bool = False
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

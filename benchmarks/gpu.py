@@ -13,13 +13,13 @@ from typing import Any
 
 import psutil
 import torch
-import tyro
 
 from benchmarks import gpu_parts, step
 from benchmarks.commands import CONTEXT, redirect_output
 from benchmarks.gpu_parts import Report, Row
 from benchmarks.step_inputs import StepInputs
 from benchmarks.tables import environment, markdown
+from dkplm.cli.flags import run_with_flags
 from dkplm.cli.main import user_errors
 from dkplm.core.atomic import refuse_existing, write_json
 from dkplm.core.errors import DkplmError
@@ -168,4 +168,4 @@ def main(
 
 if __name__ == "__main__":
     with user_errors():
-        tyro.cli(main)
+        run_with_flags(main)

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tyro
 from pyarrow import csv
 
 from benchmarks.tables import report
+from dkplm.cli.flags import run_with_flags
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import subgraphs
 from dkplm.graph.vectors import load_vectors
@@ -122,4 +122,4 @@ def main(
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

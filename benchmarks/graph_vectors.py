@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tyro
 
 from benchmarks.tables import by_seed, report
+from dkplm.cli.flags import run_with_flags
 from dkplm.graph.embedding.ranking import rank_held_out
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.store import Graph
@@ -70,4 +70,4 @@ def main(data: Path, seeds: int = 3, save: bool = False) -> None:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

@@ -20,7 +20,6 @@ from typing import Any
 import orjson
 import torch
 import triton
-import tyro
 from torch import Tensor
 from triton.backends.compiler import GPUTarget
 
@@ -29,6 +28,7 @@ from benchmarks.count_trace import on_the_gpu_path
 from benchmarks.step_inputs import NAMES
 from benchmarks.tables import ROOT, quantiles, report
 from dkplm.batching.loader import BatchPlan
+from dkplm.cli.flags import run_with_flags
 from dkplm.model.backbones.loading import quietly
 from dkplm.training.cluster import Cluster, join
 from dkplm.training.deepspeed_config import read_settings
@@ -178,4 +178,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--cases"]:
         print(orjson.dumps(_measure_here([HostCase(**fields) for fields in orjson.loads(sys.argv[2])])).decode())
     else:
-        tyro.cli(main)
+        run_with_flags(main)

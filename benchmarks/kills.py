@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 import torch
-import tyro
 
 from benchmarks.tables import report
+from dkplm.cli.flags import run_with_flags
 from dkplm.storage.checkpoints import Checkpoints
 from dkplm.storage.metrics_log import MetricsLog
 from tests.launch import Launch, last_state, succeed
@@ -67,4 +67,4 @@ def main(kills: int = 30, seed: int = 0, save: bool = False) -> None:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

@@ -10,12 +10,11 @@ from statistics import mean
 from typing import Any, Literal
 from unittest.mock import patch
 
-import tyro
-
 from benchmarks.commands import CONTEXT
 from benchmarks.quality.corpus import read_rows
 from benchmarks.quality.data import Inputs
 from benchmarks.tables import by_seed, report
+from dkplm.cli.flags import run_with_flags
 from dkplm.core.atomic import write_json
 from dkplm.data.files import read_json
 from dkplm.pretraining.job import Pretraining, pretrain
@@ -122,4 +121,4 @@ def main(
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

@@ -7,6 +7,7 @@
 
 import json
 import shutil
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import tyro
 
@@ -21,6 +23,7 @@ from benchmarks.quality.exact_links import dictionary_links, exact_scores
 from benchmarks.quality.linker_fit import cross_validated, fit_weights
 from benchmarks.quality.wiki_fair import read_articles, shares, tally, with_model_labels
 from benchmarks.tables import report
+from dkplm.cli.flags import joined
 from dkplm.graph.store import Graph
 from dkplm.linker import Linker
 from dkplm.linker.learn import learn
@@ -93,6 +96,5 @@ def fit(graph: Path, benchmark: Path, /, folds: int = 4) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict(
-        {"score": score, "wiki-fair": wiki_fair, "field": field, "marked": marked, "fit": fit}
-    )
+    commands: dict[str, Any] = {"score": score, "wiki-fair": wiki_fair, "field": field, "marked": marked, "fit": fit}
+    tyro.extras.subcommand_cli_from_dict(commands, args=joined(sys.argv[1:], *commands.values()))

@@ -19,9 +19,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import tyro
 
 from benchmarks.tables import report
+from dkplm.cli.flags import run_with_flags
 from dkplm.core.ragged import starts_of
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
@@ -85,4 +85,4 @@ def main(graph: Path, corpus: list[Path], /, generated_entities: int = 0, save: 
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

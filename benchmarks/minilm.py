@@ -9,14 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import tyro
-
 import dkplm
 from benchmarks.quality import questions as asking
 from benchmarks.quality.changed_facts import changed_graph, with_new_answers
 from benchmarks.quality.corpus import read_rows
 from benchmarks.quality.data import MINILM, SEEDS, SMALL_BERT, Inputs, report_scores
 from benchmarks.tables import by_seed
+from dkplm.cli.flags import run_with_flags
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 
@@ -187,4 +186,4 @@ def main(data: Path, work: Path, /, parts: tuple[str, ...] = tuple(PARTS), save:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

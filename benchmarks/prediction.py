@@ -21,6 +21,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import dkplm
 from benchmarks.tables import report
+from dkplm.cli.flags import joined
 from dkplm.core.atomic import write_json
 from dkplm.core.precision import Precision, choose_dtype
 from dkplm.data.files import read_json
@@ -136,4 +137,6 @@ def agreement(model: Path, files: list[Path], /, save: bool = False) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    tyro.extras.subcommand_cli_from_dict({"speed": speed, "agreement": agreement})
+    tyro.extras.subcommand_cli_from_dict(
+        {"speed": speed, "agreement": agreement}, args=joined(sys.argv[1:], speed, agreement)
+    )

@@ -9,9 +9,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-import tyro
-
 from benchmarks.tables import report
+from dkplm.cli.flags import run_with_flags
 from dkplm.data.files import read_json
 
 FIGER_TYPES = 113
@@ -72,4 +71,4 @@ def main(
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

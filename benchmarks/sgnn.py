@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import tyro
 from rich.console import Console
 from rich.table import Table
 
 from benchmarks import sgnn_peers as peers
 from benchmarks.sgnn_workloads import WORKLOADS, Problem, Workload, make_problem, synthetic_graph
 from benchmarks.tables import quantiles, report
+from dkplm.cli.flags import run_with_flags
 from dkplm.cli.main import user_errors
 from dkplm.core.atomic import refuse_existing, write_json
 from dkplm.graph.store import Graph
@@ -186,4 +186,4 @@ def main(graph: Path | None = None, device: str | None = None, out: Path | None 
 
 if __name__ == "__main__":
     with user_errors():
-        tyro.cli(main)
+        run_with_flags(main)

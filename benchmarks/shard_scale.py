@@ -22,9 +22,9 @@ from typing import NamedTuple
 import fsspec
 import psutil
 import tokenizers
-import tyro
 
 from benchmarks.tables import report
+from dkplm.cli.flags import run_with_flags
 from dkplm.data.files import open_text
 from dkplm.graph.store import Graph
 from dkplm.shards.manifest import read_manifest
@@ -149,4 +149,4 @@ def main(
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

@@ -9,9 +9,8 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-import tyro
-
 from benchmarks.tables import ROOT, report
+from dkplm.cli.flags import run_with_flags
 
 TEXT = "Bill Gates was born in Seattle."
 LIBRARIES = "import torch; from transformers import PreTrainedModel"
@@ -54,4 +53,4 @@ def main(model: Path, /, repeats: int = 3, save: bool = False) -> None:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

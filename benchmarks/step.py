@@ -14,12 +14,12 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-import tyro
 
 from benchmarks import step_stock
 from benchmarks.commands import CONTEXT
 from benchmarks.step_inputs import DROPPING, NAMES, StepInputs
 from benchmarks.tables import report
+from dkplm.cli.flags import run_with_flags
 from dkplm.core.precision import Precision
 from dkplm.finetuning.job import Finetuning
 from dkplm.finetuning.options import FinetuneOptions
@@ -208,4 +208,4 @@ def main(data: Path | None = None, graph: Path | None = None, models: tuple[str,
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

@@ -20,7 +20,10 @@ export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"
 MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 export MASTER_ADDR MASTER_PORT="${MASTER_PORT:-29500}"
 
-# The single quotes let each node fill in its own rank. --max-minutes saves a quarter of an hour before the time limit.
+# A flag may not be repeated, so this gives way to yours. It saves a quarter of an hour before the time limit.
+[[ " $* " == *" --max"[-_]"minutes"[\ =]* ]] || set -- --max-minutes 1425 "$@"
+
+# The single quotes let each node fill in its own rank.
 srun --kill-on-bad-exit=1 bash -c 'exec torchrun --nnodes "$SLURM_NNODES" --node-rank "$SLURM_NODEID" \
   --nproc-per-node "${SLURM_GPUS_ON_NODE:-1}" --master-addr "$MASTER_ADDR" --master-port "$MASTER_PORT" "$@"' \
-  torchrun finetune/run.py --max-minutes 1425 "$@"
+  torchrun finetune/run.py "$@"

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import tyro
 
 from benchmarks.quality.data import SEEDS, SMALL_BERT, SPLITS, Inputs, report_scores
 from benchmarks.tables import by_seed
+from dkplm.cli.flags import run_with_flags
 from dkplm.data.files import read_json
 from dkplm.tasks.registry import make_task
 
@@ -134,4 +134,4 @@ def main(
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_with_flags(main)

@@ -4,9 +4,10 @@ import io
 import logging
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 
+from dkplm.cli.terminal import EscapingStream, escaped
 from dkplm.core.errors import DkplmError
 
 COMMANDS = {
@@ -47,7 +48,7 @@ def user_errors() -> Iterator[None]:
     except BrokenPipeError:
         raise SystemExit(141) from None
     except (DkplmError, OSError) as error:
-        raise SystemExit(f"error: {error}") from None
+        raise SystemExit(escaped(f"error: {error}")) from None
     except ModuleNotFoundError as error:
         if error.name != "deepspeed":
             raise
@@ -58,7 +59,7 @@ def user_errors() -> Iterator[None]:
 
 def log_to_stderr() -> None:
     logger = logging.getLogger("dkplm")
-    logger.handlers = [logging.StreamHandler()]
+    logger.handlers = [logging.StreamHandler(EscapingStream(sys.stderr))]
     logger.setLevel(logging.INFO)
     logger.propagate = False
 
@@ -66,17 +67,19 @@ def log_to_stderr() -> None:
 def run(name: str, arguments: list[str]) -> None:
     import tyro
 
+    from dkplm.cli.flags import run_with_flags
+
     module, function = COMMANDS[name][0].split(":")
     command = getattr(import_module(f"dkplm.cli.{module}"), function)
     log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON can hold half of an emoji, which is written back as the same escape.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with user_errors():
+    with user_errors(), redirect_stdout(EscapingStream(sys.stdout)):  # type: ignore[type-var]
         if name in TAKE_RAW_ARGUMENTS:
             command(arguments)
         else:
-            tyro.cli(command, args=arguments, prog=f"dkplm {name}", config=(tyro.conf.FlagCreatePairsOff,))
+            run_with_flags(command, arguments, prog=f"dkplm {name}", config=(tyro.conf.FlagCreatePairsOff,))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
