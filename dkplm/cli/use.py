@@ -13,6 +13,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.precision import Precision
 from dkplm.data.files import read_json
 from dkplm.data.readings import collect_readings
+from dkplm.data.selection import TableOptions
 from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.inference.output import check_output, write_facts, write_lines
 from dkplm.tasks.labels import required_label
@@ -50,7 +51,7 @@ class Loading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class Reading(TableOptions):
     """How the file is read."""
 
     format: TaskFormat = "auto"

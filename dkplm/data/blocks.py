@@ -28,7 +28,7 @@ def read_blocks(table: Table, places: Sequence[int], widest: int, take: Callable
     The rest starts at a block that `take` declines, or that has a row wider than `widest`, an empty cell in one of
     the columns, or anything else that only `table.rows` can read.
     """
-    done, is_regular = 0, max(places) < len(table.first) <= widest
+    done, is_regular = 0, max(places) < len(table.first) <= widest and not table.tests
     blocks = _parquet_blocks if table.format == "parquet" else _text_blocks
     for block in blocks(table, places) if is_regular else [[]]:
         if not block or any(map(_has_empty, block)) or not take(block):

@@ -10,6 +10,13 @@ from typing import Any
 _STRING = r"""'(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+\""""
 _STRING_LIST = re.compile(rf"\[(?>\s*(?:{_STRING})\s*,?)++\s*\]")
 
+ERROR_TEXTS = frozenset(["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"])
+"""What a spreadsheet writes into a text file for a formula that failed."""
+
+
+class ErrorCell(str):
+    """A workbook's cell that shows an error. It is empty, as it has no value."""
+
 
 def cell_text(value: object) -> str:
     """A typed cell as delimited text would spell it. Lists and objects become JSON."""

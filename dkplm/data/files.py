@@ -4,6 +4,7 @@ import io
 import json
 import lzma
 import os
+import re
 import sys
 import zipfile
 import zlib
@@ -38,13 +39,20 @@ MAX_LINE = 64 * 2**20
 """Characters in one line. The longest Wikipedia articles and Wikidata items have a few million."""
 
 
+def split_sheet(path: StrPath) -> tuple[str, str | None]:
+    """The file and the sheet of a name such as book.xlsx#train. Any other name is a file's."""
+    found = re.fullmatch(r"(.*\.xls[xm](?:\.\w+)?)#([^/]+)", str(path), re.IGNORECASE)
+    return (found[1], found[2]) if found and not Path(path).exists() else (str(path), None)
+
+
 def is_compressed(path: StrPath) -> bool:
-    return infer_compression(str(path)) is not None
+    return infer_compression(split_sheet(path)[0]) is not None
 
 
 def plain_name(path: StrPath) -> Path:
     """The path without the suffix of its compression."""
-    return Path(path).with_suffix("") if is_compressed(path) else Path(path)
+    file = Path(split_sheet(path)[0])
+    return file.with_suffix("") if is_compressed(file) else file
 
 
 def plain_suffix(path: StrPath) -> str:
@@ -91,9 +99,9 @@ class InputFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The bytes, decompressed as the suffix says. A failure to open, decompress or decode them is a message."""
-        path = self.path
+        path = split_sheet(self.path)[0]
         try:
-            with fsspec.open(str(path), "rb", expand=False) as self._stored, decompressed(self._stored, path) as stream:
+            with fsspec.open(path, "rb", expand=False) as self._stored, decompressed(self._stored, path) as stream:
                 yield stream
         except FileNotFoundError:
             raise DkplmError(f"{path}: no such file. Check the path.") from None
@@ -154,7 +162,7 @@ def read_lines(path: StrPath) -> Iterator[Line]:
 
 def check_readable(path: StrPath) -> None:
     """Raises unless this is a file, a folder or a URL. A pipe would lose the start that is read for its format."""
-    if "://" in str(path) or Path(path).is_file() or Path(path).is_dir():
+    if "://" in (path := split_sheet(path)[0]) or Path(path).is_file() or Path(path).is_dir():
         return
     if Path(path).exists():
         raise DkplmError(f"{path}: is a pipe or a device, and it must be read more than once. Save it as a file.")

@@ -1,19 +1,28 @@
 """A source of rows whose layout is settled. It is read from its first row of data each time that it is asked."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice
 from typing import Any, Self
 
-from dkplm.core.errors import RecordError, excerpt
-from dkplm.data.cells import cell_text
+from dkplm.core.errors import DkplmError, RecordError, excerpt
+from dkplm.data.cells import ERROR_TEXTS, ErrorCell
 from dkplm.data.columns import Cells, Columns, Roles, trimmed
 from dkplm.data.delimited import Dialect
 from dkplm.data.files import InputFile, parse_json, read_json
 from dkplm.data.json_lists import list_items
 from dkplm.data.readings import report_reading
-from dkplm.data.records import Place, Record
-from dkplm.data.typed_tables import parquet_rows, sheet_rows
+from dkplm.data.records import Place, Record, header_key
+from dkplm.data.selection import Condition
+from dkplm.data.typed_tables import parquet_rows
+from dkplm.data.workbooks import sheet_rows
+
+SAMPLE_ROWS = 200
+"""Rows that are read ahead to settle the layout."""
+Test = tuple[str, Any, Callable[[Any], bool]]
+"""The cause under which a row that fails is counted, a column or a key, and what its cell must meet."""
 
 _FORMAT_NAMES = {
     "tsv": "tab-separated text",
@@ -27,6 +36,7 @@ _FORMAT_NAMES = {
     "jsonl": "JSON Lines",
     "list": "a JSON list",
     "object": "one JSON object",
+    "memory": "rows in memory",
 }
 
 
@@ -44,6 +54,9 @@ class Table(Columns):
     comments: int = 0
     guessed: bool = False
     """Whether only the look of the lines chose a comma, semicolon or bar. The file could then be plain lines."""
+    tests: tuple[Test, ...] = ()
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    """How many rows the tests keep from being read, by cause. A cause may have none."""
 
     @property
     def separator(self) -> str:
@@ -82,17 +95,58 @@ class Table(Columns):
     def stored(self, start: int = 1, wanted: Collection[int] | None = None) -> Iterator[tuple[int, Any]]:
         """The rows from number `start` on that are not empty, whatever their role. Only Parquet keeps its types."""
         if self.format == "parquet":
-            rows = (row for row in enumerate(parquet_rows(self.path, wanted), 1) if row[1].count(None) < len(row[1]))
+            numbered = enumerate(parquet_rows(self.path, wanted), 1)
+            rows: Iterator[Cells] = (row for row in numbered if row[1].count(None) < len(row[1]))
         elif self.format == "xlsx":
-            numbered = enumerate(sheet_rows(self.path, self.sheet), 1)
-            rows = ((at, list(map(cell_text, cells[:size]))) for at, cells in numbered if (size := len(trimmed(cells))))
+            rows = sheet_rows(self.path, self.sheet)
         else:
             return self.dialect.rows(dropwhile(lambda line: line[0] < start, self.file.lines(whole=True)), self.path)
         return dropwhile(lambda row: row[0] < start, rows)
 
     def values(self, wanted: Collection[int] | None = None) -> Iterator[tuple[int, Any]]:
         """Each row of data, unaltered. Columns that are not `wanted` may be left unread."""
+        rows = self._untested(wanted and {*wanted, *(at for _, at, _ in self.tests)})
+        return (row for row in rows if self.keeps(row[1])) if self.tests else rows
+
+    def _untested(self, wanted: Collection[int] | None, *, lenient: bool = False) -> Iterator[tuple[int, Any]]:
+        """If `lenient`, rows that cannot be parsed are passed over, as a corpus may skip them."""
         return self.stored(self.top[0][0], wanted) if self.top else iter(())
+
+    def _cell(self, values: Any, at: Any) -> Any:
+        return values[at] if at < len(values) else ""
+
+    def keeps(self, values: Any) -> bool:
+        return all(holds(self._cell(values, at)) for _, at, holds in self.tests)
+
+    def where(self, *conditions: Condition) -> Self:
+        """The table with only the rows that meet those conditions whose column it has. It is read once, to count."""
+        tests: list[Test] = []
+        for one in conditions:
+            with suppress(*[DkplmError] * (not self.matching([one.column]))):
+                tests.append((one.cause, self.resolve(one.column, "--where"), one.holds))
+        return self._tested(tests)
+
+    def without_errors(self, places: Iterable[int | None]) -> Self:
+        """The table without the rows that have a spreadsheet's error in one of these columns."""
+        holds = _is_no_error if self.sheet else _is_no_error_text
+        tests = [("an error cell", at, holds) for at in places if at is not None]
+        return self._tested(tests) if self.sheet or self.separator else self
+
+    def _tested(self, tests: list[Test]) -> Self:
+        if not tests:
+            return self
+        counts, failing = Counter(dict.fromkeys((cause for cause, _, _ in tests), 0)), set()
+        for _, values in self._untested({at for _, at, _ in (*tests, *self.tests)}, lenient=True):
+            failed = next((test for test in tests if not test[2](self._cell(values, test[1]))), None)
+            if failed and self.keeps(values):
+                counts[failed[0]] += 1
+                failing.add(failed)
+        # A test that no row fails would only cost time.
+        table = replace(self, tests=(*self.tests, *failing), left_out={**self.left_out, **counts})
+        return table._resampled() if failing else table
+
+    def _resampled(self) -> Self:
+        return replace(self, top=list(islice(self.values(), SAMPLE_ROWS)))
 
     def rows(self) -> Iterator[Cells]:
         """Each row of data `trimmed`, for ids, names and numbers."""
@@ -138,11 +192,20 @@ class Table(Columns):
             layout += " with a header" if self.header else " with no header"
         if self.skipped:
             layout += f", below {self.skipped} line(s) of titles or comments"
-        return "; ".join(filter(None, [layout, self.describe(**roles), note]))
+        counts = [f"{count:,} row(s) left out for {cause}" for cause, count in self.left_out.items() if count]
+        return "; ".join(filter(None, [layout, self.describe(**roles), note, *counts]))
 
     def report(self, note: str = "", /, **roles: Roles) -> None:
-        if self.format != "memory":
+        if self.format != "memory" or self.tests:
             report_reading(self.path, self.reading(note, **roles))
+
+
+def _is_no_error(cell: str) -> bool:
+    return not isinstance(cell, ErrorCell)
+
+
+def _is_no_error_text(cell: str) -> bool:
+    return cell.strip() not in ERROR_TEXTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,12 +221,49 @@ class KeyedTable(Table):
         keys = zip(self.header or (), fullest, strict=True)
         return replace(self, header=["" if cell is None else key for key, cell in keys])
 
-    def values(self, wanted: Collection[int] | None = None) -> Iterator[tuple[int, Any]]:
+    def sampled(self, rows: Iterable[tuple[int, Any]]) -> Self:
+        """The table with these for its first rows."""
+        records = {number: Record(row, self.place(number)) for number, row in rows if isinstance(row, dict)}
+        keys: dict[str, str] = {}
+        for name in chain.from_iterable(record.raw for record in records.values()):
+            keys.setdefault(header_key(name), name)
+        header = list(keys.values())
+        # One value can be the whole file, as SQuAD's "data" is.
+        top = [
+            (at, [["..."] if isinstance(value, list | dict) else value for value in map(record.get, header)])
+            for at, record in records.items()
+        ]
+        return replace(self, header=header, top=top)
+
+    def _untested(self, wanted: Collection[int] | None, *, lenient: bool = False) -> Iterator[tuple[int, Any]]:
         if self.format == "jsonl":
-            return ((at, parse_json(text, self.path, f"line {at}")) for at, text in self.file.filled_lines())
-        if self.format == "object":
-            return iter([(1, read_json(self.path))])
-        return enumerate(list_items(self.file) if self.format == "list" else self.held, 1)
+            for at, text in (InputFile(self.path, "replace") if lenient else self.file).filled_lines():
+                with suppress(*[RecordError] * lenient):
+                    yield at, parse_json(text, self.path, f"line {at}")
+        elif self.format == "object":
+            yield 1, read_json(self.path)
+        else:
+            yield from enumerate(list_items(self.file) if self.format == "list" else self.held, 1)
+
+    def _cell(self, values: Any, at: Any) -> Any:
+        """A key with dots, such as meta.split, reaches into objects."""
+        record = Record(values if isinstance(values, dict) else {}, Place("", ""))
+        outer, _, inner = at.partition(".")
+        return record.get(at) if record.find(at) or not inner else self._cell(record.get(outer), inner)
+
+    def where(self, *conditions: Condition) -> Self:
+        table = replace(self, held=list(self.held)) if conditions else self
+
+        def has(key: str) -> bool:
+            """Few rows may have it, as with a mark that is left off where it is false."""
+            rows = table._untested(None, lenient=True)
+            return bool(self.matching([key])) or any(self._cell(row, key) is not None for _, row in rows)
+
+        return table._tested([(one.cause, one.column, one.holds) for one in conditions if has(one.column)])
+
+    def _resampled(self) -> Self:
+        kept = (row for row in self._untested(None, lenient=True) if self.keeps(row[1]))
+        return self.sampled(islice(kept, SAMPLE_ROWS))
 
     def rows(self) -> Iterator[Cells]:
         records = ((number, Record(row, self.place(number))) for number, row in self.values())

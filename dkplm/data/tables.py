@@ -6,6 +6,7 @@ suffix. The look of the cells comes last, and only where a single reading fits.
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -15,28 +16,33 @@ from typing import Any, Literal
 
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.data.chunks import in_chunks
-from dkplm.data.columns import Cells, trimmed
+from dkplm.data.columns import Cells, names_among, trimmed
 from dkplm.data.delimited import SEPARATORS, Dialect, choose_format, trial, usual_width
-from dkplm.data.files import InputFile, check_readable, parse_json
+from dkplm.data.files import InputFile, check_readable, parse_json, split_sheet
 from dkplm.data.opening import Opening
+from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import Place, Record, header_key
-from dkplm.data.rows import KeyedTable, Table
-from dkplm.data.typed_tables import IN_MEMORY, memory_rows, open_parquet, open_sheets
+from dkplm.data.rows import SAMPLE_ROWS, KeyedTable, Table
+from dkplm.data.selection import Condition, Selection, TableOptions, conditions_of, verdict_column
+from dkplm.data.typed_tables import IN_MEMORY, memory_rows, open_parquet
+from dkplm.data.workbooks import open_sheets
 
 TableFormat = Literal["auto", "tsv", "csv", "semicolons", "bars", "spaces", "lines", "parquet", "xlsx"]
 RowSource = StrPath | Iterable[Any]
 """A file, or rows in memory."""
 Known = Callable[[list[str]], int]
 """How many of a row's cells are names of columns, or 0 if they are too few for a header."""
+Find = Callable[[list[Cells]], int | None]
+"""The header's place among the first rows."""
 
-SAMPLE_ROWS = 200
-"""Rows that are read ahead to settle the layout."""
 MAX_TITLE_ROWS = 10
 """Rows that may stand above the header."""
 
 _SAMPLE_SIZE = 2**17
 """Characters of JSON Lines that are read ahead. A corpus can have thousands of files with long rows."""
 _SEP_LINE = re.compile(r'"?sep=([\t;,|])"?[\t,;]*', re.IGNORECASE)
+_ABOUT_THE_BOOK = re.compile(r"\W*(read[ _-]?me|licen[cs]e)\W*", re.IGNORECASE)
+_EVERYTHING = TableOptions()
 _COMMENT = re.compile(r"#+( |[\t,;]*$)")
 
 
@@ -65,6 +71,7 @@ def read_table(
     format: str = "auto",
     spaces: bool = False,
     format_option: str = "--format",
+    select: Selection = _EVERYTHING,
 ) -> Table:
     """Empty rows are skipped, and so are titles and `#` comments above the table.
 
@@ -74,12 +81,19 @@ def read_table(
         format: The user's choice: a `TableFormat`, "json" or "jsonl". "lines" gives each line whole, and no header.
         spaces: Split on white space where the file has no other separator. Otherwise it then has one column.
         format_option: The flag that sets `format`, for the message when two separators fit.
+        select: The user's sheet and conditions. Give `refuse_unused` what all of a command's tables have `left_out`.
     """
+    conditions, known = conditions_of(select), header if callable(header) else header_words(header)
+    asked = header_words(names_among(condition.column for condition in conditions))
+    find = partial(_find_header, lambda cells: known(cells) or asked(cells))
+    return _open(source, find, format, spaces, format_option, select.sheet).where(*conditions)
+
+
+def _open(source: RowSource, find: Find, format: str, spaces: bool, format_option: str, sheet: str | None) -> Table:
     if not is_path(source):
         first = list(islice(rows := memory_rows(source), SAMPLE_ROWS))
         return _keyed(IN_MEMORY, "memory", enumerate(first, 1), chain(first, rows))
     check_readable(path := str(source))
-    find = partial(_find_header, header if callable(header) else header_words(header))
     if format in ("auto", "json"):
         opening, otherwise = Opening(path), "jsonl" if format == "json" else "auto"
         format = opening.typed_format or opening.json_format or otherwise
@@ -92,8 +106,15 @@ def read_table(
             named = None if names == [str(at) for at in range(len(names))] else names
             return replace(_sampled(table), header=named, size=stored.metadata.num_rows)
     if format == "xlsx":
-        return _read_workbook(table, find)
+        return _read_workbook(table, find, split_sheet(path)[1] or sheet)
     return _sampled(table) if format == "lines" else _read_delimited(table, find, spaces, format_option)
+
+
+def without_rejected(table: Table, select: Selection) -> Table:
+    """Leaves out the rows that Prodigy marks as rejected or ignored, unless a condition chooses by that mark."""
+    if verdict_column(table) in (None, *table.matching(one.column for one in conditions_of(select))):
+        return table
+    return table.where(Condition.parse("answer!=reject,ignore", "being rejected or ignored"))
 
 
 def _find_header(known: Known, rows: list[Cells]) -> int | None:
@@ -109,7 +130,7 @@ def _find_header(known: Known, rows: list[Cells]) -> int | None:
     return found
 
 
-def _sampled(table: Table, find: Callable[[list[Cells]], int | None] | None = None, start: int = 1) -> Table:
+def _sampled(table: Table, find: Find | None = None, start: int = 1) -> Table:
     table = replace(table, top=list(islice(table.stored(start), SAMPLE_ROWS)))
     return table if not find or (at := find(table.top)) is None else table.with_header(at)
 
@@ -125,33 +146,28 @@ def _json_lines_top(path: StrPath) -> Iterator[tuple[int, Any]]:
 def _keyed(path: str, format: str, first: Iterable[tuple[int, Any]] | None = None, held: Iterable[Any] = ()) -> Table:
     """`first` is the rows that are read ahead, where they cannot simply be read twice."""
     table = KeyedTable(path=path, file=InputFile(path), format=format, header=None, top=[], held=held)
-    rows = islice(table.values(), SAMPLE_ROWS) if first is None else first
-    records = {number: Record(row, table.place(number)) for number, row in rows if isinstance(row, dict)}
-    keys: dict[str, str] = {}
-    for name in chain.from_iterable(record.raw for record in records.values()):
-        keys.setdefault(header_key(name), name)
-    header = list(keys.values())
-    # One value can be the whole file, as SQuAD's "data" is.
-    top = [
-        (at, [["..."] if isinstance(value, list | dict) else value for value in map(record.get, header)])
-        for at, record in records.items()
-    ]
-    return replace(table, header=header, top=top)
+    return table.sampled(islice(table.values(), SAMPLE_ROWS) if first is None else first)
 
 
-def _read_workbook(table: Table, find: Callable[[list[Cells]], int | None]) -> Table:
-    """The only sheet that has rows or, among several, the only one that has a known header."""
+def _read_workbook(table: Table, find: Find, asked: str | None) -> Table:
+    """The sheet that is asked for, or else the only visible one that has rows and is not a note on the others."""
     with open_sheets(table.path) as sheets:
         sizes = {name: sheet.max_row or 0 for name, sheet in sheets.items()}
-    opened = (_sampled(replace(table, sheet=name, size=size), find) for name, size in sizes.items())
+        names = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible"]
+    if asked and not (names := [name for name in sizes if name.casefold().strip() == asked.casefold().strip()]):
+        raise DkplmError(f"{table.path}: has no sheet {excerpt(asked)}, only {excerpt(list(sizes), 160)}. Name one.")
+    opened = (_sampled(replace(table, sheet=name, size=sizes[name]), find) for name in names)
     filled = [sheet for sheet in opened if sheet.top]
-    if len(fitting := [sheet for sheet in filled if sheet.header] or filled) > 1:
-        names = excerpt([sheet.sheet for sheet in fitting], 120)
-        raise DkplmError(f"{table.path}: the sheets {names} all hold tables. Save each as a file of its own.")
-    return replace(fitting[0], has_other_sheets=len(filled) > 1) if fitting else table
+    fitting = [sheet for sheet in filled if not _ABOUT_THE_BOOK.fullmatch(sheet.sheet)] or filled
+    longest = max((len(sheet.top) + 1 for sheet in fitting if sheet.header), default=0)
+    if len(fitting := [one for one in fitting if one.header or one.width > 1 or len(one.top) > longest]) > 1:
+        readings = {f"--sheet {shlex.quote(sheet.sheet)}": excerpt(sheet.first, 100) for sheet in fitting}
+        question = f"{len(fitting)} sheets hold tables (one file's own is named as FILE#SHEET)"
+        raise AmbiguousFileError(table.path, question, readings)
+    return replace(fitting[0], has_other_sheets=bool(asked or filled[1:])) if fitting else table
 
 
-def _read_delimited(table: Table, find: Callable[[list[Cells]], int | None], spaces: bool, option: str) -> Table:
+def _read_delimited(table: Table, find: Find, spaces: bool, option: str) -> Table:
     lines, format, guessed = dropwhile(lambda line: not line[1].strip(), table.file.lines()), table.format, False
     sample = list(islice(lines, SAMPLE_ROWS))
     if sample and (declared := _SEP_LINE.fullmatch(sample[0][1])):

@@ -1,14 +1,10 @@
-"""Rows whose cells have types: Parquet files, Excel workbooks, and lists, data frames and data sets in memory."""
+"""Rows whose cells have types: Parquet files, and lists, data frames and data sets in memory."""
 
 import json
-import re
-import warnings
-import zipfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
-from xml.etree.ElementTree import ParseError
 
 import numpy as np
 
@@ -22,8 +18,6 @@ IN_MEMORY = "the input"
 """What messages call rows that are in no file."""
 
 _BATCH_ROWS = 256
-_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
-"""How Excel stores a control character, such as a carriage return. openpyxl leaves it so."""
 
 
 @contextmanager
@@ -68,35 +62,6 @@ def _named(value: Any, classes: list[str]) -> Any:
         return value
     # `datasets` gives an unlabelled row the class -1, which SNLI's own files spell as a dash.
     return classes[value] if value >= 0 else "-"
-
-
-@contextmanager
-def open_sheets(path: StrPath) -> Iterator[dict[str, Any]]:
-    """The workbook's visible sheets, by name."""
-    import openpyxl
-
-    with open_bytes(path) as stream:
-        try:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            with closing(book):
-                yield {sheet.title: sheet for sheet in book.worksheets if sheet.sheet_state == "visible"}
-        except (zipfile.BadZipFile, KeyError, ParseError, ValueError) as error:
-            cause = first_line(error)
-            raise DkplmError(f"{path}: cannot be read as a workbook ({cause}). Save it again as .xlsx.") from None
-
-
-def sheet_rows(path: StrPath, name: str) -> Iterator[tuple[Any, ...]]:
-    """Every row from the first, empty or not. A formula gives the value that was saved with it."""
-    with open_sheets(path) as sheets:
-        # Some programs store a wrong size, and openpyxl would stop there.
-        sheets[name].reset_dimensions()
-        for row in sheets[name].iter_rows(values_only=True):
-            yield tuple(_CONTROL.sub(_unescaped, cell) if isinstance(cell, str) else cell for cell in row)
-
-
-def _unescaped(escape: re.Match[str]) -> str:
-    return chr(int(escape[1], 16))
 
 
 def memory_rows(source: Any) -> Iterator[Any]:

@@ -9,14 +9,14 @@ import torch
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.fingerprint import fingerprint
-from dkplm.data.files import open_bytes
+from dkplm.data.files import open_bytes, split_sheet
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.store import Graph
 from dkplm.linker.stored import linking_inputs
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.tasks.options import READING_OPTIONS, TaskOptions
+from dkplm.tasks.options import READING_OPTIONS, SELECTING_OPTIONS, TaskOptions
 from dkplm.tasks.readers.sources import Source
 from dkplm.text.readers.annotated import read_annotated
 from dkplm.training.options import TrainingOptions
@@ -42,6 +42,7 @@ def _file_digest(path: Path, options: TaskOptions) -> str:
     with open_bytes(path) as stream:
         while block := stream.read(_BLOCK):
             digest.update(block)
+    digest.update((split_sheet(path)[1] or "").encode())
     return digest.hexdigest()[:16]
 
 
@@ -65,7 +66,8 @@ def command_identity(options: FinetuneOptions, start: ModelSource | None, loaded
     """`start` is what --init holds now, or None if a run that has begun can no longer read it."""
     config, graph = loaded.config, loaded.graph
     identity = run_identity(options.init, config, loaded.vectors, options)
-    identity |= {_flag(name): value for name, value in options.task_settings().items()}
+    settings = dict.fromkeys(SELECTING_OPTIONS) | options.task_settings()
+    identity |= {_flag(name): value for name, value in settings.items()}
     identity |= {"graph": graph and graph.fingerprint, "--max-neighbours": config.max_neighbours}
     # A run that resumes takes its model from its own config, which would hide an option that is now left out.
     inherited = {field.name for base in (TaskOptions, TrainingOptions) for field in fields(base)}

@@ -77,9 +77,10 @@ class Finetuning(Job):
         """Rows that are to be scored come first, so that a fault in them is found before the longer work."""
         options, files = self.options, self.options.files()
         for number, (name, path) in reversed(list(enumerate(files.items()))):
-            preparation = Preparation(self.task_model, scored=name != "train", format=options.format)
-            inputs = [self.identity[key] for key in (f"--{name} file", "--format", "graph", LINKER)]
-            inputs += [name, self.model.config.task, self.tokenizer.fingerprint]
+            reading: dict[str, Any] = {"format": options.format, "sheet": options.sheet, "where": options.where}
+            preparation = Preparation(self.task_model, scored=name != "train", **reading)
+            inputs = [self.identity[key] for key in (f"--{name} file", "graph", LINKER)]
+            inputs += [name, reading, self.model.config.task, self.tokenizer.fingerprint]
             inputs += [graph.fingerprint for graph in preparation.taught]
             self.splits[name], coverage = prepare_split(cluster, preparation, path, options.out, inputs)
             self.data[name] = coverage.report()

@@ -14,6 +14,7 @@ from dkplm.model.config import DkplmConfig
 from dkplm.storage.graph_link import graph_record, recorded_graph, remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
+from dkplm.tasks.options import SELECTING_OPTIONS
 from dkplm.tasks.registry import make_task
 from dkplm.training.setup import configure
 
@@ -36,6 +37,7 @@ def new_task_model(source: ModelSource, options: FinetuneOptions, learnt: dict[s
     if not SHORTEST_LENGTH <= max_length <= source.config.max_tokens:
         raise DkplmError(f"--max-length is {max_length}. Give from {SHORTEST_LENGTH} to {source.config.max_tokens}.")
     settings = options.task_settings() | {"max_length": max_length, "format": "auto"}
+    settings = {name: value for name, value in settings.items() if name not in SELECTING_OPTIONS}
     task = make_task(settings, learnt)
     config = configure(
         source,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from dkplm.core.errors import DkplmError
+from dkplm.data.selection import TableOptions
 from dkplm.data.tables import TableFormat
 
 RdfFormat = Literal["ntriples", "nquads", "turtle", "trig", "n3", "rdfxml", "jsonld"]
@@ -17,7 +18,7 @@ MAX_DIM = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+class ReadOptions(TableOptions):
     format: GraphFormat = "auto"
     """The format of the triples' files, if their names and contents do not settle it."""
     columns: Sequence[str] = ()
@@ -49,7 +50,7 @@ class BuildOptions(ReadOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EmbedOptions:
+class EmbedOptions(TableOptions):
     """How vectors are fitted or imported, and scored."""
 
     dim: int | None = None

@@ -38,7 +38,7 @@ class Predictor(LoadedModel):
     """Made by `dkplm.load`.
 
     Rows are a file, a list of texts or dicts, a data frame, an Arrow table or a `datasets` object. `reading` may set
-    their `format`, `text_columns` and `label_column`.
+    their `format`, `sheet`, `where`, `text_columns` and `label_column`.
     """
 
     def __init__(self, model: DkplmPreTrainedModel, name: str) -> None:

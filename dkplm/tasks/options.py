@@ -9,16 +9,22 @@ TaskFormat = Literal[
 
 READING_OPTIONS = ("format", "text_columns", "label_column")
 """The options that only say how a file is laid out."""
+SELECTING_OPTIONS = ("sheet", "where")
+"""The options that choose a part of a file. They are among the settings only if they were given."""
 
 
 @dataclass(kw_only=True)
 class TaskOptions:
-    """A fine-tuned model keeps these, except for `format`, and reads later files in the same way."""
+    """A fine-tuned model keeps these, except for `format`, `sheet` and `where`, and reads later files alike."""
 
     task: str
     """A name in the registry of tasks."""
     format: TaskFormat = "auto"
     """The format of the files, where their content and suffix leave it open. lines is one text a line."""
+    sheet: str | None = None
+    """The sheet to read of each workbook. One file's own is named as in book.xlsx#train."""
+    where: tuple[str, ...] = ()
+    """Read only the rows that meet these conditions, such as split=train,dev or qualifier!=NOT or "score>=0.5"."""
     max_length: int | None = None
     """Tokens in a sequence: by default 256, or what the backbone allows if that is less."""
     link_threshold: float = 0.3
@@ -44,4 +50,5 @@ class TaskOptions:
 
     def task_settings(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(TaskOptions)}
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+        given = {name: value for name, value in values.items() if value or name not in SELECTING_OPTIONS}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in given.items()}

@@ -96,7 +96,7 @@ class Task(ABC):
     # Reading
 
     def reading(self, **options: Any) -> Self:
-        """The same task, reading files with another `format`, `text_columns` or `label_column`."""
+        """The same task, reading files with another `format`, `sheet`, `where`, `text_columns` or `label_column`."""
         given = {name: value for name, value in options.items() if value}
         task = type(self)(replace(self.options, **given), self.learnt)
         task.inherits_columns = self.inherits_columns and not given.keys() & {"text_columns", "label_column"}

@@ -10,7 +10,8 @@ from dkplm.data.delimited import looks_like_table
 from dkplm.data.files import check_readable, files_in, is_zip, plain_suffix
 from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
-from dkplm.data.tables import SAMPLE_ROWS
+from dkplm.data.rows import SAMPLE_ROWS
+from dkplm.data.selection import refuse_unused
 from dkplm.text.readers.base import Reader
 from dkplm.text.readers.brat import Brat, annotation_file
 from dkplm.text.readers.ernie import Ernie, is_ernie
@@ -121,6 +122,7 @@ def open_readers(paths: Sequence[StrPath], options: CorpusOptions) -> list[Reade
         for file in _corpus_files(path, options.format) if path.is_dir() else [path]:
             reader = _reader(file, options)
             readers.setdefault(reader.path.resolve(), reader)
+    refuse_unused(options, {cause for one in readers.values() for cause in one.left_out}, "the corpus")
     alike: dict[str, list[Path]] = {}
     for reader in readers.values():
         alike.setdefault(reader.reading(), []).append(reader.path)

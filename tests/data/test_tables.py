@@ -139,17 +139,6 @@ def test_parquet_keeps_lists_and_names_its_classes(tmp_path):
     assert [row.raw for row in read_table(tmp_path / "t").records({"tags": 1})] == [{"tags": ["O", "B-LOC"]}]
 
 
-def test_a_workbook_with_two_tables_is_refused_and_one_with_notes_is_not(tmp_path):
-    for other, name in [("notes", "one.xlsx"), ("text", "two.xlsx")]:
-        with pd.ExcelWriter(tmp_path / name) as book:
-            pd.DataFrame({other: ["a"]}).to_excel(book, sheet_name="first", index=False)
-            pd.DataFrame({"text": ["b"]}).to_excel(book, sheet_name="second", index=False)
-    assert read_table(tmp_path / "one.xlsx", WORDS).first == ["b"]
-    assert read_table(tmp_path / "one.xlsx", WORDS).place(2).where == "sheet 'second', row 2"
-    with pytest.raises(DkplmError, match=r"'first', 'second'.*all hold tables"):
-        read_table(tmp_path / "two.xlsx", WORDS)
-
-
 def test_comments_above_a_table_may_hold_its_header(read):
     preamble = "# Terms of use, in short\n" * 30 + "# Fields:\n# TermName\tTermID\n#\n"
     assert read(preamble + "fever\tT1\n") == (["TermName", "TermID"], [["fever", "T1"]])

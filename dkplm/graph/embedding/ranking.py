@@ -9,6 +9,7 @@ import torch
 
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.progress import progress
+from dkplm.data.selection import refuse_unused
 from dkplm.graph import signed
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers import read_facts
@@ -31,6 +32,7 @@ class Ranking:
 def read_held_out(graph: Graph, path: StrPath, options: ReadOptions | None = None) -> np.ndarray:
     """A file's triples as [N, 3] rows of the graph, without those that name something it lacks."""
     facts = read_facts([path], options)
+    refuse_unused(options or ReadOptions(), facts.skipped, path)
     entity, relation = graph.find(list(facts.entities)), graph.relation_ids.find(list(facts.relations))
     heads, relations, tails = facts.triples().T
     triples = np.stack([entity[heads], relation[relations], entity[tails]], axis=1)

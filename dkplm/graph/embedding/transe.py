@@ -52,7 +52,9 @@ def embed_graph(
     if start_from and kept and options.dim not in (None, width := kept.entity.shape[1]):
         raise DkplmError(f"{start_from.path}: its vectors have {width} dimensions, not {options.dim}. Leave out --dim.")
     check_replaceable(graph, options.replace)
-    reading = ReadOptions(format=options.valid_format, columns=options.valid_columns)
+    reading = ReadOptions(
+        format=options.valid_format, columns=options.valid_columns, sheet=options.sheet, where=options.where
+    )
     held_out = None if options.valid is None else read_held_out(graph, options.valid, reading)
     fitted: dict[str, Any] = {}
     if options.entity_vectors:

@@ -57,7 +57,8 @@ def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOption
         found: GraphFormat = detect_format(path) if options.format == "auto" else options.format
         own = Facts()
         if found in get_args(TableFormat):
-            table = _open(path, found, files, ids)
+            table = _open(path, replace(options, format=found), files, ids)
+            facts.skipped.update(table.left_out)
             if files.columns or not (places := by_header(replace(table, key=plain_key))):
                 _read_rows(table, files, ids, names)
                 continue
@@ -77,7 +78,7 @@ def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOption
                 into.extend(pairs)
 
 
-def _open(path: Path, format: str, files: NameFiles, ids: Container[str]) -> Table:
+def _open(path: Path, options: ReadOptions, files: NameFiles, ids: Container[str]) -> Table:
     """The table, with a header if two cells are known words, or if a first row with no id looks like one."""
     asked = set(map(plain_key, names_among(files.columns)))
     words = {*KINDS, *asked, "node1", "node2", "subject", "predicate", "object"}
@@ -85,7 +86,7 @@ def _open(path: Path, format: str, files: NameFiles, ids: Container[str]) -> Tab
     def known(cells: list[str]) -> int:
         return count if (count := len(words & keys_of(cells, asked))) > 1 else 0
 
-    table = read_table(path, known, format=format, format_option="--label-format")
+    table = read_table(path, known, format=options.format, format_option="--label-format", select=options)
     table = replace(table, key=lambda cell: header_key(*keys_of([cell], asked)))
     first = table.header or table.first
     has_id = any(cell in ids and not columns_of([cell], "id", "name", "label", "alias") for cell in first)

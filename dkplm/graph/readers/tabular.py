@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, product
+from itertools import chain, islice, product
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from dkplm.core.errors import excerpt
+from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import progress, tracked
 from dkplm.data.blocks import IdColumns, read_blocks
+from dkplm.data.cells import ERROR_TEXTS
 from dkplm.data.columns import Cells, names_among
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
@@ -26,6 +27,7 @@ from dkplm.graph.readers.triple_columns import by_header, choose_columns, refuse
 
 def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
     table, columns = _open(path, options), options.columns
+    facts.skipped.update(table.left_out)
     if not table.top:
         return
     if options.relation_columns or (columns_of(table.header, "parent") and len(columns) != 3 and not by_header(table)):
@@ -39,9 +41,14 @@ def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
         raise table.error(table.top[0][0], count if only.isdecimal() else cause)
     if table.header is None and not columns:
         refuse_numbered_triples(table)
+    if table.sheet or not ERROR_TEXTS.isdisjoint(chain(*table.sample)):
+        table = table.without_errors(places)
+        facts.skipped["error cells"] += table.left_out.get("an error cell", 0)
     before, known_ids = len(facts), (len(facts.entities), len(facts.relations))
     # Without a header or --columns, nothing says that a fourth column may be ignored.
     _add_triples(table, facts, options, places, len(table.header) if table.header else 2**31 if columns else 3)
+    if not table.sheet and (error := next((one for one in sorted(ERROR_TEXTS) if one in facts.entities), None)):
+        raise DkplmError(f"{path}: a cell holds a spreadsheet's error. Leave it out with --where 'COLUMN!={error}'.")
     refuse_other_readings(table, columns, places, facts, before)
     if options.bars == "auto":
         _refuse_lists(path, facts, known_ids)
@@ -63,7 +70,7 @@ def _open(path: Path, options: ReadOptions) -> Table:
         # In rows such as (page, parent, title), the words are ids.
         return count if "parent" in keys and keys & {"id", "other id"} else 0
 
-    return replace(read_table(path, known, format=options.format, spaces=True), key=plain_key)
+    return replace(read_table(path, known, format=options.format, spaces=True, select=options), key=plain_key)
 
 
 def _add_triples(table: Table, facts: Facts, options: ReadOptions, places: list[int], widest: int) -> None:

@@ -12,8 +12,8 @@ from dkplm.data.chunks import in_chunks
 from dkplm.data.columns import Cells
 from dkplm.data.files import content_suffix, is_compressed, open_bytes
 from dkplm.data.readings import AmbiguousFileError, report_reading
-from dkplm.data.rows import Table
-from dkplm.data.tables import SAMPLE_ROWS, read_table
+from dkplm.data.rows import SAMPLE_ROWS, Table
+from dkplm.data.tables import read_table
 from dkplm.graph.options import VectorFormat
 
 BATCH = 10_000

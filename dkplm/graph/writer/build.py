@@ -13,6 +13,7 @@ from dkplm.core.atomic import new_folder, refuse_existing, save_array
 from dkplm.core.errors import StrPath
 from dkplm.core.integrity import checksums_of
 from dkplm.data.files import check_readable
+from dkplm.data.selection import refuse_unused
 from dkplm.graph.options import BuildOptions
 from dkplm.graph.readers import read_facts
 from dkplm.graph.readers.facts import Facts, Names
@@ -51,6 +52,7 @@ def build_graph(
     ]:
         files = NameFiles(kind=kind, paths=list(map(Path, paths)), columns=columns)
         read_names(files, facts, given, replace(options, format=options.label_format))
+    refuse_unused(options, facts.skipped, triples[0])
 
     names, fallback, skipped = [given, facts.names, facts.neutral_names], facts.fallback_names, facts.skipped
     entity_ids, entity_row = _sort_ids(facts.entities)

@@ -188,6 +188,6 @@ def too_many_bad(error: RecordError, allowed: int) -> RecordError:
 def _settings_digest(packer: Packer, linking: str) -> str:
     """All that decides a shard's bytes, beside its records."""
     config = asdict(packer.config)
-    for key in ("backbone", "workers", "max_bad_records"):
+    for key in ("backbone", "workers", "max_bad_records", "sheet", "where"):
         del config[key]
     return fingerprint(FORMAT.version, config, packer.tokenizer.fingerprint, linking, packer.corpus.redirects)

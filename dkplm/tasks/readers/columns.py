@@ -11,6 +11,7 @@ from dkplm.data.files import content_suffix
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import Record
 from dkplm.data.rows import KeyedTable, Table
+from dkplm.data.selection import verdict_column
 from dkplm.tasks.readers.sources import Source, resolve_column
 from dkplm.text.spacing import split_words
 
@@ -54,9 +55,13 @@ class ColumnChooser:
             return table.records({})
         texts, numbers, label = self.roles(table)
         extras = {name: at for name in _EXTRAS for at in table.matching([name]) if at not in (*texts, *numbers, label)}
+        if self.source.labelled:
+            table = table.without_errors([*texts, *numbers, label])
         if label is not None and table.stands_out(label):
-            labels = table.cells(label)[1:]
-            if len(labels) >= 10 or all(map(is_number, labels)):
+            first, *labels = table.cells(label)
+            if first[:1].isupper() and all(map(str.islower, labels)) and len(set(labels)) > 1:
+                table = table.with_header()
+            elif len(labels) >= 10 or all(map(is_number, labels)):
                 cause = f"{excerpt(table.first)} looks like a title or a header, not a row."
                 remedy = "Remove it, or give the columns' names to --text-columns and --label-column."
                 raise table.error(table.top[0][0], f"{cause} {remedy}")
@@ -120,6 +125,7 @@ class ColumnChooser:
 
     def _named_texts(self, columns: Columns, taken: list[int]) -> list[int]:
         found = [at for at in columns.matching(TEXT_WORDS) if at not in taken]
+        found = [at for at in found if at != verdict_column(columns)] or found
         headed = ([at for name in pair for at in columns.matching([name]) if at in found] for pair in PAIRS)
         pairs = [pair for pair in headed if len(pair) == 2]
         usual = [at for at in columns.matching(TEXTS) if at in found]

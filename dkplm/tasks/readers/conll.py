@@ -67,6 +67,7 @@ def _sentences(table: Table, source: Source) -> Iterator[Record]:
         table.report("a word a row", words=words, tags=tags, sentence_ids=ids, word_numbers=counters)
         return _word_rows(columns, words, tags, ids, counters)
     roles = {"words": words, "tags": tags, "id": table.column("id"), "mentions": table.column("mentions")}
+    table = table.without_errors([words, tags]) if source.labelled else table
     table.report("a sentence a row", **roles)
     records = table.records({name: at for name, at in roles.items() if at is not None}, ragged=not table.header)
     return (_sentence_row(record, words in table.matching(WORDS), tags is not None) for record in records)

@@ -15,7 +15,8 @@ from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
 from dkplm.data.records import Record, header_key
 from dkplm.data.rows import KeyedTable, Table
-from dkplm.data.tables import RowSource, is_path, read_table, source_name
+from dkplm.data.selection import refuse_unused
+from dkplm.data.tables import RowSource, is_path, read_table, source_name, without_rejected
 from dkplm.tasks.options import TaskOptions
 from dkplm.text.readers.annotated import NAMES, annotated_format, read_annotated
 
@@ -67,13 +68,18 @@ class Source:
         """Its header has one of these words, or a name that the options give."""
         options = self.options
         asked = names_among([*options.text_columns, *options.numeric_columns, options.label_column])
-        table = read_table(self.rows, [*words, *asked], format=options.format, spaces=spaces)
+        table = read_table(self.rows, [*words, *asked], format=options.format, spaces=spaces, select=options)
+        refuse_unused(options, table.left_out, self.path)
+        if self.labelled and header_key(options.label_column or "") != "answer":
+            table = without_rejected(table, options)
+        if table.tests and not table.top:
+            raise DkplmError(f"{self.path}: no row is left, read as {table.reading()}. Change --where.")
         return table.as_fullest_row() if isinstance(table, KeyedTable) else table
 
     def table_or_lines(self, open: Callable[[], Table], texts: Iterable[str], fits: Callable[[Table], bool]) -> Table:
         """Plain lines if the file could be texts to predict, unless a header has one of `texts` or the table `fits`."""
         options = self.options
-        if self.labelled or options.format != "auto" or (options.text_columns and not self.inherited):
+        if self.labelled or options.format != "auto" or options.where or (options.text_columns and not self.inherited):
             return open()
         if (opening := Opening(self.path)).typed_format:
             return open()
@@ -97,6 +103,7 @@ class Source:
 
     def documents(self, reading: str = "", **fields: object) -> Iterator[Record]:
         """A record for each PubTator or BRAT document, which holds it as `annotated`."""
+        refuse_unused(self.options, (), self.path)
         report_reading(self.path, NAMES[self.kind] + reading)
         documents = read_annotated(self.path, self.kind)
         return (Record({"annotated": one, "text": one.text, "id": one.id, **fields}, place) for place, one in documents)
@@ -119,6 +126,9 @@ class Source:
             return table.records(chosen)
         if fields.texts[0] not in chosen:
             table.require(fields.texts[0], fields.word_lists, *([name] for name in texts), option="--text-columns")
+        if self.labelled:
+            needed = table.matching([*texts, fields.label, "label", "answer", "start", "end", "spans"])
+            table = table.without_errors([*chosen.values(), *needed])
         table.report(", ".join(f"{field} from column {table.name(at)}" for field, at in chosen.items()))
         names = {name: at for at, name in enumerate(table.header or ()) if at not in chosen.values()} | chosen
         keys = set(map(header_key, texts))

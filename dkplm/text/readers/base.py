@@ -2,12 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from itertools import dropwhile
 from pathlib import Path
 from typing import ClassVar
 
-from dkplm.data.files import InputFile, Line, not_utf8
+from dkplm.data.files import InputFile, Line, not_utf8, split_sheet
 from dkplm.text.annotations import AnnotatedText
 from dkplm.text.document import Document
 from dkplm.text.wikilinks import Article
@@ -21,11 +21,13 @@ class Reader(InputFile, ABC):
     name: ClassVar[str]
     """The format, as users know it."""
     path: Path
+    left_out: Mapping[str, int] = {}
+    """As a table's."""
 
     def __init__(self, path: Path) -> None:
         # Bytes that are not UTF-8 pass, so that they fail one record and not the whole file.
         super().__init__(path, errors="surrogateescape")
-        self.size = path.stat().st_size
+        self.size = Path(split_sheet(path)[0]).stat().st_size
         self.kind = type(self).__name__
         """What parses the records. The digests by which a stopped build knows its finished shards cover it."""
         self.share_read: float | None = None

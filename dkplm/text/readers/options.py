@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from dkplm.data.selection import TableOptions
 from dkplm.data.tables import TableFormat
 
 FixedLayout = Literal["pubtator", "brat", "mediawiki", "wikiextractor", "wikidata5m", "fewrel", "ernie"]
@@ -10,7 +11,7 @@ CorpusFormat = Literal[TableFormat, "text", "jsonl", "json", FixedLayout]
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorpusOptions:
+class CorpusOptions(TableOptions):
     """How the corpus's files are read."""
 
     format: CorpusFormat = "auto"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from dkplm.data.files import content_suffix, parse_json
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import Place, Record, header_key
 from dkplm.data.rows import KeyedTable, Table
-from dkplm.data.tables import read_table
+from dkplm.data.tables import read_table, without_rejected
 from dkplm.text.document import Document, mentions_in, whole_characters
 from dkplm.text.readers.base import Parsed, Reader, Records
 from dkplm.text.readers.options import CorpusOptions
@@ -31,7 +32,8 @@ _WIKI_KEYS = ("url", "title")
 
 
 def _open(path: Path, format: str, options: CorpusOptions) -> Table:
-    table = read_table(path, [*HEADER_WORDS, *names_among([*options.text_columns, options.id_column])], format=format)
+    words = [*HEADER_WORDS, *names_among([*options.text_columns, options.id_column])]
+    table = without_rejected(read_table(path, words, format=format, select=options), options)
     if table.guessed and content_suffix(path) == ".tsv":
         return _open(path, "tsv", options)
     could_be_names = not table.header and not any(" " in cell for cell in table.first)
@@ -70,6 +72,7 @@ class TableReader(Reader):
                 else _only_prose_column(table)
             ]
             id = table.resolve(options.id_column, "--id-column") if options.id_column else id
+        self.left_out = table.left_out
         self._reading = table.reading(text=texts, id=id, mentions=mentions)
         self._texts = [table.header[at] if table.header else str(at) for at in texts]
         self._texts = self._texts or list(options.text_columns) or ["text"]
@@ -91,7 +94,7 @@ class TableReader(Reader):
     def records(self) -> Records:
         table = self._table
         if table.format == "jsonl":
-            yield from super().records()
+            yield from (record for record in super().records() if not table.tests or self._keeps(record[1]))
             return
         for number, values in table.values(set(self._names.values())):
             self.share_read = min(number / table.size, 1) if table.size else None
@@ -99,6 +102,12 @@ class TableReader(Reader):
             if self._is_typed or trimmed(values) != table.header:
                 # JSON can hold half an emoji, which would pass for a bad byte if it were not escaped.
                 yield table.place(number).where, json.dumps(values, ensure_ascii=self._is_json, default=_plain)
+
+    def _keeps(self, raw: str) -> bool:
+        """A line that cannot be parsed is kept, so that it is reported."""
+        with suppress(RecordError):
+            return self._table.keeps(parse_json(raw, self.path))
+        return True
 
     def parse(self, place: str, raw: str) -> Parsed:
         values, table = parse_json(raw, self.path, place), self._table
