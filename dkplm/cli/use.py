@@ -78,17 +78,18 @@ class Reading(TableOptions):
             required_label(row)
 
 
-def export(model: str, /, *, out: Path, graph: Path | None = None) -> None:
+def export(model: str, /, *, out: Path, graph: Path | None = None, learnt_names: bool = False) -> None:
     """Write a model folder that needs nothing else: weights, tokenizer, graph, vectors, linker and a model card.
 
     Args:
         model: A model's folder or hub id, or a run, whose newest checkpoint is taken.
         out: The folder to make.
         graph: A graph in the same vector space, in place of the model's own.
+        learnt_names: Include the names that `link --learn` learnt, which reveal words of their corpus.
     """
     from dkplm.inference.loading import export
 
-    export(model, out, graph=graph)
+    export(model, out, graph=graph, learnt_names=learnt_names)
     print(f"Wrote {out}.")
 
 

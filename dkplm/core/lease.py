@@ -26,6 +26,11 @@ def _generations(folder: Path) -> list[int]:
     return sorted(int(lock.name.removeprefix(PREFIX)) for lock in folder.glob(f"{PREFIX}*"))
 
 
+def is_locked(folder: Path) -> bool:
+    """Whether a process holds the folder, or was killed while it did."""
+    return bool(_generations(folder))
+
+
 def _is_held(lock: Path) -> bool:
     """Checks whether a holder on this machine is alive, or whether one on another still refreshes the lock's time."""
     try:

@@ -1,7 +1,7 @@
 """Fine-tuning: train, keep the best epoch on dev, score test once, and leave a model in the run's folder."""
 
 import logging
-import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ from torch import Tensor
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.batching.order import Order, seed_of
-from dkplm.core.atomic import save_array, staged, write_json
+from dkplm.core.atomic import remove, remove_leftovers, save_array, staged, write_json
 from dkplm.core.errors import DkplmError
+from dkplm.core.lease import is_locked, lease
 from dkplm.data.files import read_json
 from dkplm.data.readings import collect_readings
 from dkplm.finetuning.identity import LINKER, check_rerun, command_identity, files_identity
@@ -19,6 +20,7 @@ from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import learn_task, new_task_model
 from dkplm.finetuning.splits import prepare_split, remove_splits
 from dkplm.model.saving import WEIGHTS_FILE
+from dkplm.storage.checkpoints import Checkpoints
 from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
@@ -181,7 +183,7 @@ def _finish(job: Finetuning, loop: Loop, options: FinetuneOptions) -> dict[str, 
             write_json(options.out / METRICS_FILE, metrics)
             if not options.shuffle_entities:
                 job.task_model.write(options.out, state.weights())
-            shutil.rmtree(loop.run.checkpoints.folder, ignore_errors=True)
+            remove(loop.run.checkpoints.folder)
     return metrics
 
 
@@ -197,6 +199,11 @@ def _finished_metrics(job: Finetuning, cluster: Cluster) -> dict[str, Any]:
     with cluster.together():
         if RunFolder(out).read()["schedule"] != job.options.schedule(job.steps):
             raise DkplmError(f"{out}: holds a finished model with another length or rate. Name another --out.")
+        # A kill just after the model was written leaves these behind.
+        if cluster.is_main and (is_locked(out) or Checkpoints(out).folder.exists()):
+            with suppress(OSError), lease(out):
+                remove(Checkpoints(out).folder)
+                remove_leftovers(out)
     logger.info("%s is finished already.", out)
     return metrics
 

@@ -1,12 +1,14 @@
 """A graph's frozen entity and relation vectors."""
 
+import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dkplm.core.atomic import remove, save_array, staged
+from dkplm.core.atomic import save_array, staged
 from dkplm.core.errors import DkplmError
 from dkplm.core.fingerprint import StoredArray, fingerprint
 from dkplm.core.integrity import is_intact
@@ -15,8 +17,12 @@ from dkplm.graph import signed
 from dkplm.graph.arrays import open_array
 from dkplm.graph.store import Graph
 
+logger = logging.getLogger(__name__)
+
 FORMAT = Format(kind="vectors", file="vectors.json", version=1, made_by="dkplm graph embed")
 FOLDER = "vectors"
+EARLIER = "earlier-vectors"
+"""Holds a numbered folder for each set that was replaced, since runs have no copy of their vectors."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,7 +62,19 @@ def load_vectors(graph: Graph, *, recheck: bool = False) -> Vectors:
     """The graph's vectors, checked for damage. Large ones that passed before are read again only with `recheck`."""
     if not has_vectors(graph):
         raise DkplmError(f"{graph.path}: this graph has no vectors yet. Run `dkplm graph embed {graph.path}`.")
-    folder = vectors_folder(graph)
+    return _load(graph, vectors_folder(graph), recheck)
+
+
+def find_vectors(graph: Graph, **wanted: str | None) -> Vectors | None:
+    """The vectors with that `space` or `fingerprint`: the present ones, or else the latest such that were replaced."""
+    for folder in (graph.path / FOLDER, *_set_aside(graph), *sorted(graph.path.glob(f"{EARLIER}/*"), reverse=True)):
+        with suppress(DkplmError):
+            if wanted.items() <= FORMAT.read(folder).items():
+                return _load(graph, folder, recheck=False)
+    return None
+
+
+def _load(graph: Graph, folder: Path, recheck: bool) -> Vectors:
     fields = FORMAT.read(folder)
     if fields.get("graph") != graph.fingerprint or not {"space", "fingerprint"} <= fields.keys():
         raise DkplmError(
@@ -74,12 +92,20 @@ def load_vectors(graph: Graph, *, recheck: bool = False) -> Vectors:
     return Vectors(entity=entity, relation=np.array(relation), space=fields["space"], fingerprint=fields["fingerprint"])
 
 
+def refuse_model_copy(graph: Graph) -> None:
+    """Call this before changing a graph's folder. A model's weights and checksums depend on its own copy."""
+    with suppress(OSError):
+        if graph.path.name == "graph" and b'"dkplm-model"' in (graph.path.parent / "manifest.json").read_bytes():
+            raise DkplmError(
+                f"{graph.path}: is part of the model in {graph.path.parent}, which this would damage. Copy the graph's "
+                "folder elsewhere, and use the copy both here and as --graph."
+            )
+
+
 def check_replaceable(graph: Graph, replace: bool) -> None:
+    refuse_model_copy(graph)
     if has_vectors(graph) and not replace:
-        raise DkplmError(
-            f"{graph.path}: already has vectors. Pass --replace to discard them, or build a second graph. Saved models "
-            "hold their own copy and keep working, but a run's checkpoints do not: `dkplm export` those runs first."
-        )
+        raise DkplmError(f"{graph.path}: already has vectors. Pass --replace for new ones, or build a second graph.")
 
 
 def save_vectors(
@@ -104,12 +130,15 @@ def save_vectors(
         FORMAT.write(stage, fields | {"dim": entity.shape[1], "origin": origin or {}})
         if replace and folder.exists():
             # One rename cannot replace a folder. If the process dies between the two, `vectors_folder` finds these.
-            _discard_set_aside(graph)
+            _keep_set_aside(graph)
             folder.rename(graph.path / f".{FOLDER}.old.replaced")
-    _discard_set_aside(graph)
+    _keep_set_aside(graph)
     return load_vectors(graph)
 
 
-def _discard_set_aside(graph: Graph) -> None:
+def _keep_set_aside(graph: Graph) -> None:
     for folder in _set_aside(graph):
-        remove(folder)
+        (graph.path / EARLIER).mkdir(exist_ok=True)
+        last = max((int(one.name) for one in graph.path.glob(f"{EARLIER}/[0-9][0-9][0-9][0-9]")), default=0)
+        kept = folder.rename(graph.path / EARLIER / f"{last + 1:04d}")
+        logger.info("The earlier vectors are now in %s. Delete that once no run needs them.", kept)

@@ -8,6 +8,7 @@ import torch
 from dkplm.core.atomic import new_folder, refuse_existing
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.precision import Precision, choose_dtype
+from dkplm.linker.index.anchors import count_folders
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.saving import GRAPH_FOLDER, Resources
@@ -59,13 +60,17 @@ def resources_of(model: DkplmPreTrainedModel) -> Resources:
     return model.resources
 
 
-def export(model: StrPath, out: StrPath, *, graph: StrPath | None = None) -> None:
-    """Writes a model, or a run's newest whole checkpoint, in fp32, with its tokenizer, its graph and a model card."""
+def export(model: StrPath, out: StrPath, *, graph: StrPath | None = None, learnt_names: bool = False) -> None:
+    """Writes a model, or a run's newest whole checkpoint, in fp32, with its tokenizer, its graph and a model card.
+
+    An export is for sharing, so it holds what the linker learnt from a corpus only with `learnt_names`.
+    """
     refuse_existing(out)
     source = ModelSource.load_trained(str(model))
     loaded = LoadedModel(build_trained(source, graph), source.name)
     with new_folder(out) as folder:
-        # The scores were measured with the model's own graph.
-        if graph is None and (source.folder / METRICS_FILE).exists():
+        # The scores were measured with the model's own graph, and its own links.
+        links_alike = learnt_names or not (loaded.graph and count_folders(loaded.graph))
+        if graph is None and links_alike and (source.folder / METRICS_FILE).exists():
             shutil.copyfile(source.folder / METRICS_FILE, folder / METRICS_FILE)
-        loaded.write(folder)
+        loaded.write(folder, learnt_names=learnt_names)

@@ -10,6 +10,7 @@ import numpy as np
 from dkplm.core.errors import DkplmError
 from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
+from dkplm.graph.vectors import refuse_model_copy
 from dkplm.linker.index.anchors import FOLDER, learnt_documents, write_counts
 from dkplm.linker.index.build import CHUNK
 from dkplm.linker.index.cache import locked, open_index
@@ -99,6 +100,7 @@ def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
     fingerprint stays as it is. The corpus's redirects must have been found. Unlinked documents are passed over.
     """
     graph = corpus.graph
+    refuse_model_copy(graph)
     try:
         (graph.path / FOLDER).mkdir(exist_ok=True)
     except OSError as error:

@@ -8,6 +8,7 @@ from typing import Any
 
 from dkplm.core.fingerprint import fingerprint
 from dkplm.graph.store import Graph
+from dkplm.graph.vectors import refuse_model_copy
 from dkplm.linker.index import anchors, cache
 from dkplm.linker.index.profile import FORMAT, Profile, ProfileChoice, choose_profile, stored_profile
 
@@ -22,6 +23,7 @@ def linker_files(graph: Graph, learnt: Sequence[str]) -> list[Path]:
 
 def prepare_linker(graph: Graph, profile: ProfileChoice = "auto") -> Profile:
     """Stores the profile and builds the index, so that the linker opens at once, even from a read-only copy."""
+    refuse_model_copy(graph)
     chosen = choose_profile(graph, profile)
     FORMAT.write(graph.path, asdict(chosen))
     cache.open_index(graph)

@@ -118,6 +118,9 @@ class DkplmConfig(PreTrainedConfig):
         trained = {"mlm": True, "dea": self.knowledge != "none", "nsp": self.nsp, "selection": selection}
         self.objectives = [name for name, was in trained.items() if was]
 
+    def graph_records(self) -> list[dict[str, Any]]:
+        return list(filter(None, (self.graph, self.pretraining_graph, *(self.earlier_graphs or ()))))
+
     @property
     def max_tokens(self) -> int:
         """The most tokens that a sequence can hold."""

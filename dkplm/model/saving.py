@@ -1,7 +1,9 @@
 """Saves and opens a model's folder: its weights, tokenizer and graph, and a manifest with every file's checksum."""
 
+import logging
 import shutil
 import tempfile
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +16,8 @@ from transformers.utils import CONFIG_NAME, cached_file
 
 from dkplm.core.atomic import flush, remove, scratch, writing
 from dkplm.core.errors import DkplmError
-from dkplm.core.integrity import checksums_of, verify_checksums
+from dkplm.core.fingerprint import fingerprint
+from dkplm.core.integrity import checksums_of, user_cache, verify_checksums
 from dkplm.data.files import read_json
 from dkplm.data.formats import Format
 from dkplm.graph import store
@@ -22,9 +25,12 @@ from dkplm.graph.store import Graph
 from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors, save_vectors, vectors_folder
 from dkplm.linker.stored import linker_files, linking_to_save
+from dkplm.model.backbones.loading import public_name
 from dkplm.model.config import FORMAT_VERSION, DkplmConfig
 from dkplm.model.vectors import VECTORS_FILE, Tables, tables_of
 from dkplm.text.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
 
 MANIFEST = Format(kind="model", file="manifest.json", version=FORMAT_VERSION, made_by="dkplm export")
 WEIGHTS_FILE = "model.safetensors"
@@ -58,6 +64,27 @@ def copy_graph(graph: Graph, vectors: Vectors, anchors: list[str], target: Path)
         shutil.copyfile(file, copy)
     if not is_current:
         save_vectors(Graph(target), vectors.entity, vectors.relation, space=vectors.space)
+
+
+def _note(graph_fingerprint: str) -> Path:
+    return user_cache() / "graphs" / fingerprint(graph_fingerprint)
+
+
+def noted_place(graph_fingerprint: str) -> str | None:
+    """Where this user's saved models had that graph of their pre-training, against which scored rows are checked."""
+    with suppress(OSError):
+        return _note(graph_fingerprint).read_text(encoding="utf-8", errors="surrogateescape")
+    return None
+
+
+def _remove_paths(config: DkplmConfig) -> None:
+    """A saved model may travel, so where its graphs were is noted in the user's cache instead."""
+    for record in config.graph_records():
+        record.pop("relative_path", None)
+        if (path := record.pop("path", None)) and Path(path, store.FORMAT.file).exists():
+            with suppress(OSError):
+                (note := _note(record["fingerprint"])).parent.mkdir(parents=True, exist_ok=True)
+                note.write_text(path, encoding="utf-8", errors="surrogateescape")
 
 
 def write_manifest(folder: Path) -> None:
@@ -122,7 +149,11 @@ class ModelWithGraph(PreTrainedModel):
         encoder.vectors, encoder.placed_vectors, encoder._resources = tables, None, None
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, **kwargs: Any) -> None:  # type: ignore[override]
-        """A failed write leaves the folder as it was. The weights are the last file to appear."""
+        """A failed write leaves the folder as it was. The weights are the last file to appear.
+
+        With `learnt_names=False`, the graph's copy lacks what `link --learn` learnt. `keep_paths` is for a folder
+        that stays where its other graphs are.
+        """
         if kwargs.get("push_to_hub"):
             raise DkplmError("save_pretrained(push_to_hub=True) would leave out the graph. Call `push_to_hub`.")
         if not is_main_process:
@@ -136,26 +167,38 @@ class ModelWithGraph(PreTrainedModel):
             weights = {name: tensor.contiguous() for name, tensor in weights.items()}
             stage.mkdir()
             save_file(weights, stage / WEIGHTS_FILE, {"format": "pt"})
-            self._write_resources(stage, dtype=next(iter(weights.values())).dtype)
+            config = self._write_resources(stage, kwargs.get("learnt_names", True))
+            config.dtype, config.backbone = next(iter(weights.values())).dtype, public_name(config.backbone)
+            # A model that holds only vectors finds its graph by the path.
+            if not (kwargs.get("keep_paths") or (stage / VECTORS_FILE).exists()):
+                _remove_paths(config)
+            config.save_pretrained(stage)
             write_manifest(stage)
             self._publish(stage, folder)
 
-    def _write_resources(self, stage: Path, dtype: Any) -> None:
+    def _write_resources(self, stage: Path, learnt_names: bool) -> DkplmConfig:
+        """Gives the config that describes them."""
         config, resources = deepcopy(self.config), self.resources
-        config.dtype, config.architectures = dtype, [type(self).__name__.removeprefix("FSDP")]
+        config.architectures = [type(self).__name__.removeprefix("FSDP")]
         if resources:
             resources.tokenizer.save(stage)
         if resources and resources.graph and resources.vectors:
             linking = linking_to_save(resources.graph, (config.graph or {}).get("linking"))
+            if linking["anchors"] and not learnt_names:
+                linking["anchors"] = []
+                logger.warning(
+                    "The names that `link --learn` learnt are left out, as their corpus may be private, so links may "
+                    "differ from training's. --learnt-names, or learnt_names=True, keeps them."
+                )
             copy_graph(resources.graph, resources.vectors, linking["anchors"], stage / GRAPH_FOLDER)
-            # A record with no path stands for this copy, so the config tells nothing of the author's disk.
+            # A record with no path stands for this copy.
             config.graph = {"fingerprint": resources.graph.fingerprint, "linking": linking}
             if config.pretraining_graph and config.pretraining_graph["fingerprint"] == resources.graph.fingerprint:
                 config.pretraining_graph = {"fingerprint": resources.graph.fingerprint}
         elif config.knowledge != "none":
             encoder: Any = self.base_model
             encoder.require_vectors().save(stage)
-        config.save_pretrained(stage)
+        return config
 
     def _publish(self, stage: Path, folder: Path) -> None:
         for path in stage.rglob("*"):
@@ -176,10 +219,10 @@ class ModelWithGraph(PreTrainedModel):
         flush(folder)
 
     def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: Any = None, **kwargs: Any) -> Any:
-        """transformers' own method leaves out nested folders. `kwargs` are those of `HfApi.upload_folder`."""
+        """transformers' own method leaves out nested folders. `kwargs` are `learnt_names`, or `upload_folder`'s."""
         hub = HfApi(token=token)
         with tempfile.TemporaryDirectory() as folder:
-            self.save_pretrained(folder)
+            self.save_pretrained(folder, learnt_names=kwargs.pop("learnt_names", False))
             repo_id = hub.create_repo(repo_id, private=private, exist_ok=True).repo_id
             return hub.upload_folder(repo_id=repo_id, folder_path=folder, **kwargs)
 

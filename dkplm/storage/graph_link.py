@@ -16,21 +16,23 @@ from dkplm.core.fingerprint import fingerprint
 from dkplm.data.files import read_json
 from dkplm.graph import signed, store
 from dkplm.graph.store import Graph
-from dkplm.graph.vectors import Vectors, load_vectors
+from dkplm.graph.vectors import Vectors, find_vectors, load_vectors
 from dkplm.linker.stored import linking_inputs
 from dkplm.model.backbones.loading import loading
 from dkplm.model.config import DkplmConfig
-from dkplm.model.saving import COPY_AGAIN, GRAPH_FOLDER, fetch_model
+from dkplm.model.saving import COPY_AGAIN, GRAPH_FOLDER, fetch_model, noted_place
 from dkplm.model.vectors import VECTORS_FILE
 from dkplm.storage.run_folder import RunFolder
 
 
 def read_config(folder: Path) -> DkplmConfig:
-    """A model's or a run's config. A saved model gives no path for its own copy of a graph, so that is filled in."""
+    """A model's or a run's config. A saved model gives no path for a graph, so that is filled in."""
     with loading(str(folder)):
         config = DkplmConfig.from_pretrained(folder)
-    for record in filter(None, (config.graph, config.pretraining_graph)):
-        record.setdefault("path", str(folder.resolve() / GRAPH_FOLDER))
+    own = (config.graph or {}).get("fingerprint")
+    for record in config.graph_records():
+        noted = record["fingerprint"] != own and noted_place(record["fingerprint"])
+        record.setdefault("path", noted or str(folder.resolve() / GRAPH_FOLDER))
         record.setdefault("relative_path", GRAPH_FOLDER)
     return config
 
@@ -95,12 +97,18 @@ def _version_1_vectors(owner: Path, graph: Graph) -> Vectors | None:
 
 
 def adopt_vectors(config: DkplmConfig, graph: Graph, owner: str) -> Vectors:
-    """The graph's vectors in the space that the weights of `owner` know. New weights take on the graph's space."""
+    """The graph's vectors in the space that the weights of `owner` know. New weights take on the graph's space.
+
+    A run gets the very vectors that it began with, if the graph has or once had them.
+    """
+    run = RunFolder(Path(owner))
     vectors = (
-        vectors_in_space(graph, config.vector_space) or _version_1_vectors(Path(owner), graph) or load_vectors(graph)
+        (find_vectors(graph, fingerprint=run.read()["identity"].get("set of vectors")) if run.exists() else None)
+        or find_vectors(graph, space=config.vector_space)
+        or _version_1_vectors(run.path, graph)
+        or load_vectors(graph)
     )
     if config.vector_space not in (None, vectors.space):
-        run = RunFolder(Path(owner))
         holder = "OLD, where OLD is a graph or a model that has the earlier vectors" if run.is_unfinished() else owner
         raise DkplmError(
             f"{graph.path}: its vectors are in another space ({vectors.space}) than {owner} was trained in "

@@ -13,8 +13,10 @@ from dkplm.core.atomic import staged
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.linker.stored import describe_linker
+from dkplm.model.backbones.loading import public_name
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
+from dkplm.storage.run_folder import RunFolder
 
 METRICS_FILE = "metrics.json"
 SHOWN_LABELS = 30
@@ -27,9 +29,8 @@ def _code(value: object) -> str:
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
-def _facts(config: DkplmConfig, graph: Graph | None) -> list[str]:
-    # A local path says nothing to a reader elsewhere.
-    backbone = Path(config.backbone).name if Path(config.backbone).is_absolute() else config.backbone
+def _facts(config: DkplmConfig, graph: Graph | None, learnt_names: bool) -> list[str]:
+    backbone = public_name(config.backbone)
     facts = [f"Backbone: {_code(backbone)}, {config.num_hidden_layers} layers of width {config.hidden_size}."]
     if config.task:
         facts.append(f"Task: {_code(config.task['options']['task'])}.")
@@ -46,7 +47,7 @@ def _facts(config: DkplmConfig, graph: Graph | None) -> list[str]:
         f"with vectors of width {config.entity_size}. It is in `graph/`.",
         f"Knowledge: {config.knowledge}, {config.subgraph_hops} hop(s), "
         f"{f'at most {config.max_neighbours}' if config.max_neighbours else 'all'} neighbours an entity.",
-        f"Linker: the {linker['profile']} profile{learnt}.",
+        f"Linker: the {linker['profile']} profile{learnt * learnt_names}.",
     ]
 
 
@@ -66,7 +67,8 @@ def _scores(metrics: dict[str, Any]) -> list[str]:
     return ["## Scores", "\n".join(f"| {' | '.join(row)} |" for row in rows), note]
 
 
-def _card(config: DkplmConfig, graph: Graph | None, metrics: dict[str, Any], pipeline: str | None) -> str:
+def _card(model: DkplmPreTrainedModel, metrics: dict[str, Any], pipeline: str | None, learnt_names: bool) -> str:
+    config, graph = model.config, model.resources.graph if model.resources else None
     task = config.task
     header = {"library_name": "dkplm", "tags": ["dkplm"] + ["knowledge-graph"] * bool(graph)}
     if pipeline:
@@ -86,7 +88,7 @@ def _card(config: DkplmConfig, graph: Graph | None, metrics: dict[str, Any], pip
         f"# A {'fine-tuned' if task else 'pre-trained'} DKPLM model",
         f"DKPLM (CokeBERT) reads text together with the facts that a knowledge graph holds about its entities. "
         f"This folder has all that the model needs. It was written by dkplm {version('dkplm')}.",
-        "\n".join(f"- {fact}" for fact in _facts(config, graph)),
+        "\n".join(f"- {fact}" for fact in _facts(config, graph, learnt_names)),
         *_scores(metrics),
         "## Use",
         "`MODEL` is this folder's path, or its id on the Hub.",
@@ -99,7 +101,11 @@ def _card(config: DkplmConfig, graph: Graph | None, metrics: dict[str, Any], pip
 
 
 def write_model(
-    model: DkplmPreTrainedModel, folder: Path, weights: dict[str, Tensor] | None, pipeline: str | None
+    model: DkplmPreTrainedModel,
+    folder: Path,
+    weights: dict[str, Tensor] | None,
+    pipeline: str | None,
+    learnt_names: bool,
 ) -> None:
     """`weights` stand in for the model's own, which under DeepSpeed may be in bf16 or spread over ranks.
 
@@ -107,7 +113,7 @@ def write_model(
     last file to appear, so a folder that has them is complete.
     """
     metrics = read_json(folder / METRICS_FILE) if (folder / METRICS_FILE).exists() else {}
-    card = _card(model.config, model.resources.graph if model.resources else None, metrics, pipeline)
+    card = _card(model, metrics, pipeline, learnt_names)
     with staged(folder / "README.md") as stage:
         stage.write_text(card, encoding="utf-8")
-    model.save_pretrained(folder, state_dict=weights)
+    model.save_pretrained(folder, state_dict=weights, learnt_names=learnt_names, keep_paths=RunFolder(folder).exists())

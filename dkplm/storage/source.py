@@ -19,6 +19,7 @@ from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.saving import WEIGHTS_FILE, fetch_model
 from dkplm.storage.graph_link import adopt_vectors, read_config, recorded_graph, remembered_graph, vectors_in_space
+from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.run_folder import RunFolder
 from dkplm.text.tokenizer import Tokenizer
 
@@ -60,6 +61,11 @@ class ModelSource:
         run = RunFolder(Path(name))
         if run.is_unfinished():
             run.read()
+            if run.checkpoints.steps() and (run.path / METRICS_FILE).exists():
+                raise DkplmError(
+                    f"{name}: was stopped before it wrote its best epoch, which its scores are for. "
+                    "Run the same `dkplm finetune` command again to finish it."
+                )
             if (step := run.checkpoints.newest_good()) is None:
                 raise DkplmError(f"{name}: this run has saved no checkpoint yet. Let it train further.")
             logger.info("Reading the weights of %s.", run.checkpoints.path(step))

@@ -13,7 +13,7 @@ import torch
 
 from dkplm.batching.loader import BatchPlan, MicroBatch, prefetch
 from dkplm.core.errors import DkplmError
-from dkplm.core.lease import lease
+from dkplm.core.lease import is_locked, lease
 from dkplm.core.progress import progress
 from dkplm.storage.metrics_log import MetricsLog
 from dkplm.storage.run_folder import RunFolder
@@ -70,6 +70,7 @@ class Loop:
             asked = config.precision if saved and options.precision == "auto" else options.precision
             config.update({"precision": "fp32" if dtype == torch.float32 else "fp8" if asked == "fp8" else "bf16"})
             backend = check_device(config, cluster.device, dtype, fp8=config.precision == "fp8")
+            was_killed = is_locked(run.path)
             if cluster.is_main:
                 # Preparing a job can take long enough for something else to appear there.
                 run.refuse_foreign()
@@ -83,6 +84,9 @@ class Loop:
         with cluster.together():
             if cluster.is_main:
                 self._record()
+                if was_killed and self.step == job.steps:
+                    # No later save will remove what the last one was about to.
+                    run.checkpoints.prune(options.keep, also=job.protected_steps(self.validations))
         with cluster.together():
             if not run.exists():
                 raise DkplmError(f"{run.path}: rank {cluster.rank} cannot see it. Put --out on a shared file system.")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub.constants
+import pyarrow.parquet as pq
 import pytest
 import torch
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
@@ -17,10 +18,11 @@ from dkplm.cli.main import main
 from dkplm.data.files import read_json
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.store import Graph
-from dkplm.graph.vectors import load_vectors
-from dkplm.storage.graph_link import graph_and_vectors
+from dkplm.graph.vectors import load_vectors, save_vectors
+from dkplm.storage.graph_link import graph_and_vectors, recorded_graph
+from dkplm.storage.checkpoints import Checkpoints
 from dkplm.tasks.loaded_model import LoadedModel
-from tests.launch import last_state, refuse, succeed
+from tests.launch import Launch, die_in, last_state, refuse, succeed
 from tests.world import write_rows
 
 ROW = {"text": "We saw Bigtown.", "spans": [(7, 14)]}
@@ -166,9 +168,11 @@ def test_a_released_model_outlives_its_graphs_vectors_and_exports_whole(tmp_path
     (row, then), before = read_json(tmp_path / "predictions.json")[0], load_vectors(Graph(tmp_path / "graph"))
     embed_graph(Graph(tmp_path / "graph"), dim=8, epochs=1, seed=5, replace=True)
     assert graph_and_vectors(tmp_path / "model")[1].fingerprint == before.fingerprint
+    assert dkplm.load(tmp_path / "run").vectors.fingerprint == before.fingerprint
+    shutil.rmtree(tmp_path / "graph/earlier-vectors")
     with pytest.raises(dkplm.DkplmError, match="OLD is a graph or a model that has the earlier vectors"):
         dkplm.load(tmp_path / "run")
-    dkplm.export(tmp_path / "model", tmp_path / "whole")
+    dkplm.export(tmp_path / "model", tmp_path / "whole", learnt_names=True)
     for name in ("model", "whole"):
         model = dkplm.load(tmp_path / name)
         assert model.predict(**row)["probabilities"] == pytest.approx(then["probabilities"], abs=1e-5)
@@ -204,6 +208,87 @@ def test_fine_tuning_whose_last_write_fails_finishes_when_run_again(world, tmp_p
     options = {"init": world.bert_model, "out": tmp_path / "model", **world.typing_options(), "epochs": 1}
     assert "File too large" in refuse("finetune", prepare=limit_the_last_write, **options)
     assert not list(tmp_path.rglob("*.partial"))
+    with pytest.raises(dkplm.DkplmError, match="stopped before it wrote its best epoch"):
+        dkplm.export(tmp_path / "model", tmp_path / "export")
     assert "Resuming from" in succeed("finetune", **options)
     scores = dkplm.load(tmp_path / "model").evaluate(options["test"])
     assert scores["micro_f1"] == json.loads((tmp_path / "model" / "metrics.json").read_text())["test"]["micro_f1"]
+
+
+def holds(folder, words):
+    """The files that have these words, with Parquet unpacked."""
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    read = {file: pq.read_table(file).to_pydict() if file.suffix == ".parquet" else file.read_bytes() for file in files}
+    return [file.name for file, content in read.items() if words.casefold() in str(content).casefold()]
+
+
+def test_learnt_names_are_exported_only_when_asked_for(copied, capsys):
+    (copied / "model/metrics.json").write_text('{"test": {"f1": 0.5}}')
+    main(["export", str(copied / "model"), "--out", str(copied / "public")])
+    assert "--learnt-names" in capsys.readouterr().err
+    main(["export", str(copied / "model"), "--out", str(copied / "whole"), "--learnt-names"])
+    assert [linked(dkplm.load(copied / name)) for name in ("public", "whole")] == [[], ["paris"]]
+    assert holds(copied / "whole", "Bigtown")
+    assert not holds(copied / "public", "Bigtown") + holds(copied / "public", "anchors learnt")
+    # The scores were measured with the names.
+    assert [(copied / name / "metrics.json").exists() for name in ("public", "whole")] == [False, True]
+
+
+def test_no_local_path_travels(world, typer, tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "more.tsv").write_text("paris\ttwin\tlima\n")
+    files, release = [str(world.sample / "triples.tsv"), str(tmp_path / "more.tsv")], str(tmp_path / "release")
+    main(["graph", "build", *files, "--labels", str(world.sample / "labels.tsv"), "--out", release])
+    main(["graph", "embed", release, "--from", str(typer), "--epochs", "1"])
+    dkplm.export(typer, tmp_path / "same")
+    dkplm.export(typer, tmp_path / "other", graph=release)
+    dkplm.load(typer, graph=release).model.save_pretrained(tmp_path / "saved")
+    for name in ("same", "other", "saved"):
+        assert not holds(tmp_path / name, tmp_path_factory.getbasetemp().name) + holds(tmp_path / name, "relative_path")
+    # On this machine, scored rows can still be checked against the graph of pre-training.
+    taught = recorded_graph(dkplm.load(tmp_path / "other").config.pretraining_graph, tmp_path)
+    assert taught.fingerprint == world.graph.fingerprint
+
+
+@pytest.mark.parametrize("command", ["graph embed G --replace", "graph profile G broad", "link C --graph G --learn"])
+def test_no_command_changes_the_graph_inside_a_model(copied, command):
+    paths = {"G": str(copied / "model/graph"), "C": str(copied / "Bigtown.jsonl")}
+    with pytest.raises(SystemExit, match="is part of the model in"):
+        main([paths.get(word, word) for word in command.split()])
+    assert linked(dkplm.load(copied / "model")) == ["paris"]
+
+
+def test_a_run_resumes_and_exports_with_its_own_vectors_after_they_are_replaced(world, tmp_path):
+    graph = Graph(shutil.copytree(world.graph.path, tmp_path / "graph"))
+    before, options = load_vectors(graph), {"shards": world.shards(), "graph": graph.path, "out": tmp_path / "run"}
+    succeed("pretrain", steps=1, valid_samples=0, **options)
+    embed_graph(graph, dim=8, epochs=1, replace=True)
+    save_vectors(graph, -before.entity, before.relation, space=before.space, replace=True)
+    assert "Resuming from" in succeed("pretrain", steps=2, valid_samples=0, **options)
+    dkplm.export(tmp_path / "run", tmp_path / "model")
+    assert dkplm.load(tmp_path / "model").vectors.fingerprint == before.fingerprint
+    assert not (tmp_path / "model/graph/earlier-vectors").exists()
+
+
+def die_once_the_model_is_written():
+    die_in(LoadedModel, "write", 1)
+
+
+def test_a_rerun_removes_what_a_late_kill_left(world, tmp_path):
+    options = {"init": world.bert_model, "out": tmp_path, **world.typing_options(), "epochs": 1}
+    assert Launch("finetune", prepare=die_once_the_model_is_written, **options).wait() == [-9]
+    assert {"checkpoints", ".lock-0"} <= {file.name for file in tmp_path.iterdir()}
+    assert "is finished already" in succeed("finetune", **options)
+    assert not [*tmp_path.glob("checkpoints"), *tmp_path.glob(".*")]
+
+
+def die_at_the_third_commit():
+    die_in(Checkpoints, "commit", 3)
+
+
+def test_so_does_one_of_pretraining(world, tmp_path):
+    options = {"shards": world.shards(), "out": tmp_path, "steps": 3, "save_every": 1, "keep": 1, "valid_samples": 0}
+    assert Launch("pretrain", prepare=die_at_the_third_commit, **options).wait() == [-9]
+    assert Checkpoints(tmp_path).steps() == [2, 3]
+    succeed("pretrain", **options)
+    assert (Checkpoints(tmp_path).steps(), list(tmp_path.glob(".*"))) == ([3], [])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 import transformers
@@ -43,6 +44,12 @@ def loading(name: str) -> Iterator[None]:
         ) from None
 
 
+def public_name(backbone: str) -> str:
+    """A hub id, or only the last part of a path, which says nothing of the author's disk."""
+    is_hub_id = re.fullmatch(r"(\w[\w.-]*/)?[\w.-]*", backbone) and not (backbone and Path(backbone).exists())
+    return backbone if is_hub_id else Path(backbone).name
+
+
 def config_for(backbone: PreTrainedConfig, name: str) -> DkplmConfig:
     """The text encoder takes the paper's share of the layers: 5 of 12, or 10 of 24."""
     if backbone.model_type not in FAMILIES:
@@ -53,7 +60,7 @@ def config_for(backbone: PreTrainedConfig, name: str) -> DkplmConfig:
     except ValueError as reason:
         raise DkplmError(f"{name}: cannot be a backbone, as {reason}. Name a plain {SUPPORTED} encoder.") from None
     text_layers = max(1, settings["num_hidden_layers"] * 5 // 12)
-    return DkplmConfig(**settings, backbone=name, family=family.name, text_layers=text_layers)
+    return DkplmConfig(**settings, backbone=public_name(name), family=family.name, text_layers=text_layers)
 
 
 def load_backbone(name: str) -> tuple[DkplmConfig, dict[str, Tensor]]:

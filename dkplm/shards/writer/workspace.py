@@ -45,6 +45,8 @@ class Workspace:
         self.folder = self.out / ".building"
         self._existed = self.out.exists()
         if self.finished():
+            # A kill just after the manifest was written leaves the workspace behind.
+            self.close()
             raise DkplmError(f"{out}: already holds finished shards. Name another output, or remove this one.")
         if self._existed and not (self.out.is_dir() and all(map(self._is_ours, self.out.iterdir()))):
             raise DkplmError(f"{out}: already exists, with other content. Name another output, or remove this one.")
