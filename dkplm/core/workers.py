@@ -30,6 +30,11 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_only_thread() -> bool:
+    """False in a threaded program, where a fork could inherit a lock that another thread holds."""
+    return [thread for thread in threading.enumerate() if not thread.daemon] == [threading.current_thread()]
+
+
 def _start(worker: Callable[..., Any], parent: int) -> None:
     global _worker
     _worker = worker
@@ -56,8 +61,10 @@ class Workers:
         self._jobs: deque[tuple[Callable[[], Any], Callable[[Any], None]]] = deque()
         self._pool = None
         # Jobs make millions of small objects, and the collector would spend an eighth of the time walking them.
-        self._collector = gc.get_threshold()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        # The setting is the whole process's, so several threads would restore each other's.
+        self._collector = gc.get_threshold() if is_only_thread() else None
+        if self._collector:
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         if count > 1:
             # Forked workers start at once and share the tokenizer and the redirects. The first job forks them all,
             # and it goes now, before a reader has opened a file or started a thread.
@@ -68,7 +75,8 @@ class Workers:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        gc.set_threshold(*self._collector)
+        if self._collector:
+            gc.set_threshold(*self._collector)
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
         if isinstance(error, BrokenProcessPool):

@@ -16,12 +16,14 @@ class Coverage:
     unknown_labels: Counter[str] = field(default_factory=Counter)
     """How many rows have each label that training never saw."""
     first: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """The file and the place of the first row behind some of the counts."""
+    """The file and the place of the first row behind some of the counts. For "unknown", the id and the place."""
     read_as: str | None = None
     """How the file was read, in words."""
 
     def count(self, items: Sequence[EncodedRow], *, has_graph: bool) -> None:
         self.counts.update(rows=len(items), cut=sum(item.is_cut for item in items))
+        if lacking := next((item for item in items if item.unknown), None):
+            self.first.setdefault("unknown", (excerpt(lacking.unknown[0]), lacking.row.place[1]))
         if has_graph:
             marked = [entity for item in items for entity in item.windows[0].marked]
             self.counts.update(
@@ -82,6 +84,8 @@ class Coverage:
             sentences.append(f"{share:.1%} of the rows have a link, with {density:.1f} links per 1,000 words")
         if counts["given"]:
             sentences.append(f"The graph has {counts['given_in_graph']:,} of the {counts['given']:,} given links")
+        if "unknown" in self.first:
+            sentences.append("The first id that it lacks is {}, at {}".format(*self.first["unknown"]))
         if counts["answered"]:
             sentences.append(f"It has an edge between the head and the tail of {counts['answered']:,} rows")
         return ". ".join(sentences)

@@ -14,7 +14,7 @@ from dkplm.data.tables import RowSource
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.tasks.features.collator import Collator
-from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.features.links import RowLinker, warn_of_unknown
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, consecutive
 from dkplm.tasks.readers.fields import spans_in
 from dkplm.tasks.registry import make_task
@@ -38,14 +38,19 @@ def featurise(
     linker: RowLinker | None,
     counts: Counter[str] | None = None,
 ) -> list[EncodedRow]:
-    """A text that several rows share is tokenised once. Without a linker, no entity is found."""
+    """A text that several rows share is tokenised once. Without a linker, no entity is found.
+
+    Ids that the graph lacks get a warning, unless the caller takes `counts` and so reports on the rows itself.
+    """
     distinct = list({text.text: None for row in rows for text in row.texts})
     tokens = dict(zip(distinct, shape.tokenizer.encode(distinct), strict=True))
     links = linker.link(rows, counts) if linker else [[{} for _ in row.texts] for row in rows]
     items = []
     for row, of_row in zip(rows, links, strict=True):
         texts = [Encoded(tokens[text.text], found) for text, found in zip(row.texts, of_row, strict=True)]
-        items.append(EncodedRow(row, texts, windows(row, texts, shape)))
+        items.append(EncodedRow(row, texts, windows(row, texts, shape), linker.unknown(row, of_row) if linker else ()))
+    if counts is None:
+        warn_of_unknown(id for item in items for id in item.unknown)
     return items
 
 

@@ -1,6 +1,7 @@
 """A model's weights together with all that it takes to go from rows to predictions."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
@@ -15,7 +16,7 @@ from dkplm.core.progress import progress
 from dkplm.graph.store import Graph
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.storage.model_folder import write_model
-from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.features.links import RowLinker, warn_of_unknown
 from dkplm.tasks.features.windows import EncodedRow, Window
 from dkplm.tasks.featuriser import Featuriser, chunked
 from dkplm.tasks.rows import Row
@@ -72,11 +73,11 @@ class LoadedModel(Featuriser):
             "graph": self.graph and self.graph.fingerprint,
         }
 
-    def write(self, folder: Path, weights: dict[str, Tensor] | None = None) -> None:
+    def write(self, folder: Path, weights: dict[str, Tensor] | None = None, *, learnt_names: bool = True) -> None:
         pipeline: str | None = "feature-extraction"
         if self.config.task:
             pipeline = None if self.task.head.marks else self.task.head.pipeline
-        write_model(self.model, folder, weights, pipeline)
+        write_model(self.model, folder, weights, pipeline, learnt_names)
 
     def graph_of_facts(self) -> Graph:
         """Raises unless the model reads its mentions' facts."""
@@ -110,12 +111,16 @@ class LoadedModel(Featuriser):
 
     def predict_rows(self, rows: Iterable[Row]) -> Iterator[Prediction]:
         """In order, each with its row's `id` if it has one. Only a chunk of the rows is in memory at a time."""
-        cut = 0
+        cut, unknown = 0, False
         with progress("Predicting", unit="row") as bar:
             for chunk in chunked(rows):
-                items = self.encode(chunk)
-                for row, prediction in zip(chunk, self.predictions(items, self.linker), strict=True):
-                    yield prediction if row.id is None else {"id": row.id, **prediction}
+                items = self.encode(chunk, Counter())
+                if not unknown:
+                    warn_of_unknown(id for item in items for id in item.unknown)
+                for item, prediction in zip(items, self.predictions(items, self.linker), strict=True):
+                    if item.unknown:
+                        prediction["not_in_graph"], unknown = item.unknown, True
+                    yield prediction if item.row.id is None else {"id": item.row.id, **prediction}
                 cut += sum(item.is_cut for item in items)
                 bar.update(len(chunk))
         if cut:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from dkplm.core.atomic import writing
 from dkplm.core.errors import StrPath
 from dkplm.core.progress import progress
-from dkplm.core.workers import Workers, usable_cores
+from dkplm.core.workers import Workers, is_only_thread, usable_cores
 from dkplm.data.chunks import in_chunks
 from dkplm.data.readings import collect_readings
 from dkplm.data.records import Record
@@ -83,7 +83,7 @@ class Preparation:
             records = self.task.records(source, labelled=True)
             jobs = in_chunks(records, CHUNK_ROWS, size=CHUNK_CHARACTERS, size_of=_characters)
             ahead = list(islice(jobs, _JOBS_A_WORKER * min(usable_cores(), _MOST_WORKERS)))
-            count = max(len(ahead) // _JOBS_A_WORKER, 1)
+            count = max(len(ahead) // _JOBS_A_WORKER, 1) if is_only_thread() else 1
             if count > 1 and self.loaded.linker:
                 # The linker opens when it is first used. Opened before the fork, its index is built only once.
                 self.loaded.linker.link(list(islice(self.task.parse(ahead[0][0]), 1)))

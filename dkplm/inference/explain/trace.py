@@ -1,4 +1,4 @@
-"""Reads, from one forward pass, which facts the S-GNN chose for each mention."""
+"""Reads which facts the S-GNN chose for each mention."""
 
 import logging
 from collections.abc import Mapping
@@ -65,15 +65,10 @@ def run(loaded: LoadedModel, record: Record) -> Pass:
     item = for_task or _plain(loaded, record)
     if len(item.windows) > 1 or item.windows[0].rest or item.is_cut:
         raise record.place.error("is longer than the model reads at once. Explain a part of it.")
-    batch, prediction = loaded.collator.batch(item.windows), None
-    outputs: list[Any] = []
-    with loaded.encoder.register_forward_hook(lambda _module, _inputs, output: outputs.append(output)):
-        if for_task:
-            [prediction] = loaded.predictions([item], loaded.linker)
-        else:
-            loaded.encoder(batch)
-    scores = [RelationScores(table.cpu(), rows.cpu()) for table, rows in outputs[0].relation_scores]
-    return Pass(item, batch, scores, prediction)
+    batch = loaded.collator.batch(item.windows)
+    # A hook could take the scores from the prediction's own pass, but it would see other threads' passes too.
+    scores = [RelationScores(table.cpu(), rows.cpu()) for table, rows in loaded.encoder(batch).relation_scores]
+    return Pass(item, batch, scores, loaded.predictions([item], loaded.linker)[0] if for_task else None)
 
 
 def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:

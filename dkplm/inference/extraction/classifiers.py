@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, NamedTuple
@@ -82,7 +83,7 @@ class FineTuned(PairClassifier):
             )
 
     def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
-        predictions = self.loaded.predictions(self.loaded.encode(rows))
+        predictions = self.loaded.predictions(self.loaded.encode(rows, Counter()))
         return np.array([list(prediction["probabilities"].values()) for prediction in predictions])
 
 
@@ -121,7 +122,7 @@ class PreTrained(PairClassifier):
     def evidence(self, rows: Sequence[Row]) -> np.ndarray:
         """The head's log-probabilities, averaged over both orders, since it favours the first mention as head."""
         swapped = [replace(row, spans=row.spans[::-1]) for row in rows]
-        items = featurise([*rows, *swapped], _marked_pair, self.shape, self.loaded.linker)
+        items = featurise([*rows, *swapped], _marked_pair, self.shape, self.loaded.linker, Counter())
         logits = [of_row for _, [of_row] in in_batches(items, self._logits)]
         forward, backward = np.split(log_softmax(logits, axis=1), 2)
         return (forward + backward[:, np.r_[NO_RELATION, signed.reverse(np.arange(1, len(self.prior)))]]) / 2

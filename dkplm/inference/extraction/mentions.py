@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.inference.extraction.documents import Text
 from dkplm.inference.extraction.entity_types import EntityTypes
-from dkplm.tasks.features.links import RowLinker
+from dkplm.tasks.features.links import RowLinker, warn_of_unknown
 from dkplm.tasks.featuriser import chunked
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.pairs import TypePairs
@@ -89,6 +90,10 @@ class MentionFinder:
             return [replace(span, entities=(link.entity,)) if link else span for span, link in pairs]
         ids = list({entity for span in spans for entity in span.entities})
         spelt = dict(zip(ids, self.ids.match(ids) if self.ids else ids, strict=True))
+        if self.graph and not self.counts["unknown"]:
+            unknown = list(compress(ids, self.graph.find(list(spelt.values())) < 0))
+            self.counts["unknown"] += len(unknown)
+            warn_of_unknown(sorted(unknown))
         linked = [replace(span, entities=(spelt[entity],)) for span in spans for entity in span.entities]
         return linked + [span for span in spans if not span.entities]
 

@@ -8,6 +8,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from ahocorasick_rs import AhoCorasick, Implementation
@@ -71,6 +72,7 @@ def _is_short_form(words: str) -> bool:
     )
 
 
+@lru_cache(1)  # The spans of one long text are looked up in many batches.
 def abbreviated_spans(text: str) -> dict[tuple[int, int], Definition]:
     """Each use of an abbreviation that the text defines, in order, with the definition that holds there.
 

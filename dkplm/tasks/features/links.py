@@ -1,13 +1,18 @@
 """Finds the graph's entities in rows: from their own links where they have any, and otherwise with the linker."""
 
+import logging
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from dkplm.core.errors import excerpt
 from dkplm.graph.store import Graph
 from dkplm.linker import Linker
 from dkplm.linker.scoring.marked import fills
@@ -16,35 +21,58 @@ from dkplm.tasks.rows import Row, Span
 from dkplm.text.document import Document, Mention
 from dkplm.text.entity_ids import IdMatcher
 
+logger = logging.getLogger(__name__)
+
+VOTERS = 32
+"""How many links on each side of a marked span help to choose its entity."""
+
 Links = dict[Mention, int]
 """Each link's row in the graph."""
 
 
-def best_links(links: Collection[Mention], spans: Sequence[Span]) -> list[Mention | None]:
+class _Nearby:
+    """Finds the links around a span by bisection, so that a long text costs in proportion to its length."""
+
+    def __init__(self, links: Iterable[Mention]) -> None:
+        self.links = sorted(links, key=attrgetter("start"))
+        self._starts = [link.start for link in self.links]
+        self._reach = list(accumulate((link.end for link in self.links), max))
+
+    def around(self, start: int, end: int, more: int = 0) -> list[Mention]:
+        """Every link that overlaps the span, perhaps some nested ones that do not, and `more` on each side."""
+        return self.links[max(bisect_right(self._reach, start) - more, 0) : bisect_left(self._starts, end) + more]
+
+
+def warn_of_unknown(ids: Iterable[str]) -> None:
+    if distinct := list(dict.fromkeys(ids)):
+        more = f" and {len(distinct) - 5:,} more" if len(distinct) > 5 else ""
+        names = ", ".join(map(excerpt, distinct[:5]))
+        logger.warning("The graph has no entity with the id %s%s, so such mentions are read as words.", names, more)
+
+
+def best_links(links: Iterable[Mention], spans: Sequence[Span]) -> list[Mention | None]:
     """For each marked span, the overlapping link with the best score, and then the closest fit.
 
     Where spans nest, a link on exactly one of them is the other's last choice.
     """
+    nearby, marked = _Nearby(links), set(spans)
 
     def best(start: int, end: int) -> Mention | None:
         def rank(link: Mention) -> tuple[bool, float, int]:
             gap = abs(link.start - start) + abs(link.end - end)
-            return gap == 0 or (link.start, link.end) not in spans, link.score, -gap
+            return gap == 0 or (link.start, link.end) not in marked, link.score, -gap
 
-        return max((link for link in links if link.overlaps(start, end)), key=rank, default=None)
+        return max((link for link in nearby.around(start, end) if link.overlaps(start, end)), key=rank, default=None)
 
     return [best(*span) for span in spans]
 
 
 def _with_named(row: Row, found: list[Mention], named: list[Mention]) -> list[Mention]:
     """The links of looked-up spans take the place of those that they overlap, but not of another marked span's own."""
-    kept = [
-        link
-        for link in found
-        if not any(link.overlaps(name.start, name.end) for name in named)
-        or any(fills(link, row.texts[0].text, *span) for span in row.spans)
-    ]
-    return kept + named
+    nearby, text = _Nearby(found), row.texts[0].text
+    displaced = {link for name in named for link in nearby.around(name.start, name.end)}
+    displaced -= {link for span in row.spans for link in nearby.around(*span) if fills(link, text, *span)}
+    return [link for link in found if link not in displaced] + named
 
 
 def _linked_text(row: Row, text: Document) -> str:
@@ -54,6 +82,8 @@ def _linked_text(row: Row, text: Document) -> str:
 class RowLinker:
     def __init__(self, graph: Graph, threshold: float, marks_spans: bool) -> None:
         self.graph, self.threshold, self.marks_spans = graph, threshold, marks_spans
+        self._last_document: dict[str, _Nearby] = {}
+        """A long document's rows come in several calls. This is replaced and never changed, as threads share it."""
 
     @cached_property
     def linker(self) -> Linker:
@@ -84,6 +114,11 @@ class RowLinker:
 
         return [[links_of(number, at, text) for at, text in enumerate(row.texts)] for number, row in enumerate(rows)]
 
+    def unknown(self, row: Row, links: Sequence[Links]) -> list[str]:
+        """The ids that the row gave and the graph lacks. `links` is what `link` gave for the row."""
+        given = ((link, kept) for text, kept in zip(row.texts, links, strict=True) for link in text.mentions or ())
+        return list({link.entity: None for link, kept in given if link.score > self.threshold and link not in kept})
+
     def link_predictions(self, rows: Sequence[Row], predictions: Sequence[dict[str, Any]]) -> None:
         """Looks up any predicted `spans` as names. A span's `entity` is None unless a link covers half of it."""
         found = [(row, one["spans"]) for row, one in zip(rows, predictions, strict=True) if one.get("spans")]
@@ -108,19 +143,22 @@ class RowLinker:
             if text.mentions is None
         ]
         # Rows share contexts and documents, so each is linked once.
-        texts = list(dict.fromkeys(_linked_text(row, text) for _, _, row, text in bare))
-        linked = dict(zip(texts, self.linker.link(texts), strict=True)) if texts else {}
+        linked = dict(self._last_document)
+        if texts := [one for one in {_linked_text(row, text): None for _, _, row, text in bare} if one not in linked]:
+            linked |= zip(texts, map(_Nearby, self.linker.link(texts)), strict=True)
+            self._last_document = {texts[-1]: linked[texts[-1]]}
         found, owners, questions = {}, [], []
         for number, at, row, text in bare:
-            links = linked[_linked_text(row, text)]
+            nearby = linked[_linked_text(row, text)]
             if row.within:
-                links = links_between(links, row.within[1], row.within[1] + len(text.text))
-            found[number, at] = links
+                bounds = row.within[1], row.within[1] + len(text.text)
+                nearby = _Nearby(links_between(nearby.around(*bounds), *bounds))
+            found[number, at] = nearby.links
             # A marked span is known to be a name, so it is looked up where the linker missed it or cut it otherwise.
             for start, end in row.spans if marks_spans and at == 0 else ():
-                if not any(fills(link, text.text, start, end) for link in links):
+                if not any(fills(link, text.text, start, end) for link in nearby.around(start, end)):
                     owners.append(number)
-                    questions.append((text.text, start, end, links))
+                    questions.append((text.text, start, end, nearby.around(start, end, VOTERS)))
         named = defaultdict(list)
         for number, link in zip(owners, self.linker.link_spans(questions) if questions else [], strict=True):
             if link:

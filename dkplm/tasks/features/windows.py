@@ -108,6 +108,8 @@ class EncodedRow:
     row: Row
     texts: list[Encoded]
     windows: list[Window]
+    unknown: Sequence[str] = ()
+    """The entity ids that the row gave and the graph lacks."""
 
     @property
     def size(self) -> int:
