@@ -10,7 +10,7 @@ from pyarrow import csv
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.data.columns import Cells
-from dkplm.data.files import MAX_LINE
+from dkplm.data.limits import MAX_LINE
 from dkplm.data.rows import Table
 from dkplm.data.typed_tables import open_parquet
 

@@ -7,6 +7,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from dkplm.data.limits import is_too_deep
+
 _STRING = r"""'(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+\""""
 _STRING_LIST = re.compile(rf"\[(?>\s*(?:{_STRING})\s*,?)++\s*\]")
 
@@ -35,15 +37,22 @@ def cell_text(value: object) -> str:
 
 def structured(cell: Any) -> Any:
     """A list or an object that a cell spells as JSON, Python or NumPy prints it. Other text is trimmed, or None."""
-    if isinstance(cell, str) and (cell := cell.strip()).startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
+    if isinstance(cell, str) and (cell := cell.strip()).startswith(("[", "{")) and not is_too_deep(cell):
+        with suppress(ValueError):
             return json.loads(cell)
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             # NumPy prints no commas, and Python would join such neighbouring strings into one.
             if _STRING_LIST.fullmatch(cell):
                 return [ast.literal_eval(item) for item in re.findall(_STRING, cell)]
-            return ast.literal_eval(cell)
+            return ast.literal_eval(_WithoutNumPy().visit(ast.parse(cell, mode="eval")))
     return None if cell == "" else cell
+
+
+class _WithoutNumPy(ast.NodeTransformer):
+    """Inside a list or an object, NumPy's values are printed as array([1], dtype=int32) or np.int64(1)."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        return self.visit(node.args[0]) if node.args and ast.unparse(node.func).startswith(("array", "np.")) else node
 
 
 def is_number(cell: str) -> bool:

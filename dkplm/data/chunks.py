@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
 
-from dkplm.data.files import MAX_LINE, Line
+from dkplm.data.files import Line
+from dkplm.data.limits import MAX_LINE
 
 T = TypeVar("T")
 

@@ -9,17 +9,22 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
+from dkplm.data.cells import is_number
 from dkplm.data.columns import Cells
-from dkplm.data.files import MAX_LINE, Line, bare, content_suffix
+from dkplm.data.files import Line, bare, content_suffix
+from dkplm.data.limits import MAX_LINE
 from dkplm.data.readings import AmbiguousFileError
-from dkplm.data.records import header_key
+from dkplm.data.records import Place, header_key
 
 SEPARATORS = {"tsv": "\t", "semicolons": ";", "csv": ",", "bars": "|", "spaces": " "}
 
 _LINES_WITH_HEADER = 5
 _MAX_LINES_IN_TABBED_CELL = 200
+_FEW_WORDS = 20
+"""A column with no more is likely one of labels, where another word is a surprise."""
 _QUOTED = re.compile(r'"(?>[^"]|"")*+"')
 _SPACED = re.compile(rf"{_QUOTED.pattern}(?!\S)|\S+")
+_WRAPPED = re.compile(rf'(?<![^\t\n])(?!"[\t\n]){_QUOTED.pattern}(?![^\t\n])')
 _OPEN = re.compile(r'"(?>[^"]|"")*+')
 
 
@@ -33,6 +38,8 @@ class Dialect:
     """Whether quote marks around a cell are CSV's, and no part of it."""
     padded: bool = False
     """Whether spaces after a separator belong to it, as in a table that was typed."""
+    words: tuple[frozenset[str], ...] = ()
+    """For each tab-separated column that the first rows all have, its cells if each is one word."""
 
     def rows(self, lines: Iterator[Line], path: StrPath = "") -> Iterator[Cells]:
         """The rows that are not empty, without the empty cells at their ends. Quoted cells keep their line endings."""
@@ -50,7 +57,8 @@ class Dialect:
                 elif not (quotes and '"' in text):
                     cells = text.split(separator)
                 elif separator == "\t":
-                    cells = _tabbed_cells(text, _ending(whole), ahead, lines, self.width)
+                    cells = self._long_record(text + _ending(whole), ahead, lines, Place(str(path), f"line {number}"))
+                    cells = cells or _tabbed_cells(text, _ending(whole), ahead, lines, self.width)
                 elif not (cells := self._csv_cells(text, _ending(whole), lines)):
                     cause = f"a quote mark opens a cell and none closes it in {excerpt(text)}."
                     remedy = 'Put quote marks around the whole cell, and double those inside it ("").'
@@ -59,6 +67,42 @@ class Dialect:
                     cells.pop()
                 if cells:
                     yield number, cells
+
+    def _long_record(self, first: str, ahead: deque[Line], lines: Iterator[Line], place: Place) -> list[str]:
+        """A record of several lines with a tab inside a quoted cell, or nothing if those lines are rows.
+
+        A quotation that runs over several rows looks the same, so the other columns' cells decide.
+        """
+        if not self.width or first.count('"') % 2 == 0 or '"' in bare(first).split("\t"):
+            return []
+        csv.field_size_limit(MAX_LINE)
+        reader, cells = csv.reader(chain([first], _peeked(ahead, lines)), delimiter="\t", strict=True), []
+        with suppress(csv.Error):
+            cells = next(reader)
+        at = next((at for at, cell in enumerate(cells) if "\t" in cell), None)
+        is_word = at is not None and len(self.words) > at and len(self.words[at]) > _FEW_WORDS
+        if len(cells) != self.width or reader.line_num == 1 or at is None or is_word:
+            return []
+        texts = [first, *(text for _, text in islice(ahead, reader.line_num - 1))]
+        rows = [bare(text).split("\t") for text in texts if text.strip()]
+        by_row = [list(self._strangers(row, cells)) for row in rows]
+        odd = list(chain(*by_row)) if by_row.count([]) <= 1 else []
+        is_misfit = any(" " in cell or (not is_number(cell) and _are_numbers(words)) for cell, words in odd)
+        is_uneven = min(map(len, rows)) < len(self.words) or (odd and max(map(len, rows)) > self.width)
+        if is_misfit or is_uneven or '"' in cells[at]:
+            for _ in texts[1:]:
+                ahead.popleft()
+            return cells
+        if self.width == len(self.words) and any(len(words) <= _FEW_WORDS for _, words in odd):
+            cause = "a quote mark here could be text, or open a cell that holds a tab and a line break."
+            raise place.error(f'{cause} Save the table as CSV, or if it is text, write the cell as """like this".')
+        return []
+
+    def _strangers(self, row: list[str], known: list[str]) -> Iterator[tuple[str, frozenset[str]]]:
+        """The cells that stand in a column of words and are not among them, each with those words."""
+        for cell, words in zip(map(str.strip, row), self.words, strict=False):
+            if words and cell not in words and cell not in known and '"' not in cell:
+                yield cell, words
 
     def _csv_cells(self, text: str, ending: str, lines: Iterator[Line]) -> list[str]:
         """One record, which takes further lines while a quoted cell is open. Nothing if that is never closed."""
@@ -75,6 +119,11 @@ class Dialect:
         return []
 
 
+def _are_numbers(words: frozenset[str]) -> bool:
+    """One may be the header."""
+    return sum(map(is_number, words)) >= max(len(words) - 1, 1)
+
+
 def _ending(line: str) -> str:
     return line[len(line.rstrip("\r\n")) :]
 
@@ -86,7 +135,7 @@ def _spaced_cells(text: str) -> list[str]:
 def _tabbed_cells(text: str, ending: str, ahead: deque[Line], lines: Iterator[Line], width: int) -> list[str]:
     """One tab-separated record. Quote marks are text, except where they wrap a whole cell as CSV's do.
 
-    A quoted cell takes further lines only if it closes before the next tab, so it can never swallow a row.
+    Here a quoted cell takes further lines only if it closes before the next tab, so it can never swallow a row.
     """
     cells = text.split("\t")
     while _OPEN.fullmatch(cells[-1]) and (rest := _closing_lines(ahead, lines)):
@@ -108,16 +157,30 @@ def unquoted(cells: list[str]) -> list[str]:
     return [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
 
 
-def _closing_lines(ahead: deque[Line], lines: Iterator[Line]) -> list[str]:
-    """Peeks at the lines up to the first with a tab or a lone quote mark."""
+def _peeked(ahead: deque[Line], lines: Iterator[Line]) -> Iterator[str]:
     for count in range(_MAX_LINES_IN_TABBED_CELL):
         if count == len(ahead):
             ahead.extend(islice(lines, 1))
         if count == len(ahead):
-            break
-        if "\t" in (text := ahead[count][1]) or '"' in text.replace('""', ""):
-            return [text for _, text in islice(ahead, count + 1)]
+            return
+        yield ahead[count][1]
+
+
+def _closing_lines(ahead: deque[Line], lines: Iterator[Line]) -> list[str]:
+    """Peeks at the lines up to the first with a tab or a lone quote mark."""
+    for count, text in enumerate(_peeked(ahead, lines), 1):
+        if "\t" in text or '"' in text.replace('""', ""):
+            return [text for _, text in islice(ahead, count)]
     return []
+
+
+def tabbed_dialect(sample: list[Line]) -> Dialect:
+    """Lines with a quote mark, or that could be inside a quoted cell, are no guide."""
+    unwrapped = _WRAPPED.sub('"', "\n".join(text for _, text in sample)).split("\n")
+    rows = [text.split("\t") for text in unwrapped if '"' not in text and "\t" in text]
+    columns = ({cell.strip() for cell in cells} for cells in zip(*rows, strict=False))
+    words = tuple(frozenset(() if any(" " in cell for cell in cells) else cells) for cells in columns)
+    return Dialect("\t", usual_width(rows), words=words)
 
 
 def choose_format(

@@ -19,6 +19,7 @@ from fsspec.utils import compressions, infer_compression
 
 from dkplm.core.atomic import staged
 from dkplm.core.errors import DkplmError, RecordError, StrPath, WriteError, first_line
+from dkplm.data.limits import MAX_LINE, TOO_DEEP, TOO_LONG, TOO_MANY_DIGITS, checked_json, is_too_deep
 
 if sys.version_info >= (3, 14):
     from compression.zstd import ZstdError, ZstdFile
@@ -34,9 +35,6 @@ _ARCHIVES = (".tar", ".tgz", ".7z", ".rar", ".lz4")
 """fsspec reads .lz4 only where that package is installed, and `plain_name` then strips it."""
 Line = tuple[int, str]
 """A line's number, from 1, and its text."""
-
-MAX_LINE = 64 * 2**20
-"""Characters in one line. The longest Wikipedia articles and Wikidata items have a few million."""
 
 
 def split_sheet(path: StrPath) -> tuple[str, str | None]:
@@ -125,7 +123,7 @@ class InputFile:
         with self.text("" if whole else None) as stream:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 2), ""), 1):
                 if len(line) > MAX_LINE and len(line.rstrip("\r\n")) > MAX_LINE:
-                    raise self.error(f"line {number}", f"it is longer than {MAX_LINE:,} characters. Split it.")
+                    raise self.error(f"line {number}", f"it {TOO_LONG}")
                 yield number, line if whole else bare(line)
 
     def filled_lines(self) -> Iterator[Line]:
@@ -200,18 +198,18 @@ def content_suffix(path: StrPath) -> str:
 
 def parse_json(text: str, path: StrPath, place: str | None = None) -> Any:
     """The JSON value in `text`, which is the record at that place, or else the whole file."""
+    if is_too_deep(text):
+        raise RecordError(path, place or "line 1", f"its JSON {TOO_DEEP}")
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
         line, cause = error.lineno, f"not valid JSON at column {error.colno} ({error.msg}). Correct the syntax there."
     except ValueError:
-        line, cause = 1, "its JSON has a number with too many digits. Put it in quote marks."
-    except RecursionError:
-        line, cause = 1, "its JSON is nested too deeply. Flatten it."
+        line, cause = 1, f"its JSON {TOO_MANY_DIGITS}"
     raise RecordError(path, place or f"line {line}", cause)
 
 
 def read_json(path: StrPath) -> Any:
     """The one JSON value that a file holds."""
     with open_text(path) as stream:
-        return parse_json(stream.read(), path)
+        return parse_json("".join(checked_json(stream, path)), path)

@@ -7,7 +7,8 @@ from typing import Any
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
 from dkplm.core.errors import DkplmError, StrPath
-from dkplm.data.files import MAX_LINE, InputFile, content_suffix, open_bytes
+from dkplm.data.files import InputFile, content_suffix, open_bytes
+from dkplm.data.limits import MAX_LINE
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -68,6 +69,6 @@ class Opening:
             # An indented object opens with a line that holds no whole value. So does a broken first row, but
             # then further rows start in the first column.
             is_open = first.rstrip().endswith(("[", "{", ",")) and not re.search(r'\}\s*\n\{\s*"', text)
-            return "object" if is_open or len(first) > MAX_LINE else "jsonl"
+            return "object" if is_open or (len(first) > MAX_LINE and self.suffix not in JSON_SUFFIXES[1:]) else "jsonl"
         # Rows below a stray first line are still JSON Lines, and reading them reports that line.
         return "jsonl" if has_suffix or re.search(r'^\s*\{\s*"[^"\n]*"\s*:', self.top, re.MULTILINE) else None

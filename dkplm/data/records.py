@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from dkplm.core.errors import RecordError, excerpt
+from dkplm.data.limits import MAX_LINE, TOO_LONG
 
 
 @lru_cache(4096)
@@ -51,6 +52,8 @@ class Record:
             raise self.place.error(f'has no "{keys[0]}", only {excerpt(list(self.raw), 100)}. Give {what}.')
         if not isinstance(value, kind):
             raise self.place.error(f'its "{self.find(*keys)}" is {excerpt(value)}. Give {what}.')
+        if isinstance(value, str) and len(value) > MAX_LINE:
+            raise self.place.error(f'its "{self.find(*keys)}" {TOO_LONG}')
         return value
 
     def text(self, *keys: str) -> str:

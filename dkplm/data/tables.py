@@ -17,7 +17,7 @@ from typing import Any, Literal
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.data.chunks import in_chunks
 from dkplm.data.columns import Cells, names_among, trimmed
-from dkplm.data.delimited import SEPARATORS, Dialect, choose_format, trial, usual_width
+from dkplm.data.delimited import SEPARATORS, Dialect, choose_format, tabbed_dialect, trial
 from dkplm.data.files import InputFile, check_readable, parse_json, split_sheet
 from dkplm.data.opening import Opening
 from dkplm.data.readings import AmbiguousFileError
@@ -182,7 +182,7 @@ def _read_delimited(table: Table, find: Find, spaces: bool, option: str) -> Tabl
     widths = {len(cells) for _, cells in trial(below, separator)}
     if all(len(cells) in widths for _, cells in trial(comments, separator)):
         comments, below = [], comments + below
-    dialect = Dialect(separator, usual_width(text.split("\t") for _, text in below if '"' not in text and text.strip()))
+    dialect = tabbed_dialect(below) if separator == "\t" else Dialect(separator)
     table = replace(table, format=format, dialect=dialect, comments=len(comments), guessed=guessed)
     table = _sampled(table, find, below[0][0]) if below else table
     if table.header:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt, first_line
 from dkplm.data.files import is_compressed, open_bytes
+from dkplm.data.limits import MAX_JSON_DEPTH, TOO_DEEP
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
@@ -83,12 +84,14 @@ def memory_rows(source: Any) -> Iterator[Any]:
     return ({"text": row} if isinstance(row, str) else _plain(row) for row in rows)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
     """What a data frame uses for a missing value becomes None."""
+    if depth > MAX_JSON_DEPTH:
+        raise DkplmError(f"{IN_MEMORY}: a row {TOO_DEEP}")
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, depth + 1) for item in value]
     return None if type(value).__name__ in ("NAType", "NaTType") or value != value else value

@@ -81,6 +81,23 @@ def test_an_unclosed_quote_in_a_csv_is_refused_with_its_line(read):
         read('text,label\nfine,1\n"open,0\nmore,1\n')
 
 
+@pytest.mark.parametrize(
+    "cell", ["a\tb c\nd", "a b\nc d\te f", "a\nb\tc\nd", 'a\t"b"\nc', "a b\tc d\ne f\tg h\ni j\tk l"]
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_quoted_cell_of_a_tsv_may_hold_a_tab_and_a_line_break(read, cell, order):
+    rows = [row[::order] for row in (["text", "label"], ["It is fine.", "pos"], [cell, "neg"], ["So dull.", "pos"])]
+    csv.writer(stream := io.StringIO(), delimiter="\t").writerows(rows)
+    assert read(stream.getvalue()) == (rows[0], rows[1:])
+
+
+def test_a_quotation_over_several_rows_of_a_tsv_is_text_unless_its_labels_are_strange(read):
+    text = 'text\tlabel\nIt is fine.\tpos\n"I left.\t{}\nI slept."\tneg\n'
+    assert read(text.format("pos"))[1][1:] == [['"I left.', "pos"], ['I slept."', "neg"]]
+    with pytest.raises(RecordError, match="line 3: a quote mark here could be text, or open a cell"):
+        read(text.format("Then"))
+
+
 def test_a_quoted_cell_of_a_tsv_may_hold_a_tab(read):
     assert read('text\tlabel\n"a\tb"\t1\n')[1] == [["a\tb", "1"]]
 

@@ -103,7 +103,7 @@ def _word_rows(
         cells = table.aligned(cells, words)
         for at, before in previous.items():
             if at < len(cells) and (cell := cells[at]):
-                is_number = cell.isdecimal() and before.isdecimal()
+                is_number = cell.isdecimal() and before.isdecimal() and len(cell + before) < 40
                 is_new |= cell != before if at in ids else is_number and int(cell) <= int(before)
                 previous[at] = cell
         if is_new and sentence:

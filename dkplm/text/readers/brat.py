@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from io import TextIOWrapper
 from itertools import combinations, pairwise
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt
 from dkplm.data.files import open_bytes, plain_name, plain_suffix, stored_as
+from dkplm.data.limits import MAX_LINE, TOO_LONG
 from dkplm.text.annotations import AnnotatedText, SpanRelation, TypedSpan, offset_fault
 from dkplm.text.readers.base import Reader, Records
 
@@ -43,8 +45,9 @@ class Brat(Reader):
 
     def records(self) -> Records:
         # Offsets count carriage returns, so the text's line endings must stay as they are.
-        with open_bytes(self.text_path) as stream:
-            text = stream.read().decode()
+        with open_bytes(self.text_path) as stream, TextIOWrapper(stream, "utf-8", newline="") as stored:
+            if len(text := stored.read(MAX_LINE + 1)) > MAX_LINE:
+                raise DkplmError(f"{self.text_path}: {TOO_LONG}")
         yield "line 1", "\n".join(line.replace("\0", " ") for _, line in self.lines()) + f"\0{text}"
 
     def parse(self, place: str, raw: str) -> AnnotatedText:

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError, iterparse
+from typing import IO, Any
+from xml.etree.ElementTree import Element, XMLPullParser
+from xml.parsers import expat
 
 from dkplm.core.errors import first_line
+from dkplm.data.limits import checked_xml
 from dkplm.data.opening import Opening
 from dkplm.text.readers.base import Reader, Records
 from dkplm.text.wikilinks import Article
@@ -30,7 +33,7 @@ class MediaWiki(Reader):
         """Each page of the article namespace, its wikitext, and the title that it redirects to, if any."""
         with self.open() as stream:
             try:
-                events = iterparse(stream, events=("start", "end"))
+                events = self._events(stream)
                 _, root = next(events)
                 if (name := root.tag.rpartition("}")[2]) != "mediawiki":
                     raise self.error("line 1", f"its root is <{name}>, not <mediawiki>. Check --format.")
@@ -45,12 +48,20 @@ class MediaWiki(Reader):
                             yield element, text, _redirect(element.find(f"{prefix}redirect"), text)
                         root.clear()
                         text = ""
-            except ParseError as error:
-                cause = f"not valid XML ({str(error).partition(':')[0]}). Check that the dump is whole."
-                raise self.error(f"line {error.position[0]}", cause) from None
+            except expat.ExpatError as error:
+                cause = f"not valid XML ({expat.ErrorString(error.code)}). Check that the dump is whole."
+                raise self.error(f"line {error.lineno}", cause) from None
             except (ValueError, LookupError) as error:
                 cause = f"its declared encoding cannot be read ({first_line(error)}). Save it as UTF-8."
                 raise self.error("line 1", cause) from None
+
+    def _events(self, stream: IO[bytes]) -> Iterator[Any]:
+        parser: XMLPullParser[Element] = XMLPullParser(("start", "end"))
+        for block in checked_xml(stream, self.path, expat.ParserCreate(namespace_separator="}")):
+            parser.feed(block)
+            yield from parser.read_events()
+        parser.close()
+        yield from parser.read_events()
 
     def redirects(self) -> Iterator[tuple[str, str]]:
         return ((page.findtext("{*}title", ""), target) for page, _, target in self._pages() if target)
