@@ -36,6 +36,7 @@ _FORMAT_NAMES = {
     "jsonl": "JSON Lines",
     "list": "a JSON list",
     "object": "one JSON object",
+    "wrapped": 'a JSON list under "data"',
     "memory": "rows in memory",
 }
 
@@ -179,7 +180,7 @@ class Table(Columns):
         return f"found {len(cells)} cells, not {width}: {excerpt(cells)}. {remedy}."
 
     def place(self, number: int) -> Place:
-        unit = "row" if self.format in ("parquet", "xlsx", "list", "memory") else "line"
+        unit = "row" if self.format in ("parquet", "xlsx", "list", "wrapped", "memory") else "line"
         return Place(str(self.path), f"sheet {excerpt(self.sheet)}, " * self.has_other_sheets + f"{unit} {number}")
 
     def error(self, number: int, cause: str) -> RecordError:
@@ -228,9 +229,9 @@ class KeyedTable(Table):
         for name in chain.from_iterable(record.raw for record in records.values()):
             keys.setdefault(header_key(name), name)
         header = list(keys.values())
-        # One value can be the whole file, as SQuAD's "data" is.
+        # One list can be most of the file, as a relation's rows are in FewRel.
         top = [
-            (at, [["..."] if isinstance(value, list | dict) else value for value in map(record.get, header)])
+            (at, [value[:1] if isinstance(value, list) else value for value in map(record.get, header)])
             for at, record in records.items()
         ]
         return replace(self, header=header, top=top)
@@ -242,6 +243,8 @@ class KeyedTable(Table):
                     yield at, parse_json(text, self.path, f"line {at}")
         elif self.format == "object":
             yield 1, read_json(self.path)
+        elif self.format == "wrapped":
+            yield from enumerate(read_json(self.path)["data"], 1)
         else:
             yield from enumerate(list_items(self.file) if self.format == "list" else self.held, 1)
 

@@ -98,7 +98,8 @@ def _open(source: RowSource, find: Find, format: str, spaces: bool, format_optio
         opening, otherwise = Opening(path), "jsonl" if format == "json" else "auto"
         format = opening.typed_format or opening.json_format or otherwise
     if format in ("jsonl", "list", "object"):
-        return _keyed(path, format, _json_lines_top(path) if format == "jsonl" else None)
+        keyed = _keyed(path, format, _json_lines_top(path) if format == "jsonl" else None)
+        return _keyed(path, "wrapped") if _is_wrapper(keyed) else keyed
     table = Table(path=path, file=InputFile(path), format=format, header=None, top=[])
     if format == "parquet":
         with open_parquet(path) as (stored, names):
@@ -147,6 +148,12 @@ def _keyed(path: str, format: str, first: Iterable[tuple[int, Any]] | None = Non
     """`first` is the rows that are read ahead, where they cannot simply be read twice."""
     table = KeyedTable(path=path, file=InputFile(path), format=format, header=None, top=[], held=held)
     return table.sampled(islice(table.values(), SAMPLE_ROWS) if first is None else first)
+
+
+def _is_wrapper(table: Table) -> bool:
+    """Whether the file is one object that has its rows under "data", as SQuAD's and pandas' are."""
+    fields = dict(zip(table.header or (), table.top[0][1], strict=True)) if len(table.top) == 1 else {}
+    return fields.keys() <= {"data", "version", "schema", "meta", "metadata"} and isinstance(fields.get("data"), list)
 
 
 def _read_workbook(table: Table, find: Find, asked: str | None) -> Table:

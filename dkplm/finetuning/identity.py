@@ -23,6 +23,7 @@ from dkplm.training.options import TrainingOptions
 from dkplm.training.setup import run_identity
 
 INIT_NAME, INIT_WEIGHTS, LINKER = "--backbone or --init", "set of weights in --init", "linker"
+BRAT_MARKS = "set of events and negations"
 _MODEL_OPTIONS = ("knowledge", "scorer", "hops", "text_layers", "dropout")
 _MAY_CHANGE_ON_RESUME = ("--weight-decay", "--precision", LINKER)
 """Like the schedule, these may change while a run is unfinished. A finished run is the result of its own."""
@@ -44,6 +45,13 @@ def _file_digest(path: Path, options: TaskOptions) -> str:
             digest.update(block)
     digest.update((split_sheet(path)[1] or "").encode())
     return digest.hexdigest()[:16]
+
+
+def _brat_marks(options: FinetuneOptions) -> str | None:
+    """What a file's digest does not cover, as released runs did not read it."""
+    folders = [path for path in options.files().values() if Source(path, options).kind == "brat"]
+    marks = [(one.events, sorted(one.untrue)) for path in folders for _, one in read_annotated(path, "brat")]
+    return fingerprint(marks) if marks else None
 
 
 def files_identity(options: FinetuneOptions) -> dict[str, Any]:
@@ -75,6 +83,7 @@ def command_identity(options: FinetuneOptions, start: ModelSource | None, loaded
     identity |= {f"value of {_flag(name)}": getattr(options, name) for name in (*_MODEL_OPTIONS, *own)}
     identity |= {"--weight-decay": options.weight_decay, "--precision": options.precision}
     identity[LINKER] = graph and _linking_digest(graph)
+    identity[BRAT_MARKS] = _brat_marks(options)
     if start:
         identity[INIT_WEIGHTS] = weights_digest(start)
         if graph and options.graph is None:
@@ -90,7 +99,7 @@ def check_rerun(run: RunFolder, identity: dict[str, Any], options: FinetuneOptio
         raise DkplmError(
             f"{run.path}: was started from other weights than {options.init} holds now. Name another --out{remedy}."
         )
-    skipped = {INIT_WEIGHTS, *(() if finished else _MAY_CHANGE_ON_RESUME)}
+    skipped = {INIT_WEIGHTS, *({BRAT_MARKS} - stored.keys()), *(() if finished else _MAY_CHANGE_ON_RESUME)}
     if (INIT_WEIGHTS in stored and INIT_WEIGHTS in identity) or Path(options.init).resolve() == run.path.resolve():
         skipped.add(INIT_NAME)
     if LINKER not in stored:

@@ -15,7 +15,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.lease import is_locked, lease
 from dkplm.data.files import read_json
 from dkplm.data.readings import collect_readings
-from dkplm.finetuning.identity import LINKER, check_rerun, command_identity, files_identity
+from dkplm.finetuning.identity import BRAT_MARKS, LINKER, check_rerun, command_identity, files_identity
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import learn_task, new_task_model
 from dkplm.finetuning.splits import prepare_split, remove_splits
@@ -81,7 +81,7 @@ class Finetuning(Job):
         for number, (name, path) in reversed(list(enumerate(files.items()))):
             reading: dict[str, Any] = {"format": options.format, "sheet": options.sheet, "where": options.where}
             preparation = Preparation(self.task_model, scored=name != "train", **reading)
-            inputs = [self.identity[key] for key in (f"--{name} file", "graph", LINKER)]
+            inputs = [self.identity[key] for key in (f"--{name} file", BRAT_MARKS, "graph", LINKER)]
             inputs += [name, reading, self.model.config.task, self.tokenizer.fingerprint]
             inputs += [graph.fingerprint for graph in preparation.taught]
             self.splits[name], coverage = prepare_split(cluster, preparation, path, options.out, inputs)

@@ -51,6 +51,8 @@ class Typing(Task):
         return not record.find(*SPAN_FIELDS)
 
     def cut(self, source: Source) -> Iterator[Record]:
+        if source.export:
+            return source.documents()
         if source.kind != "table":
             return super().cut(source)
         if source.table(SPAN_FIELDS, spaces=True).matching(SPAN_FIELDS):

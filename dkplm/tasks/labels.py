@@ -14,7 +14,9 @@ UNKNOWN_LABEL = -100
 
 def required_label(row: Row) -> Any:
     if row.label is None:
-        raise row.place.error("has no label. Give every row one, or use `dkplm predict` for rows without.")
+        raise row.place.error(
+            "has no label. Give every row one, skip such rows with --where 'label!=', or use `dkplm predict`."
+        )
     return row.label
 
 

@@ -49,8 +49,12 @@ def _answer(record: Record, context: str) -> Answer:
 
 
 def _answers(record: Record, context: str) -> list[Answer] | None:
-    if (given := record.get("answers", "answer", "answer_text")) is None:
-        return None
+    """An empty list says that the context holds no answer, and None that the row has no label."""
+    given = record.get("answers", "answer", "answer_text")
+    if cell_text(record.get("is_impossible")).casefold() in ("true", "1", "yes"):
+        return []
+    if given is None or given == "":
+        return [] if record.get("answer_start") == -1 else None
     if isinstance(given, str | int | float):
         given = [{"text": given, "answer_start": record.get("answer_start")}]
     if isinstance(given, dict):
@@ -61,7 +65,8 @@ def _answers(record: Record, context: str) -> list[Answer] | None:
     if not isinstance(given, list):
         raise record.place.error(f'its "answers" is {excerpt(given)}. Give a list, as SQuAD does.')
     items = (item if isinstance(item, dict) else {"text": item} for item in given)
-    return [_answer(Record(item, record.place), context) for item in items]
+    marked = (item for item in items if (item.get("text"), item.get("answer_start")) != ("", -1))
+    return [_answer(Record(item, record.place), context) for item in marked]
 
 
 def _row(question: Record, paragraph: Record) -> Row:
@@ -82,13 +87,16 @@ def _children(record: Record, key: str, name: str, inside: str) -> Iterator[Reco
 
 def _placed(row: Row) -> Span | None:
     """Where the first answer with a known place is."""
-    if not row.label:
-        raise row.place.error("has no answer. Give every question one, as SQuAD 1.1 does.")
+    if row.label is None:
+        raise row.place.error('has no answer. Give one, or set "is_impossible" if its context holds none.')
     return next((span for _, span in row.label if span), None)
 
 
 class QuestionAnswering(Task):
-    """A window's readouts are its first token, which stands for "not here", and then its part of the context."""
+    """A window's readouts are its first token, which stands for "not here", and then its part of the context.
+
+    A model that was trained on questions with no answer gives none where every window prefers "not here".
+    """
 
     fields = Fields(texts=("question", "context"), label="answers")
     head = Head("span")
@@ -96,27 +104,30 @@ class QuestionAnswering(Task):
     text_fields = ("context",)
 
     def cut(self, source: Source) -> Iterator[Record]:
-        """SQuAD's layout is one object, which is cut into its paragraphs."""
+        """SQuAD's articles are cut into their paragraphs."""
         for record in super().cut(source):
-            if source.kind != "keyed" or not record.find("data"):
-                yield record
-                continue
-            for article in _children(record, "data", "article", ""):
-                yield from _children(article, "paragraphs", "paragraph", f"{article.place.where}, ")
+            is_wrapped = source.kind == "keyed" and record.find("data")
+            for one in _children(record, "data", "article", "") if is_wrapped else [record]:
+                inside = f"{one.place.where.replace('row', 'article')}, "
+                yield from _children(one, "paragraphs", "paragraph", inside) if one.find("paragraphs") else [one]
 
     def parse(self, record: Record) -> Iterator[Row]:
         questions = _children(record, "qas", "question", f"{record.place.where}, ") if record.find("qas") else [record]
         return (_row(question, record) for question in questions)
 
     def learn(self, rows: Iterable[Row]) -> None:
-        self.learnt["labels"] = []
+        has_answer: dict[bool, Place] = {}
         for row in rows:
-            if _placed(row) is None:
+            has_answer.setdefault(bool(row.label), row.place)
+            if _placed(row) is None and row.label:
                 answer = row.label[0].text
                 raise row.place.error(
                     f'its answer {excerpt(answer)} is not at its "answer_start", and occurs '
                     f"{row.texts[1].text.count(answer) * bool(answer.strip())} times in its context. Correct it."
                 )
+        if list(has_answer) == [False]:
+            raise has_answer[False].error("has no answer, nor has any other question. Give some an answer.")
+        self.learnt |= {"labels": [], "declines": False in has_answer}
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         question, context = texts[0].piece()[: shape.room_for_pair // 3], texts[1].piece()
@@ -143,20 +154,25 @@ class QuestionAnswering(Task):
 
     def predict(self, item: EncodedRow, logits: Sequence[np.ndarray]) -> Prediction:
         context, tokens = item.row.texts[1].text, item.texts[1].tokens
-        best, start, end = -np.inf, 0, 0
+        best, start, end, nowhere = -np.inf, 0, 0, 0.0
         for window, [scores] in zip(item.windows, logits, strict=True):
-            starts, ends = log_softmax(scores[: window.readouts.size], axis=0)[1:].T
+            chances = log_softmax(scores[: window.readouts.size], axis=0)
+            (starts, ends), nowhere = chances[1:].T, min(nowhere, chances[0].sum())
             lengths = np.arange(len(ends)) - np.arange(len(starts))[:, None]
             pairs = np.where((lengths >= 0) & (lengths < LONGEST_ANSWER), starts[:, None] + ends, -np.inf)
             if pairs.size and pairs.max() > best:
                 first, last = window.start + np.array(np.unravel_index(pairs.argmax(), pairs.shape))
                 best, start, end = pairs.max(), int(tokens.starts[first]), int(tokens.ends[last])
+        if self.learnt.get("declines") and nowhere > best:
+            best, start, end = nowhere, 0, 0
         return {"answer": context[start:end], "start": start, "end": end, "probability": float(np.exp(best))}
 
     def verdict(self, prediction: Prediction) -> str:
-        return f"{prediction['answer']} ({prediction['probability']:.0%})"
+        return f"{prediction['answer'] or 'no answer'} ({prediction['probability']:.0%})"
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
+        if not row.label:
+            return [not prediction["answer"]] * 2
         words, golds = answer_words(prediction["answer"]), [answer_words(text) for text, _ in row.label]
         shared = [(Counter(words) & Counter(gold)).total() for gold in golds]
         f1 = max(micro_scores(n, len(words), len(gold))["micro_f1"] for n, gold in zip(shared, golds, strict=True))

@@ -73,7 +73,7 @@ class Relation(OneClassTask):
         return not has_pair(record)
 
     def cut(self, source: Source) -> Iterator[Record]:
-        if source.is_annotated:
+        if source.is_annotated or source.export:
             negative = (self.negative_label if self.learnt else self.options.negative_label) or NEGATIVE_LABELS[0]
             return relation_records(source, self.pair_types, negative if source.labelled else None)
         if source.kind == "table" and self.options.format == "auto" and is_semeval(source.path):

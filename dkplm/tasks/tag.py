@@ -30,11 +30,11 @@ class Tag(Task):
     head = Head("tags")
 
     def cut(self, source: Source) -> Iterator[Record]:
-        return tag_records(source) if source.is_annotated else tagged_records(source)
+        return tag_records(source) if source.is_annotated or source.export else tagged_records(source)
 
     def parse(self, record: Record) -> Iterator[Row]:
-        if annotated := annotated_in(record):
-            yield from tagged_rows(annotated, record.place)
+        if annotated_in(record):
+            yield from tagged_rows(record)
             return
         tags = self._tags(record)
         keys = (*WORDS, *TEXTS)

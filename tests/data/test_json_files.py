@@ -23,8 +23,9 @@ def test_every_layout_gives_the_same_rows_wherever_the_buffer_ends(tmp_path, mon
     assert read(tmp_path / "rows.txt", text) == ROWS
 
 
-def test_an_indented_object_is_one_row(tmp_path):
-    assert read(tmp_path / "rows.txt", json.dumps({"data": ROWS}, indent=1)) == [{"data": ROWS}]
+def test_an_indented_object_is_one_row_unless_it_wraps_the_rows(tmp_path):
+    assert read(tmp_path / "rows.txt", json.dumps({"P1": ROWS}, indent=1)) == [{"P1": ROWS}]
+    assert read(tmp_path / "rows.txt", json.dumps({"version": 1, "data": ROWS}, indent=1)) == ROWS
 
 
 @pytest.mark.parametrize("text", ["[1] A footnote", "{braces} in prose", "text,label", ""])

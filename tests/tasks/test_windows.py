@@ -122,6 +122,19 @@ def test_perfect_logits_give_back_the_answer_from_whichever_window_holds_it(prep
     assert seen == set(range(len(example.texts[1].tokens)))
 
 
+@pytest.mark.parametrize("declines", [True, False])
+def test_no_answer_is_given_only_by_a_model_that_learnt_to_and_if_no_window_has_one(prepare, declines):
+    record = {"question": "Which city?", "context": "in city " * 30, "answers": []}
+    task, example = prepare("qa", record, train=[record | {"context": "city", "answers": ["city"]}])
+    assert len(example.windows) > 1 and not any(window.labels.any() for window in example.windows)
+    task.learnt["declines"] = declines
+    logits = np.zeros((len(example.windows), 1, 24, 2))
+    logits[:, 0, 0] = 9
+    assert (task.predict(example, logits)["answer"] == "") == declines
+    logits[-1, 0, 2] = 10
+    assert task.predict(example, logits)["answer"] in ("in", "city")
+
+
 @FAMILIES
 @given(WORDS, st.sampled_from(["\u200b", "a" * 40]))
 def test_every_word_is_tagged_once_from_its_first_subword(world, prepare, family, words, odd):

@@ -1,19 +1,23 @@
-"""PubTator and BRAT documents as the rows of a task."""
+"""Annotated documents as the rows of a task."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
+from typing import Any
 
 from dkplm.core.errors import DkplmError
 from dkplm.data.records import Place, Record
 from dkplm.tasks.pairs import Candidate, TypePairs, candidate_pairs, pair_row, sentence_bounds
+from dkplm.tasks.readers.exports import DOCRED
 from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.readers.tags import TAGGED_WORD
-from dkplm.tasks.rows import Row
-from dkplm.text.annotations import AnnotatedText, TypedSpan
-from dkplm.text.document import Document
-from dkplm.text.readers.annotated import read_annotated
+from dkplm.tasks.rows import Row, Span
+from dkplm.text.annotations import AnnotatedText, EntityRelation, SpanRelation, TypedSpan, entity_ids
+from dkplm.text.document import Document, mentions_in
+
+Relation = SpanRelation | EntityRelation
 
 
 def annotated_in(record: Record) -> AnnotatedText | None:
@@ -27,43 +31,60 @@ def _sentence_row(annotated: AnnotatedText, start: int, end: int, place: Place) 
     return Row(place=place, texts=(sentence,), within=(annotated.text, start), id=id)
 
 
+def _sentences(annotated: AnnotatedText) -> Iterator[tuple[int, int, list[TypedSpan]]]:
+    """Each sentence's characters and its spans, in the file's order where they start together."""
+    spans = sorted(annotated.spans, key=lambda span: span.start)
+    starts = [span.start for span in spans]
+    for start, end in sentence_bounds(annotated.text, spans):
+        yield start, end, spans[bisect_left(starts, start) : bisect_left(starts, end)]
+
+
 def typed_rows(annotated: AnnotatedText, place: Place) -> Iterator[Row]:
     """A row for each span, whose labels are its types."""
-    types = defaultdict(set)
-    for span in annotated.spans:
-        types[span.start, span.end].add(span.type)
-    for start, end in sentence_bounds(annotated.text, annotated.spans):
-        for first, last in sorted(span for span in types if start <= span[0] < end):
+    for start, end, spans in _sentences(annotated):
+        types = defaultdict(set)
+        for span in spans:
+            types[span.start, span.end].add(span.type)
+        for first, last in sorted(types):
             row = _sentence_row(annotated, start, end, place)
             row.spans, row.label = ((first - start, last - start),), sorted(types[first, last])
             row.id = {"document": annotated.id, "span": [first, last]}
             yield row
 
 
-def tagged_rows(annotated: AnnotatedText, place: Place) -> Iterator[Row]:
-    """A row for each sentence, split into words as raw text is. Of spans that share a word, the longest is tagged."""
-    for start, end in sentence_bounds(annotated.text, annotated.spans):
-        row = _sentence_row(annotated, start, end, place)
+def _tags(words: Sequence[Span], spans: Iterable[TypedSpan], offset: int = 0) -> list[str]:
+    """Of spans that share a word, the longest is tagged. One with gaps is not, as its tags would cover other words."""
+    tags, starts, ends = ["O"] * len(words), [start for start, _ in words], [end for _, end in words]
+    for span in sorted((span for span in spans if not span.has_gaps), key=lambda span: span.start - span.end):
+        first, end = bisect_right(ends, span.start - offset), bisect_left(starts, span.end - offset)
+        if set(tags[first:end]) == {"O"}:
+            tags[first:end] = [f"B-{span.type}", *[f"I-{span.type}"] * (end - first - 1)]
+    return tags
+
+
+def tagged_rows(record: Record) -> Iterator[Row]:
+    """A row for each sentence, or for an export's whole text, split into words as raw text is."""
+    annotated, is_whole = record.raw["annotated"], record.get("is_whole")
+    for start, end, spans in [(0, len(annotated.text), annotated.spans)] if is_whole else _sentences(annotated):
+        row = _sentence_row(annotated, start, end, record.place)
         row.spans = tuple(match.span() for match in TAGGED_WORD.finditer(row.texts[0].text))
-        row.label = tags = ["O"] * len(row.spans)
-        for span in sorted((s for s in annotated.spans if start <= s.start < end), key=lambda s: s.start - s.end):
-            words = [at for at, (a, b) in enumerate(row.spans) if start + a < span.end and span.start < start + b]
-            if all(tags[at] == "O" for at in words):
-                for at in words:
-                    tags[at] = f"{'B' if at == words[0] else 'I'}-{span.type}"
-        if row.spans:
+        row.label = _tags(row.spans, spans, start)
+        if is_whole:
+            row.texts[0].mentions, row.id, row.within = mentions_in(record, annotated.text), annotated.id, None
+        if row.spans or is_whole:
             yield row
 
 
 def tag_records(source: Source) -> Iterator[Record]:
-    spans = tagged = 0
-    for place, annotated in read_annotated(source.path, source.kind) if source.labelled else ():
-        spans += len({(span.start, span.end, span.type) for span in annotated.spans})
-        tagged += sum(tag[0] == "B" for row in tagged_rows(annotated, place) for tag in row.label)
-    reading = ", a row a sentence" + f", with {tagged:,} spans" * source.labelled
+    spans, tagged, is_whole = 0, 0, source.export is not None
+    for record in source.annotated() if source.labelled else ():
+        spans += len({(span.start, span.end, span.type) for span in record.raw["annotated"].spans})
+        rows = tagged_rows(Record(record.raw | {"is_whole": is_whole}, record.place))
+        tagged += sum(tag[0] == "B" for row in rows for tag in row.label)
+    reading = ", a row a sentence" * (not is_whole) + f", with {tagged:,} spans" * source.labelled
     if tagged < spans:
-        reading += f"; {spans - tagged:,} more share a word with another span, which tags cannot express"
-    return source.documents(reading)
+        reading += f"; {spans - tagged:,} more share a word with another span or have gaps, which tags cannot express"
+    return source.documents(reading, is_whole=is_whole)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,70 +98,81 @@ class Pairing:
     by_entity: bool
     """Whether relations join entities anywhere in a document, as in PubTator, and not two mentions."""
 
-    def _pairs(self, annotated: AnnotatedText) -> Iterator[tuple[Candidate, dict[int, str]]]:
-        """Each candidate, and the label of each of the document's relations that it expresses, by its index."""
-        spans = annotated.spans
-        given: dict[tuple[object, ...], dict[int, str]] = defaultdict(dict)
-        for index, (label, *ends) in enumerate(_relations(annotated)):
-            given[tuple(ends)][index] = label
-        for pair in candidate_pairs(annotated.text, spans, self.types, self.sentence_gap):
+    def pairs(self, annotated: AnnotatedText) -> list[tuple[Candidate, list[Relation]]]:
+        """Each candidate, and the document's relations between its two spans. The first gives it its label.
+
+        Two stretches of text are one candidate, whatever their types. In DocRED two entities are, at their nearest.
+        """
+        spans, given, is_whole = annotated.spans, defaultdict(list), annotated.has_own_ids
+        for relation in annotated.relations():
+            for ends in _ends(relation):
+                for key in {ends, ends[::-1]} if relation in annotated.unordered else [ends]:
+                    given[key].append(relation)
+        chosen: dict[object, tuple[Candidate, list[Relation]]] = {}
+        gap = len(annotated.text) if is_whole else self.sentence_gap
+        for pair in candidate_pairs(annotated.text, spans, self.types, gap):
             head, tail = spans[pair.head], spans[pair.tail]
-            keys: list[tuple[object, ...]] = [(pair.head, pair.tail)]
-            if self.by_entity:
-                keys = list(product(head.entities, tail.entities))
-                if not keys and self.negative_label is not None:
-                    # Without ids, nothing says whether the two are related.
-                    continue
-                if self.types is None or (tail.type, head.type) in self.types:
-                    # PubTator gives such a relation's ends in no meaningful order.
-                    keys += [key[::-1] for key in keys]
-            yield pair, {index: label for key in keys for index, label in given.get(key, {}).items()}
+            keys: list[Any] = list(product(head.entities, tail.entities)) if self.by_entity else [pair[:2]]
+            if not keys and self.negative_label is not None:
+                # Without ids, nothing says whether the two are related.
+                continue
+            name = keys[0] if is_whole else (head.start, head.end, tail.start, tail.end)
+            best, found = chosen.get(name, (pair, []))
+            best = min(best, pair, key=lambda one: abs(spans[one.head].start - spans[one.tail].start))
+            more = [relation for key in keys for relation in given.get(key, ())]
+            chosen[name] = pair if more and not found else best, found + more
+        return list(chosen.values())
 
     def rows(self, annotated: AnnotatedText, place: Place) -> Iterator[Row]:
         document = annotated.document()
-        for pair, labels in self._pairs(annotated):
+        for pair, relations in self.pairs(annotated):
             row = pair_row(document, annotated.spans, pair, place)
             if self.negative_label is not None:
-                row.label = next(iter(labels.values()), self.negative_label)
+                row.label = relations[0].label if relations else self.negative_label
             yield row
 
-    def expressed(self, annotated: AnnotatedText) -> int:
-        """How many of the document's relations give some row its label."""
-        found: set[int] = set()
-        for _, labels in self._pairs(annotated):
-            found.update(index for index, label in labels.items() if label == next(iter(labels.values())))
-        return len(found)
+
+def _ends(relation: Relation) -> Iterable[tuple[Any, ...]]:
+    if isinstance(relation, EntityRelation):
+        return product(entity_ids(relation.head), entity_ids(relation.tail))
+    return [relation[1:]]
 
 
-def _relations(annotated: AnnotatedText) -> list[tuple[str, object, object]]:
-    return [*annotated.span_relations, *annotated.entity_relations]
-
-
-def _related_spans(annotated: AnnotatedText) -> Iterator[tuple[TypedSpan, TypedSpan]]:
-    spans = annotated.spans
-    yield from ((spans[head], spans[tail]) for _, head, tail in annotated.span_relations)
-    first = {entity: span for span in reversed(spans) for entity in span.entities}
-    yield from ((first[h], first[t]) for _, h, t in annotated.entity_relations if h in first and t in first)
+def _joined_types(annotated: AnnotatedText) -> Iterator[set[tuple[str, str]]]:
+    """For each relation, the types of the spans that it joins."""
+    types: dict[object, set[str]] = defaultdict(set)
+    for index, span in enumerate(annotated.spans):
+        for key in (index, *span.entities):
+            types[key].add(span.type)
+    for relation in annotated.relations():
+        yield {pair for head, tail in _ends(relation) for pair in product(types[head], types[tail])}
 
 
 def relation_records(source: Source, types: TypePairs | None, negative_label: str | None) -> Iterator[Record]:
     """Without `types`, those that the file's own relations join are paired. The rest is as in `Pairing`."""
-    path, format, sentence_gap = source.path, source.kind, source.options.sentence_gap
+    gap, is_docred = source.options.sentence_gap, bool(source.export and source.export.layout == DOCRED)
 
     def documents() -> Iterator[AnnotatedText]:
-        return (annotated for _, annotated in read_annotated(path, format))
+        return (record.raw["annotated"] for record in source.annotated())
 
     if types is None:
-        types = {(head.type, tail.type) for one in documents() for head, tail in _related_spans(one)} or None
-    pairing = Pairing(types=types, sentence_gap=sentence_gap, negative_label=negative_label, by_entity=format != "brat")
+        types = {pair for one in documents() for joined in _joined_types(one) for pair in joined} or None
+    by_entity = is_docred or source.kind == "pubtator"
+    pairing = Pairing(types=types, sentence_gap=gap, negative_label=negative_label, by_entity=by_entity)
     kinds = ", ".join(f"{head}-{tail}" for head, tail in sorted(types)) if types else "any"
-    reach = f"at most {sentence_gap} sentence(s) apart" if sentence_gap else "in one sentence"
-    reading = f", a row for each pair of mentions ({kinds}) {reach}"
+    reach = f"at most {gap} sentence(s) apart" if gap else "in one sentence"
+    reading = ", a row for each pair of " + (f"entities ({kinds})" if is_docred else f"mentions ({kinds}) {reach}")
     if negative_label is not None:
-        counts = [(len(_relations(one)), pairing.expressed(one)) for one in documents()]
-        if not (total := sum(given for given, _ in counts)):
-            raise DkplmError(f"{path}: annotates no relation. Name a file that does, or use `dkplm predict`.")
-        expressed = sum(found for _, found in counts)
+        total = fitting = reached = expressed = 0
+        for one in documents():
+            found = [relations for _, relations in pairing.pairs(one)]
+            total += len(one.relations())
+            fitting += sum(not joined.isdisjoint(types or joined) for joined in _joined_types(one))
+            reached += len(set(chain(*found)))
+            expressed += len({one for relations in found for one in relations if one.label == relations[0].label})
+        if not total:
+            raise DkplmError(f"{source.path}: annotates no relation. Name a file that does, or use `dkplm predict`.")
         reading += f"; the rows express {expressed:,} of its {total:,} relations"
-        reading += " (a larger --sentence-gap reaches more)" if expressed < total else ""
+        reading += " (a larger --sentence-gap reaches more)" * (reached < fitting and not is_docred)
+        reading += " (a pair with several keeps the first)" * (expressed < reached)
     return source.documents(reading, pairing=pairing)

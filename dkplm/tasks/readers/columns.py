@@ -12,6 +12,7 @@ from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import Record
 from dkplm.data.rows import KeyedTable, Table
 from dkplm.data.selection import verdict_column
+from dkplm.tasks.readers.exports import is_studio
 from dkplm.tasks.readers.sources import Source, resolve_column
 from dkplm.text.spacing import split_words
 
@@ -35,6 +36,8 @@ OTHER_TEXTS = ("title", "headline", "body", "abstract", "summary", "description"
 TEXT_WORDS = (*TEXTS, *OTHER_TEXTS, *(name for pair in PAIRS for name in pair))
 LABELS = ("label", "gold_label", "labels")
 OTHER_LABELS = ("class", "category", "intent", "sentiment", "target", "score", "similarity", "rating", "is_duplicate")
+_CHOICES = ("accept", "cats")
+"""Where Prodigy and doccano put the classes that were chosen."""
 _EXTRAS = ("id", "mentions", "pair_mentions")
 
 
@@ -48,7 +51,7 @@ class ColumnChooser:
 
     def records(self) -> Iterator[Record]:
         """JSON rows as they are. A table's chosen cells get the names that the options give them, or the usual ones."""
-        if self.source.is_annotated:
+        if self.source.is_annotated or (self.source.kind == "keyed" and is_studio(self.source.table())):
             return self.source.documents()
         options, table = self.source.options, self._open()
         if not table.top:
@@ -120,7 +123,9 @@ class ColumnChooser:
         elif not texts:
             texts = self._named_texts(columns, taken)
         if source.labelled and label is None:
-            label = columns.require("label", LABELS, OTHER_LABELS, option="--label-column", taken=[*texts, *numbers])
+            label = columns.require(
+                "label", LABELS, OTHER_LABELS, _CHOICES, option="--label-column", taken=[*texts, *numbers]
+            )
         return texts, numbers, label if source.labelled else None
 
     def _named_texts(self, columns: Columns, taken: list[int]) -> list[int]:

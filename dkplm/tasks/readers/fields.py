@@ -35,7 +35,8 @@ def ernie_links(record: Record, text: str, key: str) -> list[Mention]:
 
 
 def label_of(value: object, place: Place) -> str | None:
-    """JSON's 1, 1.0 and true are spelt as a table would spell them."""
+    """JSON's 1, 1.0 and true are spelt as a table would spell them. Annotation tools list even a single class."""
+    value = next(iter(value), None) if isinstance(value, list) and len(value) < 2 else value
     if isinstance(value, list | dict):
         raise place.error(f"its label is {excerpt(value)}. Give one name or number.")
     return cell_text(value).strip() or None

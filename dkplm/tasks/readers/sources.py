@@ -1,9 +1,10 @@
 """A source of a task's rows, and its records where the header or the options name the task's fields."""
 
 import re
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,8 @@ from dkplm.data.rows import KeyedTable, Table
 from dkplm.data.selection import refuse_unused
 from dkplm.data.tables import RowSource, is_path, read_table, source_name, without_rejected
 from dkplm.tasks.options import TaskOptions
+from dkplm.tasks.readers.exports import EXPORTED_TEXTS, Export
+from dkplm.text.annotations import AnnotatedText
 from dkplm.text.readers.annotated import NAMES, annotated_format, read_annotated
 
 _OFFSET_NAME = re.compile(r"(.*[ _])?(start|end)", re.IGNORECASE)
@@ -66,6 +69,14 @@ class Source:
 
     def table(self, words: Iterable[str] = (), *, spaces: bool = False) -> Table:
         """Its header has one of these words, or a name that the options give."""
+        return self._keyed_table if self.kind == "keyed" else self._open(words, spaces)
+
+    @cached_property
+    def _keyed_table(self) -> Table:
+        """Opened once, as rows in memory may come from an iterator."""
+        return self._open((), False)
+
+    def _open(self, words: Iterable[str], spaces: bool) -> Table:
         options = self.options
         asked = names_among([*options.text_columns, *options.numeric_columns, options.label_column])
         table = read_table(self.rows, [*words, *asked], format=options.format, spaces=spaces, select=options)
@@ -75,6 +86,27 @@ class Source:
         if table.tests and not table.top:
             raise DkplmError(f"{self.path}: no row is left, read as {table.reading()}. Change --where.")
         return table.as_fullest_row() if isinstance(table, KeyedTable) else table
+
+    @cached_property
+    def export(self) -> Export | None:
+        """Its layout, if its rows list their typed spans."""
+        if self.is_annotated or self.options.format == "lines":
+            return None
+        try:
+            table = self.table(EXPORTED_TEXTS)
+        except DkplmError:
+            if self.kind == "keyed":
+                raise
+            # It may yet be plain lines, or have another task's header.
+            return None
+        lenient = replace(self, inherited=True)
+        export = Export.find(table, next(iter(lenient.asked_texts(table)), None), lenient.asked_label(table))
+        # Its rows are read several times.
+        return (
+            replace(export, table=replace(table, held=list(table.held)))
+            if export and isinstance(table, KeyedTable)
+            else export
+        )
 
     def table_or_lines(self, open: Callable[[], Table], texts: Iterable[str], fits: Callable[[Table], bool]) -> Table:
         """Plain lines if the file could be texts to predict, unless a header has one of `texts` or the table `fits`."""
@@ -101,12 +133,32 @@ class Source:
                 return resolve_column(columns, self.options.label_column, "--label-column")
         return None
 
+    def annotated(self, left_out: Counter[str] | None = None) -> Iterator[Record]:
+        """A record for each document of PubTator, BRAT or an `export`, which holds it as `annotated`."""
+        left_out = Counter() if left_out is None else left_out
+        found: Iterable[tuple[Record, AnnotatedText | None]]
+        if export := self.export:
+            found = export.documents(next(iter(self.options.text_columns), None), labelled=self.labelled)
+        else:
+            refuse_unused(self.options, (), self.path)
+            found = ((Record({}, place), one) for place, one in read_annotated(self.path, self.kind))
+        for record, one in found:
+            left_out.update(one.left_out if one else ["task(s) with no annotation"])
+            if one:
+                own = {name: structured(record.get(name)) for name in ("label", "mentions") if record.find(name)}
+                texts = dict.fromkeys(["text", *self.options.text_columns[:1]], one.text)
+                yield Record({"annotated": one, **texts, "id": one.id, **own}, record.place)
+
     def documents(self, reading: str = "", **fields: object) -> Iterator[Record]:
-        """A record for each PubTator or BRAT document, which holds it as `annotated`."""
-        refuse_unused(self.options, (), self.path)
-        report_reading(self.path, NAMES[self.kind] + reading)
-        documents = read_annotated(self.path, self.kind)
-        return (Record({"annotated": one, "text": one.text, "id": one.id, **fields}, place) for place, one in documents)
+        """`annotated` with these fields. It reports the reading, and for labelled rows what is left out."""
+        left_out: Counter[str] = Counter()
+        deque(self.annotated(left_out) if self.labelled else (), maxlen=0)
+        reading += "".join(f"; {count:,} {what} left out" for what, count in (+left_out).items())
+        if export := self.export:
+            export.table.report(export.layout + reading, text=export.text, spans=export.spans)
+        else:
+            report_reading(self.path, NAMES[self.kind] + reading)
+        return (Record(record.raw | fields, record.place) for record in self.annotated())
 
     def records(self, fields: Fields, table: Table | None = None) -> Iterator[Record]:
         """The rows with all their columns, and with those that the options name as the task's own fields."""

@@ -14,6 +14,10 @@ from dkplm.text.readers.pubtator import PubTator, is_pubtator
 NAMES = {"pubtator": PubTator.name, "brat": Brat.name}
 
 
+class _TypedPubTator(PubTator):
+    needs_types = True
+
+
 def annotated_format(path: StrPath) -> str | None:
     """The format of a file, or "brat" for a folder that holds .ann files. None for anything else."""
     if any(map(annotation_file, files_in(path := Path(path)))):
@@ -25,7 +29,7 @@ def read_annotated(path: StrPath, format: str) -> Iterator[tuple[Place, Annotate
     """Each document of a PubTator file, of a BRAT pair named by either of its files, or of a folder of pairs."""
     check_readable(path := Path(path))
     pairs = dict.fromkeys(filter(None, map(annotation_file, files_in(path)))) if format == "brat" else {}
-    for reader in list(map(Brat, pairs or [path])) if format == "brat" else [PubTator(path)]:
+    for reader in list(map(Brat, pairs or [path])) if format == "brat" else [_TypedPubTator(path)]:
         for place, raw in reader.records():
             reader.check_utf8(place, raw)
             yield Place(str(reader.path), place), reader.parse(place, raw)

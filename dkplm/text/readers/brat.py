@@ -4,17 +4,25 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from io import TextIOWrapper
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 from pathlib import Path
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt
 from dkplm.data.files import open_bytes, plain_name, plain_suffix, stored_as
 from dkplm.data.limits import MAX_LINE, TOO_LONG
-from dkplm.text.annotations import AnnotatedText, SpanRelation, TypedSpan, offset_fault
+from dkplm.text.annotations import UNTRUE, AnnotatedText, SpanRelation, TypedSpan, offset_fault
 from dkplm.text.readers.base import Reader, Records
 
 _SPAN = re.compile(r"(T\S*)\s+(\S+)\s+(\d{1,11} \d{1,11}(?:; ?\d{1,11} \d{1,11})*)(?:\s(.*))?")
-_EVENT = re.compile(r"(E\S*)\s+\S+:(\S+).*")
+_EVENT = re.compile(r"(E\S*)\s+(\S+):(\S+)(.*)")
+_CAUSE, _THEME = (re.compile(rf"\s(?:{roles})\d*:(\S+)", re.IGNORECASE) for roles in ("cause|agent", "theme|target"))
+_NEGATION = re.compile(
+    r"[AM]\S*\s+(?:(?:(?:is_?)?(?:neg|negated|negation|negative)|not|absent|rejected)\s+(\S+)(?:\s+(?:true|yes|1))?"
+    r"|(?:neg|polarity|assertion|factual|modality|certainty|status|truth)\S*\s+(\S+)\s+(?:neg(?:at\S+)?|absent|counterfact\S*)"
+    r"|(?:polarity|factual|truth)\S*\s+(\S+)\s+(?:false|no))",
+    re.IGNORECASE,
+)
+"""An attribute that denies what it is given to, such as "Negation R1" or "Polarity E2 Negative"."""
 _RELATION = re.compile(r"R\S*\s+(\S+)\s+(\S+):(\S+)\s+(\S+):(\S+).*")
 _EQUIVALENCE = re.compile(r"\*\s+(\S+)\s+(.+)")
 _NORMALISATION = re.compile(r"N\S*\s+\S+\s+(\S+)\s+(\S+).*")
@@ -30,7 +38,7 @@ def annotation_file(path: Path) -> Path | None:
 
 
 class Brat(Reader):
-    """`path` becomes the pair's .ann file. Attributes, notes and events' arguments are not read."""
+    """`path` becomes the pair's .ann file. Notes, and attributes other than negation, are not read."""
 
     name = "BRAT"
 
@@ -82,7 +90,7 @@ class Brat(Reader):
 
     def _annotated(self, lines: list[tuple[str, str]], text: str, by_id: dict[str, TypedSpan]) -> AnnotatedText:
         spans, numbers = list(by_id.values()), {id: number for number, id in enumerate(by_id)}
-        triggers = {found[1]: found[2] for _, line in lines if (found := _EVENT.fullmatch(line))}
+        triggers = {found[1]: found[3] for _, line in lines if (found := _EVENT.fullmatch(line))}
 
         def number(id: str, place: str) -> int:
             """An event stands for the span that triggers it."""
@@ -90,20 +98,33 @@ class Brat(Reader):
                 raise self.error(place, f"it refers to {excerpt(id)}, which no line defines. Add it, or remove this.")
             return found
 
-        relations = []
+        denied = {found[found.lastindex or 0] for _, line in lines if (found := _NEGATION.fullmatch(line))}
+        result = AnnotatedText(id=plain_name(self.path).stem, text=text, spans=spans)
+        relations, true = result.span_relations, set()
         for place, line in lines:
+            stated: list[SpanRelation] = []
             if found := _RELATION.fullmatch(line):
                 is_reversed = (found[2].lower(), found[4].lower()) == ("arg2", "arg1")
                 head, tail = found.group(5, 3) if is_reversed else found.group(3, 5)
-                relations.append(SpanRelation(found[1], number(head, place), number(tail, place)))
+                relations += (stated := [SpanRelation(found[1], number(head, place), number(tail, place))])
+            elif found := _EVENT.fullmatch(line):
+                causes, themes = ([number(id, place) for id in role.findall(found[4])] for role in (_CAUSE, _THEME))
+                pairs = product(causes, themes) if causes else combinations(themes, 2)
+                result.events += (stated := [SpanRelation(found[2], *pair) for pair in pairs])
+                result.unordered.update(() if causes else stated)
+                result.left_out["event(s) that join no cause and theme"] += not stated
             elif found := _EQUIVALENCE.fullmatch(line):
                 members = [number(id, place) for id in found[2].split()]
-                relations += [SpanRelation(found[1], *pair) for pair in combinations(members, 2)]
+                relations += (stated := [SpanRelation(found[1], *pair) for pair in combinations(members, 2)])
+                result.unordered.update(stated)
             elif found := _NORMALISATION.fullmatch(line):
                 at = number(found[1], place)
                 spans[at] = replace(spans[at], entities=(*spans[at].entities, found[2]))
-            elif not any(form.fullmatch(line) for form in (_SPAN, _EVENT, _ATTRIBUTE_OR_NOTE)):
+            elif not any(form.fullmatch(line) for form in (_SPAN, _ATTRIBUTE_OR_NOTE)):
                 example = "T1<TAB>Drug 0 7<TAB>aspirin"
                 raise self.error(place, f"{excerpt(line)} is not a BRAT annotation. Write a span as {example}.")
-        id = plain_name(self.path).stem
-        return AnnotatedText(id=id, text=text, spans=spans, span_relations=relations)
+            id = line.split(maxsplit=1)[0]
+            (result.untrue if denied & {id, triggers.get(id)} else true).update(stated)
+        result.untrue -= true
+        result.left_out[UNTRUE] = len(result.untrue)
+        return result

@@ -1,30 +1,32 @@
 """PubTator: for each document, `ID|t|title` and `ID|a|abstract`, then a tab-separated line an annotation."""
 
 import re
+from dataclasses import replace
 
 from dkplm.core.errors import excerpt
 from dkplm.data.chunks import sections
-from dkplm.text.annotations import AnnotatedText, EntityRelation, TypedSpan, offset_fault
+from dkplm.text.annotations import UNTRUE, AnnotatedText, EntityRelation, TypedSpan, entity_ids, offset_fault
 from dkplm.text.readers.base import Reader, Records
 
 _TITLE = re.compile(r"^ *[^\s|]+\|t\|", re.MULTILINE | re.IGNORECASE)
 _PASSAGE = re.compile(r"^ *([^\s|]+)\|[a-z_]+\|(.*)", re.MULTILINE | re.IGNORECASE)
-_NO_ENTITY = ("", "-", "-1", "none", "null")
+_ID_FOR_TYPE = re.compile(r"(\w?\|[A-Za-z]*\|.*|(rs|(MESH:)?[CD])?\d{4,})?")
+_UNORDERED = re.compile(
+    r"association|(positive|negative)_correlation|bind|conversion|cotreatment|comparison|drug_interaction|ppi",
+    re.IGNORECASE,
+)
+"""BioRED's relations, whose ends are in no order unless a line of BioREDirect's names the subject."""
+_SUBJECT = "Subject:"
 
 
 def is_pubtator(head: str) -> bool:
     return _TITLE.search(head) is not None
 
 
-def _entities(cell: str) -> tuple[str, ...]:
-    ids = [id for id in map(str.strip, re.split("[|,;+]", cell)) if id.lower() not in _NO_ENTITY]
-    # A sequence variant such as "p|SUB|V|66|M" is one id, although it has bars.
-    is_list = len(ids) < 2 or all(re.search(r"\d", id) for id in ids)
-    return tuple(dict.fromkeys(ids)) if is_list else (cell,)
-
-
 class PubTator(Reader):
     name = "PubTator"
+    needs_types = False
+    """Whether a span with no type is an error. A corpus only wants its entity."""
 
     def records(self) -> Records:
         return self.below_heading(sections(self.lines(), _TITLE), _PASSAGE, "ID|t|title")
@@ -53,17 +55,39 @@ class PubTator(Reader):
         texts = [" ".join(passages).rstrip(), " ".join(map(str.rstrip, passages)).rstrip()]
         ends = [cells for _, cells in annotations if _is_span(cells)][-1:]
         text = texts[any(_offset_fault(texts[0], cells) and not _offset_fault(texts[1], cells) for cells in ends)]
-        found = AnnotatedText(id=id, text=text)
+        return self._annotated(AnnotatedText(id=id, text=text), annotations)
+
+    def _annotated(self, found: AnnotatedText, annotations: list[tuple[str, list[str]]]) -> AnnotatedText:
+        relations, subjects = [], {}
         for line, cells in annotations:
+            filled = list(filter(None, cells))
             if _is_span(cells):
-                if cause := _offset_fault(text, cells):
+                if cause := _offset_fault(found.text, cells):
                     raise self.error(line, f"{cause} Count characters from 0, with one between title and abstract.")
-                found.spans.append(TypedSpan(int(cells[1]), int(cells[2]), cells[4], _entities("".join(cells[5:6]))))
+                if _ID_FOR_TYPE.fullmatch(cells[4]):
+                    if self.needs_types:
+                        raise self.error(line, f"its span {excerpt(cells[3])} has no type. Add one after the words.")
+                    cells[4:5] = ["", *filter(None, cells[4:5])]
+                span = TypedSpan(int(cells[1]), int(cells[2]), "", entity_ids("".join(cells[5:6])))
+                found.spans += [replace(span, type=one.strip()) for one in cells[4].strip(",").split(",")]
+            elif len(filled) == 4 and filled[3].startswith(_SUBJECT):
+                subjects[frozenset(filled[1:3])] = filled[3].removeprefix(_SUBJECT).strip()
             elif len(cells) >= 4 and all(cells[1:4]) and not cells[1].lstrip("-").isdecimal():
-                found.entity_relations.append(EntityRelation(*cells[1:4]))
+                relations.append(EntityRelation(*cells[1:4]))
+            elif len(filled) == 2 and not filled[1][0].isdigit() and sum(map(str.islower, filled[1].split())) > 2:
+                found.left_out["line(s) of notes"] += 1
             else:
                 forms = "ID, start, end, words, type and entity; or ID, relation and two entities"
                 raise self.error(line, f"{excerpt(cells)} is neither a span nor a relation. Give {forms}.")
+        for relation in relations:
+            label, head, tail = relation
+            subject = subjects.get(frozenset(relation[1:]))
+            if label.casefold() in ("none", "no_relation"):
+                found.left_out[UNTRUE] += 1
+                continue
+            found.entity_relations.append(EntityRelation(label, tail, head) if subject == tail else relation)
+            if subject not in (head, tail) and _UNORDERED.fullmatch(label):
+                found.unordered.add(relation)
         return found
 
 
