@@ -22,7 +22,7 @@ from dkplm.text.document import Document, mentions_in
 from dkplm.text.spacing import UNSPACED, split_words
 
 LONGEST_ANSWER = 40
-"""Tokens."""
+"""Tokens, unless training had longer ones."""
 
 
 class Answer(NamedTuple):
@@ -117,8 +117,10 @@ class QuestionAnswering(Task):
 
     def learn(self, rows: Iterable[Row]) -> None:
         has_answer: dict[bool, Place] = {}
+        longest = 0
         for row in rows:
             has_answer.setdefault(bool(row.label), row.place)
+            longest = max([longest, *(len(text) for text, _ in row.label or ())])
             if _placed(row) is None and row.label:
                 answer = row.label[0].text
                 raise row.place.error(
@@ -127,7 +129,7 @@ class QuestionAnswering(Task):
                 )
         if list(has_answer) == [False]:
             raise has_answer[False].error("has no answer, nor has any other question. Give some an answer.")
-        self.learnt |= {"labels": [], "declines": False in has_answer}
+        self.learnt |= {"labels": [], "declines": False in has_answer, "longest_answer": longest}
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         question, context = texts[0].piece()[: shape.room_for_pair // 3], texts[1].piece()
@@ -159,7 +161,12 @@ class QuestionAnswering(Task):
             chances = log_softmax(scores[: window.readouts.size], axis=0)
             (starts, ends), nowhere = chances[1:].T, min(nowhere, chances[0].sum())
             lengths = np.arange(len(ends)) - np.arange(len(starts))[:, None]
-            pairs = np.where((lengths >= 0) & (lengths < LONGEST_ANSWER), starts[:, None] + ends, -np.inf)
+            part = slice(window.start, window.start + len(starts))
+            is_usual = tokens.ends[part] - tokens.starts[part, None].astype(int) <= self.learnt.get(
+                "longest_answer", -1
+            )
+            fits = (lengths < LONGEST_ANSWER) | is_usual
+            pairs = np.where((lengths >= 0) & fits, starts[:, None] + ends, -np.inf)
             if pairs.size and pairs.max() > best:
                 first, last = window.start + np.array(np.unravel_index(pairs.argmax(), pairs.shape))
                 best, start, end = pairs.max(), int(tokens.starts[first]), int(tokens.ends[last])

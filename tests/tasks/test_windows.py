@@ -122,6 +122,14 @@ def test_perfect_logits_give_back_the_answer_from_whichever_window_holds_it(prep
     assert seen == set(range(len(example.texts[1].tokens)))
 
 
+def test_an_answer_may_be_as_long_as_those_of_training(prepare):
+    answer = " ".join(["in city"] * 25)
+    task, example = prepare("qa", {"question": "Which?", "context": f"a {answer} a", "answer": answer}, max_length=64)
+    logits = np.zeros((len(example.windows), 1, 64, 2))
+    logits[0, 0, example.windows[0].labels[0], [0, 1]] = 20
+    assert task.predict(example, logits)["answer"] == answer
+
+
 @pytest.mark.parametrize("declines", [True, False])
 def test_no_answer_is_given_only_by_a_model_that_learnt_to_and_if_no_window_has_one(prepare, declines):
     record = {"question": "Which city?", "context": "in city " * 30, "answers": []}

@@ -30,7 +30,9 @@ def _is_span(item: Any) -> bool:
 
 def is_studio(table: Table) -> bool:
     data = [cells[at] for at in table.matching(["data"]) for _, cells in table.top[:1] if at < len(cells)]
-    return bool(table.matching(["annotations", "completions"])) and any(isinstance(structured(one), dict) for one in data)
+    return bool(table.matching(["annotations", "completions"])) and any(
+        isinstance(structured(one), dict) for one in data
+    )
 
 
 @dataclass(frozen=True)
