@@ -177,7 +177,9 @@ def _finish(job: Finetuning, loop: Loop, options: FinetuneOptions) -> dict[str, 
     with loop.cluster.together():
         if loop.cluster.is_main:
             for name in scored:
-                for kind, array in (("tallies", tallies[name]), ("linked", job.splits[name].linked_rows())):
+                file = job.splits[name]
+                arrays = {"tallies": tallies[name], "linked": file.linked_rows(), "documents": file.documents()}
+                for kind, array in arrays.items():
                     with staged(options.out / f"{kind}-{name}.npy") as stage:
                         save_array(stage, array)
             write_json(options.out / METRICS_FILE, metrics)

@@ -7,6 +7,7 @@ row that is to be scored holds the row, as JSON.
 import json
 import mmap
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -171,6 +172,13 @@ class WindowFile(Sequence[Window]):
     def linked_rows(self) -> np.ndarray:
         """Whether the model reads an entity in each row."""
         return self._count_by_row("mention_token") > 0
+
+    def documents(self) -> np.ndarray:
+        """A number for each kept row, which it shares with those of the same record, or else the same longest text."""
+        rows = (self.item(at).row for at in range(self.num_rows))
+        keys = [(row.place, hash(max((one.text for one in row.texts), key=len))) for row in rows]
+        sizes, numbers = Counter(place for place, _ in keys), dict[object, int]()
+        return np.array([numbers.setdefault(place if sizes[place] > 1 else text, len(numbers)) for place, text in keys])
 
     def shuffle_entities(self, seed: int) -> None:
         """Permutes the entities among all the mentions, in memory. The mentions stay where they are."""

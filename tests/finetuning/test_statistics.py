@@ -21,7 +21,9 @@ def runs(random, seeds, gain=0.0, seed_noise=0.0, row_noise=0.0):
 def test_equal_arms_are_seldom_told_apart(monkeypatch, seeds, noise):
     monkeypatch.setattr(statistics, "RESAMPLES", 40)
     random = np.random.default_rng(0)
-    pairs = ([sample_scores(np.mean, runs(random, seeds, **noise)) for _ in range(2)] for _ in range(200))
+    pairs = (
+        [sample_scores(np.mean, runs(random, seeds, **noise), np.arange(ROWS)) for _ in range(2)] for _ in range(200)
+    )
     assert np.mean([difference(*pair, ROWS).beyond_noise for pair in pairs]) <= 0.07
 
 
@@ -44,4 +46,11 @@ def test_without_noise_from_rows_the_interval_is_the_paired_t_tests():
 def test_the_verdict_follows_both_controls(gains, words):
     arms = zip(("graph", "none", "shuffled"), gains, strict=True)
     tallies = {arm: runs(np.random.default_rng(0), 3, gain) for arm, gain in arms}
-    assert words in Subset.of(np.mean, tallies).verdict
+    assert words in Subset.of(np.mean, tallies, np.arange(ROWS)).verdict
+
+
+def test_a_gain_on_the_rows_of_one_document_is_noise():
+    documents = np.arange(ROWS) % 5
+    tallies = {"graph": [(documents < 3) * 1.0] * 3} | dict.fromkeys(("none", "shuffled"), [(documents < 2) * 1.0] * 3)
+    assert "The graph helps" in Subset.of(np.mean, tallies, np.arange(ROWS)).verdict
+    assert "within noise" in Subset.of(np.mean, tallies, documents).verdict

@@ -79,9 +79,13 @@ def _report(options: CompareOptions, seeds: range, metrics: dict[tuple[str, int]
 
     def subset(rows: np.ndarray) -> Subset:
         files = {arm: [_folder(options, arm, seed) / f"tallies-{split}.npy" for seed in seeds] for arm in ARMS}
-        return Subset.of(score, {arm: [open_array(file, len(rows))[rows] for file in files[arm]] for arm in ARMS})
+        tallies = {arm: [open_array(file, len(rows))[rows] for file in files[arm]] for arm in ARMS}
+        return Subset.of(score, tallies, documents[rows])
 
     linked = np.array(open_array(first / f"linked-{split}.npy"))
+    # Runs of release 0.3.0 did not note their rows' documents.
+    noted = next(options.out.glob(f"*/seed-*/documents-{split}.npy"), None)
+    documents = np.array(open_array(noted, len(linked))) if noted else np.arange(len(linked))
     return Report(
         score=task.main_score,
         split=split,

@@ -40,14 +40,16 @@ class Subset:
     """The graph's score less each control's."""
 
     @classmethod
-    def of(cls, score: Callable[[np.ndarray], float], tallies: dict[str, list[np.ndarray]]) -> Self:
-        """`tallies` has, for each arm, one array a seed."""
-        samples = {arm: sample_scores(score, runs) for arm, runs in tallies.items()}
-        rows = len(tallies["graph"][0])
+    def of(
+        cls, score: Callable[[np.ndarray], float], tallies: dict[str, list[np.ndarray]], documents: np.ndarray
+    ) -> Self:
+        """`tallies` has, for each arm, one array a seed. `documents` has a number for each row."""
+        samples = {arm: sample_scores(score, runs, documents) for arm, runs in tallies.items()}
+        count = len(np.unique(documents))
         return cls(
-            rows=rows,
+            rows=len(documents),
             scores={arm: ArmScore.of(sample.by_seed) for arm, sample in samples.items()},
-            gains={arm: difference(samples["graph"], samples[arm], rows) for arm in samples if arm != "graph"},
+            gains={arm: difference(samples["graph"], samples[arm], count) for arm in samples if arm != "graph"},
         )
 
     @property

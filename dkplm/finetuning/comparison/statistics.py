@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from dkplm.core.ragged import ranges
+
 CONFIDENCE = 0.95
 RESAMPLES = 500
 
@@ -17,7 +19,7 @@ class SeedScores:
     by_seed: np.ndarray
     """[seeds], on the rows as they are."""
     by_resample: np.ndarray
-    """[RESAMPLES]: the mean over the seeds, on rows drawn with replacement."""
+    """[RESAMPLES]: the mean over the seeds, on documents drawn with replacement."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,17 +33,22 @@ class Difference:
     """Whether the interval excludes zero."""
 
 
-def sample_scores(score: Callable[[np.ndarray], float], runs: list[np.ndarray]) -> SeedScores:
-    """Scores each run's tallies. Any runs with equally many rows get the same resamples, so they can be paired."""
-    random, rows = np.random.default_rng(0), len(runs[0])
-    draws = (random.integers(rows, size=rows) for _ in range(RESAMPLES))
+def sample_scores(score: Callable[[np.ndarray], float], runs: list[np.ndarray], documents: np.ndarray) -> SeedScores:
+    """Scores each run's tallies. Runs with the same `documents`, a number a row, get the same resamples.
+
+    One document's rows tend to be right or wrong together, so whole documents are drawn.
+    """
+    random, order = np.random.default_rng(0), np.argsort(documents, kind="stable")
+    _, firsts, sizes = np.unique(documents[order], return_index=True, return_counts=True)
+    picks = (random.integers(len(sizes), size=len(sizes)) for _ in range(RESAMPLES))
+    draws = (order[ranges(firsts[picked], sizes[picked])] for picked in picks)
     return SeedScores(
         by_seed=np.array([score(tallies) for tallies in runs]),
         by_resample=np.array([np.mean([score(tallies[drawn]) for tallies in runs]) for drawn in draws]),
     )
 
 
-def difference(first: SeedScores, second: SeedScores, rows: int) -> Difference:
+def difference(first: SeedScores, second: SeedScores, documents: int) -> Difference:
     """A Student's t interval for `first - second`, paired by seed and by row.
 
     Its variance is the sum of two: that of the mean over seeds, and the bootstrap variance over rows. Either alone
@@ -52,8 +59,8 @@ def difference(first: SeedScores, second: SeedScores, rows: int) -> Difference:
     variances = np.array([paired.var(ddof=1) / len(paired), (first.by_resample - second.by_resample).var(ddof=1)])
     mean, margin = float(paired.mean()), 0.0
     if total := variances.sum():
-        freedom = 1 / np.sum((variances / total) ** 2 / [len(paired) - 1, max(rows - 1, 1)])
+        freedom = 1 / np.sum((variances / total) ** 2 / [len(paired) - 1, max(documents - 1, 1)])
         margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(total))
-    # One row shows no variance over rows, and scores that are equal may still differ by rounding.
-    beyond_noise = rows > 1 and abs(mean) > margin + 1e-12
+    # One document shows no variance over rows, and scores that are equal may still differ by rounding.
+    beyond_noise = documents > 1 and abs(mean) > margin + 1e-12
     return Difference(mean=mean, low=mean - margin, high=mean + margin, beyond_noise=beyond_noise)
