@@ -1,13 +1,14 @@
 """Learns from a linked corpus how often each name is a link, and to what. It reads the corpus twice."""
 
 import hashlib
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
 
 import numpy as np
 
-from dkplm.core.errors import DkplmError
+from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import refuse_model_copy
@@ -20,6 +21,8 @@ from dkplm.linker.matching.prose import Passages, cannot_be_name
 from dkplm.linker.matching.words import Words
 from dkplm.text.corpus import Corpus, RawDocument, jobs
 from dkplm.text.document import Document
+
+log = logging.getLogger(__name__)
 
 Counts = Counter[tuple[str, str | None]]
 
@@ -41,6 +44,8 @@ def _dictionary(graph: Graph, links: Counts) -> tuple[np.ndarray, np.ndarray]:
             f"none of the corpus's new links leads to an entity of {graph.path}. Check that it uses the graph's ids "
             "or, for a wiki, that the graph was built with --titles."
         )
+    if lacked := sorted({entity for (_, entity), row in zip(links, rows, strict=True) if entity and row < 0}):
+        log.warning("Links to %s id(s) that the graph lacks have no effect: %s.", f"{len(lacked):,}", excerpt(lacked))
     names = [name for (name, _), row in zip(links, rows, strict=True) if row >= 0]
     index = open_index(graph)
     parts = [(index.keys, index.prefixes)]

@@ -3,11 +3,12 @@
 import logging
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import torch
 
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import DkplmError, StrPath, excerpt
 from dkplm.core.progress import progress
 from dkplm.data.selection import refuse_unused
 from dkplm.graph import signed
@@ -40,7 +41,8 @@ def read_held_out(graph: Graph, path: StrPath, options: ReadOptions | None = Non
     if not len(known):
         raise DkplmError(f"{path}: each triple names an entity or relation that {graph.path} lacks. Use the same ids.")
     if unknown := len(triples) - len(known):
-        log.warning("%s: %d of %d triples name something that the graph lacks: left out.", path, unknown, len(triples))
+        lacked = excerpt([*compress(facts.entities, entity < 0), *compress(facts.relations, relation < 0)])
+        log.warning("%s: %d of %d triples are left out, as the graph lacks %s.", path, unknown, len(triples), lacked)
     if seen := sum(tail in _neighbours(graph, head, signed.outgoing(r)) for head, r, tail in known.tolist()):
         log.warning("%s: %d of %d triples are in the graph itself, which inflates the scores.", path, seen, len(known))
     return known

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from dkplm.text.document import Mention, resolve_overlaps
 from dkplm.text.encoding import Tokens
 from dkplm.text.wikilinks import is_page
 
+LACKS = "lacks "
+"""With an id after it, the count that names a batch's first entity that is not in the graph."""
 _DOCUMENT = 2**32
 """Added to the offsets of each next document, so that one search serves them all."""
 
@@ -50,7 +52,8 @@ def align(
     first, last = _token_ranges(tokens, flat, owner)
 
     kept = rows >= 0
-    unknown = (flat[at].entity for at in np.flatnonzero(~kept).tolist())
+    unknown = [flat[at].entity for at in np.flatnonzero(~kept).tolist()]
+    counts.update(islice((LACKS + entity for entity in unknown if not is_page(entity)), 1))
     counts.update("dropped_unknown_title" if is_page(entity) else "dropped_unknown_entity" for entity in unknown)
     faults = {
         "dropped_low_score": np.array([mention.score for mention in flat]) < threshold,

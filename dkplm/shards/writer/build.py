@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
-from dkplm.core.errors import DkplmError, RecordError, StrPath
+from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.core.fingerprint import fingerprint
 from dkplm.core.lease import lease
 from dkplm.core.progress import progress
@@ -12,6 +12,7 @@ from dkplm.core.workers import Workers, workers_for
 from dkplm.graph.store import Graph
 from dkplm.linker.stored import linker_fingerprint
 from dkplm.shards.manifest import COUNTS, Manifest, read_manifest
+from dkplm.shards.writer.alignment import LACKS
 from dkplm.shards.writer.config import ShardConfig
 from dkplm.shards.writer.estimate import announce_disk_need
 from dkplm.shards.writer.packer import Packer
@@ -84,6 +85,8 @@ def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequ
         raise too_many_bad(RecordError(*bad[allowed]), allowed)
     parts = [split for receipt in receipts.values() for split in receipt.counts.values()]
     counts = {key: sum(part.get(key, 0) for part in parts) for key in COUNTS} | {"bad_records": len(bad)}
+    if lacked := [key.removeprefix(LACKS) for part in parts for key in part if key.startswith(LACKS)]:
+        log.warning("Mentions of ids that the graph lacks are dropped, such as %s.", excerpt(min(lacked)))
     if not counts["documents" if corpus else "graph_sentences"]:
         workspace.close()
         if not corpus:
