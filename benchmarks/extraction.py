@@ -1,11 +1,13 @@
 """`dkplm extract` on raw text: fine-tuned on BC5CDR, and only pre-trained on KnowledgeNet.
 
-    python -m benchmarks.extraction DATA WORK [--model RUN] [--parts bc5cdr knowledgenet prior] [--save]
+    python -m benchmarks.extraction DATA WORK [--model RUN] [--parts bc5cdr knowledgenet prior wording] [--save]
 
 Runs that have ended in WORK are not repeated. Nothing is chosen on BC5CDR's development file or on KnowledgeNet.
 """
 
 import random
+import re
+import textwrap
 from collections.abc import Collection, Iterable, Mapping
 from itertools import product
 from pathlib import Path
@@ -79,7 +81,7 @@ def bc5cdr_row(data: Bc5cdr, with_graph: bool, with_tagger: bool) -> dict[str, A
         gold[split] = {(one.id, h, label, t) for one in data.documents(split) for label, h, t in one.entity_relations}
     chosen = max(THRESHOLDS, key=lambda at: scores(above(found["held-out"], at), gold["held-out"])["F1"])
 
-    anywhere = Extractor(model, graph, tagger, ExtractOptions(sentence_gap=100))
+    anywhere = Extractor(model, graph, tagger, ExtractOptions(sentence_gap=100, all_pairs=True))
     in_abstract = {(id, head, "CID", tail) for id, head, tail in paired(anywhere, data.raw_text("development"))}
     facts, right = found["development"], gold["development"]
     return {
@@ -123,7 +125,7 @@ def unseen_sentences(data: Path, linker: Linker) -> list[dict[str, Any]]:
 
 def prior(inputs: Inputs, model: dkplm.Predictor) -> Table:
     """The choice of the pair head's prior and threshold. A pair's label is the graph's edge, or else no relation."""
-    extractor = Extractor(model, None, None, ExtractOptions())
+    extractor = Extractor(model, None, None, ExtractOptions(all_pairs=True))
     head = extractor.classifier
     assert isinstance(head, PreTrained)
     pairs = list(extractor.pairs(memory_texts(unseen_sentences(inputs.data, Linker(head.graph)), 0)))
@@ -160,12 +162,32 @@ def prior(inputs: Inputs, model: dkplm.Predictor) -> Table:
     return list(map(row_for, PRIOR_WEIGHTS))
 
 
+def wording(inputs: Inputs, model: dkplm.Predictor) -> Table:
+    """The facts in KnowledgeNet's sentences, in rewritings of them, and in lists of their names."""
+    rows = [row for row in read_rows(inputs.data / "linked-text/knowledgenet.jsonl.gz") if row.get("facts")][:300]
+    plain = [" ".join(row["text"].split()) for row in rows]
+    names = [row["text"][link["start"] : link["end"]] for row in rows for link in row["mentions"]]
+    simple = [text for text in plain if len(text) < 120 and re.search(" (is|was) ", text)]
+    texts = {
+        "Sentences": plain,
+        "Wrapped at 72 columns": [textwrap.fill(text, 72, break_on_hyphens=False) for text in plain],
+        "Short ones with is or was": simple,
+        "With not after it": [re.sub(" (is|was) ", r" \1 not ", text, count=1) for text in simple],
+        "Lists of 20 names": [", ".join(random.Random(seed).sample(sorted(set(names)), 20)) for seed in range(5)],
+    }
+    return [
+        {"Text": name, "Texts": len(some)}
+        | {"Facts": len(list(model.extract(some))), "With --all-pairs": len(list(model.extract(some, all_pairs=True)))}
+        for name, some in texts.items()
+    ]
+
+
 def main(
     data: Path,
     work: Path,
     /,
     model: Path | None = None,
-    parts: tuple[Literal["bc5cdr", "knowledgenet", "prior"], ...] = ("bc5cdr", "knowledgenet", "prior"),
+    parts: tuple[Literal["bc5cdr", "knowledgenet", "prior", "wording"], ...] = ("bc5cdr", "knowledgenet", "prior"),
     save: bool = False,
 ) -> None:
     """Prints a table for each part.
@@ -182,7 +204,8 @@ def main(
         if part == "bc5cdr":
             rows = bc5cdr(inputs)
         else:
-            rows = {"knowledgenet": knowledgenet, "prior": prior}[part](inputs, dkplm.load(model or work / "minilm"))
+            table = {"knowledgenet": knowledgenet, "prior": prior, "wording": wording}[part]
+            rows = table(inputs, dkplm.load(model or work / "minilm"))
         report_scores(f"extraction-{part}", rows, save)
 
 

@@ -1,3 +1,4 @@
+import textwrap
 from itertools import pairwise
 
 import pytest
@@ -61,6 +62,11 @@ def test_only_a_mention_that_is_no_worse_displaces_another(triples):
         "A heading\n|A line that is\nwrapped.\n\n|iPods sell.",
         "東京に行く。|「はい。」|大阪です。",
         "all in lower case. |still two",
+        "Lima (pop. 9 million) is in Peru. |Cusco, pop. 428,450, is too. |See (inc. Its port) below.",
+        "Lima is a city in\nPeru. |It lies beside the Pacific\r\nOcean, says the explorer Dr.\n  Smith of\nLima.",
+        "Cities\n|Lima, the largest city of Peru, lies near\nCallao.\n|Quito is smaller.",
+        "Lima hosts the games\n|Paris bans old cars\n|Oslo has more rain",
+        "There are two of them:\n|- Lima, which is in Peru\n|- Quito, in Ecuador.",
         "He joined Apple Inc . In 1990 , St . Louis grew . |It did .",
     ],
 )
@@ -68,3 +74,9 @@ def test_sentences(marked):
     sentences = marked.split("|")
     expected = [len("".join(sentences[:count])) for count in range(1, len(sentences))]
     assert sentence_starts("".join(sentences)) == expected
+
+
+@pytest.mark.parametrize("width", [20, 33, 72, 80])
+def test_wrapping_moves_no_sentence(width):
+    text = "Ada Lovelace met Charles Babbage near Dorset Street. Mr. Babbage showed Ada Lovelace Engines. " * 4
+    assert sentence_starts(textwrap.fill(text, width)) == sentence_starts(text)

@@ -1,6 +1,5 @@
 """Names the relation between two marked mentions, with a fine-tuned classifier or with the pre-trained pair head."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -22,8 +21,6 @@ from dkplm.tasks.featuriser import featurise
 from dkplm.tasks.loaded_model import LoadedModel, in_batches
 from dkplm.tasks.relation_labels import RelationLabels
 from dkplm.tasks.rows import Row
-
-logger = logging.getLogger(__name__)
 
 PRIOR_WEIGHT = 0.5
 """The power to which a relation's frequency in the graph is raised, to give its prior in text."""
@@ -75,12 +72,6 @@ class FineTuned(PairClassifier):
             return Label(label, label)
 
         self.labels = list(map(meaning, relations.names))
-        if relations.negative is None:
-            logger.warning(
-                "%s has no label for unrelated pairs, so it gives every pair one of its relations. To tell facts from "
-                "other pairs, fine-tune with such rows too.",
-                loaded.name,
-            )
 
     def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
         predictions = self.loaded.predictions(self.loaded.encode(rows, Counter()))

@@ -12,12 +12,15 @@ from dkplm.text.annotations import AnnotatedText, TypedSpan
 from dkplm.text.corpus import Corpus, CorpusFiles
 from dkplm.text.document import Document, mentions_in, whole_characters
 from dkplm.text.readers.options import CorpusOptions
+from dkplm.text.sentences import unwrapped
 
 
 @dataclass(kw_only=True, slots=True)
 class Text:
     id: object
     text: str
+    """With spaces for the line breaks of wrapped prose, which the linker and a tokenizer would read otherwise."""
+    stored: str
     spans: list[TypedSpan] | None
     """Its mentions, or None if they have yet to be found. A type that is not known is empty."""
     place: Place
@@ -31,7 +34,8 @@ def _text(document: Document | AnnotatedText, place: Place, default_id: object, 
     else:
         kept = (link for link in document.mentions if link.score > link_threshold)
         spans = [TypedSpan(link.start, link.end, "", (link.entity,)) for link in kept]
-    return Text(id=default_id if document.id is None else document.id, text=document.text, spans=spans, place=place)
+    id = default_id if document.id is None else document.id
+    return Text(id=id, text=unwrapped(document.text), stored=document.text, spans=spans, place=place)
 
 
 def file_texts(

@@ -18,11 +18,12 @@ from dkplm.inference.extraction.classifiers import Label, classifier_for
 from dkplm.inference.extraction.documents import Text
 from dkplm.inference.extraction.mentions import MentionFinder
 from dkplm.inference.extraction.options import ExtractOptions
+from dkplm.inference.extraction.wording import Wording
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.options import TaskOptions
-from dkplm.tasks.pairs import candidate_pairs, pair_row
+from dkplm.tasks.pairs import Candidate, candidate_pairs, pair_row
 from dkplm.tasks.relation_labels import RelationLabels
-from dkplm.tasks.rows import Row
+from dkplm.tasks.rows import Row, Span
 from dkplm.text.annotations import TypedSpan
 from dkplm.text.document import Document, Mention
 
@@ -32,6 +33,10 @@ CHUNK_CHARACTERS = 50_000
 """Text whose mentions are found at once."""
 CHUNK_PAIRS = 256
 """Pairs that are tokenised and classified at once."""
+REACH = 12
+"""How many of the following mentions each is paired with, so that pairs do not grow with a sentence's square."""
+MARGIN = 200
+"""The characters that the model reads on each side of a pair."""
 
 Statement = dict[str, Any]
 """A fact, and where a text states it."""
@@ -51,6 +56,13 @@ def _identity(text: Text, span: TypedSpan) -> object:
     return span.entities or text.text[span.start : span.end].casefold()
 
 
+def _with_margins(text: str, pair: Candidate, *spans: TypedSpan) -> Candidate:
+    """Of a long sentence, only the whole words near the pair."""
+    start, end = min(span.start for span in spans) - MARGIN, max(span.end for span in spans) + MARGIN
+    start, end = text.rfind(" ", pair.start, max(start, 0)) + 1, text.find(" ", end, pair.end)
+    return pair._replace(start=start or pair.start, end=pair.end if end < 0 else end)
+
+
 class Extractor:
     """One graph gives the entities and decides `in_graph`: the model's own, or else `graph`, or else the tagger's."""
 
@@ -61,14 +73,20 @@ class Extractor:
             raise DkplmError(f"{loaded.name}: is already loaded with a graph. To use another, give it to `dkplm.load`.")
         self.graph = Graph(graph) if graph else loaded.graph or (tagger.graph if tagger else None)
         self.classifier = classifier_for(loaded, self.graph)
+        if options.threshold is None and None not in self.classifier.labels:
+            raise DkplmError(
+                f"{loaded.name}: has no label for unrelated pairs, so it would find a fact in every pair. Fine-tune "
+                "with such rows too, or accept that by setting --threshold."
+            )
         trained = loaded.task.options if loaded.config.task else TaskOptions
         self.threshold = self.classifier.threshold if options.threshold is None else options.threshold
         self.sentence_gap = trained.sentence_gap if options.sentence_gap is None else options.sentence_gap
-        self.link_threshold = trained.link_threshold
+        self.link_threshold, self.all_pairs = trained.link_threshold, options.all_pairs
         relations = RelationLabels() if options.ignore_types else self.classifier.relations
         self.types, self.finder = relations.types, MentionFinder(self.graph, tagger, relations, options.relink)
         self.wanted = self._wanted(options.relations, loaded.name)
         self.counts: Counter[str] = self.finder.counts
+        self.ruled_out: Counter[str] = Counter()
 
     def _wanted(self, relations: Sequence[str], model: str) -> np.ndarray:
         """The classifier's outputs that are relations, or that are the ones asked for."""
@@ -114,11 +132,25 @@ class Extractor:
         for (start, end), some in groupby(sorted(candidates, key=bounds) if self.sentence_gap else candidates, bounds):
             inside = spans[bisect_left(starts, start) : bisect_left(starts, end)]
             document = Document(text.text, [Mention(s.start, s.end, entity) for s in inside for entity in s.entities])
+            places = {span: (span.start - start, span.end - start) for span in inside}
+            wording = Wording(text.text[start:end], places.values())
             for pair in some:
                 first, second = spans[pair.head], spans[pair.tail]
-                if _identity(text, first) != _identity(text, second) and self._is_asked(first, second):
-                    row = pair_row(document, spans, pair, text.place)
+                if not self._is_asked(first, second) or _identity(text, first) == _identity(text, second):
+                    continue
+                if self.all_pairs or not self._is_ruled_out(wording, places[first], places[second]):
+                    row = pair_row(document, spans, _with_margins(text.text, pair, first, second), text.place)
                     yield MentionPair(text, first, second, row, (self.counts["documents"], start, end))
+
+    def _is_ruled_out(self, wording: Wording, one: Span, other: Span) -> bool:
+        causes = {
+            "in a list": wording.only_lists(one, other),
+            "far apart": abs(wording.place[one] - wording.place[other]) > REACH * (1 + self.sentence_gap),
+            "negated": not wording.negated.isdisjoint((one, other)),
+        }
+        if cause := next(filter(causes.get, causes), None):
+            self.ruled_out[cause] += 1
+        return cause is not None
 
     def _is_asked(self, first: TypedSpan, second: TypedSpan) -> bool:
         """A classifier that names both directions needs only one of a pair's two orders."""
@@ -144,7 +176,7 @@ class Extractor:
                 "start": span.start,
                 "end": span.end,
                 "entity": next(iter(span.entities), None),
-                "text": pair.text.text[span.start : span.end],
+                "text": pair.text.stored[span.start : span.end],
             }
             for span in ends
         )
@@ -156,7 +188,7 @@ class Extractor:
             "probability": probability,
             "in_graph": self._is_in_graph(ends[0].entities + ends[1].entities, label.relation),
             "relation_label": label.name,
-            "evidence": pair.row.texts[0].text.strip(),
+            "evidence": pair.text.stored[slice(*pair.passage[1:])].strip(),
         }
 
     def _is_in_graph(self, entities: tuple[str, ...], relation: str) -> bool:
@@ -171,8 +203,11 @@ class Extractor:
         logger.info(
             "%s. %s state a fact at --threshold %g, %s of them a known one.", read, facts, self.threshold, known
         )
+        if self.ruled_out:
+            causes = ", ".join(f"{count:,} {cause}" for cause, count in self.ruled_out.items())
+            logger.info("Pairs that were passed over, unless with --all-pairs: %s.", causes)
         if untyped := self.counts["untyped"]:
             logger.info("The graph did not settle the type of %s mention(s), so they were not paired.", f"{untyped:,}")
-        if self.types and self.counts["mentions"] and not self.counts["pairs"]:
+        if self.types and self.counts["mentions"] and not (self.counts["pairs"] or self.ruled_out):
             types = ", ".join(f"{head}-{tail}" for head, tail in sorted(self.types))
             logger.warning("No sentence has a pair of the model's types (%s). --ignore-types pairs all.", types)

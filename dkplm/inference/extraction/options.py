@@ -19,6 +19,8 @@ class ExtractOptions:
     """Ignore the mentions that documents already have, and let the linker find them."""
     ignore_types: bool = False
     """Pair all mentions, and not only those whose entity types were related in the model's training rows."""
+    all_pairs: bool = False
+    """Also pair mentions that are negated, far apart or in a list of names, as for labels such as "does not treat"."""
 
     def __post_init__(self) -> None:
         if self.threshold is not None and not 0 <= self.threshold <= 1:

@@ -1,7 +1,7 @@
 """Plain text, which the linker links. In Wikidata5m's, each line has an entity's id and a tab before the text."""
 
 import re
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
 
 from dkplm.core.errors import excerpt
@@ -10,18 +10,19 @@ from dkplm.data.delimited import unquoted
 from dkplm.data.opening import Opening
 from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
+from dkplm.text.sentences import unwrapped
 
 MAX_DOCUMENT = 2**20
 """Characters after which a paragraph or a file goes on in a new document, at the next line."""
+_OPEN_LINE = re.compile(r"""[^.!?。！？"”\s][^\S\n]*+\n""")
 _ID_AND_TEXT = re.compile(r' *"?(Q\d+)"? *\t(.*)')
 
 
 def _guess_layout(head: str) -> str:
     """Paragraphs for wrapped prose and for BERT's format of a sentence a line. Otherwise lines."""
     blocks = [block.strip().split("\n") for block in re.split(r"\n\s*\n", head.strip())]
-    pairs = [(above.strip(), below.strip()) for block in blocks for above, below in pairwise(block)]
-    wrapped = sum(above[-1] not in ".!?" and below[0].islower() for above, below in pairs)
-    if 3 * wrapped > len(pairs) and not head.islower():
+    wrapped = len(_OPEN_LINE.findall(head)) - len(_OPEN_LINE.findall(unwrapped(head)))
+    if 3 * wrapped > sum(len(block) - 1 for block in blocks):
         return "paragraphs"
     return "paragraphs" if sum(len(block) > 1 for block in blocks) >= 3 else "lines"
 

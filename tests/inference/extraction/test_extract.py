@@ -143,3 +143,10 @@ def test_text_that_runs_on_is_cut_outside_its_spans(text):
     assert "".join(text[start:end] for start, end in bounds) == text
     assert bounds[0][1] == LONGEST_SENTENCE + 20
     assert all(0 < end - start <= LONGEST_SENTENCE for start, end in bounds[1:])
+
+
+def test_a_model_that_knows_no_unrelated_pair_needs_a_threshold(world, tutorial, tmp_path):
+    model = dkplm.load(untrained(world, tmp_path, ["causes", "treats"]))
+    with pytest.raises(DkplmError, match=r"no label for unrelated pairs.*--threshold"):
+        model.extract(TEXT, graph=tutorial / "graph")
+    assert len(list(model.extract(TEXT, graph=tutorial / "graph", threshold=0))) == 2
