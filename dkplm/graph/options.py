@@ -10,10 +10,11 @@ from dkplm.data.selection import TableOptions
 from dkplm.data.tables import TableFormat
 
 RdfFormat = Literal["ntriples", "nquads", "turtle", "trig", "n3", "rdfxml", "jsonld"]
-GraphFormat = Literal[TableFormat, RdfFormat, "openke", "wikidata", "obo", "obographs", "umls"]
+GraphFormat = Literal[TableFormat, RdfFormat, "openke", "wikidata", "obo", "obographs", "umls", "neo4j"]
 VectorFormat = Literal[TableFormat, "word2vec", "matrix", "numbered"]
 Bars = Literal["auto", "lists", "text"]
 Synonyms = Literal["exact", "all"]
+Ids = Literal["auto", "typed", "shared"]
 MAX_DIM = 4096
 
 
@@ -29,6 +30,8 @@ class ReadOptions(TableOptions):
     COLUMN=RELATION."""
     bars: Bars = "auto"
     """Whether a bar in a cell of ids separates several ids, or is part of one."""
+    ids: Ids = "auto"
+    """Whether ids of different types are different things, and become TYPE:ID, or all types share one set of ids."""
     language: str = "en"
     """The language of the names to take from files that have several."""
     synonyms: Synonyms = "exact"

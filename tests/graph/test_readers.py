@@ -207,7 +207,7 @@ def test_wikidata_json(make, write):
     graph = make(write("[\n" + ",\n".join(map(json.dumps, entities)) + "\n]\n", "dump.json.gz"), language="de")
     assert facts_of(graph) == {("Q1", "P1", "Q2")} and graph.relation_label(0) == "liegt in"
     assert make(write(json.dumps(entities), "one-line.json")).fingerprint == graph.fingerprint
-    assert graph.skipped == {"deprecated": 1, "valueless": 1, "literals": 1}
+    assert graph.skipped == {"deprecated": 1, "valueless": 1}
     assert names_of(graph) == {
         *[("Köln", "Q1", "label"), ("Kölle", "Q1", "alias"), ("Köln (Stadt)", "Q1", "title"), ("NRW", "Q2", "label")]
     }
@@ -227,7 +227,7 @@ def test_ntriples(make, write):
     """
     graph = make(write(text, "graph.nt"))
     assert facts_of(graph) == {("x:a", "x:p", "x:café")} and graph.relation_label(0) == "visits"
-    assert graph.skipped == {"literals": 5, "blank nodes": 1}
+    assert graph.skipped == {"literals": 1, "blank nodes": 1}
     assert names_of(graph) == {('A "b" 😀', "x:a", "label"), ("plain", "x:a", "alias"), ("Café X", "x:café", "title")}
 
 

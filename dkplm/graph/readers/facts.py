@@ -1,5 +1,6 @@
 """What the readers gather from a graph's files, packed as it arrives."""
 
+import re
 import unicodedata
 from array import array
 from collections import Counter, defaultdict
@@ -9,11 +10,15 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
+from dkplm.graph.options import Ids
+
 Triple = tuple[str, str, str]
 
 PACK_EVERY = 200_000
-MAX_VALUE_LENGTH = 200
-"""Characters. A longer text is prose, and not an answer."""
+MAX_VALUE_LENGTH, MAX_DESCRIPTION_LENGTH = 200, 500
+"""Characters. A longer text is prose, and not an answer. A longer description is cut."""
+NEGATED = "negated"
+"""The cause under which we count what a file marks as untrue."""
 IS_A = "is_a"
 """The id of the relation from a term to its parent, in every format that has one."""
 
@@ -58,6 +63,8 @@ class ValueRows:
 
     def __init__(self) -> None:
         self.attributes: set[str] = set()
+        self.units: set[str] = set()
+        """The ids that end quantities such as "8848 Q11573". Their labels take their place once all are read."""
         self._packed: list[pa.Table] = []
         self._rows: list[Triple] = []
 
@@ -73,9 +80,10 @@ class ValueRows:
                 self._pack()
         return is_value
 
-    def extend(self, table: pa.Table) -> None:
-        self.attributes.update(table["attribute"].cast(pa.large_string()).unique().to_pylist())
-        self._packed.append(table)
+    def extend(self, other: "ValueRows") -> None:
+        self.attributes |= other.attributes
+        self.units |= other.units
+        self._packed.append(other.table())
 
     def _pack(self) -> None:
         # Ids and attributes repeat from row to row, so each is held once a block.
@@ -106,7 +114,12 @@ class Names:
 class Facts:
     """Triples as numbers, given to ids in the order that they appear."""
 
-    def __init__(self) -> None:
+    def __init__(self, ids: Ids = "auto") -> None:
+        self.ids = ids
+        self.types: dict[str, str] = {}
+        """How tables first spell each type of id, by its casefolded form."""
+        self.first_types: dict[str, str] = {}
+        """The type that each id first has, by the id as the tables spell it."""
         self.entities: dict[str, int] = defaultdict(count().__next__)
         self.relations: dict[str, int] = defaultdict(count().__next__)
         self.names = Names()
@@ -121,8 +134,23 @@ class Facts:
     def __len__(self) -> int:
         return len(self._numbers) // 3
 
-    def count_names(self) -> int:
-        return sum(len(pairs) for names in (self.names, self.neutral_names) for pairs in vars(names).values())
+    def count_records(self) -> int:
+        """Grows with whatever is read."""
+        names = sum(len(pairs) for names in (self.names, self.neutral_names) for pairs in vars(names).values())
+        return len(self) + len(self.entities) + len(self.values) + self.skipped.total() + names
+
+    def add_value(self, entity: str, attribute: str, text: str, unit: str = "") -> None:
+        """A reader gives no text for a literal that is no value, which is then counted."""
+        if not self.values.add(entity, attribute, f"{text} {unit}" if unit else text):
+            self.skipped["literals"] += 1
+        elif unit:
+            self.values.units.add(unit)
+
+    def describe(self, thing: str, text: str, *, in_language: bool = False) -> None:
+        """Keeps a description, unless it is plainly an entity's. Those can be most of a file."""
+        if thing in self.relations or not (thing in self.entities or re.fullmatch(r"Q\d+", thing)):
+            names = self.names if in_language else self.neutral_names
+            names.relation_descriptions.add(thing, text[:MAX_DESCRIPTION_LENGTH])
 
     def add_entity(self, identifier: str) -> int:
         """Makes this an entity, even if no triple uses it, and gives its number."""

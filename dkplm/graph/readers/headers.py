@@ -8,6 +8,7 @@ from dkplm.data.records import header_key
 ROLES = ("head", "relation", "tail")
 INITIALS = ("hrt", "spo")
 """One of these letters could be an id, so they make a header only all together."""
+APOC_COLUMNS = ("_start", "_type", "_end")
 
 _STEMS: dict[str, list[tuple[str, ...]]] = {
     "head": [("head", "subject", "subj", "node1", "entity1"), ("source", "src", "from", "start")],
@@ -27,18 +28,24 @@ TIERS = {
     for role in ROLES
 }
 """Groups of header words for each part of a triple, best first."""
+# In PrimeKG, an index is unique in the whole graph, and an id only in its source.
+TIERS["head"] += [["xindex"], ["xid"], ["xname"]]
+TIERS["tail"] += [["yindex"], ["yid"], ["yname"]]
 TRIPLE_WORDS = [word for tiers in TIERS.values() for words in tiers for word in words]
 
-_NEO4J = re.compile(
-    r"(?P<name>[^:]*):(?:(?P<field>(?:START_|END_)?ID|TYPE|LABEL|IGNORE)(?:\(.*\))?|(?i:string)(?:\[\])?)"
+NEO4J = re.compile(
+    r"(?P<name>[^:]*):(?:(?P<field>(?:START_|END_)?ID|TYPE|LABEL|IGNORE)(?:\((?P<space>.*?)\))?"
+    r"|(?i:string|char|boolean|byte|short|int|long|float|double|point|duration|(?:local)?(?:date|time|datetime))"
+    r"(?:\[\])?)(?:\{.*\})?"
 )
 _THINGS = "(entity|relation|property|item|node|concept|term|wikidata)"
 _KINDS = {
     "parent": r"(parent|broader|hypernym)s?(ids?)?|isa|subclassof|superclass(es)?",
     "alias": rf"{_THINGS}?(alias(es)?|(exact)?synonyms?|(alt|alternat(iv)?e|other)(label|name)s?)\d*|alsoknownas|aka",
-    "id": rf"{_THINGS}(id)?|[qp]?id|identifier|[ui]ri|cui|curie|child(id)?",
+    "id": rf"{_THINGS}(id|index)?|[qp]?id|identifier|[ui]ri|cui|curie|child(id)?",
     "name": rf"name|{_THINGS}(name|label)|pref(erred)?(name|label|term)",
     "label": "label",
+    "description": rf"{_THINGS}?(description|definition)|desc|def|comment|gloss|abstract|summary|notes?",
     "title": r"(wikipedia|page)?title|page|article|anchor",
 }
 _ENDS_IN = {
@@ -47,14 +54,14 @@ _ENDS_IN = {
     )
     for kind, word in {"other id": "id", "other name": "name", "alias": "synonyms"}.items()
 }
-OTHER_WORDS = ("description", "definition", "comment", "type", "kind", "class", "category", "language", "obsolete")
+OTHER_WORDS = ("description", "type", "kind", "class", "category", "language", "obsolete")
 """Columns that hold no names, but whose titles show that a row is a header."""
-KINDS = [*_KINDS, "other id", "other name"]
+KINDS = [*(kind for kind in _KINDS if kind != "description"), "other id", "other name"]
 
 
 def plain_key(cell: str) -> str:
     """`header_key` without the marks of Neo4j (`:START_ID(Drug)`, `name:string`), SPARQL (`?s`) and Gremlin (`~to`)."""
-    if match := _NEO4J.fullmatch(cell):
+    if match := NEO4J.fullmatch(cell):
         # To Neo4j, a label is a node's class and not its name.
         cell = "class" if match["field"] == "LABEL" else match["field"] or match["name"]
     return header_key(cell.lstrip("?~"))

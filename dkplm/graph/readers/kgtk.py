@@ -6,10 +6,14 @@ from collections.abc import Iterator, Sequence
 from dkplm.data.rows import Table
 from dkplm.graph.readers.facts import Facts, Triple
 from dkplm.graph.readers.headers import kind_of
+from dkplm.graph.readers.literals import date_text, number_text
 from dkplm.graph.readers.wikidata import EVERY_LANGUAGE
 
 _TEXT = re.compile(r"""(['"])(?P<text>.*)\1(?:@(?P<language>[\w-]+))?""", re.DOTALL)
-_VALUE = re.compile(r"[+-]?\.?\d[\d.]*(?:[eE][+-]?\d+)?(?:\[.*\])?(?:Q\d+)?|\^[+-]?\d.*|@[+-]?\d.*/.*|True|False")
+_VALUE = re.compile(
+    r"(?P<number>[+-]?\.?\d[\d.]*(?:[eE][+-]?\d+)?)(?:\[.*\])?(?P<unit>Q\d+)?"
+    r"|\^(?P<date>[+-]?\d.*?)(?:/(?P<precision>\d\d?))?|@[+-]?\d.*/.*|True|False"
+)
 _ITEM = re.compile(r"(?:[^|\\]|\\.)+")
 
 
@@ -24,22 +28,34 @@ def with_quote_marks(table: Table) -> Table:
 
 
 def without_literals(triples: Iterator[Triple], facts: Facts, language: str) -> Iterator[Triple]:
-    """The triples between entities. Rows that give a label or an alias are added to the names."""
+    """The triples between entities. The other rows give names and values."""
     for head, relation, tail in triples:
-        if _TEXT.fullmatch(tail) or (_VALUE.fullmatch(tail) and not head.isdecimal()):
-            facts.skipped["literals"] += 1
-            add_name(facts, (head, relation, tail), language)
+        if _TEXT.fullmatch(tail) or (_VALUE.fullmatch(tail.partition("|")[0]) and not head.isdecimal()):
+            add_literals(facts, (head, relation, tail), language)
         else:
             yield head, relation, tail
 
 
-def add_name(facts: Facts, row: Sequence[str], language: str) -> None:
-    """Takes the names from a row such as (Q90, label, 'Paris'@en). Rows of other relations give none."""
-    thing, relation, value = row
-    if (kind := kind_of(re.split("[:#/]", relation)[-1])) not in ("label", "name", "alias"):
-        return
-    for item in _ITEM.findall(value):
+def add_literals(facts: Facts, row: Sequence[str], language: str) -> None:
+    """Takes the names, values or description from a row such as (Q90, label, 'Paris'@en)."""
+    thing, relation, cell = row
+    kind = kind_of(re.split("[:#/]", relation)[-1])
+    for item in _ITEM.findall(cell):
         text, tag = (match["text"], match["language"]) if (match := _TEXT.fullmatch(item)) else (item, None)
-        if (tag := (tag or "").lower()) in (language, EVERY_LANGUAGE, ""):
-            names = facts.names if tag == language else facts.neutral_names
-            names.add(thing, re.sub(r"\\(['\"|\\])", r"\1", text), is_label=kind != "alias")
+        text, tag = re.sub(r"\\(['\"|\\])", r"\1", text), (tag or "").lower()
+        if tag not in (language, EVERY_LANGUAGE, ""):
+            facts.skipped["literals"] += 1
+        elif kind in ("label", "name", "alias"):
+            (facts.names if tag == language else facts.neutral_names).add(thing, text, is_label=kind != "alias")
+        elif kind == "description":
+            facts.describe(thing, text, in_language=tag == language)
+        elif match:
+            facts.add_value(thing, relation, text)
+        elif value := _VALUE.fullmatch(item):
+            facts.add_value(thing, relation, _value_text(value), value["unit"] or "")
+
+
+def _value_text(value: re.Match[str]) -> str:
+    if value["date"]:
+        return date_text(value["date"], int(value["precision"]) if value["precision"] else None)
+    return number_text(value["number"] or "") or value[0].removeprefix("@").replace("/", ", ")

@@ -9,16 +9,19 @@ from typing import get_args
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import tracked
+from dkplm.data.cells import ERROR_TEXTS
 from dkplm.data.columns import names_among
 from dkplm.data.records import header_key
 from dkplm.data.rows import Table
 from dkplm.data.tables import TableFormat, read_table
 from dkplm.graph.options import GraphFormat, ReadOptions
 from dkplm.graph.readers import detect_format, kgtk, read_file
-from dkplm.graph.readers.facts import Facts, NamePairs, Names
-from dkplm.graph.readers.headers import KINDS, OTHER_WORDS, columns_of, keys_of, plain_key
+from dkplm.graph.readers.facts import MAX_DESCRIPTION_LENGTH, Facts, NamePairs, Names
+from dkplm.graph.readers.headers import KINDS, NEO4J, OTHER_WORDS, columns_of, keys_of, plain_key
+from dkplm.graph.readers.id_columns import id_column_at
 from dkplm.graph.readers.name_columns import LABEL_KINDS, TITLE_KINDS, NameColumns, name_columns
 from dkplm.graph.readers.triple_columns import by_header
+from dkplm.graph.readers.value_columns import ValueColumns
 from dkplm.graph.store import normalise_title
 
 log = logging.getLogger(__name__)
@@ -42,17 +45,19 @@ class NameFiles:
         return f"--{self.kind}-columns"
 
     def lists_in(self, names: Names) -> list[NamePairs]:
-        """Where the first name of a row goes, and where the others go."""
+        """Where the first name of a row goes, where the others go, and where a relation's description goes."""
         if self.kind == "title":
             return [names.titles, NamePairs()]
         if self.kind == "label":
             return [names.labels, names.aliases]
-        return [names.relation_labels, names.relation_aliases]
+        return [names.relation_labels, names.relation_aliases, names.relation_descriptions]
 
 
 def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOptions) -> None:
     """Adds the names that the files give to the ids in `facts`. `options.format` is that of these files."""
-    ids = facts.relations if files.kind == "relation-label" else facts.entities
+    ids: Container[str] = {*facts.entities, *facts.first_types} if facts.ids == "typed" else facts.entities
+    if files.kind == "relation-label":
+        ids = {*facts.relations, *facts.values.attributes}
     for path in files.paths:
         found: GraphFormat = detect_format(path) if options.format == "auto" else options.format
         own = Facts()
@@ -60,15 +65,21 @@ def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOption
             table = _open(path, replace(options, format=found), files, ids)
             facts.skipped.update(table.left_out)
             if files.columns or not (places := by_header(replace(table, key=plain_key))):
-                _read_rows(table, files, ids, names)
+                _read_rows(table, files, ids, facts, names, options.bars)
                 continue
             table.report("a row for each name", **dict(zip(("id", "kind", "name"), places, strict=True)))
             for _, cells in table.rows():
-                kgtk.add_name(own, ["".join(cells[at : at + 1]) for at in places], options.language.lower())
+                kgtk.add_literals(own, ["".join(cells[at : at + 1]) for at in places], options.language.lower())
         else:
             read_file(path, own, replace(options, format=found, columns=(), relation_columns=()))
         sources = [files.lists_in(source) for source in (own.names, own.neutral_names)]
-        if not any(pairs.has_any(ids) for source in sources for pairs in source):
+        if files.kind == "label":
+            facts.values.extend(own.values)
+            facts.fallback_names.relation_labels.extend(own.fallback_names.relation_labels)
+            facts.fallback_names.labels.extend(own.fallback_names.labels)
+        if not (
+            any(pairs.has_any(ids) for source in sources for pairs in source) or (files.kind == "label" and own.values)
+        ):
             raise DkplmError(
                 f"{path}: has no {files.kind} in --language {options.language} for any id of the graph. "
                 "Check the language, and that ids are spelled as in the triples."
@@ -82,6 +93,7 @@ def _open(path: Path, options: ReadOptions, files: NameFiles, ids: Container[str
     """The table, with a header if two cells are known words, or if a first row with no id looks like one."""
     asked = set(map(plain_key, names_among(files.columns)))
     words = {*KINDS, *asked, "node1", "node2", "subject", "predicate", "object"}
+    words |= {"description"} if files.kind == "relation-label" else set()
 
     def known(cells: list[str]) -> int:
         return count if (count := len(words & keys_of(cells, asked))) > 1 else 0
@@ -106,34 +118,51 @@ def _open(path: Path, options: ReadOptions, files: NameFiles, ids: Container[str
     return table.with_header() if is_header else table
 
 
-def _read_rows(table: Table, files: NameFiles, ids: Container[str], names: Names) -> None:
+def _read_rows(table: Table, files: NameFiles, ids: Container[str], facts: Facts, names: Names, bars: str) -> None:
     if len(files.columns) == 1:
         raise DkplmError(f"{files.option} takes the id's column and then the name's. Give at least those two.")
     id_column = table.resolve(files.columns[0], files.option) if files.columns else _id_column(table, files, ids)
     kinds = TITLE_KINDS if (is_title := files.kind == "title") else LABEL_KINDS
-    columns = name_columns(table, id_column, files.columns[1:], files.option, kinds=kinds)
+    described = columns_of(table.header, "description")[:1] if files.kind == "relation-label" else []
+    # Neo4j's headers say what each column is, so one that is left over is no name.
+    required = not described and not (table.header and NEO4J.fullmatch(table.header[id_column]))
+    columns = name_columns(
+        table, id_column, files.columns[1:], files.option, kinds=kinds, required=required or is_title, taken=described
+    )
+    named = range(table.width) if files.kind != "label" else [columns.label, *columns.aliases]
+    values, typed = ValueColumns(table, id_column, named, bars), id_column_at(table, id_column).within(facts)
     if is_title:
         title = columns.aliases[0] if columns.label is None else columns.label
         columns = NameColumns(id=id_column, label=title)
         table.report(id=id_column, title=title)
     else:
-        table.report(**columns.roles(table.width))
-    labels, aliases = files.lists_in(names)
+        table.report(**columns.roles(table.width), description=described, values=list(values.columns))
+    labels, aliases, *_ = files.lists_in(names)
     used, rows, widest = 0, 0, table.width if table.header and columns.open_from is None else None
     for number, cells in tracked(table.rows(), f"Reading {table.path}", "rows"):
         rows += 1
         if len(cells) == 1 and cells[0] not in ids and cells[0].split()[-1 if id_column else 0] in ids:
             raise table.error(number, f"the id and the name share one cell, {excerpt(cells[0])}. Separate them.")
-        if len(cells) > id_column and cells[id_column] in ids:
+        if len(cells) <= id_column or cells[id_column] not in ids:
+            continue
+        thing = cells[id_column] if files.kind == "relation-label" else typed.known_entity(cells, facts)
+        if files.kind == "relation-label" or thing in facts.entities:
             if widest and len(cells) > widest:
                 raise table.error(number, table.too_wide(cells, widest))
             if is_title and len(cells) > title:
                 cells[title] = normalise_title(cells[title])
-            used += columns.add(cells, labels, aliases)
+            cells = cells if ERROR_TEXTS.isdisjoint(cells) else ["" if cell in ERROR_TEXTS else cell for cell in cells]
+            if description := "".join(cells[at] for at in described if at < len(cells)):
+                names.relation_descriptions.add(thing, description[:MAX_DESCRIPTION_LENGTH])
+                # Some tables give a relation's name under that header.
+                facts.fallback_names.relation_labels.add(thing, description * (len(description.split()) < 6))
+            used += columns.add(thing, cells, labels, aliases) | values.add(thing, cells, facts) | bool(description)
     if not used:
         raise DkplmError(
             f"{table.path}: has no names for the graph's ids. Each row needs an id and a name in cells of their own. "
             f"If they are in other columns, give {files.option}."
+            + " Its ids are TYPE:ID, so a column `type` must say which is meant."
+            * (facts.ids == "typed")
         )
     if used < rows:
         log.info("%s: %s of its %s rows name something in the graph.", table.path, f"{used:,}", f"{rows:,}")

@@ -24,12 +24,17 @@ class NameColumns:
     """What separates the aliases in one cell."""
     open_from: int | None = None
     """Every cell from this column on holds aliases too."""
+    spare: Sequence[int] = ()
+    """Where a row with no label may have one, as a film has a `title` among people who have a `name`."""
 
-    def add(self, cells: list[str], labels: NamePairs, aliases: NamePairs) -> bool:
+    def add(self, identifier: str, cells: list[str], labels: NamePairs, aliases: NamePairs) -> bool:
         """Adds a row's names, and says whether it had any. If its label is empty, its first alias is the label."""
-        identifier, width = cells[self.id], len(cells)
+        width = len(cells)
         if is_named := self.label is not None and self.label < width and cells[self.label] != "":
             labels.add(identifier, cells[self.label])
+        elif spare := [cells[at] for at in self.spare if at < width and cells[at]]:
+            labels.add(identifier, spare[0])
+            is_named = True
         listed = [cells[at] for at in self.aliases if at < width] if self.aliases else []
         if self.open_from is not None and width > self.open_from:
             listed += cells[self.open_from :]
@@ -82,7 +87,8 @@ def name_columns(
     runs_on = len(chosen) < 2 and table.header is not None and table.width - 1 in (label, *aliases)
     open_from = table.width if runs_on and (table.format == "tsv" or table.width - 1 in aliases) else None
     marks = "|;" if table.header else "|"
-    return NameColumns(id=id_column, label=label, aliases=aliases, list_marks=marks, open_from=open_from)
+    spare = [] if chosen else [at for at in columns_of(table.header, "title") if at in others]
+    return NameColumns(id=id_column, label=label, aliases=aliases, list_marks=marks, open_from=open_from, spare=spare)
 
 
 def _named_candidates(table: Table, id_column: int, kinds: Sequence[str], others: list[int]) -> list[int]:

@@ -1,119 +1,153 @@
 """OBO ontologies, in the flat file format and in its JSON form, OBO Graphs."""
 
-import io
 import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
-from dkplm.data.files import open_text, read_json
+from dkplm.data.files import read_json, read_lines
 from dkplm.data.readings import report_reading
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import IS_A, Facts
-from dkplm.graph.readers.ontology import ALTERNATIVE_TERM, EQUIVALENT_TO, INSTANCE_OF, Ontology, short_id
-
-_TERM_TAGS = {"is_a": IS_A, "equivalent_to": EQUIVALENT_TO}
-_READ_TAGS = {"id", "is_obsolete", "relationship", "intersection_of", *_TERM_TAGS}
-_SYNONYM = re.compile(
-    r'(?:(?P<old>exact|broad|narrow|related)_)?synonym:\s*(?P<text>"(?:[^"\\]|\\.)*")\s*(?P<scope>EXACT)?'
+from dkplm.graph.readers.literals import literal_text
+from dkplm.graph.readers.ontology import (
+    ALTERNATIVE_TERM,
+    BUILT_IN,
+    EQUIVALENT_TO,
+    INSTANCE_OF,
+    PROPERTY_AXIOMS,
+    Ontology,
+    short_id,
 )
-_JSON_RELATIONS = {"is_a": IS_A, "type": INSTANCE_OF}
+
+Clause = tuple[int, str, list[str], dict[str, str]]
+"""A line's number, its tag, the words and quoted texts of its value, and its qualifiers."""
+
+_LINKS = {"is_a": IS_A, "equivalent_to": EQUIVALENT_TO, "instance_of": INSTANCE_OF, "intersection_of": IS_A}
+_SYNONYMS = ("synonym", "exact_synonym", "broad_synonym", "narrow_synonym", "related_synonym")
+_READ_TAGS = {"id", "name", "is_obsolete", "relationship", "property_value", *_LINKS, *_SYNONYMS}
+_TYPEDEF_TAGS = {"id", "name", "is_obsolete", "def", "xref", "is_metadata_tag", *_SYNONYMS}
+_QUOTED = r'"(?:[^"\\]|\\.)*+"'
+_TOKEN = re.compile(rf'({_QUOTED}|(?:[^\s\\"{{!]|\\.)(?:[^\s\\{{!]|\\.)*+)|\{{((?:{_QUOTED}|[^}}"])*+)\}}?|!.*')
+_QUALIFIER = re.compile(rf"(\w++)\s*=\s*({_QUOTED}|[^\s,]*)")
+_AFTER_NAME = re.compile(r'\s(?:!|\{[^\s=]++=").*')
+"""Names hold braces and "!", which few files escape. A qualifier is `{key="value"}`, and a comment is spaced."""
+_STANDARD_ID = re.compile(r"(BFO|RO):.*|(?!PMID|ISBN|PMC)[A-Za-z]+:\d{7}")
+_JSON_RELATIONS = {"is_a": IS_A, "subClassOf": IS_A, "type": INSTANCE_OF}
 
 
 def read_obo(path: Path, facts: Facts, options: ReadOptions) -> None:
-    import fastobo
-
-    ontology = Ontology(facts, options)
-    ontology.relation_ids["instance_of"] = INSTANCE_OF
-    try:
-        for frame in fastobo.iter(_wanted_lines(path), threads=1):
-            if isinstance(frame, fastobo.typedef.TypedefFrame):
-                _add_relation(ontology, frame)
-            else:
-                _add_term(ontology, frame)
-    except SyntaxError as error:
-        cause = f"not valid OBO ({error.msg}). Correct the line, or use the ontology's OWL file."
-        raise RecordError(path, f"line {error.lineno}", cause) from None
+    ontology, relations = Ontology(facts, options), {}
+    for kind, thing, clauses in _stanzas(path):
+        if kind == "typedef":
+            relations[thing] = clauses
+            continue
+        ontology.terms.add(thing)
+        _add_names(ontology, thing, clauses)
+        for line, tag, words, qualifiers in clauses:
+            if tag in _LINKS and len(words) == 1:
+                ontology.link(thing, _LINKS[tag], _id(words[0]), qualifiers)
+            elif tag in ("relationship", "intersection_of") and len(words) == 2:
+                ontology.link(thing, _id(words[0]), _id(words[1]), qualifiers)
+            elif tag in ("relationship", *_LINKS):
+                raise _invalid(path, line, f"`{tag}` cannot take {excerpt(words)}")
+            elif tag == "property_value" and len(words) > 1:
+                if words[1].startswith('"') or words[2:]:
+                    _add_literal(ontology, thing, _id(words[0]), _text(words[1]), "".join(words[2:3]))
+                elif kind == "instance":
+                    ontology.link(thing, _id(words[0]), _id(words[1]), qualifiers)
+    _add_relations(ontology, relations)
     ontology.finish()
     report_reading(path, f"an OBO ontology, with {options.synonyms} synonyms")
 
 
-def _wanted_lines(path: Path) -> io.BytesIO:
-    """The file with the lines that a graph does not need left empty, which keeps the line numbers.
+def _invalid(path: Path, line: int, cause: str) -> RecordError:
+    return RecordError(path, f"line {line}", f"not valid OBO ({cause}). Correct it, or use the ontology's OWL file.")
 
-    fastobo refuses a whole file for one bad date or cross-reference, and many published ontologies have one.
+
+def _stanzas(path: Path) -> Iterator[tuple[str, str, list[Clause]]]:
+    """The kind, the id and the clauses of each term, instance and relation.
+
+    Only the lines that a graph needs are parsed, as many published ontologies have a bad date or cross-reference.
+    fastobo refuses those files, and does not give a clause's qualifiers.
     """
-    wanted, stanza = io.BytesIO(), ""
-    with open_text(path) as lines:
-        for line in map(str.strip, lines):
-            stanza = line if line.startswith("[") else stanza
-            wanted.write(f"{_simplified(line, stanza)}\n".encode())
-    wanted.seek(0)
-    return wanted
+    kind, start = "", 0
+    clauses: list[Clause] = []
+    for line, text in chain(read_lines(path), [(0, "[end]")]):
+        tag, colon, value = (text := text.strip()).partition(":")
+        if heading := re.fullmatch(r"\[(\w+)\]\s*(!.*)?", text):
+            if kind in ("term", "instance", "typedef"):
+                if len(ids := [word for _, tag, words, _ in clauses if tag == "id" for word in words]) != 1:
+                    raise _invalid(path, start, f"a stanza needs one id, and this has {excerpt(ids)}")
+                yield kind, _id(ids[0]), clauses
+            kind, start, clauses = heading[1].lower(), line, []
+        elif text[:1] not in "!" and (not colon or " " in tag.rstrip()):
+            raise _invalid(path, line, f"{excerpt(text)} is not a tag, a colon and a value")
+        elif (tag := tag.rstrip()) == "name":
+            clauses.append((line, tag, [_AFTER_NAME.sub("", value)], {}))
+        elif tag in (_TYPEDEF_TAGS if kind == "typedef" else _READ_TAGS):
+            tokens = _TOKEN.findall(value)
+            if tag == "is_obsolete" and not re.match(r"\s*(true|false)\b", value, re.IGNORECASE):
+                raise _invalid(path, line, f"`{tag}` is {excerpt(value.strip())}, not true or false")
+            qualifiers = {key: _text(word) for _, braced in tokens for key, word in _QUALIFIER.findall(braced)}
+            clauses.append((line, tag, [word for word, _ in tokens if word], qualifiers))
 
 
-def _simplified(line: str, stanza: str) -> str:
-    """A line in the form that fastobo accepts, or "". It cannot parse an instance, so each is given as a term."""
-    tag, colon, value = line.partition(":")
-    if not colon or " " in tag:
-        return line.replace("[Instance]", "[Term]")
-    if match := _SYNONYM.match(line):
-        return f"synonym: {match['text']} {'EXACT' if match['scope'] or match['old'] == 'exact' else 'RELATED'} []"
-    # A relation with a `gci_filler` holds only for some of the term's instances.
-    if not stanza or "gci_filler=" in value:
-        return ""
-    if tag == "name":
-        # Names hold braces and "!", which few files escape. A qualifier is `{key="value"}`, and a comment is spaced.
-        return line if re.search(r'\{\S+="', line) else re.sub(r"(?<!\\)([{}]|(?<! )!)", r"\\\1", line)
-    if tag == "instance_of":
-        return f"relationship: instance_of {value}"
-    if tag == "property_value":
-        return line if stanza == "[Instance]" or value.strip().startswith(ALTERNATIVE_TERM) else ""
-    return line if tag in _READ_TAGS or (stanza == "[Typedef]" and tag in ("xref", "is_metadata_tag")) else ""
+def _text(word: str) -> str:
+    return _unescaped(word[1:-1] if word.startswith('"') else word)
 
 
-def _id(ident: Any) -> str:
-    return short_id(re.sub(r"\\(.)", r"\1", str(ident)))
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\(.)", lambda match: " " if match[1] in "ntW" else match[1], text) if "\\" in text else text
 
 
-def _add_names(ontology: Ontology, thing: str, frame: Any) -> None:
-    for clause in frame:
-        tag = clause.raw_tag()
+def _id(word: str) -> str:
+    return short_id(_unescaped(word))
+
+
+def _add_names(ontology: Ontology, thing: str, clauses: list[Clause], short: str = "") -> None:
+    for _, tag, words, _ in clauses:
         if tag == "name":
-            ontology.name(thing, clause.name, is_label=True)
-        elif tag == "synonym":
-            ontology.synonym(thing, clause.synonym.desc, exact=clause.synonym.scope == "EXACT")
-        elif tag == "property_value" and _id(clause.property_value.relation) == ALTERNATIVE_TERM:
-            ontology.synonym(thing, str(clause.property_value.value), exact=True)
-        elif tag == "is_obsolete" and clause.obsolete:
-            ontology.obsolete.add(_id(frame.id))
+            ontology.name(thing, _unescaped(words[0]), is_label=True)
+        elif tag in _SYNONYMS and words and words[0].startswith('"'):
+            ontology.synonym(thing, _text(words[0]), exact=tag == "exact_synonym" or words[1:2] == ["EXACT"])
+        elif tag == "is_obsolete" and "".join(words).lower() == "true":
+            ontology.obsolete.add(short or thing)
 
 
-def _add_term(ontology: Ontology, frame: Any) -> None:
-    term = _id(frame.id)
-    ontology.terms.add(term)
-    _add_names(ontology, term, frame)
-    for clause in frame:
-        tag = clause.raw_tag()
-        if tag in _TERM_TAGS:
-            ontology.link(term, _TERM_TAGS[tag], _id(clause.raw_value()))
-        elif tag in ("relationship", "intersection_of"):
-            ontology.link(term, _id(clause.typedef) if clause.typedef else IS_A, _id(clause.term))
-        elif tag == "property_value" and not isinstance(clause.property_value.value, str):
-            ontology.link(term, _id(clause.property_value.relation), _id(clause.property_value.value))
+def _add_literal(ontology: Ontology, thing: str, attribute: str, text: str, datatype: str = "") -> None:
+    if attribute == ALTERNATIVE_TERM:
+        ontology.synonym(thing, text, exact=True)
+    else:
+        ontology.value(thing, attribute, literal_text(text, datatype))
 
 
-def _add_relation(ontology: Ontology, frame: Any) -> None:
-    """As in the mapping from OBO to OWL, `part_of` with the cross-reference BFO:0000050 has that id."""
-    short = _id(frame.id)
-    standard = [_id(clause.xref.id) for clause in frame if clause.raw_tag() == "xref" and ":" not in short]
-    standard.sort(key=lambda one: not one.startswith(("BFO:", "RO:")))
-    ontology.relation_ids[short] = relation = standard[0] if standard else short
-    _add_names(ontology, relation, frame)
-    if standard:
-        ontology.synonym(relation, short, exact=True)
-    if any(clause.raw_tag() == "is_metadata_tag" and clause.metadata_tag for clause in frame):
-        ontology.annotations.add(short)
+def _add_relations(ontology: Ontology, typedefs: dict[str, list[Clause]]) -> None:
+    """As in the mapping from OBO to OWL, `part_of` with the cross-reference BFO:0000050 has that id.
+
+    A reference to a page or a paper is no id, and nor is one that two relations share.
+    """
+    xrefs = {
+        short: {_id(words[0]) for _, tag, words, _ in clauses if tag == "xref" and words and ":" not in short}
+        for short, clauses in typedefs.items()
+    }
+    uses = Counter(chain(*xrefs.values()))
+    for short, clauses in typedefs.items():
+        standard = [one for one in sorted(xrefs[short]) if uses[one] == 1 and _STANDARD_ID.fullmatch(one)]
+        relation = min(standard, key=lambda one: not one.startswith(("BFO:", "RO:")), default=short)
+        ontology.relation_ids[short] = relation
+        # An attribute keeps its short id.
+        for thing in dict.fromkeys([relation, short]):
+            _add_names(ontology, thing, clauses, short)
+            for text in [words[0] for _, tag, words, _ in clauses if tag == "def" and words]:
+                ontology.describe(thing, _text(text))
+        if standard:
+            ontology.synonym(relation, short, exact=True)
+        if ("is_metadata_tag", ["true"]) in (clause[1:3] for clause in clauses):
+            ontology.annotations.add(short)
 
 
 def read_obographs(path: Path, facts: Facts, options: ReadOptions) -> None:
@@ -123,8 +157,12 @@ def read_obographs(path: Path, facts: Facts, options: ReadOptions) -> None:
             for node in graph.get("nodes", ()):
                 _add_node(ontology, node)
             for edge in graph.get("edges", ()):
-                relation = _JSON_RELATIONS.get(edge["pred"]) or short_id(edge["pred"])
-                ontology.link(short_id(edge["sub"]), relation, short_id(edge["obj"]))
+                _add_edge(ontology, edge)
+            for group in graph.get("equivalentNodesSets", ()):
+                members = list(map(short_id, group.get("nodeIds", ())))
+                head = short_id(group.get("representativeNodeId") or "".join(members[:1]))
+                for tail in set(members) - {head}:
+                    ontology.link(head, EQUIVALENT_TO, tail)
             for axiom in graph.get("logicalDefinitionAxioms", ()):
                 term = short_id(axiom["definedClassId"])
                 for genus in axiom.get("genusIds", ()):
@@ -140,10 +178,27 @@ def read_obographs(path: Path, facts: Facts, options: ReadOptions) -> None:
     report_reading(path, f"an ontology in OBO Graphs JSON, with {options.synonyms} synonyms")
 
 
+def _add_edge(ontology: Ontology, edge: dict[str, Any]) -> None:
+    head, relation, tail = (short_id(edge[key]) for key in ("sub", "pred", "obj"))
+    word = _last_word(relation) if ":" not in relation or relation.startswith(BUILT_IN) else ""
+    if word in PROPERTY_AXIOMS:
+        ontology.schema.add(head)
+    notes = (edge.get("meta") or {}).get("basicPropertyValues", ())
+    qualifiers = {_last_word(note["pred"]): str(note["val"]) for note in notes}
+    ontology.link(head, _JSON_RELATIONS.get(word, relation), tail, qualifiers)
+
+
+def _last_word(iri: str) -> str:
+    return re.split("[:#/]", iri)[-1]
+
+
 def _add_node(ontology: Ontology, node: dict[str, Any]) -> None:
     thing, meta = short_id(node["id"]), node.get("meta") or {}
     if node.get("type") == "PROPERTY":
         ontology.schema.add(thing)
+        ontology.describe(thing, (meta.get("definition") or {}).get("val", ""))
+        if node.get("propertyType") == "ANNOTATION":
+            ontology.annotations.add(thing)
     elif "type" in node:
         ontology.terms.add(thing)
     if meta.get("deprecated"):
@@ -152,5 +207,6 @@ def _add_node(ontology: Ontology, node: dict[str, Any]) -> None:
     for synonym in meta.get("synonyms", ()):
         ontology.synonym(thing, synonym["val"], exact=synonym["pred"] == "hasExactSynonym")
     for note in meta.get("basicPropertyValues", ()):
-        if short_id(note["pred"]) == ALTERNATIVE_TERM:
-            ontology.synonym(thing, note["val"], exact=True)
+        # The format does not say whether a note is a text or points to something.
+        if not re.match("https?://", text := str(note.get("val", ""))):
+            _add_literal(ontology, thing, short_id(note["pred"]), text)

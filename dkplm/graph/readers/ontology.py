@@ -1,24 +1,41 @@
 """What OBO and RDF files have in common, so that every form of an ontology gives the same graph."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
 from dkplm.graph.options import ReadOptions
-from dkplm.graph.readers.facts import IS_A, Facts
+from dkplm.graph.readers.facts import IS_A, NEGATED, Facts, Triple
 
 RDF, RDFS = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "http://www.w3.org/2000/01/rdf-schema#"
 OWL, SKOS = "http://www.w3.org/2002/07/owl#", "http://www.w3.org/2004/02/skos/core#"
-OBO_IN_OWL = "http://www.geneontology.org/formats/oboInOwl#"
+OBO_IN_OWL, XSD = "http://www.geneontology.org/formats/oboInOwl#", "http://www.w3.org/2001/XMLSchema#"
+SHACL, SWRL = "http://www.w3.org/ns/shacl#", "http://www.w3.org/2003/11/swrl#"
 
 INSTANCE_OF, EQUIVALENT_TO = f"{RDF}type", "equivalent_to"
 ALTERNATIVE_TERM = "IAO:0000118"
+PROPERTY_AXIOMS = (
+    "subPropertyOf",
+    "inverseOf",
+    "equivalentProperty",
+    "domain",
+    "range",
+    "domainIncludes",
+    "rangeIncludes",
+)
+"""Only a property is the subject of one of these."""
 
 _SHORTENED = re.compile(
     r"https?://(?:www\.wikidata\.org/(?:entity/([QP]\d+)|prop/direct/(P\d+))"
     r"|purl\.obolibrary\.org/obo/(?:([A-Za-z][A-Za-z0-9_]*)_([A-Za-z0-9.-]+)|[\w/.-]+#(\w+)))"
 )
-_EVERYTHING = {f"{OWL}Thing", "owl:Thing"}
+BUILT_IN = (OWL, RDF, RDFS, XSD, "owl:", "rdf:", "rdfs:", "xsd:")
+"""These vocabularies hold no entities, but the likes of `owl:Thing`, `rdfs:Resource` and `xsd:string`."""
+_NOTES = (OWL, RDFS, OBO_IN_OWL, SHACL, "IAO:", "OMO:", "owl:", "rdfs:", "oboInOwl:", "oio:")
+_EDITORIAL = re.compile(
+    r"(http://purl\.org/(dc|pav)/.*|(dc|dce|dct|dcterms|terms|pav):.*|seeAlso|created_by|creation_date)"
+)
 _STANDARD_LABELS = {IS_A: "is a", INSTANCE_OF: "instance of", EQUIVALENT_TO: "equivalent to"}
 
 
@@ -35,6 +52,18 @@ def _words_in(iri: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", match[1]).replace("_", " ") if match else ""
 
 
+def why_not_a_fact(qualifiers: Mapping[str, str]) -> str:
+    """The cause to leave out a relation of a class that has these OBO qualifiers, or "" if every member has it."""
+    zero = {key: not value.strip("+0. ") for key, value in qualifiers.items() if key.endswith("ardinality")}
+    marks = {key for key, value in qualifiers.items() if value.lower() == "true"}
+    if zero.get("cardinality") or zero.get("maxCardinality") or "negated" in marks:
+        return NEGATED
+    exists = "all_some" in marks or not (zero.get("cardinality", True) and zero.get("minCardinality", True))
+    # A relation with a `gci_filler` holds only for some of the class's members.
+    is_partial = "gci_filler" in qualifiers or (not exists and (zero or "all_only" in marks))
+    return "class expressions" if is_partial else ""
+
+
 class Ontology:
     """One file's statements, held until its end, where it is known which terms are obsolete or are only schema."""
 
@@ -49,11 +78,25 @@ class Ontology:
         """Properties whose statements are notes and not facts."""
         self.relation_ids: dict[str, str] = {}
         """The standard id of each relation that the file calls by a shorter one."""
+        self.denied: set[Triple] = set()
+        """Statements that the file makes, and elsewhere marks as untrue."""
         self._links = Facts()
 
-    def link(self, head: str, relation: str, tail: str) -> None:
-        if tail not in _EVERYTHING:
+    def link(self, head: str, relation: str, tail: str, qualifiers: Mapping[str, str] | None = None) -> None:
+        if qualifiers and (cause := why_not_a_fact(qualifiers)):
+            self.facts.skipped[cause] += 1
+        elif not (tail.startswith(BUILT_IN) or head.startswith(BUILT_IN)):
             self._links.add([(head, relation, tail)])
+
+    def value(self, thing: str, attribute: str, text: str, *, is_annotation: bool = True) -> None:
+        """Notes for an ontology's editors are no values. Dublin Core's terms are such notes only as annotations."""
+        is_note = attribute.startswith(_NOTES) or (is_annotation and _EDITORIAL.fullmatch(attribute))
+        self.facts.add_value(thing, attribute, "" if is_note else text)
+
+    def describe(self, thing: str, text: str, *, in_language: bool = False) -> None:
+        is_relation = thing in self.schema or thing in self._links.relations
+        if is_relation or not (thing in self.terms or thing in self._links.entities):
+            self.facts.describe(thing, text, in_language=in_language)
 
     def name(self, thing: str, text: str, *, is_label: bool, in_language: bool = False) -> None:
         (self.facts.names if in_language else self.facts.neutral_names).add(thing, text, is_label=is_label)
@@ -69,6 +112,11 @@ class Ontology:
         """Adds what remains to the graph's facts."""
         facts, links = self.facts, self._links
         triples = links.triples()
+        if self.denied:
+            number = links.entities.get
+            denied = {(number(head), links.relations.get(kind), number(tail)) for head, kind, tail in self.denied}
+            triples = triples[[tuple(triple) not in denied for triple in triples.tolist()]]
+            facts.skipped[NEGATED] += len(denied)
         for cause, entities, relations in [
             ("obsolete", self.obsolete, self.obsolete),
             ("schema and annotations", self.schema, self.annotations),
@@ -81,10 +129,11 @@ class Ontology:
         relation_ids = [self.relation_ids.get(relation, relation) for relation in links.relations]
         facts.add_renumbered(triples, list(links.entities), relation_ids)
 
-        for term in self.terms - self.obsolete - self.schema - _EVERYTHING:
-            facts.add_entity(term)
-            facts.fallback_names.labels.add(term, _words_in(term))
-        for relation in relation_ids:
+        for term in self.terms - self.obsolete - self.schema:
+            if not term.startswith(BUILT_IN):
+                facts.add_entity(term)
+                facts.fallback_names.labels.add(term, _words_in(term))
+        for relation in (*relation_ids, *facts.values.attributes):
             label = _STANDARD_LABELS.get(relation) or _words_in(relation).lower()
             facts.fallback_names.relation_labels.add(relation, label)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice, product
+from itertools import islice, product
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,22 @@ from dkplm.data.tables import read_table
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers import kgtk
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.headers import INITIALS, KINDS, ROLES, TRIPLE_WORDS, columns_of, keys_of, plain_key, split_list
+from dkplm.graph.readers.headers import (
+    APOC_COLUMNS,
+    INITIALS,
+    KINDS,
+    ROLES,
+    TRIPLE_WORDS,
+    columns_of,
+    keys_of,
+    plain_key,
+    split_list,
+)
+from dkplm.graph.readers.id_columns import IdColumn, id_columns
+from dkplm.graph.readers.marks import without_error_rows, without_untrue
+from dkplm.graph.readers.neo4j import without_nodes
 from dkplm.graph.readers.openke import refuse_numbered_triples
-from dkplm.graph.readers.terms import read_terms
+from dkplm.graph.readers.terms import is_node_table, read_terms
 from dkplm.graph.readers.triple_columns import by_header, choose_columns, refuse_other_readings
 
 
@@ -33,6 +46,11 @@ def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
     if options.relation_columns or (columns_of(table.header, "parent") and len(columns) != 3 and not by_header(table)):
         read_terms(table, facts, options)
         return
+    if is_node_table(table.header or []) and (
+        ":ID" in "".join(table.header or ()) or not (columns or by_header(table))
+    ):
+        read_terms(table, facts, replace(options, columns=()))
+        return
     places = choose_columns(table, columns)
     if table.header is None and len(table.first) == 1:
         only, remedy = table.first[0], "If it is a triple, put tabs between its three parts."
@@ -41,9 +59,9 @@ def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
         raise table.error(table.top[0][0], count if only.isdecimal() else cause)
     if table.header is None and not columns:
         refuse_numbered_triples(table)
-    if table.sheet or not ERROR_TEXTS.isdisjoint(chain(*table.sample)):
-        table = table.without_errors(places)
-        facts.skipped["error cells"] += table.left_out.get("an error cell", 0)
+    table = without_error_rows(without_untrue(table, facts, options, places[::2]), facts, places)
+    if not table.top:
+        return
     before, known_ids = len(facts), (len(facts.entities), len(facts.relations))
     # Without a header or --columns, nothing says that a fourth column may be ignored.
     _add_triples(table, facts, options, places, len(table.header) if table.header else 2**31 if columns else 3)
@@ -52,7 +70,9 @@ def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
     refuse_other_readings(table, columns, places, facts, before)
     if options.bars == "auto":
         _refuse_lists(path, facts, known_ids)
-    table.report("KGTK's literals are not entities" * kgtk.is_kgtk(table), **dict(zip(ROLES, places, strict=True)))
+    names = [end.name_at for end in id_columns(table, places[::2], places) if end.name_at is not None]
+    note = "KGTK's literals are not entities" * kgtk.is_kgtk(table)
+    table.report(note, **dict(zip(ROLES, places, strict=True)), names=names)
 
 
 def _open(path: Path, options: ReadOptions) -> Table:
@@ -68,17 +88,21 @@ def _open(path: Path, options: ReadOptions) -> Table:
         if options.relation_columns:
             return count if count > 1 or len(words) > len(TRIPLE_WORDS) else 0
         # In rows such as (page, parent, title), the words are ids.
-        return count if "parent" in keys and keys & {"id", "other id"} else 0
+        has_parents = "parent" in keys and keys & {"id", "other id"}
+        return max(count, 1) if has_parents or is_node_table(cells) else 0
 
     return replace(read_table(path, known, format=options.format, spaces=True, select=options), key=plain_key)
 
 
 def _add_triples(table: Table, facts: Facts, options: ReadOptions, places: list[int], widest: int) -> None:
     doing = f"Reading {table.path}"
+    ends = id_columns(table, places[::2], places)
     if kgtk.is_kgtk(table):
         rows = kgtk.with_quote_marks(table).rows()
-    elif options.bars == "lists":
-        rows = table.rows()
+    elif {"_id", *APOC_COLUMNS} <= set(table.header or ()):
+        rows = without_nodes(table, facts, options, places)
+    elif options.bars == "lists" or not all(end.is_plain for end in ends):
+        rows = _with_ends(table.rows(), ends, facts, options.bars == "lists")
     else:
         with progress(doing, unit=" triples") as bar:
 
@@ -94,6 +118,18 @@ def _add_triples(table: Table, facts: Facts, options: ReadOptions, places: list[
     if options.bars == "lists":
         triples = (one for triple in triples for one in product(*map(split_list, triple)))
     facts.add(triples)
+
+
+def _with_ends(rows: Iterator[Cells], ends: list[IdColumn], facts: Facts, has_lists: bool) -> Iterator[Cells]:
+    """The rows with the graph's ids for their heads and tails, which get the names that stand beside them."""
+    for number, cells in rows:
+        for end in ends:
+            if cell := "".join(cells[end.at : end.at + 1]):
+                found = [end.entity(one, cells, facts) for one in split_list(cell, "|" * has_lists)]
+                cells[end.at] = entity = "|".join(found)
+                if end.name_at is not None and end.name_at < len(cells) and entity not in facts.entities:
+                    facts.names.labels.add(entity, cells[end.name_at])
+        yield number, cells
 
 
 def _checked(table: Table, rows: Iterator[Cells], places: list[int], widest: int) -> Iterator[Any]:

@@ -1,16 +1,23 @@
 """Tables with a row for each entity, where a column such as CTD's `ParentIDs` lists the tails of one relation."""
 
+import re
+from dataclasses import replace
+
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import tracked
+from dkplm.data.cells import ERROR_TEXTS
 from dkplm.data.rows import Table
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import IS_A, Facts
-from dkplm.graph.readers.headers import columns_of, split_list
+from dkplm.graph.readers.headers import NEO4J, columns_of, split_list
+from dkplm.graph.readers.id_columns import id_columns
+from dkplm.graph.readers.marks import without_error_rows, without_untrue
 from dkplm.graph.readers.name_columns import name_columns
+from dkplm.graph.readers.value_columns import ValueColumns
 
 
 def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
-    """Adds each row's entity with its names, an `is_a` triple for each parent, and those of --relation-columns."""
+    """Adds each row's entity, names and values, an `is_a` triple for each parent, and those of --relation-columns."""
     relations = dict.fromkeys(columns_of(table.header, "parent"), IS_A)
     for column, _, relation in (word.partition("=") for word in options.relation_columns):
         at = table.resolve(column, "--relation-columns")
@@ -18,31 +25,53 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
             cause = "has no header to name the relation"
             raise DkplmError(f"{table.path}: {cause}. Give --relation-columns {column}=NAME.")
         relations[at] = relation or relations.get(at) or (table.header or [])[at]
-    head = table.resolve(options.columns[0], "--columns") if options.columns else _id_column(table, relations)
+    at = table.resolve(options.columns[0], "--columns") if options.columns else _id_column(table, relations)
+    table = without_untrue(table, facts, options, [at, *relations])
+    table = without_error_rows(table, facts, [at])
+    head, *tails = id_columns(table, [at, *relations], [at, *relations])
     # --columns ID,LABEL,ALIAS... names them all, as --label-columns does.
-    names = name_columns(table, head, options.columns[1:], "--columns", required=False, taken=relations)
-    tails = {f"tails of {relation}": at for at, relation in relations.items()}
-    table.report("a row for each entity", **names.roles(table.width), **tails)
+    names = name_columns(table, at, options.columns[1:], "--columns", required=False, taken=relations)
+    of_tails = [place for tail in tails for place in (tail.at, tail.type_at, tail.name_at)]
+    values = ValueColumns(table, at, [names.label, *names.aliases, *of_tails], options.bars)
+    roles = {f"tails of {relation}": place for place, relation in relations.items()}
+    table.report("a row for each entity", **names.roles(table.width), **roles, values=list(values.columns))
 
     if IS_A in relations.values():
         facts.fallback_names.relation_labels.add(IS_A, "is a")
-    obsolete, marks = table.column("obsolete", "is_obsolete", "deprecated"), "" if options.bars == "text" else "|;"
+    # A parent's row gives its type, which its children's rows do not.
+    head = replace(head, type_at=None) if any(tail.type_at is None for tail in tails) else head
+    marks = "" if options.bars == "text" else "|;"
     for number, cells in tracked(table.rows(), f"Reading {table.path}", "rows"):
         if len(cells) > table.width:
             raise table.error(number, table.too_wide(cells, table.width))
-        cells += [""] * (table.width - len(cells))
-        if not (entity := cells[head]):
-            raise table.error(number, f"{excerpt(cells)} has no id in column {head + 1}. Fill it in, or remove it.")
-        if obsolete is not None and cells[obsolete].lower() in ("true", "yes", "1"):
-            facts.skipped["obsolete terms"] += 1
-            continue
-        facts.add_entity(entity)
-        facts.add((entity, kind, tail) for at, kind in relations.items() for tail in split_list(cells[at], marks))
-        names.add(cells, facts.names.labels, facts.names.aliases)
+        cells = ["" if cell in ERROR_TEXTS else cell for cell in cells] + [""] * (table.width - len(cells))
+        if not cells[at]:
+            raise table.error(number, f"{excerpt(cells)} has no id in column {at + 1}. Fill it in, or remove it.")
+        facts.add_entity(entity := head.entity(cells[at], cells, facts))
+        for tail in tails:
+            found = (tail.entity(one, cells, facts) for one in split_list(cells[tail.at], marks))
+            facts.add((entity, relations[tail.at], one) for one in found)
+        names.add(entity, cells, facts.names.labels, facts.names.aliases)
+        values.add(entity, cells, facts)
+
+
+def is_node_table(header: list[str]) -> bool:
+    """Whether a header is Neo4j's for nodes, or has names and a single column of ids."""
+    if any((declared := NEO4J.fullmatch(cell)) and declared["field"] == "ID" for cell in header):
+        return True
+    # Without a mark before "id", a first triple such as (madrid, name, Madrid) would be a header.
+    ids = [at for at in columns_of(header, "id", "other id") if not re.fullmatch("[A-Za-z][a-z]{2,}id", header[at])]
+    return len(ids) == 1 and bool(columns_of(header, "name", "other name", "title"))
 
 
 def _id_column(table: Table, relations: dict[int, str]) -> int:
-    for candidates in (columns_of(table.header, "id"), columns_of(table.header, "other id"), range(table.width)):
+    declared = [at for at, cell in enumerate(table.header or ()) if ":ID" in cell]
+    for candidates in (
+        declared,
+        columns_of(table.header, "id"),
+        columns_of(table.header, "other id"),
+        range(table.width),
+    ):
         if found := [at for at in candidates if at not in relations]:
             return table.only("id", found, "--columns")
     raise DkplmError(f"{table.path}: has no column left for the heads. Name fewer in --relation-columns.")

@@ -1,7 +1,7 @@
 """Settles which columns of a table hold the head, the relation and the tail."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +11,7 @@ from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import header_key
 from dkplm.data.rows import Table
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.headers import INITIALS, ROLES, TIERS, TRIPLE_WORDS, plain_key
+from dkplm.graph.readers.headers import APOC_COLUMNS, INITIALS, ROLES, TIERS, TRIPLE_WORDS, plain_key
 
 
 def _gives_order(columns: Sequence[str]) -> bool:
@@ -55,6 +55,9 @@ def _by_role_names(table: Table) -> list[int]:
 
 def by_header(table: Table) -> list[int]:
     """The three places, or none if the header does not name all three."""
+    # A property may be called "type" or "start" too.
+    if set(APOC_COLUMNS) <= set(header := table.header or []):
+        return list(map(header.index, APOC_COLUMNS))
     found = [[at for words in TIERS[role] if (at := table.matching(words))] for role in ROLES]
     if not all(found):
         return _by_role_names(table)
@@ -90,12 +93,12 @@ def _in_order(table: Table, places: Sequence[int]) -> dict[str, str]:
 def refuse_other_readings(table: Table, columns: Sequence[str], places: list[int], facts: Facts, first: int) -> None:
     """Raises if the triples from `first` on, which a table gave, show that it could be meant in another way."""
     if table.header is None and not _gives_order(columns):
-        _refuse_unknown_header(table, places, facts.triples()[first:])
+        _refuse_unknown_header(table, places, facts.triples()[first:], facts.relations)
         if not columns:
             _refuse_other_order(table, facts.triples()[first:], facts.entities, facts.relations)
 
 
-def _refuse_unknown_header(table: Table, places: Sequence[int], triples: np.ndarray) -> None:
+def _refuse_unknown_header(table: Table, places: Sequence[int], triples: np.ndarray, names: Iterable[str]) -> None:
     """Raises if the first of a table's [N, 3] triples could be a header, since none of its words comes again."""
     uses = np.bincount(triples[:, 1])
     if uses[triples[0, 1]] > 1 or np.isin(triples[1:, ::2], triples[0, ::2]).any():
@@ -105,6 +108,9 @@ def _refuse_unknown_header(table: Table, places: Sequence[int], triples: np.ndar
     is_odd_one = table.stands_out(places[1]) and (relations == 2 or table.format not in ("tsv", "spaces"))
     has_known_word = any(plain_key(table.first[at]) in TRIPLE_WORDS for at in places)
     has_id = any(":" in table.first[at] or "/" in table.first[at] or table.is_numbered_alike(at) for at in places)
+    # Nor is a long name that starts as another relation's does, such as "__film__film__genre", a column's.
+    first = table.first[places[1]]
+    has_id |= len(first) > 16 and any(one != first and one[:6] == first[:6] for one in names)
     if len(triples) > 1 and (has_known_word or is_odd_one or len(triples) >= 5 * relations) and not has_id:
         as_header = {_option([table.first[at] for at in places]): _shown(table.with_header(), places)}
         question = f"{table.place(table.top[0][0]).where} could be a header or a triple, as none of its words recurs"

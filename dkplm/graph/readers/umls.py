@@ -1,4 +1,4 @@
-"""The UMLS Metathesaurus: concepts' names in MRCONSO.RRF, and their relations in MRREL.RRF."""
+"""The UMLS Metathesaurus: concepts' names in MRCONSO.RRF, and their relations in MRREL.RRF. RxNorm is alike."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -9,7 +9,7 @@ from dkplm.core.progress import tracked
 from dkplm.data.files import InputFile, stored_as
 from dkplm.data.readings import report_reading
 from dkplm.graph.options import ReadOptions
-from dkplm.graph.readers.facts import IS_A, Facts, Triple
+from dkplm.graph.readers.facts import IS_A, NEGATED, Facts, Triple
 
 _CONSO_FIELDS, _REL_FIELDS = 18, 16
 _SUPPRESSED = ("O", "E", "Y")
@@ -27,11 +27,17 @@ _LABELS = {
 }
 
 
+def rrf_files(folder: Path) -> list[Path]:
+    """The relations and the names of the release that a folder holds, if it holds one."""
+    pairs = ([stored_as(folder / f"{prefix}{kind}.RRF") for kind in ("REL", "CONSO")] for prefix in ("MR", "RXN"))
+    return next((pair for pair in pairs if pair[0].exists()), [])
+
+
 def read_umls(path: Path, facts: Facts, options: ReadOptions) -> None:
     """Reads either file, which its number of fields tells apart, or both from their folder."""
     if path.is_dir():
-        for name in ("MRREL.RRF", "MRCONSO.RRF"):
-            read_umls(stored_as(path / name), facts, options)
+        for file in rrf_files(path) or [path / "MRREL.RRF"]:
+            read_umls(file, facts, options)
         return
     rows = _rows(path)
     if (first := next(rows, None)) is None:
@@ -52,12 +58,12 @@ def _rows(path: Path) -> Iterator[list[str]]:
         fields = text.strip().split("|")
         if len(fields) - 1 in widths and not fields[-1]:
             fields.pop()
-        if len(fields) not in widths or not fields[0]:
+        if len(fields) not in widths or not (fields[0] or (fields[1] and len(fields) == _REL_FIELDS)):
             layouts = f"MRREL has {_REL_FIELDS} fields and MRCONSO {_CONSO_FIELDS}, each followed by a bar"
             cause = f"found {excerpt(text)}, but {layouts}. Check that it is one of the two, and whole."
             raise RecordError(path, f"line {line}", cause)
         widths = [len(fields)]
-        if fields[0] not in ("CUI", "CUI1"):
+        if fields[0] not in ("CUI", "CUI1", "RXCUI", "RXCUI1"):
             yield fields
 
 
@@ -66,7 +72,9 @@ def _relations(rows: Iterator[list[str]], facts: Facts) -> Iterator[Triple]:
     for first, _, _, general, second, _, _, specific, *_, suppress, _ in rows:
         if suppress in _SUPPRESSED:
             facts.skipped["obsolete or suppressed"] += 1
-        elif first == second or not second or general in ("", "XR", "DEL"):
+        elif general == "XR":
+            facts.skipped[NEGATED] += 1
+        elif first == second or not (first and second) or general in ("", "DEL"):
             facts.skipped["not between two concepts"] += 1
         else:
             head, relation, tail = second, specific or general, first
@@ -81,13 +89,16 @@ def _relations(rows: Iterator[list[str]], facts: Facts) -> Iterator[Triple]:
 def _add_names(path: Path, rows: Iterator[list[str]], facts: Facts, wanted: str) -> None:
     """A concept's preferred name is its label. One that has none takes its first name."""
     languages = set()
-    for concept, language, status, _, form, _, is_preferred, *_, name, _, suppress, _ in rows:
+    for concept, language, status, _, form, _, is_preferred, *_, source, kind, _, name, _, suppress, _ in rows:
         languages.add(language)
         if suppress in _SUPPRESSED:
             facts.skipped["obsolete or suppressed"] += 1
         elif language == wanted:
             facts.add_entity(concept)
-            names = facts.names if (status, form, is_preferred) == ("P", "PF", "Y") else facts.neutral_names
+            # RxNorm marks no name as preferred. Each concept has one of its own that is not a synonym.
+            is_rxnorms = not status and source == "RXNORM" and kind not in ("SY", "TMSY", "PSN", "ET")
+            is_label = is_rxnorms or (status, form, is_preferred) == ("P", "PF", "Y")
+            names = facts.names if is_label else facts.neutral_names
             names.labels.add(concept, name)
     if wanted not in languages:
         raise DkplmError(f"{path}: has no names in {wanted}. Give --language one of {excerpt(sorted(languages), 200)}.")

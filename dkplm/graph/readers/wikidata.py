@@ -13,16 +13,19 @@ from dkplm.data.files import read_lines
 from dkplm.data.readings import report_reading
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import Facts
+from dkplm.graph.readers.literals import DAY, date_text, number_text
 from dkplm.graph.store import normalise_title
 
 log = logging.getLogger(__name__)
 
 EVERY_LANGUAGE = "mul"
 """Wikidata's code for a name that serves each language that has none of its own."""
+_NOT_VALUES = ("external-id", "commonsMedia", "geo-shape", "tabular-data", "musical-notation")
+"""These point into other databases and to files. They are most of a dump's literals."""
 
 
 def read_wikidata_json(path: Path, facts: Facts, options: ReadOptions) -> None:
-    """Adds the statements between items, the items' names, and the properties' names."""
+    """Adds the statements between items, the items' names and values, and the properties' names."""
     language = options.language
     languages: set[str] = set()
     for line, text in tracked(read_lines(path), f"Reading {path}", "lines"):
@@ -33,7 +36,7 @@ def read_wikidata_json(path: Path, facts: Facts, options: ReadOptions) -> None:
             for entity in orjson.loads(f"[{text}]"):
                 if not isinstance(entity["id"], str):
                     raise TypeError
-                facts.add(_statements(entity, facts))
+                facts.add(_statements(entity, facts, language))
                 _add_names(entity, facts, language)
                 languages.update(entity.get("labels") or ())
         except orjson.JSONDecodeError as error:
@@ -52,9 +55,10 @@ def warn_of_language(path: StrPath, language: str, found: set[str]) -> None:
         log.warning("%s: no label is in --language %s. It has %s.", path, language, excerpt(sorted(found)))
 
 
-def _statements(entity: dict[str, Any], facts: Facts) -> Iterator[tuple[str, str, str]]:
+def _statements(entity: dict[str, Any], facts: Facts, language: str) -> Iterator[tuple[str, str, str]]:
     # Old dumps write an empty object as [].
     for relation, claims in (entity.get("claims") or {}).items():
+        has_preferred = any(claim.get("rank") == "preferred" for claim in claims)
         for claim in claims:
             snak = claim["mainsnak"]
             if claim.get("rank") == "deprecated":
@@ -62,11 +66,27 @@ def _statements(entity: dict[str, Any], facts: Facts) -> Iterator[tuple[str, str
             elif snak["snaktype"] != "value":
                 facts.skipped["valueless"] += 1
             elif snak["datavalue"]["type"] != "wikibase-entityid":
-                facts.skipped["literals"] += 1
+                # Beside a preferred value, the others are mostly former ones, such as the populations of other years.
+                is_best = not has_preferred or claim.get("rank") == "preferred"
+                facts.add_value(entity["id"], relation, *(_value(snak, language) if is_best else ("", "")))
             elif entity["type"] == "item" and (value := snak["datavalue"]["value"])["entity-type"] == "item":
                 yield entity["id"], relation, str(value.get("id") or f"Q{value['numeric-id']}")
             else:
                 facts.skipped["not between items"] += 1
+
+
+def _value(snak: dict[str, Any], language: str) -> tuple[str, str]:
+    """A literal's text, if it is a value, and the id of its unit."""
+    kind, value = snak["datavalue"]["type"], snak["datavalue"]["value"]
+    if kind == "quantity":
+        return number_text(value["amount"]), value.get("unit", "1").rpartition("/")[2].removeprefix("1")
+    if kind == "time":
+        return date_text(value["time"], value.get("precision", DAY)), ""
+    if kind == "globecoordinate":
+        return f"{round(value['latitude'], 5)}, {round(value['longitude'], 5)}", ""
+    if kind == "monolingualtext":
+        return value["text"] if value["language"] in (language, EVERY_LANGUAGE) else "", ""
+    return value if kind == "string" and snak.get("datatype") not in _NOT_VALUES else "", ""
 
 
 def _add_names(entity: dict[str, Any], facts: Facts, language: str) -> None:
@@ -76,5 +96,7 @@ def _add_names(entity: dict[str, Any], facts: Facts, language: str) -> None:
         (names.relation_labels if entity["type"] == "property" else names.labels).add(identifier, label["value"])
     for alias in dict.fromkeys(name["value"] for code in (language, EVERY_LANGUAGE) for name in aliases.get(code, ())):
         (names.relation_aliases if entity["type"] == "property" else names.aliases).add(identifier, alias)
+    if entity["type"] == "property" and (description := (entity.get("descriptions") or {}).get(language)):
+        facts.describe(identifier, description["value"], in_language=True)
     if link := links.get(f"{language.replace('-', '_')}wiki"):
         names.titles.add(identifier, normalise_title(link["title"]))

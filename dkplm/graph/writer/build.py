@@ -21,7 +21,7 @@ from dkplm.graph.readers.labels import NameFiles, read_names
 from dkplm.graph.store import FORMAT, Graph, stored_fingerprint
 from dkplm.graph.writer.edges import distinct_triples, edge_lists
 from dkplm.graph.writer.names import write_names, write_strings
-from dkplm.graph.writer.values import write_values
+from dkplm.graph.writer.values import with_unit_names, write_values
 
 
 def build_graph(
@@ -61,7 +61,7 @@ def build_graph(
     rows = np.empty((3, len(facts)), np.int32)
     for column, row_of in enumerate([entity_row, relation_row, entity_row]):
         rows[column] = row_of[facts.triples()[:, column]]
-    values = facts.values.table()
+    values = with_unit_names(facts.values, names)
     del facts
 
     read = rows.shape[1]

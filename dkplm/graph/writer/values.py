@@ -9,9 +9,39 @@ import pyarrow.compute as pc
 
 from dkplm.core.atomic import save_array
 from dkplm.core.ragged import starts_of
-from dkplm.graph.readers.facts import Names
+from dkplm.graph.readers.facts import Names, ValueRows
 from dkplm.graph.writer.edges import distinct_triples
 from dkplm.graph.writer.names import write_relation_names, write_strings
+
+_UNITS = {
+    **{"Q11573": "metre", "Q828224": "kilometre", "Q174728": "centimetre", "Q174789": "millimetre", "Q3710": "foot"},
+    **{"Q712226": "square kilometre", "Q25343": "square metre", "Q11570": "kilogram", "Q41803": "gram"},
+    **{"Q11574": "second", "Q7727": "minute", "Q25235": "hour", "Q573": "day", "Q577": "year", "Q11229": "percent"},
+    **{"Q4917": "United States dollar", "Q4916": "euro", "Q25267": "degree Celsius"},
+}
+"""Wikidata's commonest, for a part of a dump that lacks their items."""
+
+
+def with_unit_names(values: ValueRows, names: Sequence[Names]) -> pa.Table:
+    """The statements, with "8848 metre" for "8848 Q11573"."""
+    table = values.table()
+    if not values.units:
+        return table
+    labels = pa.concat_tables(source.labels.table() for source in names)
+    found = labels.filter(pc.is_in(labels["id"], pa.array(values.units))).to_pylist()
+    units = _UNITS | {row["id"]: row["name"] for row in reversed(found)}
+
+    def named(text: str) -> str:
+        amount, _, unit = text.partition(" ")
+        return f"{amount} {units.get(unit, unit)}" if unit in values.units else text
+
+    chunks = [
+        pa.DictionaryArray.from_arrays(
+            chunk.indices, pa.array(map(named, chunk.dictionary.to_pylist()), "large_string")
+        )
+        for chunk in table["text"].chunks
+    ]
+    return table.set_column(2, "text", pa.chunked_array(chunks))
 
 
 def write_values(

@@ -1,0 +1,38 @@
+"""Dates and numbers as a person would read them, however a format spells them."""
+
+import re
+
+_DATE = re.compile(r"\+?(-?)(\d{4,})-(0\d|1[0-2])-([0-3]\d)(?:[T ](\d\d:\d\d[\d:.]*))?(Z|[+-]\d\d:\d\d)?")
+DAY, YEAR = 11, 9
+"""Wikidata's codes for the precision of a date."""
+
+
+def number_text(text: str) -> str:
+    """Without a plus sign, or a fraction of zeros, so that 1994 and +1994.0 are one value."""
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", text.removeprefix("+"))
+
+
+def date_text(text: str, precision: int | None = None) -> str:
+    """An ISO date without a time of midnight, and without the parts that are finer than its precision."""
+    if not (match := _DATE.fullmatch(text)):
+        return text
+    minus, digits, month, day, time, zone = match.groups("")
+    year, era = digits.lstrip("0") or "0", " BCE" * bool(minus)
+    if precision == YEAR - 1:
+        return f"{year[:-1]}0s{era}"
+    if precision == YEAR - 2 and len(year) < 5:
+        century = (int(year) + 99) // 100
+        ending = {1: "st", 2: "nd", 3: "rd"}.get(0 if 10 < century < 14 else century % 10, "th")
+        return f"{century}{ending} century{era}"
+    parts = [part for part in (year, month, day)[: max(1, (precision or DAY) - YEAR + 1)] if part != "00"]
+    return "-".join(parts) + (f" {time}{zone}" if precision is None and time.strip("0:.") else "") + era
+
+
+def literal_text(text: str, datatype: str) -> str:
+    """The value of a literal that has this XML Schema type, or "" for markup and binary data."""
+    kind, text = re.split("[:#/]", datatype)[-1], text.strip()
+    if kind in ("XMLLiteral", "HTML", "JSON", "base64Binary", "hexBinary"):
+        return ""
+    if kind in ("decimal", "double", "float", "int", "long") or kind.lower().endswith("integer"):
+        return number_text(text)
+    return date_text(text) if kind.startswith("date") else text

@@ -1,0 +1,80 @@
+"""Leaves out the rows of a table that it marks as untrue or withdrawn."""
+
+import re
+from collections.abc import Collection
+from itertools import chain
+
+from dkplm.data.cells import ERROR_TEXTS, cell_text
+from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.rows import Table
+from dkplm.data.selection import Condition, conditions_of
+from dkplm.graph.options import ReadOptions
+from dkplm.graph.readers.facts import NEGATED, Facts
+from dkplm.graph.readers.headers import plain_key
+
+_TRUE, _FALSE = r"true|t|yes|y|1(\.0)?", r"false|f|no|n|0(\.0)?|-1(\.0)?"
+_NOT = r"(.*\W)?NOT(\|.*|\W*)"
+_MARKS = [
+    (NEGATED, r"(is)?(negated|negation|not|false|excluded|absent)", rf"{_TRUE}|x|not|negated"),
+    (NEGATED, r"qualifiers?|(predicate)?modifier", rf"{_NOT}|not\s.*"),
+    (NEGATED, "assertion|association|status", "absent|negated|not associated|false|refuted|rejected"),
+    # HPO's term for "excluded", and none of the patients.
+    (NEGATED, "frequency", r"HP:0040285|0/\d+|0%"),
+    ("deprecated", "rank|status", "deprecated|retracted"),
+    ("obsolete", "(is)?(obsolete|deprecated)", _TRUE),
+    ("literals", "node2;?wikidatatype", "external-id|commonsMedia"),
+]
+"""The cause to count, the header, and the cells that mark a row."""
+_VERDICTS = "label|(is)?(true|valid|correct|positive)|truth"
+
+
+class _Mark(Condition):
+    """Its sign is a pattern, which the cells that fail match."""
+
+    def holds(self, cell: object) -> bool:
+        return not re.fullmatch(self.sign, cell_text(cell).strip())
+
+
+def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Collection[int]) -> Table:
+    """`ends` are the columns of heads and tails, which hold no marks."""
+    others = [at for at in range(table.width) if at not in ends]
+    if table.header:
+        names = [table.header[at] for at in others]
+        # JSON rows leave the key out where it would be false.
+        names += ["negated"] * (table.format in ("jsonl", "list") and "negated" not in table.header)
+        marks = [
+            _Mark(name, f"(?i){cells}", frozenset(), cause)
+            for name in names
+            for cause, header, cells in _MARKS
+            if re.fullmatch(header, plain_key(name))
+        ]
+        _refuse_verdicts(table, options, others)
+    else:
+        marks = [_Mark(str(at + 1), _NOT, frozenset(), NEGATED) for at in others if table.width > 3]
+    marked = table.where(*marks)
+    facts.skipped.update({cause: count for cause, count in marked.left_out.items() if cause not in table.left_out})
+    return marked
+
+
+def _refuse_verdicts(table: Table, options: ReadOptions, others: list[int]) -> None:
+    """A column of 1 and 0 may tell facts from made-up rows, or be a class."""
+    settled = {plain_key(condition.column) for condition in conditions_of(options)}
+    for at in others:
+        key, cells, name = plain_key((table.header or [])[at]), table.cells(at), table.name(at)
+        is_binary = all(re.fullmatch(f"{_TRUE}|{_FALSE}", cell, re.IGNORECASE) for cell in cells)
+        if is_binary and re.fullmatch(_VERDICTS, key) and settled.isdisjoint([key, str(at + 1)]):
+            seen = {cell.lower() for _, row in table.rows() for cell in row[at : at + 1]}
+            if false := ",".join(sorted(cell for cell in seen if re.fullmatch(_FALSE, cell))):
+                readings = {
+                    f"--where '{name}!={false}'": "a fact only if it is not so marked",
+                    f"--where '{name}!='": "a fact, as it does every row",
+                }
+                raise AmbiguousFileError(table.path, f"a {name} of {false} could mark a row as untrue", readings)
+
+
+def without_error_rows(table: Table, facts: Facts, places: list[int]) -> Table:
+    """Leaves out the rows that have a spreadsheet's error for an id. Text is searched if its first rows have one."""
+    if table.sheet or not ERROR_TEXTS.isdisjoint(chain(*table.sample)):
+        table = table.without_errors(places)
+        facts.skipped["error cells"] += table.left_out.get("an error cell", 0)
+    return table
