@@ -25,6 +25,8 @@ _FEW_WORDS = 20
 _QUOTED = re.compile(r'"(?>[^"]|"")*+"')
 _SPACED = re.compile(rf"{_QUOTED.pattern}(?!\S)|\S+")
 _WRAPPED = re.compile(rf'(?<![^\t\n])(?!"[\t\n]){_QUOTED.pattern}(?![^\t\n])')
+_FENCE = re.compile(r"```\w*")
+"""What stands above and below a table that was copied from Markdown."""
 _OPEN = re.compile(r'"(?>[^"]|"")*+')
 
 
@@ -65,7 +67,7 @@ class Dialect:
                     raise RecordError(path, f"line {number}", f"{cause} {remedy}")
                 while cells and not cells[-1].strip():
                     cells.pop()
-                if cells:
+                if cells and not (len(cells) == 1 and self.separator and _FENCE.fullmatch(cells[0])):
                     yield number, cells
 
     def _long_record(self, first: str, ahead: deque[Line], lines: Iterator[Line], place: Place) -> list[str]:

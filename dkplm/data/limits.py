@@ -18,6 +18,7 @@ TOO_DEEP = f"is nested too deeply, past the limit of {MAX_JSON_DEPTH} levels. Fl
 TOO_MANY_DIGITS = "has a number with too many digits, past the limit of 4,300. Put it in quote marks."
 """That limit is Python's."""
 
+_TOO_DEEP_XML = f"is nested too deeply, past the limit of {MAX_XML_DEPTH:,} levels. Flatten it."
 _BLOCK = 2**20
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _OTHER_BYTES = bytes(set(range(256)) - set(b'[]{}"'))
@@ -49,6 +50,22 @@ def checked_json(stream: IO[str], path: StrPath) -> Iterator[str]:
         yield block
 
 
+class ShallowTerms:
+    """A stream of Turtle or its kin, which raises where triple terms are nested too deeply."""
+
+    def __init__(self, stream: IO[bytes], path: StrPath) -> None:
+        self._stream, self._path, self._depth, self._end = stream, path, 0, b""
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._stream.read(size)
+        _, ended, statement = (self._end + data).rpartition(b".\n")
+        self._depth = (0 if ended else self._depth) + statement.count(b"<<(") - statement.count(b")>>")
+        if self._depth > MAX_XML_DEPTH:
+            raise DkplmError(f"{self._path}: a triple term {_TOO_DEEP_XML}")
+        self._end = statement[-2:]
+        return data
+
+
 def checked_xml(stream: IO[bytes], path: StrPath, parser: "expat.XMLParserType") -> Iterator[bytes]:
     """Feeds `parser` the stream, up to the first block in which it is nested too deeply or has too long a text."""
     depth = length = 0
@@ -57,8 +74,7 @@ def checked_xml(stream: IO[bytes], path: StrPath, parser: "expat.XMLParserType")
         nonlocal depth, length
         depth, length = depth + by, 0
         if depth > MAX_XML_DEPTH:
-            cause = f"its XML is nested too deeply, past the limit of {MAX_XML_DEPTH:,} levels. Flatten it."
-            raise RecordError(path, f"line {parser.CurrentLineNumber}", cause)
+            raise RecordError(path, f"line {parser.CurrentLineNumber}", f"its XML {_TOO_DEEP_XML}")
 
     parser.StartElementHandler, parser.EndElementHandler = lambda *_: step(1), lambda _: step(-1)
     while block := stream.read(_BLOCK):

@@ -130,7 +130,7 @@ class Table(Columns):
     def without_errors(self, places: Iterable[int | None]) -> Self:
         """The table without the rows that have a spreadsheet's error in one of these columns."""
         holds = _is_no_error if self.sheet else _is_no_error_text
-        tests = [("an error cell", at, holds) for at in places if at is not None]
+        tests: list[Test] = [("an error cell", at, holds) for at in places if at is not None]
         return self._tested(tests) if self.sheet or self.separator else self
 
     def _tested(self, tests: list[Test]) -> Self:

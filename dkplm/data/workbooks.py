@@ -43,7 +43,8 @@ def sheet_rows(path: StrPath, name: str) -> Iterator[tuple[int, list[str]]]:
     with open_sheets(path) as sheets:
         # Some programs store a wrong size, and openpyxl would stop there.
         sheets[name].reset_dimensions()
-        starting, used = _merged_ranges(sheets[name]), set()
+        starting = _merged_ranges(sheets[name])
+        used: set[int] = set()
         merged: list[tuple[range, int, int, str]] = []
         for number, row in enumerate(sheets[name].iter_rows(), 1):
             cells = {at: text for at, cell in enumerate(row) if _shows(text := _text(cell))}

@@ -15,6 +15,7 @@ from dkplm.tasks.labels import count_labels
 from dkplm.tasks.one_class import OneClassTask
 from dkplm.tasks.pairs import TypePairs
 from dkplm.tasks.readers.annotated import annotated_in, relation_records
+from dkplm.tasks.readers.exports import NOT_NEGATED
 from dkplm.tasks.readers.fields import label_of
 from dkplm.tasks.readers.relations import (
     TEXTS,
@@ -43,7 +44,9 @@ def usual_negative(labels: Iterable[str]) -> str | None:
 
 
 class Relation(OneClassTask):
-    fields = Fields(texts=TEXTS[:1], label="label", other_texts=TEXTS[1:], word_lists=("tokens", "token"))
+    fields = Fields(
+        texts=TEXTS[:1], label="label", other_texts=TEXTS[1:], word_lists=("tokens", "token"), true_if=(NOT_NEGATED,)
+    )
     head = Head("class", marks=("head", "tail"))
 
     @cached_property

@@ -33,8 +33,10 @@ class Tag(Task):
         return tag_records(source) if source.is_annotated or source.export else tagged_records(source)
 
     def parse(self, record: Record) -> Iterator[Row]:
-        if annotated_in(record):
-            yield from tagged_rows(record)
+        if annotated := annotated_in(record):
+            for row in tagged_rows(annotated, record.place, is_whole=bool(record.get("is_whole"))):
+                row.texts[0].mentions = mentions_in(record, annotated.text)
+                yield row
             return
         tags = self._tags(record)
         keys = (*WORDS, *TEXTS)

@@ -63,8 +63,8 @@ class AnnotatedText:
 
     def relations(self) -> list[SpanRelation | EntityRelation]:
         """Those that are true."""
-        every = dict.fromkeys([*self.span_relations, *self.events, *self.entity_relations])
-        return [one for one in every if one not in self.untrue]
+        every: list[SpanRelation | EntityRelation] = [*self.span_relations, *self.events, *self.entity_relations]
+        return [one for one in dict.fromkeys(every) if one not in self.untrue]
 
     def document(self) -> Document:
         """The text with a mention for each entity of each span. It counts as unlinked if no span has an entity."""

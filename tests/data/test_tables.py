@@ -156,6 +156,10 @@ def test_parquet_keeps_lists_and_names_its_classes(tmp_path):
     assert [row.raw for row in read_table(tmp_path / "t").records({"tags": 1})] == [{"tags": ["O", "B-LOC"]}]
 
 
+def test_markdowns_fences_are_no_rows(read):
+    assert read("```csv\ntext,label\nFine.,pos\n```\n") == (["text", "label"], [["Fine.", "pos"]])
+
+
 def test_comments_above_a_table_may_hold_its_header(read):
     preamble = "# Terms of use, in short\n" * 30 + "# Fields:\n# TermName\tTermID\n#\n"
     assert read(preamble + "fever\tT1\n") == (["TermName", "TermID"], [["fever", "T1"]])

@@ -196,6 +196,14 @@ def test_exports_give_their_spans(tmp_path, layout, form):
         assert marked(read("relation", source())[0]) == [("Ada Brook", "Elmco", "founded")] * 2
 
 
+def test_a_relation_that_is_marked_negated_is_no_label():
+    rows = [{"text": TEXT, "head": "Ada", "tail": "Elmco", "label": "founded", "negated": one} for one in (False, True)]
+    assert len(read("relation", rows)[0]) == 1
+    documents = [doccano(TEXT, [PERSON, FIRM]) for _ in range(2)]
+    documents[1]["relations"][0]["negated"] = True
+    assert [row.label for row in read("relation", documents)[0]] == ["founded", "no_relation"]
+
+
 def test_quoted_words_settle_how_offsets_count():
     def rows(start, words):
         return [{"text": "🎉🎉 a b c", "label": [{"start": start, "end": start + 1, "text": words, "labels": ["X"]}]}]
@@ -213,6 +221,11 @@ def test_classes_are_read_from_exports_and_a_task_that_nobody_did_is_left_out(tm
     rows, reading = read("classify", path)
     assert [(row.texts[0].text, row.label) for row in rows] == [("Fine.", "good"), ("Ugh.", "bad")]
     assert reading.endswith("1 task(s) with no annotation left out")
+    flat = [
+        {"text": "Later.", "annotation_id": None, "label": None},
+        {"text": "Oh.", "annotation_id": 2, "label": None},
+    ]
+    assert [row.label for row in read("tag", flat)[0]] == [["O", "O"]]
     for row in ({"label": ["good"]}, {"accept": ["good"], "answer": "accept", "options": []}):
         assert marked(read("classify", [{"text": "Fine.", **row}])[0]) == [("good",)]
 

@@ -15,7 +15,7 @@ from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.readers.tags import TAGGED_WORD
 from dkplm.tasks.rows import Row, Span
 from dkplm.text.annotations import AnnotatedText, EntityRelation, SpanRelation, TypedSpan, entity_ids
-from dkplm.text.document import Document, mentions_in
+from dkplm.text.document import Document
 
 Relation = SpanRelation | EntityRelation
 
@@ -62,15 +62,14 @@ def _tags(words: Sequence[Span], spans: Iterable[TypedSpan], offset: int = 0) ->
     return tags
 
 
-def tagged_rows(record: Record) -> Iterator[Row]:
+def tagged_rows(annotated: AnnotatedText, place: Place, *, is_whole: bool = False) -> Iterator[Row]:
     """A row for each sentence, or for an export's whole text, split into words as raw text is."""
-    annotated, is_whole = record.raw["annotated"], record.get("is_whole")
     for start, end, spans in [(0, len(annotated.text), annotated.spans)] if is_whole else _sentences(annotated):
-        row = _sentence_row(annotated, start, end, record.place)
+        row = _sentence_row(annotated, start, end, place)
         row.spans = tuple(match.span() for match in TAGGED_WORD.finditer(row.texts[0].text))
         row.label = _tags(row.spans, spans, start)
         if is_whole:
-            row.texts[0].mentions, row.id, row.within = mentions_in(record, annotated.text), annotated.id, None
+            row.id, row.within = annotated.id, None
         if row.spans or is_whole:
             yield row
 
@@ -79,7 +78,7 @@ def tag_records(source: Source) -> Iterator[Record]:
     spans, tagged, is_whole = 0, 0, source.export is not None
     for record in source.annotated() if source.labelled else ():
         spans += len({(span.start, span.end, span.type) for span in record.raw["annotated"].spans})
-        rows = tagged_rows(Record(record.raw | {"is_whole": is_whole}, record.place))
+        rows = tagged_rows(record.raw["annotated"], record.place, is_whole=is_whole)
         tagged += sum(tag[0] == "B" for row in rows for tag in row.label)
     reading = ", a row a sentence" * (not is_whole) + f", with {tagged:,} spans" * source.labelled
     if tagged < spans:

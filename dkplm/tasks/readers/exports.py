@@ -10,12 +10,14 @@ from dkplm.core.errors import excerpt
 from dkplm.data.cells import cell_text, is_whole, structured
 from dkplm.data.records import Record
 from dkplm.data.rows import Table
+from dkplm.data.selection import Condition
 from dkplm.tasks.rows import Span, join_words
 from dkplm.text.annotations import UNTRUE, AnnotatedText, EntityRelation, SpanRelation, TypedSpan, offset_fault
 from dkplm.text.document import span_of
 
 EXPORTED_TEXTS = ("text", "sentence", "content", "data")
 DOCRED, STUDIO, SPANS = "DocRED's documents", "Label Studio's tasks", "texts with the offsets of their spans"
+NOT_NEGATED = Condition.parse("negated!=true,yes,1", "being negated")
 _SPAN_LISTS = ("spans", "entities", "label", "labels", "ents", "annotations")
 _MARKS = ("_input_hash", "_task_hash", "annotation_id")
 """Prodigy and Label Studio write these, and leave out the spans where there are none."""
@@ -74,6 +76,8 @@ class Export:
                 yield _studio_task(record, text_key, labelled)
             elif self.layout == DOCRED:
                 yield record, _docred(record)
+            elif labelled and "annotation_id" in record.raw and not cell_text(record.get("annotation_id")):
+                yield record, None
             else:
                 yield record, _annotated(record, record.text("text"), _listed(record, "spans", "entities"))
 
@@ -121,6 +125,9 @@ def _annotated(record: Record, text: str, items: list[Any]) -> AnnotatedText:
         # Prodigy repeats the two spans, and the others give their ids.
         ends = [relation.get("from_id", "head_span"), relation.get("to_id", "child_span")]
         keys = [(end.get("start"), end.get("end")) if isinstance(end, dict) else cell_text(end) or None for end in ends]
+        if not NOT_NEGATED.holds(relation.get(NOT_NEGATED.column)):
+            annotated.left_out[UNTRUE] += 1
+            continue
         if not all(key in numbers for key in keys):
             annotated.left_out["relation(s) whose end is no span"] += 1
             continue
@@ -182,12 +189,13 @@ def _docred(record: Record) -> AnnotatedText:
     for entity, mentions in enumerate(entities := _listed(record, "vertexSet")):
         for mention in _objects(Record({"vertexSet": mentions}, record.place), "vertexSet"):
             match mention.get("sent_id"), mention.get("pos"):
-                case int(number), [start, end] if 0 <= number < len(sentences):
+                case number, [start, end] if number in range(len(sentences)):
+                    number = int(number)
                     start, end = span_of(start, end, len(sentences[number]), record.place, "tokens")
                 case _:
                     raise record.place.error(f'a mention is {excerpt(mention.raw)}. Give its "sent_id" and its "pos".')
             span = TypedSpan(words[firsts[number] + start][0], words[firsts[number] + end - 1][1], "", (str(entity),))
-            annotated.spans.append(replace(span, type=cell_text(mention.get("type")) or "entity"))
+            annotated.spans.append(replace(span, type=cell_text(mention.get("type")).strip() or "entity"))
     labels = structured(record.get("labels"))
     if isinstance(labels, dict):
         # As Hugging Face's datasets write it: one list for each field.

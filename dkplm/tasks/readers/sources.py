@@ -16,7 +16,7 @@ from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
 from dkplm.data.records import Record, header_key
 from dkplm.data.rows import KeyedTable, Table
-from dkplm.data.selection import refuse_unused
+from dkplm.data.selection import Condition, refuse_unused
 from dkplm.data.tables import RowSource, is_path, read_table, source_name, without_rejected
 from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.readers.exports import EXPORTED_TEXTS, Export
@@ -38,6 +38,8 @@ class Fields:
     """Other names of a column that holds a text."""
     word_lists: tuple[str, ...] = ()
     """Names of a column that holds a text as a list of words."""
+    true_if: tuple[Condition, ...] = ()
+    """What a labelled row must meet, if it has the column."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,8 @@ class Source:
             return self.documents()
         texts = [*fields.texts, *fields.other_texts]
         table = table or self.table([*texts, *fields.word_lists])
+        if self.labelled:
+            table = table.where(*(one for one in fields.true_if if table.matching([one.column])))
         if (count := len(self.options.text_columns)) not in (0, len(fields.texts)):
             raise DkplmError(f"--text-columns names {count} column(s). Name the {' and the '.join(fields.texts)}.")
         if not table.top:

@@ -100,7 +100,8 @@ class Brat(Reader):
 
         denied = {found[found.lastindex or 0] for _, line in lines if (found := _NEGATION.fullmatch(line))}
         result = AnnotatedText(id=plain_name(self.path).stem, text=text, spans=spans)
-        relations, true = result.span_relations, set()
+        relations = result.span_relations
+        true: set[SpanRelation] = set()
         for place, line in lines:
             stated: list[SpanRelation] = []
             if found := _RELATION.fullmatch(line):
