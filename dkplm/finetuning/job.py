@@ -70,6 +70,8 @@ class Finetuning(Job):
             source = start = ModelSource.load(options.init)
         self.task_model = new_task_model(source, options, learnt)
         self.model, self.tokenizer, self.task = self.task_model.model, source.tokenizer, self.task_model.task
+        # The saved model does not keep these.
+        self.task.options.sheet, self.task.options.where = options.sheet, options.where
         identity |= command_identity(options, start, self.task_model)
         self.identity = check_rerun(run, identity, options, self.is_finished) if has_begun else identity
         self.splits: dict[str, WindowFile] = {}
@@ -79,10 +81,9 @@ class Finetuning(Job):
         """Rows that are to be scored come first, so that a fault in them is found before the longer work."""
         options, files = self.options, self.options.files()
         for number, (name, path) in reversed(list(enumerate(files.items()))):
-            reading: dict[str, Any] = {"format": options.format, "sheet": options.sheet, "where": options.where}
-            preparation = Preparation(self.task_model, scored=name != "train", **reading)
+            preparation = Preparation(self.task_model, scored=name != "train", format=options.format)
             inputs = [self.identity[key] for key in (f"--{name} file", BRAT_MARKS, "graph", LINKER)]
-            inputs += [name, reading, self.model.config.task, self.tokenizer.fingerprint]
+            inputs += [name, options.task_settings(), self.model.config.task, self.tokenizer.fingerprint]
             inputs += [graph.fingerprint for graph in preparation.taught]
             self.splits[name], coverage = prepare_split(cluster, preparation, path, options.out, inputs)
             self.data[name] = coverage.report()

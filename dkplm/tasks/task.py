@@ -84,6 +84,8 @@ class Task(ABC):
         self.options, self.learnt = options, learnt or {}
         self.inherits_columns = bool(learnt)
         """Whether the options' columns were named for the training file, so that another file may lack them."""
+        self.inherits_where = bool(learnt)
+        """The same for the columns of its conditions."""
 
     @property
     def labels(self) -> list[str]:
@@ -100,6 +102,7 @@ class Task(ABC):
         given = {name: value for name, value in options.items() if value}
         task = type(self)(replace(self.options, **given), self.learnt)
         task.inherits_columns = self.inherits_columns and not given.keys() & {"text_columns", "label_column"}
+        task.inherits_where = self.inherits_where and "where" not in given
         return task
 
     def read(self, source: RowSource, *, labelled: bool = True) -> list[Row]:
@@ -117,7 +120,7 @@ class Task(ABC):
 
     def records(self, source: RowSource, labelled: bool) -> Iterator[Record]:
         """Cuts a source into records, and reports how a file is read. Worker processes may then parse them."""
-        return self.cut(Source(source, self.options, self.inherits_columns, labelled))
+        return self.cut(Source(source, self.options, self.inherits_columns, labelled, self.inherits_where))
 
     def cut(self, source: Source) -> Iterator[Record]:
         """A task overrides this for a layout in which a row of the file is not one record."""

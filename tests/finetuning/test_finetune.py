@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -54,6 +55,20 @@ def test_a_rerun_is_known_by_its_starts_content_and_by_every_option(world, tmp_p
     weights = load_file(start / "model.safetensors")
     save_file({name: tensor + 0.01 for name, tensor in weights.items()}, start / "model.safetensors", {"format": "pt"})
     assert "was started from other weights" in refuse("finetune", **options)
+
+
+def test_sheets_and_conditions_choose_a_runs_rows_and_the_model_forgets_them(world, tmp_path):
+    with pd.ExcelWriter(book := tmp_path / "rows.xlsx") as sheets:
+        pd.DataFrame({"text": list("abc"), "label": list("xyz"), "sure": [1, 1, 0]}).to_excel(sheets, sheet_name="raw")
+        pd.DataFrame({"text": ["d"], "label": ["x"]}).to_excel(sheets, sheet_name="gold")
+    options = {"task": "classify", "init": world.backbones["bert"], "out": tmp_path / "model", "steps": 1}
+    options |= {"train": book, "sheet": "raw", "test": f"{book}#gold", "where": "sure=1"}
+    succeed("finetune", **options)
+    data, task = read_json(tmp_path / "model/metrics.json")["data"], read_json(tmp_path / "model/config.json")["task"]
+    assert (data["train"]["rows"], data["test"]["rows"], task["learnt"]["labels"]) == (2, 1, ["x", "y"])
+    assert not task["options"].keys() & {"sheet", "where"}
+    assert "--where" in refuse("finetune", **options | {"where": None})
+    assert "--test file" in refuse("finetune", **options | {"test": f"{book}#raw"})
 
 
 def test_a_bad_row_is_reported_before_the_model_is_looked_for(tmp_path):

@@ -3,7 +3,7 @@
 import io
 import re
 from codecs import BOM_UTF8
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain, islice
@@ -18,7 +18,8 @@ from pyoxigraph import BlankNode, Literal, NamedNode, Quad, Triple
 
 from dkplm.core.errors import DkplmError, RecordError, first_line
 from dkplm.core.progress import tracked
-from dkplm.data.files import open_bytes
+from dkplm.data.files import open_bytes, open_text
+from dkplm.data.limits import ShallowTerms, checked_json, checked_xml
 from dkplm.data.readings import report_reading
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import IS_A, NEGATED, Facts
@@ -94,10 +95,18 @@ def read_rdf(path: Path, facts: Facts, options: ReadOptions) -> None:
 
 
 def _statements(path: Path, syntax: pyoxigraph.RdfFormat) -> Iterator[Quad]:
+    if syntax == pyoxigraph.RdfFormat.JSON_LD:
+        with open_text(path) as text:
+            deque(checked_json(text, path), maxlen=0)
     with open_bytes(path) as stream:
         try:
-            quads = pyoxigraph.parse(_as_utf8(stream, syntax), syntax, base_iri=_BASE, lenient=True)
+            source: Any = ShallowTerms(_as_utf8(stream, path, syntax), path)
+            quads = pyoxigraph.parse(source, syntax, base_iri=_BASE, lenient=True)
             yield from tracked(quads, f"Reading {path}", "statements")
+        except MemoryError as error:
+            if "buffer" not in str(error):
+                raise
+            raise DkplmError(f"{path}: a term is longer than the limit of {2**24:,} bytes. Shorten it.") from None
         except expat.ExpatError as error:
             cause = f"not valid XML ({expat.ErrorString(error.code)}). Check that the file is whole."
             raise RecordError(path, f"line {error.lineno}", cause) from None
@@ -107,7 +116,7 @@ def _statements(path: Path, syntax: pyoxigraph.RdfFormat) -> Iterator[Quad]:
             raise DkplmError(f"{path}{f', line {error.lineno}' if error.lineno else ''}: {cause}") from None
 
 
-def _as_utf8(stream: IO[bytes], syntax: pyoxigraph.RdfFormat) -> IO[bytes]:
+def _as_utf8(stream: IO[bytes], path: Path, syntax: pyoxigraph.RdfFormat) -> IO[bytes]:
     """pyoxigraph reads only UTF-8 with no byte-order mark, and few DTDs. Python's parser rewrites other XML."""
     if syntax == pyoxigraph.RdfFormat.RDF_XML:
         is_odd: list[bool] = []
@@ -115,7 +124,7 @@ def _as_utf8(stream: IO[bytes], syntax: pyoxigraph.RdfFormat) -> IO[bytes]:
         parser = expat.ParserCreate()
         parser.XmlDeclHandler = lambda _, encoding, __: is_odd.append((encoding or "utf-8").lower() != "utf-8")
         parser.StartDoctypeDeclHandler = lambda *_: is_odd.append(True)
-        parser.ParseFile(stream)
+        deque(checked_xml(stream, path, parser), maxlen=0)
         stream.seek(0)
         if any(is_odd):
             return io.BytesIO(ElementTree.canonicalize(from_file=io.BytesIO(stream.read())).encode())

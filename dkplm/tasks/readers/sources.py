@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -50,6 +50,8 @@ class Source:
     """Whether the options' columns were named for an earlier file. This one's header decides where they do not fit."""
     labelled: bool = True
     """Unless the rows must be labelled, no label column is sought, and plain lines are texts."""
+    inherits_where: bool = False
+    """Whether it may lack the columns of --where."""
 
     @property
     def path(self) -> str:
@@ -78,11 +80,15 @@ class Source:
         """Opened once, as rows in memory may come from an iterator."""
         return self._open((), False)
 
+    def _refuse_unused(self, counted: Container[str]) -> None:
+        if not self.inherits_where:
+            refuse_unused(self.options, counted, self.path)
+
     def _open(self, words: Iterable[str], spaces: bool) -> Table:
         options = self.options
         asked = names_among([*options.text_columns, *options.numeric_columns, options.label_column])
         table = read_table(self.rows, [*words, *asked], format=options.format, spaces=spaces, select=options)
-        refuse_unused(options, table.left_out, self.path)
+        self._refuse_unused(table.left_out)
         if self.labelled and header_key(options.label_column or "") != "answer":
             table = without_rejected(table, options)
         if table.tests and not table.top:
@@ -142,7 +148,7 @@ class Source:
         if export := self.export:
             found = export.documents(next(iter(self.options.text_columns), None), labelled=self.labelled)
         else:
-            refuse_unused(self.options, (), self.path)
+            self._refuse_unused(())
             found = ((Record({}, place), one) for place, one in read_annotated(self.path, self.kind))
         for record, one in found:
             left_out.update(one.left_out if one else ["task(s) with no annotation"])
