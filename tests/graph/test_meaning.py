@@ -255,3 +255,34 @@ def test_a_rare_relation_on_the_first_row_is_no_header(make, write):
 )
 def test_the_question_sets_graphs_need_no_option(make, data, file, triples):
     assert make(data / "questions" / file).num_triples == triples
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ":start_id(Tool);:type;:end_id(Stuff)\nkettle;boils;water\n",
+        "_ID,_START,_END,_TYPE\nkettle,,,\n,kettle,water,boils\n",
+        "Node1,Label,Node2\nkettle,boils,water\nkettle,litres,+1.5\n",
+    ],
+)
+def test_other_tools_headers_in_another_case_and_separator(make, write, text):
+    assert facts_of(make(write(text, "edges.csv"))) == BOILS
+
+
+def test_parents_that_a_data_frame_wrote_as_fractions(make, write):
+    assert facts_of(make(write("id,name,parent_id\n1,pot,\n2,kettle,1.0\n"))) == {("2", "is_a", "1")}
+    assert facts_of(make(write("id,name,parent_id\n1.0,pot,\n1.1,kettle,1.0\n"))) == {("1.1", "is_a", "1.0")}
+
+
+def test_a_nodes_own_flags_do_not_leave_it_out(write, tmp_path):
+    files = [write("id,name,excluded,valid\nkettle,Kettle,1,0\n"), write("kettle\tboils\twater\n")]
+    assert values_of(build_graph(files, tmp_path / "g")) == {("kettle", "excluded", "1"), ("kettle", "valid", "0")}
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_wikidatas_page_of_one_item(make, write, indent):
+    value = {"type": "wikibase-entityid", "value": {"entity-type": "item", "id": "Q2"}}
+    item = {"id": "Q1", "type": "item", "claims": {"P1": [{"mainsnak": {"snaktype": "value", "datavalue": value}}]}}
+    assert facts_of(make(write(json.dumps({"entities": {"Q1": item}}, indent=indent), "Q1.json"))) == {
+        ("Q1", "P1", "Q2")
+    }

@@ -10,6 +10,7 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
+from dkplm.data.cells import ERROR_TEXTS
 from dkplm.graph.options import Ids
 
 Triple = tuple[str, str, str]
@@ -32,7 +33,7 @@ class NamePairs:
         self._names: list[str] = []
 
     def add(self, identifier: str, name: str) -> None:
-        if name := " ".join(unicodedata.normalize("NFC", name).split()):
+        if (name := " ".join(unicodedata.normalize("NFC", name).split())) and name not in ERROR_TEXTS:
             self._ids.append(identifier)
             self._names.append(name)
             if len(self._ids) == PACK_EVERY:

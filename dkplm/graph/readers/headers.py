@@ -8,8 +8,6 @@ from dkplm.data.records import header_key
 ROLES = ("head", "relation", "tail")
 INITIALS = ("hrt", "spo")
 """One of these letters could be an id, so they make a header only all together."""
-APOC_COLUMNS = ("_start", "_type", "_end")
-
 _STEMS: dict[str, list[tuple[str, ...]]] = {
     "head": [("head", "subject", "subj", "node1", "entity1"), ("source", "src", "from", "start")],
     "relation": [
@@ -33,8 +31,10 @@ TIERS["head"] += [["xindex"], ["xid"], ["xname"]]
 TIERS["tail"] += [["yindex"], ["yid"], ["yname"]]
 TRIPLE_WORDS = [word for tiers in TIERS.values() for words in tiers for word in words]
 
-NEO4J = re.compile(
-    r"(?P<name>[^:]*):(?:(?P<field>(?:START_|END_)?ID|TYPE|LABEL|IGNORE)(?:\((?P<space>.*?)\))?"
+_NEO4J = re.compile(
+    # In small letters, a field must not look like `rdfs:label`.
+    r"(?P<name>[^:]*):(?:(?P<field>ID|TYPE|LABEL|IGNORE|(?i:(?:START|END)_ID|ID(?=\()|(?<=^:)(?:ID|TYPE|LABEL)))"
+    r"(?:\((?P<space>.*?)\))?"
     r"|(?i:string|char|boolean|byte|short|int|long|float|double|point|duration|(?:local)?(?:date|time|datetime))"
     r"(?:\[\])?)(?:\{.*\})?"
 )
@@ -61,10 +61,21 @@ KINDS = [*(kind for kind in _KINDS if kind != "description"), "other id", "other
 
 def plain_key(cell: str) -> str:
     """`header_key` without the marks of Neo4j (`:START_ID(Drug)`, `name:string`), SPARQL (`?s`) and Gremlin (`~to`)."""
-    if match := NEO4J.fullmatch(cell):
-        # To Neo4j, a label is a node's class and not its name.
-        cell = "class" if match["field"] == "LABEL" else match["field"] or match["name"]
-    return header_key(cell.lstrip("?~"))
+    name, field, _ = neo4j_parts(cell)
+    # To Neo4j, a label is a node's class and not its name.
+    return "class" if field == "LABEL" else header_key((field or name).lstrip("?~"))
+
+
+def neo4j_parts(cell: str) -> tuple[str, str, str]:
+    """The property, the field and the id space in a header such as `code:ID(Ship)`. Any other is only a property."""
+    match = _NEO4J.fullmatch(cell)
+    return (match["name"], (match["field"] or "").upper(), match["space"] or "") if match else (cell, "", "")
+
+
+def apoc_columns(header: list[str] | None, *more: str) -> list[int]:
+    """The head's, the relation's, the tail's and any `more` columns, if this is APOC's export."""
+    names, wanted = [cell.lower() for cell in header or ()], ("_start", "_type", "_end", *more)
+    return list(map(names.index, wanted)) if set(wanted) <= set(names) else []
 
 
 def kind_of(cell: str) -> str:

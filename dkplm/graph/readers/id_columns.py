@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from dkplm.core.errors import DkplmError, excerpt
+from dkplm.data.cells import ERROR_TEXTS
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.headers import NEO4J, TRIPLE_WORDS, plain_key
+from dkplm.graph.readers.headers import TRIPLE_WORDS, neo4j_parts, plain_key
 
 _TYPE_WORDS = ("type", "kind", "category", "class", "namespace")
 _GLOBAL_ID = re.compile(r"Q\d+|.*[:/].*")
@@ -42,7 +43,7 @@ class IdColumn:
 
     def entity(self, identifier: str, cells: list[str], facts: Facts) -> str:
         """The graph's id for one that is in this column of a row."""
-        if facts.ids == "shared" or not (kind := self.type_of(identifier, cells)):
+        if facts.ids == "shared" or identifier in ERROR_TEXTS or not (kind := self.type_of(identifier, cells)):
             return identifier
         kind = facts.types.setdefault(kind.casefold(), kind)
         first = facts.first_types.setdefault(identifier, kind)
@@ -79,7 +80,7 @@ def id_column_at(table: Table, at: int, taken: Collection[int] = ()) -> IdColumn
     """Beside `x_id`, the column `x_type` holds its types and `x_name` its names."""
     if not table.header:
         return IdColumn(table=table, at=at)
-    keys, declared = list(map(plain_key, table.header)), NEO4J.fullmatch(table.header[at])
+    keys, (_, declared, space) = list(map(plain_key, table.header)), neo4j_parts(table.header[at])
     stem = re.sub("(id|index|idx)$", "", keys[at])
 
     def beside(*words: str) -> int | None:
@@ -96,9 +97,10 @@ def id_column_at(table: Table, at: int, taken: Collection[int] = ()) -> IdColumn
     return IdColumn(
         table=table,
         at=at,
-        space=(declared and declared["space"]) or "",
+        space=space,
         stem=re.sub(r"\d+$", "", stem) * is_telling,
-        type_at=None if declared else beside(*(stem + word for word in _TYPE_WORDS)),
+        # An index counts the things of every type.
+        type_at=None if declared or keys[at].endswith("index") else beside(*(stem + word for word in _TYPE_WORDS)),
         name_at=name_at,
     )
 

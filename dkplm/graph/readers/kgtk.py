@@ -18,11 +18,13 @@ _ITEM = re.compile(r"(?:[^|\\]|\\.)+")
 
 
 def is_kgtk(table: Table) -> bool:
-    return table.format == "tsv" and {"node1", "label", "node2"} <= set(table.header or ())
+    return {"node1", "label", "node2"} <= {cell.lower() for cell in table.header or ()}
 
 
 def with_quote_marks(table: Table) -> Table:
     """In KGTK they tell a string from an id, unless a CSV writer has quoted every cell, as the header then shows."""
+    if table.format != "tsv":
+        return table
     as_text = table.with_quote_marks()
     return table if table.above and '"node1"' in next(as_text.stored(table.above[-1][0]))[1] else as_text
 

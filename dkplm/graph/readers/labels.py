@@ -9,7 +9,6 @@ from typing import get_args
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import tracked
-from dkplm.data.cells import ERROR_TEXTS
 from dkplm.data.columns import names_among
 from dkplm.data.records import header_key
 from dkplm.data.rows import Table
@@ -17,7 +16,7 @@ from dkplm.data.tables import TableFormat, read_table
 from dkplm.graph.options import GraphFormat, ReadOptions
 from dkplm.graph.readers import detect_format, kgtk, read_file
 from dkplm.graph.readers.facts import MAX_DESCRIPTION_LENGTH, Facts, NamePairs, Names
-from dkplm.graph.readers.headers import KINDS, NEO4J, OTHER_WORDS, columns_of, keys_of, plain_key
+from dkplm.graph.readers.headers import KINDS, OTHER_WORDS, columns_of, keys_of, neo4j_parts, plain_key
 from dkplm.graph.readers.id_columns import id_column_at
 from dkplm.graph.readers.name_columns import LABEL_KINDS, TITLE_KINDS, NameColumns, name_columns
 from dkplm.graph.readers.triple_columns import by_header
@@ -73,13 +72,12 @@ def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOption
         else:
             read_file(path, own, replace(options, format=found, columns=(), relation_columns=()))
         sources = [files.lists_in(source) for source in (own.names, own.neutral_names)]
-        if files.kind == "label":
+        if has_values := files.kind == "label" and len(own.values):
             facts.values.extend(own.values)
             facts.fallback_names.relation_labels.extend(own.fallback_names.relation_labels)
+        if files.kind == "label":
             facts.fallback_names.labels.extend(own.fallback_names.labels)
-        if not (
-            any(pairs.has_any(ids) for source in sources for pairs in source) or (files.kind == "label" and own.values)
-        ):
+        if not (has_values or any(pairs.has_any(ids) for source in sources for pairs in source)):
             raise DkplmError(
                 f"{path}: has no {files.kind} in --language {options.language} for any id of the graph. "
                 "Check the language, and that ids are spelled as in the triples."
@@ -125,10 +123,9 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], facts: Facts
     kinds = TITLE_KINDS if (is_title := files.kind == "title") else LABEL_KINDS
     described = columns_of(table.header, "description")[:1] if files.kind == "relation-label" else []
     # Neo4j's headers say what each column is, so one that is left over is no name.
-    required = not described and not (table.header and NEO4J.fullmatch(table.header[id_column]))
-    columns = name_columns(
-        table, id_column, files.columns[1:], files.option, kinds=kinds, required=required or is_title, taken=described
-    )
+    required = is_title or not (described or (table.header and neo4j_parts(table.header[id_column])[1]))
+    asked = files.columns[1:]
+    columns = name_columns(table, id_column, asked, files.option, kinds=kinds, required=required, taken=described)
     named = range(table.width) if files.kind != "label" else [columns.label, *columns.aliases]
     values, typed = ValueColumns(table, id_column, named, bars), id_column_at(table, id_column).within(facts)
     if is_title:
@@ -151,18 +148,16 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], facts: Facts
                 raise table.error(number, table.too_wide(cells, widest))
             if is_title and len(cells) > title:
                 cells[title] = normalise_title(cells[title])
-            cells = cells if ERROR_TEXTS.isdisjoint(cells) else ["" if cell in ERROR_TEXTS else cell for cell in cells]
-            if description := "".join(cells[at] for at in described if at < len(cells)):
+            if description := described and "".join(cells[described[0] : described[0] + 1]):
                 names.relation_descriptions.add(thing, description[:MAX_DESCRIPTION_LENGTH])
                 # Some tables give a relation's name under that header.
                 facts.fallback_names.relation_labels.add(thing, description * (len(description.split()) < 6))
             used += columns.add(thing, cells, labels, aliases) | values.add(thing, cells, facts) | bool(description)
     if not used:
+        types = " The graph's ids are TYPE:ID, so a column `type` must say which is meant." * (facts.ids == "typed")
         raise DkplmError(
             f"{table.path}: has no names for the graph's ids. Each row needs an id and a name in cells of their own. "
-            f"If they are in other columns, give {files.option}."
-            + " Its ids are TYPE:ID, so a column `type` must say which is meant."
-            * (facts.ids == "typed")
+            f"If they are in other columns, give {files.option}.{types}"
         )
     if used < rows:
         log.info("%s: %s of its %s rows name something in the graph.", table.path, f"{used:,}", f"{rows:,}")

@@ -17,10 +17,10 @@ _NOT = r"(.*\W)?NOT(\|.*|\W*)"
 _MARKS = [
     (NEGATED, r"(is)?(negated|negation|not|false|excluded|absent)", rf"{_TRUE}|x|not|negated"),
     (NEGATED, r"qualifiers?|(predicate)?modifier", rf"{_NOT}|not\s.*"),
-    (NEGATED, "assertion|association|status", "absent|negated|not associated|false|refuted|rejected"),
+    (NEGATED, "assertion|association", "absent|negated|not associated|false|refuted|rejected"),
     # HPO's term for "excluded", and none of the patients.
     (NEGATED, "frequency", r"HP:0040285|0/\d+|0%"),
-    ("deprecated", "rank|status", "deprecated|retracted"),
+    ("deprecated", "rank", "deprecated"),
     ("obsolete", "(is)?(obsolete|deprecated)", _TRUE),
     ("literals", "node2;?wikidatatype", "external-id|commonsMedia"),
 ]
@@ -36,7 +36,7 @@ class _Mark(Condition):
 
 
 def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Collection[int]) -> Table:
-    """`ends` are the columns of heads and tails, which hold no marks."""
+    """`ends` are the columns of heads and tails, which hold no marks. A row with no tail can only be obsolete."""
     others = [at for at in range(table.width) if at not in ends]
     if table.header:
         names = [table.header[at] for at in others]
@@ -46,9 +46,9 @@ def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Colle
             _Mark(name, f"(?i){cells}", frozenset(), cause)
             for name in names
             for cause, header, cells in _MARKS
-            if re.fullmatch(header, plain_key(name))
+            if re.fullmatch(header, plain_key(name)) and (len(ends) > 1 or cause == "obsolete")
         ]
-        _refuse_verdicts(table, options, others)
+        _refuse_verdicts(table, options, others * (len(ends) > 1))
     else:
         marks = [_Mark(str(at + 1), _NOT, frozenset(), NEGATED) for at in others if table.width > 3]
     marked = table.where(*marks)

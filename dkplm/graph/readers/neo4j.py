@@ -12,14 +12,18 @@ from dkplm.data.rows import Table
 from dkplm.data.tables import read_table
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import NEGATED, Facts
-from dkplm.graph.readers.headers import kind_of
+from dkplm.graph.readers.headers import apoc_columns, kind_of
 from dkplm.graph.readers.name_columns import LABEL_KINDS, name_columns
 from dkplm.graph.readers.value_columns import CLASS, ValueColumns, add_values, holds_values
 
 
+def has_nodes(table: Table) -> bool:
+    return bool(apoc_columns(table.header, "_id"))
+
+
 def without_nodes(table: Table, facts: Facts, options: ReadOptions, places: list[int]) -> Iterator[Cells]:
     """The rows of relationships in a CSV export. Those of nodes give names and values."""
-    at = (table.header or []).index("_id")
+    at = apoc_columns(table.header, "_id")[-1]
     names = name_columns(table, at, (), "--columns", required=False, taken=places)
     values = ValueColumns(table, at, [*places, names.label, *names.aliases], options.bars)
     for number, cells in table.rows():

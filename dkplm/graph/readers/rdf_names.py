@@ -22,7 +22,7 @@ _NAMES = {
     **dict.fromkeys([f"{OBO_IN_OWL}hasExactSynonym", f"{OBO_IN_OWL}shorthand", ALTERNATIVE_TERM], ALIAS),
     **{f"{OBO_IN_OWL}has{scope}Synonym": INEXACT for scope in ("", "Related", "Broad", "Narrow")},
 }
-_OTHER_NAMES = re.compile(r"(.*[/#:](name|label|fn|authoritativeLabel)|http://purl\.org/dc/.*/title)")
+_OTHER_NAMES = re.compile(r"(.*[/#:](name|fn|authoritativeLabel)|http://purl\.org/dc/.*/title)")
 _TEXTS = {f"{SKOS_XL}literalForm", f"{_WORDNET}lexicalForm", *(f"{lemon}writtenRep" for lemon in _LEMON)}
 _DOWN = ("canonicalForm", "lexicalForm", "isSenseOf", "lexicalizedSense", "isReferenceOf", "isEvokedBy", "isDenotedBy")
 _TO_NAME = {

@@ -17,24 +17,13 @@ from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
 from dkplm.data.tables import read_table
 from dkplm.graph.options import ReadOptions
-from dkplm.graph.readers import kgtk
+from dkplm.graph.readers import kgtk, neo4j
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.headers import (
-    APOC_COLUMNS,
-    INITIALS,
-    KINDS,
-    ROLES,
-    TRIPLE_WORDS,
-    columns_of,
-    keys_of,
-    plain_key,
-    split_list,
-)
+from dkplm.graph.readers.headers import INITIALS, KINDS, ROLES, TRIPLE_WORDS, columns_of, keys_of, plain_key, split_list
 from dkplm.graph.readers.id_columns import IdColumn, id_columns
 from dkplm.graph.readers.marks import without_error_rows, without_untrue
-from dkplm.graph.readers.neo4j import without_nodes
 from dkplm.graph.readers.openke import refuse_numbered_triples
-from dkplm.graph.readers.terms import is_node_table, read_terms
+from dkplm.graph.readers.terms import declared_ids, is_node_table, read_terms
 from dkplm.graph.readers.triple_columns import by_header, choose_columns, refuse_other_readings
 
 
@@ -46,9 +35,7 @@ def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
     if options.relation_columns or (columns_of(table.header, "parent") and len(columns) != 3 and not by_header(table)):
         read_terms(table, facts, options)
         return
-    if is_node_table(table.header or []) and (
-        ":ID" in "".join(table.header or ()) or not (columns or by_header(table))
-    ):
+    if is_node_table(header := table.header or []) and (declared_ids(header) or not (columns or by_header(table))):
         read_terms(table, facts, replace(options, columns=()))
         return
     places = choose_columns(table, columns)
@@ -99,8 +86,8 @@ def _add_triples(table: Table, facts: Facts, options: ReadOptions, places: list[
     ends = id_columns(table, places[::2], places)
     if kgtk.is_kgtk(table):
         rows = kgtk.with_quote_marks(table).rows()
-    elif {"_id", *APOC_COLUMNS} <= set(table.header or ()):
-        rows = without_nodes(table, facts, options, places)
+    elif neo4j.has_nodes(table):
+        rows = neo4j.without_nodes(table, facts, options, places)
     elif options.bars == "lists" or not all(end.is_plain for end in ends):
         rows = _with_ends(table.rows(), ends, facts, options.bars == "lists")
     else:

@@ -9,7 +9,7 @@ from dkplm.data.cells import ERROR_TEXTS
 from dkplm.data.rows import Table
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import IS_A, Facts
-from dkplm.graph.readers.headers import NEO4J, columns_of, split_list
+from dkplm.graph.readers.headers import columns_of, neo4j_parts, split_list
 from dkplm.graph.readers.id_columns import id_columns
 from dkplm.graph.readers.marks import without_error_rows, without_untrue
 from dkplm.graph.readers.name_columns import name_columns
@@ -41,6 +41,9 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
     # A parent's row gives its type, which its children's rows do not.
     head = replace(head, type_at=None) if any(tail.type_at is None for tail in tails) else head
     marks = "" if options.bars == "text" else "|;"
+    # Data frames write a whole number as 3.0 once its column has a gap, as that of parents does at the root.
+    is_numbered = all(map(str.isdecimal, table.cells(at)))
+    blurred = [one for one in relations if is_numbered and all(re.fullmatch(r"(\d+\.0)?", c) for c in table.cells(one))]
     for number, cells in tracked(table.rows(), f"Reading {table.path}", "rows"):
         if len(cells) > table.width:
             raise table.error(number, table.too_wide(cells, table.width))
@@ -48,6 +51,8 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
         if not cells[at]:
             raise table.error(number, f"{excerpt(cells)} has no id in column {at + 1}. Fill it in, or remove it.")
         facts.add_entity(entity := head.entity(cells[at], cells, facts))
+        for place in blurred:
+            cells[place] = cells[place].removesuffix(".0")
         for tail in tails:
             found = (tail.entity(one, cells, facts) for one in split_list(cells[tail.at], marks))
             facts.add((entity, relations[tail.at], one) for one in found)
@@ -55,17 +60,19 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
         values.add(entity, cells, facts)
 
 
+def declared_ids(header: list[str]) -> list[int]:
+    return [at for at, cell in enumerate(header) if neo4j_parts(cell)[1] == "ID"]
+
+
 def is_node_table(header: list[str]) -> bool:
     """Whether a header is Neo4j's for nodes, or has names and a single column of ids."""
-    if any((declared := NEO4J.fullmatch(cell)) and declared["field"] == "ID" for cell in header):
-        return True
     # Without a mark before "id", a first triple such as (madrid, name, Madrid) would be a header.
     ids = [at for at in columns_of(header, "id", "other id") if not re.fullmatch("[A-Za-z][a-z]{2,}id", header[at])]
-    return len(ids) == 1 and bool(columns_of(header, "name", "other name", "title"))
+    return bool(declared_ids(header) or (len(ids) == 1 and columns_of(header, "name", "other name", "title")))
 
 
 def _id_column(table: Table, relations: dict[int, str]) -> int:
-    declared = [at for at, cell in enumerate(table.header or ()) if ":ID" in cell]
+    declared = declared_ids(table.header or [])
     for candidates in (
         declared,
         columns_of(table.header, "id"),

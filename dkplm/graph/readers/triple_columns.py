@@ -11,7 +11,7 @@ from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import header_key
 from dkplm.data.rows import Table
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.headers import APOC_COLUMNS, INITIALS, ROLES, TIERS, TRIPLE_WORDS, plain_key
+from dkplm.graph.readers.headers import INITIALS, ROLES, TIERS, TRIPLE_WORDS, apoc_columns, plain_key
 
 
 def _gives_order(columns: Sequence[str]) -> bool:
@@ -56,8 +56,8 @@ def _by_role_names(table: Table) -> list[int]:
 def by_header(table: Table) -> list[int]:
     """The three places, or none if the header does not name all three."""
     # A property may be called "type" or "start" too.
-    if set(APOC_COLUMNS) <= set(header := table.header or []):
-        return list(map(header.index, APOC_COLUMNS))
+    if places := apoc_columns(table.header):
+        return places
     found = [[at for words in TIERS[role] if (at := table.matching(words))] for role in ROLES]
     if not all(found):
         return _by_role_names(table)

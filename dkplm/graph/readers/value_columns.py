@@ -7,7 +7,7 @@ from typing import Any
 from dkplm.data.cells import ERROR_TEXTS, cell_text, structured
 from dkplm.data.rows import Table
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.headers import NEO4J, kind_of, plain_key, split_list
+from dkplm.graph.readers.headers import kind_of, neo4j_parts, plain_key, split_list
 from dkplm.graph.readers.literals import date_text, number_text
 
 CLASS = "type"
@@ -38,12 +38,12 @@ class ValueColumns:
             filled = {(one, cell) for one, cell in zip(ids, table.cells(at), strict=True) if one and cell}
             if len(filled) > len(dict(filled)):
                 continue
-            declared = NEO4J.fullmatch(name)
-            if name == "_labels" or (declared and declared["field"] == "LABEL"):
+            attribute, field, _ = neo4j_parts(name)
+            if name.lower() == "_labels" or field == "LABEL":
                 self.columns[at] = CLASS, ":;"
             else:
                 marks = ";" if "[]" in name else "" if bars == "text" else "|"
-                self.columns[at] = (declared and declared["name"]) or name, marks
+                self.columns[at] = attribute or name, marks
 
     def add(self, entity: str, cells: list[str], facts: Facts) -> bool:
         """Adds a row's values, and says whether it had any."""

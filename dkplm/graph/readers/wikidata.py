@@ -1,6 +1,7 @@
 """Wikidata's JSON dump, which holds one entity a line."""
 
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import orjson
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.core.progress import tracked
-from dkplm.data.files import read_lines
+from dkplm.data.files import read_json, read_lines
+from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import Facts
@@ -28,12 +30,14 @@ def read_wikidata_json(path: Path, facts: Facts, options: ReadOptions) -> None:
     """Adds the statements between items, the items' names and values, and the properties' names."""
     language = options.language
     languages: set[str] = set()
-    for line, text in tracked(read_lines(path), f"Reading {path}", "lines"):
-        # Line by line, since the whole is too large to parse, and a filtered dump is seldom valid JSON.
+    # Line by line unless it is indented, since a dump is too large to parse, and a filtered one is seldom valid JSON.
+    is_indented = re.match(r"\[?\s*\{\s*\n", Opening(path).text)
+    lines = [(1, orjson.dumps(read_json(path)).decode())] if is_indented else read_lines(path)
+    for line, text in tracked(lines, f"Reading {path}", "lines"):
         if not (text := text.strip().removeprefix("[").removesuffix("]").removesuffix(",")):
             continue
         try:
-            for entity in orjson.loads(f"[{text}]"):
+            for entity in _entities(orjson.loads(f"[{text}]")):
                 if not isinstance(entity["id"], str):
                     raise TypeError
                 facts.add(_statements(entity, facts, language))
@@ -48,6 +52,12 @@ def read_wikidata_json(path: Path, facts: Facts, options: ReadOptions) -> None:
             raise RecordError(path, f"line {line}", cause) from None
     warn_of_language(path, language, languages)
     report_reading(path, f"Wikidata's JSON dump, with names in {language}")
+
+
+def _entities(records: list[Any]) -> Iterator[Any]:
+    """Wikidata's API and its pages of data hold theirs under one key."""
+    for record in records:
+        yield from record["entities"].values() if "entities" in record else [record]
 
 
 def warn_of_language(path: StrPath, language: str, found: set[str]) -> None:
