@@ -204,6 +204,13 @@ def test_a_relation_that_is_marked_negated_is_no_label():
     assert [row.label for row in read("relation", documents)[0]] == ["founded", "no_relation"]
 
 
+@pytest.mark.parametrize("extra", [{"label": None}, {"entities": []}, {"label": "founded", "_task_hash": 1}])
+def test_a_row_that_marks_its_own_pair_is_no_export(extra):
+    task = make_task({"task": "relation"})
+    for row in ({"text": "<e1>Ada</e1> founded <e2>Elmco</e2>."}, {"text": TEXT, "head": "Ada", "tail": "Elmco"}):
+        assert marked(task.read([row | extra], labelled=False)) == [("Ada", "Elmco", extra.get("label"))]
+
+
 def test_quoted_words_settle_how_offsets_count():
     def rows(start, words):
         return [{"text": "🎉🎉 a b c", "label": [{"start": start, "end": start + 1, "text": words, "labels": ["X"]}]}]

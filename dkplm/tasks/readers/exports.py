@@ -11,6 +11,7 @@ from dkplm.data.cells import cell_text, is_whole, structured
 from dkplm.data.records import Record
 from dkplm.data.rows import Table
 from dkplm.data.selection import Condition
+from dkplm.tasks.readers.relations import markers_in
 from dkplm.tasks.rows import Span, join_words
 from dkplm.text.annotations import UNTRUE, AnnotatedText, EntityRelation, SpanRelation, TypedSpan, offset_fault
 from dkplm.text.document import span_of
@@ -21,7 +22,7 @@ NOT_NEGATED = Condition.parse("negated!=true,yes,1", "being negated")
 _SPAN_LISTS = ("spans", "entities", "label", "labels", "ents", "annotations")
 _MARKS = ("_input_hash", "_task_hash", "annotation_id")
 """Prodigy and Label Studio write these, and leave out the spans where there are none."""
-_OWN_LAYOUTS = ("h", "head", "subj_start", "start", "tags", "ner_tags", "spans", "label", "labels", "relation")
+_OWN_LAYOUTS = ("h", "head", "subj_start", "start", "tags", "ner_tags", "spans", "relation")
 
 
 def _is_span(item: Any) -> bool:
@@ -32,9 +33,8 @@ def _is_span(item: Any) -> bool:
 
 def is_studio(table: Table) -> bool:
     data = [cells[at] for at in table.matching(["data"]) for _, cells in table.top[:1] if at < len(cells)]
-    return bool(table.matching(["annotations", "completions"])) and any(
-        isinstance(structured(one), dict) for one in data
-    )
+    is_nested = any(isinstance(structured(one), dict) for one in data)
+    return is_nested and bool(table.matching(["annotations", "completions"]))
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,16 @@ class Export:
         text = table.column(*EXPORTED_TEXTS) if text is None else text
         if asked in found:
             return cls(table, SPANS, text, asked)
-        if not table.matching(_MARKS) and any(filled[at] for at in table.matching(_OWN_LAYOUTS) if at not in found):
+        # Prodigy may give a whole row a label beside its spans.
+        others = table.matching(_OWN_LAYOUTS if table.matching(_MARKS) else [*_OWN_LAYOUTS, "label", "labels"])
+        is_marked = text is not None and any(map(markers_in, table.cells(text)[:1]))
+        if is_marked or any(filled[at] for at in others if at not in found):
             return None
-        empty = [at for at in table.matching(_SPAN_LISTS) if not filled[at] and text is not None][:1]
+        empty = [at for at in table.matching(_SPAN_LISTS) if "[]" in table.cells(at) and not filled[at]]
+        empty = empty[: text is not None]
         if found := [at for at in table.matching(_SPAN_LISTS) if at in found] or found or empty:
             return cls(table, SPANS, text, table.only("spans", found, "--label-column"))
-        return cls(table, SPANS, text) if table.matching(_MARKS) and not table.matching(["spans", "start"]) else None
+        return cls(table, SPANS, text) if table.matching(_MARKS) else None
 
     def documents(self, text_key: str | None, *, labelled: bool) -> Iterator[tuple[Record, AnnotatedText | None]]:
         """Each row with its annotations, or with None if it must be `labelled` and nobody has annotated it."""

@@ -90,7 +90,7 @@ def _tacred(record: Record) -> MarkedText:
     return Document(words.text, None), tuple(words.span(first, last + 1) for first, last in ends)
 
 
-def _markers_in(text: object) -> tuple[str, ...] | None:
+def markers_in(text: object) -> tuple[str, ...] | None:
     fitting = (markers for markers in _MARKERS if isinstance(text, str) and all(one in text for one in markers))
     return next(fitting, None)
 
@@ -136,7 +136,7 @@ def _named(record: Record) -> MarkedText:
 
 
 def has_pair(record: Record) -> bool:
-    return bool(record.find("spans", "ents", "h", "subj_start", "head") or _markers_in(record.get(*TEXTS)))
+    return bool(record.find("spans", "ents", "h", "subj_start", "head") or markers_in(record.get(*TEXTS)))
 
 
 def parse_pair(record: Record) -> MarkedText:
@@ -147,7 +147,7 @@ def parse_pair(record: Record) -> MarkedText:
     if record.find("ents"):
         return _ernie(record)
     if not record.find("spans"):
-        if markers := _markers_in(record.get(*TEXTS)):
+        if markers := markers_in(record.get(*TEXTS)):
             return _inline(record, markers)
         if record.find("head"):
             return _named(record)
