@@ -75,7 +75,7 @@ def run(name: str, arguments: list[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON can hold half of an emoji, which is written back as the same escape.
         sys.stdout.reconfigure(errors="backslashreplace")
-    with user_errors(), redirect_stdout(EscapingStream(sys.stdout)):  # type: ignore[type-var]
+    with user_errors(), redirect_stdout(EscapingStream(sys.stdout)):
         if name in TAKE_RAW_ARGUMENTS:
             command(arguments)
         else:

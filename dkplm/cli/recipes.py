@@ -39,7 +39,8 @@ def _read_recipe(name: str, command: str, known: set[str]) -> dict[str, Any]:
         if _key(key) not in known:
             raise DkplmError(f"{file}: {excerpt(key)} is not an option. `dkplm {command} --help` lists them.")
     # Loading keeps only the last value of a repeated key.
-    keys = [_key(key.value) for key, _ in yaml.compose(text, yaml.SafeLoader).value] if recipe else []
+    tree = yaml.compose(text, yaml.SafeLoader)
+    keys = [_key(key.value) for key, _ in tree.value] if tree and recipe else []
     if twice := [key for key in keys if keys.count(key) > 1]:
         raise DkplmError(f"{file}: sets {twice[0]} twice. Keep one of the lines.")
     return {_key(key): value for key, value in recipe.items()}

@@ -10,6 +10,7 @@ from transformers import pipeline
 import dkplm
 from dkplm.linker import Linker
 from dkplm.tasks.features.links import VOTERS, RowLinker, best_links
+from dkplm.tasks.preparation import Preparation
 from dkplm.tasks.rows import Row
 from dkplm.text.document import Document, Mention
 
@@ -83,3 +84,9 @@ def test_a_long_texts_spans_are_each_compared_with_few_links(world, monkeypatch)
 def test_a_long_link_is_found_past_the_short_ones_inside_it():
     whole, part = Mention(0, 30, "whole"), Mention(2, 5, "part")
     assert best_links([part, whole], [(20, 25), (2, 5), (30, 31)]) == [whole, part, None]
+
+
+def test_scored_rows_of_one_text_count_as_one_document(typer):
+    rows = [{"text": TEXTS[at], "spans": [(0, 4)], "labels": ["Europe"]} for at in (0, 1, 0, 2)]
+    file, _ = Preparation(dkplm.load(typer), scored=True).open(rows)
+    assert file.documents().tolist() == [0, 1, 0, 2]

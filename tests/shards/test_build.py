@@ -304,3 +304,18 @@ def test_the_commands(config, graph, tmp_path, capsys, monkeypatch):
     assert (info["share_with_link"], info["links_per_1000_words"]) == (300 / 301, 1000 * 3600 / words)
     assert "99.7% of the documents have a link" in printed.out
     assert info["samples"] == len(samples(tmp_path / "s")) + len(samples(tmp_path / "s", "valid"))
+
+
+def test_an_id_that_the_graph_lacks_is_named(graph, config, tmp_path, caplog):
+    corpus = write_rows(tmp_path / "corpus.jsonl", [row("Ada met Zorb.", ada="Ada", Q404="Zorb")])
+    build_shards([corpus], graph, tmp_path / "out", config)
+    assert "such as 'Q404'" in caplog.text
+
+
+def test_a_rerun_removes_the_workspace_that_a_late_kill_left(graph, config, corpus, tmp_path):
+    build_shards(corpus, graph, tmp_path / "out", config)
+    whole = contents(tmp_path / "out")
+    (tmp_path / "out/.building/job-0-of-1").mkdir(parents=True)
+    with pytest.raises(DkplmError, match="already holds finished shards"):
+        build_shards(corpus, graph, tmp_path / "out", config)
+    assert contents(tmp_path / "out") == whole
