@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from dkplm.core.errors import DkplmError
 from dkplm.core.fingerprint import fingerprint
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import refuse_model_copy
@@ -23,9 +25,13 @@ def linker_files(graph: Graph, learnt: Sequence[str]) -> list[Path]:
 
 def prepare_linker(graph: Graph, profile: ProfileChoice = "auto") -> Profile:
     """Stores the profile and builds the index, so that the linker opens at once, even from a read-only copy."""
-    refuse_model_copy(graph)
-    chosen = choose_profile(graph, profile)
-    FORMAT.write(graph.path, asdict(chosen))
+    chosen, stored = choose_profile(graph, profile), None
+    # This is also how a damaged profile is mended.
+    with suppress(DkplmError):
+        stored = stored_profile(graph)
+    if chosen != stored:
+        refuse_model_copy(graph)
+        FORMAT.write(graph.path, asdict(chosen))
     cache.open_index(graph)
     return chosen
 
