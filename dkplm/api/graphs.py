@@ -1,20 +1,25 @@
-"""`dkplm graph build`, `embed` and `info` for Python. They join the graph to the linker and to task files."""
+"""`dkplm graph build`, `embed`, `update` and `info` for Python. They join a graph to the linker, tasks and models."""
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dkplm.core.atomic import refuse_existing, staged
+from dkplm.core.atomic import new_folder, refuse_existing, staged
 from dkplm.core.errors import StrPath
 from dkplm.data.readings import collect_readings
+from dkplm.data.tables import is_path
+from dkplm.graph.embedding.placed import place_vectors
+from dkplm.graph.options import BuildOptions
 from dkplm.graph.store import FORMAT, Graph
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors
 from dkplm.graph.writer.build import build_graph
+from dkplm.graph.writer.update import update_graph
 from dkplm.linker.index.profile import ProfileChoice
-from dkplm.linker.stored import carry_linker, describe_linker, prepare_linker
+from dkplm.linker.stored import carry_linker, describe_linker, keep_linker, prepare_linker
 
 if TYPE_CHECKING:
     from dkplm.graph.embedding.transe import EmbedReport
@@ -69,6 +74,42 @@ def _earlier_release(name: StrPath) -> tuple[Graph, Vectors]:
     from dkplm.storage.graph_link import graph_and_vectors
 
     return graph_and_vectors(name)
+
+
+def update(
+    graph: StrPath,
+    out: StrPath,
+    *,
+    add: Sequence[StrPath] = (),
+    remove: Sequence[StrPath] = (),
+    labels: Sequence[StrPath] = (),
+    relation_labels: Sequence[StrPath] = (),
+    titles: Sequence[StrPath] = (),
+    **keywords: Any,
+) -> Graph:
+    """Writes a changed copy of a graph or a model, and gives its graph. The keywords are `graph update`'s flags."""
+    options = BuildOptions(**keywords)
+    files = [[paths] if is_path(paths) else paths for paths in (add, remove, labels, relation_labels, titles)]
+
+    def make(old: Graph, folder: Path) -> Graph:
+        vectors = load_vectors(old) if has_vectors(old) else None
+        changed = update_graph(old, folder, options, *files)
+        # Copying the vectors needs no interpreter, and takes about as long as indexing the names.
+        with ThreadPoolExecutor(1) as pool:
+            placing = vectors and pool.submit(place_vectors, changed, vectors)
+            keep_linker(old, changed.graph)
+            if placing:
+                placing.result()
+        return changed.graph
+
+    with collect_readings(), new_folder(out) as stage:
+        if is_graph := Path(graph, FORMAT.file).exists():
+            make(Graph(graph), stage)
+        else:
+            from dkplm.storage.updated_model import write_updated_model
+
+            write_updated_model(str(graph), stage, make)
+    return Graph(out if is_graph else Path(out, "graph"))
 
 
 def info(graph: StrPath, *, verify: bool = False) -> dict[str, Any]:

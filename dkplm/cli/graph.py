@@ -1,4 +1,4 @@
-"""`dkplm graph build`, `embed`, `info` and `profile`."""
+"""`dkplm graph build`, `embed`, `update`, `info` and `profile`."""
 
 from itertools import chain
 from json import dumps
@@ -76,6 +76,33 @@ def embed(
             f"Filtered ranks of {ranking.triples:,} held-out triples: MRR {ranking.mrr:.3f}, "
             f"Hits@1 {ranking.hits_at_1:.3f}, Hits@10 {ranking.hits_at_10:.3f}"
         )
+
+
+def update(
+    graph: str,
+    /,
+    *,
+    out: Path,
+    add: tuple[Path, ...] = (),
+    remove: tuple[Path, ...] = (),
+    labels: tuple[Path, ...] = (),
+    relation_labels: tuple[Path, ...] = (),
+    titles: tuple[Path, ...] = (),
+    options: Annotated[BuildOptions, tyro.conf.arg(name="")],
+) -> None:
+    """Write a copy of a graph or a model with facts added and removed. Nothing is trained again.
+
+    Args:
+        graph: A graph's folder, or a model, which gives a model.
+        out: The folder to make.
+        add: Files that `graph build` reads. An unambiguous name may stand for an id.
+        remove: The same, or lists of entities, one a line. These go first.
+        labels: Tables of entity id, label and any aliases. A label replaces the entity's present one.
+        relation_labels: The same for relations.
+        titles: Tables of Wikipedia title and entity id.
+    """
+    files = {"add": add, "remove": remove, "labels": labels, "relation_labels": relation_labels, "titles": titles}
+    print(f"Wrote {out}, with {graphs.update(graph, out, **files, **_keywords(options)).size}.")
 
 
 def info(graph: Path, /, *, json: bool = False, verify: bool = False) -> None:

@@ -14,6 +14,7 @@ COMMANDS = {
     "demo": ("train:demo", "run the whole pipeline on a small sample"),
     "graph build": ("graph:build", "store triples as a graph"),
     "graph embed": ("graph:embed", "fit or import a graph's vectors"),
+    "graph update": ("graph:update", "add and remove facts, in a graph or a model"),
     "graph info": ("graph:info", "describe a graph"),
     "graph profile": ("graph:profile", "set how the linker treats a graph's names"),
     "link": ("link:link", "find a graph's entities in text"),

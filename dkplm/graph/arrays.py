@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from zlib import crc32
 
 import numpy as np
@@ -12,6 +12,9 @@ import numpy as np
 from dkplm.core.atomic import save_array
 from dkplm.core.errors import DkplmError, first_line
 from dkplm.core.ragged import ranges
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 CHUNK = 65_536
 
@@ -47,6 +50,12 @@ class Strings:
 
     def __iter__(self) -> Iterator[str]:
         return map(bytes.decode, self.encoded())
+
+    def arrow(self) -> "pa.Array":
+        """The strings, still memory-mapped."""
+        import pyarrow as pa
+
+        return pa.LargeStringArray.from_buffers(len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.bytes))
 
     def encoded(self) -> Iterator[bytes]:
         for first in range(0, len(self), CHUNK):
@@ -90,21 +99,22 @@ class RelationNames:
         self.ids = IndexedStrings(folder, f"{kind}_ids", length)
         self.labels = Strings(folder, f"{kind}_labels", len(self.ids))
         # Version 1 stored no aliases, and version 2 no descriptions.
-        self._aliases, self._descriptions = (
+        self.aliases, self.descriptions = (
             Strings(folder if f"{name}.offsets.npy" in files else None, name)
             for name in (f"{kind}_aliases", f"{kind}_descriptions")
         )
-        self._owners = open_array(folder / f"{kind}_aliases.relations.npy") if folder and self._aliases else ()
+        owners = open_array(folder / f"{kind}_aliases.relations.npy") if folder and self.aliases else ()
+        self.owners = np.asarray(owners, np.int32)
 
     def names(self, row: int) -> list[str]:
         return [self.labels[int(row)] or self.ids[int(row)], *self._aliases_by_row.get(int(row), ())]
 
     def description(self, row: int) -> str:
-        return self._descriptions[int(row)] if self._descriptions else ""
+        return self.descriptions[int(row)] if self.descriptions else ""
 
     @cached_property
     def _aliases_by_row(self) -> dict[int, list[str]]:
         found: dict[int, list[str]] = {}
-        for row, alias in zip(map(int, self._owners), self._aliases, strict=True):
+        for row, alias in zip(map(int, self.owners), self.aliases, strict=True):
             found.setdefault(row, []).append(alias)
         return found

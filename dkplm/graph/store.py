@@ -55,6 +55,8 @@ class Graph:
             self.fingerprint = str(fields["fingerprint"])
             self.skipped: dict[str, int] = dict(fields["skipped"])
             """How many input records did not become triples, by cause."""
+            self.id_types: list[str] = list(fields.get("id_types", ()))
+            """The types that ids start with, if they were read as TYPE:ID."""
             self._checksums = {Path(name).name: value for name, value in dict(fields.get("checksums", {})).items()}
         except (KeyError, TypeError, ValueError) as error:
             raise DkplmError(f"{folder / FORMAT.file}: is damaged ({error!r}). Build the graph again.") from None
@@ -63,8 +65,8 @@ class Graph:
         self.neighbours = np.asarray(open_array(folder / "neighbours.npy", edges))
         self.relations = np.asarray(open_array(folder / "relations.npy", edges))
         self.entity_ids = IndexedStrings(folder, "entity_ids", self.num_entities)
-        self._relation_names = RelationNames(folder, "relation", self._checksums, self.num_relations)
-        self.relation_ids = self._relation_names.ids
+        self.stored_relations = RelationNames(folder, "relation", self._checksums, self.num_relations)
+        self.relation_ids = self.stored_relations.ids
         self.labels = Strings(folder, "entity_labels", self.num_entities)
         self.aliases = Strings(folder, "aliases")
         self.alias_entities = np.asarray(open_array(folder / "aliases.entities.npy", len(self.aliases)))
@@ -92,12 +94,20 @@ class Graph:
         return f"Graph({str(self.path)!r})"
 
     @property
+    def size(self) -> str:
+        return f"{self.num_entities:,} entities, {self.num_relations:,} relations and {self.num_triples:,} triples"
+
+    @property
     def num_labels(self) -> int:
         return int(np.count_nonzero(self.has_label()))
 
     def has_label(self) -> np.ndarray:
         """Whether each entity has a label of its own."""
         return np.diff(self.labels.offsets) > 0
+
+    def declared(self) -> np.ndarray:
+        """The rows of the entities that a file listed for themselves, as an ontology does its terms."""
+        return np.flatnonzero(open_array(self.path / "declared.npy") if "declared.npy" in self._checksums else [])
 
     def find(self, ids: Sequence[str]) -> np.ndarray:
         """Each entity id's row, or -1."""
@@ -123,14 +133,14 @@ class Graph:
         return self.relation_ids[int(relation)]
 
     def relation_label(self, relation: int) -> str:
-        return self._relation_names.labels[int(relation)] or self.relation_id(relation)
+        return self.stored_relations.labels[int(relation)] or self.relation_id(relation)
 
     def relation_names(self, relation: int) -> list[str]:
         """The relation's label, or else its id, and then its aliases."""
-        return self._relation_names.names(relation)
+        return self.stored_relations.names(relation)
 
     def relation_description(self, relation: int) -> str:
-        return self._relation_names.description(relation)
+        return self.stored_relations.description(relation)
 
     def names(self) -> Iterator[tuple[str, int, str]]:
         """Every name, its entity's row, and whether it is a "label", an "alias" or a "title"."""

@@ -23,8 +23,8 @@ class Values:
             return np.asarray(open_array(path / f"values.{name}.npy", length)) if folder else np.zeros(length, np.int32)
 
         self.texts = IndexedStrings(folder, "value_texts")
-        self._names = RelationNames(folder, "attribute", files)
-        self.count, self.num_attributes = len(self.texts), len(self._names.ids)
+        self.stored_attributes = RelationNames(folder, "attribute", files)
+        self.count, self.num_attributes = len(self.texts), len(self.stored_attributes.ids)
         self.offsets = array("offsets", num_entities + 1)
         self.holder_offsets = array("holder_offsets", self.count + 1)
         self.num_statements = size = int(self.offsets[-1])
@@ -36,11 +36,11 @@ class Values:
         return self.texts.find(texts)
 
     def attribute_id(self, attribute: int) -> str:
-        return self._names.ids[int(attribute)]
+        return self.stored_attributes.ids[int(attribute)]
 
     def attribute_names(self, attribute: int) -> list[str]:
         """The attribute's label, or else its id, and then its aliases."""
-        return self._names.names(attribute)
+        return self.stored_attributes.names(attribute)
 
     def attribute_description(self, attribute: int) -> str:
-        return self._names.description(attribute)
+        return self.stored_attributes.description(attribute)

@@ -49,6 +49,13 @@ def carry_linker(old: Graph, new: Graph) -> int:
     return carried
 
 
+def keep_linker(old: Graph, new: Graph) -> None:
+    """Makes an updated graph link as the old one did, whatever profile its names would now be given."""
+    anchors.copy_counts(old, new)
+    FORMAT.write(new.path, asdict(stored_profile(old) or choose_profile(old)))
+    cache.open_index(new, like=cache.kept_index(old))
+
+
 def _profile_of(graph: Graph) -> Profile:
     """For a graph that was stored without a profile, the cached index keeps the automatic one."""
     if stored := stored_profile(graph):

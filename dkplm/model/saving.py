@@ -24,6 +24,7 @@ from dkplm.graph import store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors, save_vectors, vectors_folder
+from dkplm.linker.index.cache import FOLDER as INDEX_FOLDER
 from dkplm.linker.stored import linker_files, linking_to_save
 from dkplm.model.backbones.loading import public_name
 from dkplm.model.config import FORMAT_VERSION, DkplmConfig
@@ -77,7 +78,7 @@ def noted_place(graph_fingerprint: str) -> str | None:
     return None
 
 
-def _remove_paths(config: DkplmConfig) -> None:
+def remove_paths(config: DkplmConfig) -> None:
     """A saved model may travel, so where its graphs were is noted in the user's cache instead."""
     for record in config.graph_records():
         record.pop("relative_path", None)
@@ -90,6 +91,7 @@ def _remove_paths(config: DkplmConfig) -> None:
 def write_manifest(folder: Path) -> None:
     """Lists the files of a new folder. Those that transformers rewrites, or that users edit, get no checksum."""
     names = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
+    names = {name for name in names if not name.startswith(f"{GRAPH_FOLDER}/{INDEX_FOLDER}/")}
     editable = names & {CONFIG_NAME, *TOKENIZER_FILES}
     MANIFEST.write(folder, {"checksums": checksums_of(folder, names - editable), "editable": sorted(editable)})
 
@@ -171,7 +173,7 @@ class ModelWithGraph(PreTrainedModel):
             config.dtype, config.backbone = next(iter(weights.values())).dtype, public_name(config.backbone)
             # A model that holds only vectors finds its graph by the path.
             if not (kwargs.get("keep_paths") or (stage / VECTORS_FILE).exists()):
-                _remove_paths(config)
+                remove_paths(config)
             config.save_pretrained(stage)
             write_manifest(stage)
             self._publish(stage, folder)

@@ -18,7 +18,7 @@ from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.storage.run_folder import RunFolder
 
-METRICS_FILE = "metrics.json"
+METRICS_FILE, CARD_FILE = "metrics.json", "README.md"
 SHOWN_LABELS = 30
 
 
@@ -43,8 +43,7 @@ def _facts(config: DkplmConfig, graph: Graph | None, learnt_names: bool) -> list
     learnt = f", with anchors learnt from {count:,} documents" if (count := linker["learnt_documents"]) else ""
     return [
         *facts,
-        f"Graph: {graph.num_entities:,} entities, {graph.num_relations:,} relations and {graph.num_triples:,} triples, "
-        f"with vectors of width {config.entity_size}. It is in `graph/`.",
+        f"Graph: {graph.size}, with vectors of width {config.entity_size}. It is in `graph/`.",
         f"Knowledge: {config.knowledge}, {config.subgraph_hops} hop(s), "
         f"{f'at most {config.max_neighbours}' if config.max_neighbours else 'all'} neighbours an entity.",
         f"Linker: the {linker['profile']} profile{learnt * learnt_names}.",
@@ -114,6 +113,6 @@ def write_model(
     """
     metrics = read_json(folder / METRICS_FILE) if (folder / METRICS_FILE).exists() else {}
     card = _card(model, metrics, pipeline, learnt_names)
-    with staged(folder / "README.md") as stage:
+    with staged(folder / CARD_FILE) as stage:
         stage.write_text(card, encoding="utf-8")
     model.save_pretrained(folder, state_dict=weights, learnt_names=learnt_names, keep_paths=RunFolder(folder).exists())

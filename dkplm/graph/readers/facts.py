@@ -27,8 +27,8 @@ IS_A = "is_a"
 class NamePairs:
     """(id, name) pairs in the order read. Names are stored composed (NFC), with single spaces."""
 
-    def __init__(self) -> None:
-        self._packed: list[pa.Table] = []
+    def __init__(self, *tables: pa.Table) -> None:
+        self._packed = list(tables)
         self._ids: list[str] = []
         self._names: list[str] = []
 
@@ -123,6 +123,8 @@ class Facts:
         """The type that each id first has, by the id as the tables spell it."""
         self.entities: dict[str, int] = defaultdict(count().__next__)
         self.relations: dict[str, int] = defaultdict(count().__next__)
+        self.declared = array("i")
+        """The numbers of the entities that need no triple."""
         self.names = Names()
         self.neutral_names = Names()
         """Names in no particular language, which yield to those in the chosen one."""
@@ -155,7 +157,8 @@ class Facts:
 
     def add_entity(self, identifier: str) -> int:
         """Makes this an entity, even if no triple uses it, and gives its number."""
-        return self.entities[identifier]
+        self.declared.append(number := self.entities[identifier])
+        return number
 
     def add(self, triples: Iterable[Triple]) -> None:
         entities, relations, extend = self.entities, self.relations, self._numbers.extend

@@ -2,10 +2,11 @@
 
 import logging
 import re
+from collections import ChainMap
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import tracked
@@ -54,7 +55,9 @@ class NameFiles:
 
 def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOptions) -> None:
     """Adds the names that the files give to the ids in `facts`. `options.format` is that of these files."""
-    ids: Container[str] = {*facts.entities, *facts.first_types} if facts.ids == "typed" else facts.entities
+    ids: Container[str] = (
+        ChainMap[str, Any](facts.entities, facts.first_types) if facts.ids == "typed" else facts.entities
+    )
     if files.kind == "relation-label":
         ids = {*facts.relations, *facts.values.attributes}
     for path in files.paths:

@@ -47,7 +47,7 @@ def read_openke(path: Path, facts: Facts, options: ReadOptions) -> None:
         if not (present := [file for name in TRIPLE_FILES if (file := stored_as(path / name)).exists()]):
             raise DkplmError(f"{path}: is a folder with no train2id.txt (OpenKE) or MRREL.RRF (UMLS). Name its files.")
         path = present[0]
-    entity = np.array([facts.entities[name] for name in read_numbered_ids(id_table(path, "entity"))], np.int32)
+    entity = np.array([facts.add_entity(name) for name in read_numbered_ids(id_table(path, "entity"))], np.int32)
     relation = np.array([facts.relations[name] for name in read_numbered_ids(id_table(path, "relation"))], np.int32)
     heads, tails, kinds = _numbers(read_table(path, spaces=True), len(entity), len(relation)).T
     facts.add_numbered(np.stack([entity[heads], relation[kinds], entity[tails]], axis=1))

@@ -54,7 +54,9 @@ def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
     _add_triples(table, facts, options, places, len(table.header) if table.header else 2**31 if columns else 3)
     if not table.sheet and (error := next((one for one in sorted(ERROR_TEXTS) if one in facts.entities), None)):
         raise DkplmError(f"{path}: a cell holds a spreadsheet's error. Leave it out with --where 'COLUMN!={error}'.")
-    refuse_other_readings(table, columns, places, facts, before)
+    # A first row with a relation that is known already is no header, and shows the columns' order.
+    if not (facts.triples()[before : before + 1, 1] < known_ids[1]).any():
+        refuse_other_readings(table, columns, places, facts, before)
     if options.bars == "auto":
         _refuse_lists(path, facts, known_ids)
     names = [end.name_at for end in id_columns(table, places[::2], places) if end.name_at is not None]

@@ -122,7 +122,7 @@ def _refuse_other_order(table: Table, triples: np.ndarray, entities: dict[str, i
     is_used = [np.bincount(column, minlength=len(entities)) > 0 for column in triples.T[::2]]
     used_relations = np.flatnonzero(np.bincount(triples[:, 1]))
     names, middle = list(relations), len(used_relations)
-    as_entities = [entities[names[at]] for at in used_relations if names[at] in entities]
+    as_entities = [number for at in used_relations if (number := entities.get(names[at])) is not None]
     for column, own, other in [(2, is_used[1], is_used[0]), (0, is_used[0], is_used[1])]:
         distinct = int(np.count_nonzero(own))
         is_apart = not (own & other).any() and not own[as_entities].any()

@@ -44,17 +44,10 @@ def build_graph(
     for path in (*labels, *relation_labels, *titles):
         # A mistyped name should not wait for a long read of the triples.
         check_readable(Path(path))
-    facts, given = read_facts(triples, options), Names()
-    for kind, paths, columns in [
-        ("label", labels, options.label_columns),
-        ("relation-label", relation_labels, options.relation_label_columns),
-        ("title", titles, options.title_columns),
-    ]:
-        files = NameFiles(kind=kind, paths=list(map(Path, paths)), columns=columns)
-        read_names(files, facts, given, replace(options, format=options.label_format))
+    facts = read_facts(triples, options)
+    names = read_all_names(facts, options, labels, relation_labels, titles)
     refuse_unused(options, facts.skipped, triples[0])
-
-    names, fallback, skipped = [given, facts.names, facts.neutral_names], facts.fallback_names, facts.skipped
+    fallback, skipped = facts.fallback_names, facts.skipped
     entity_ids, entity_row = _sort_ids(facts.entities)
     relation_ids, relation_row = _sort_ids(facts.relations)
     asked = _between(facts, exclude_pairs)
@@ -62,25 +55,51 @@ def build_graph(
     for column, row_of in enumerate([entity_row, relation_row, entity_row]):
         rows[column] = row_of[facts.triples()[:, column]]
     values = with_unit_names(facts.values, names)
+    declared, types = entity_row[facts.declared], list(facts.types.values()) * (facts.ids == "typed")
     del facts
 
     read = rows.shape[1]
     skipped["excluded"] = distinct_triples(rows[:, asked], len(entity_ids)).shape[1]
     rows = distinct_triples(rows[:, ~asked], len(entity_ids))
     skipped["repeated"] = read - rows.shape[1] - skipped["excluded"]
-    edges = edge_lists(rows, len(entity_ids), len(relation_ids))
-    counts = {"entities": len(entity_ids), "relations": len(relation_ids), "triples": rows.shape[1]}
-    del rows
+    notes = {"skipped": dict(+skipped), "id_types": types}
+    return write_graph(out, rows, declared, entity_ids, relation_ids, names, fallback, values, notes)
 
+
+def read_all_names(facts: Facts, options: BuildOptions, *files: Sequence[StrPath]) -> list[Names]:
+    """The names in the files of labels, relation labels and titles, and then those that came with the facts."""
+    given, columns = Names(), (options.label_columns, options.relation_label_columns, options.title_columns)
+    for kind, paths, chosen in zip(("label", "relation-label", "title"), files, columns, strict=True):
+        named = NameFiles(kind=kind, paths=list(map(Path, paths)), columns=chosen)
+        read_names(named, facts, given, replace(options, format=options.label_format))
+    return [given, facts.names, facts.neutral_names]
+
+
+def write_graph(
+    out: StrPath,
+    triples: np.ndarray,
+    declared: np.ndarray,
+    entity_ids: pa.Array,
+    relation_ids: pa.Array,
+    names: Sequence[Names],
+    fallback: Names,
+    values: pa.Table,
+    notes: dict[str, Any],
+) -> Graph:
+    """Stores [3, N] distinct triples of places among sorted ids. The `declared` entities need no triple."""
+    edges = edge_lists(triples, len(entity_ids), len(relation_ids))
+    counts = {"entities": len(entity_ids), "relations": len(relation_ids), "triples": triples.shape[1]}
     with new_folder(out) as folder:
         for name, array in zip(["offsets", "neighbours", "relations"], edges, strict=True):
             save_array(folder / f"{name}.npy", array)
         for name, ids in {"entity_ids": entity_ids, "relation_ids": relation_ids}.items():
             write_strings(folder, name, ids, indexed=True)
+        if len(declared):
+            save_array(folder / "declared.npy", np.bincount(declared, minlength=len(entity_ids)) > 0)
         write_names(folder, names, fallback, entity_ids, relation_ids)
         write_values(folder, values, names, fallback, entity_ids)
         checksums = checksums_of(folder, (file.name for file in folder.iterdir()))
-        fields = {"fingerprint": stored_fingerprint(folder), "skipped": dict(+skipped), "checksums": checksums}
+        fields = {"fingerprint": stored_fingerprint(folder), **notes, "checksums": checksums}
         FORMAT.write(folder, counts | fields)
     return Graph(out)
 

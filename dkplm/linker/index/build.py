@@ -178,7 +178,7 @@ def _link_rate(seen: np.ndarray, linked: np.ndarray) -> np.ndarray:
     return np.full(2, (again + PRIOR_CHANCES * WIKI_LINK_RATE.min()) / (chances + PRIOR_CHANCES))
 
 
-def build_index(graph: Graph, profile: Profile) -> Index:
+def build_index(graph: Graph, profile: Profile, like: Index | None = None) -> Index:
     found = _Collector()
     exact = exact_names(graph)
     short = list(shortened(graph, exact))
@@ -197,7 +197,8 @@ def build_index(graph: Graph, profile: Profile) -> Index:
     anchors = EntityNames(linked["name"].combine_chunks(), entities, ANCHOR).where(pa.array(entities >= 0))
     found.add(anchors, linked["documents"].to_numpy()[entities >= 0])
 
-    fields = _frequencies(profile) | _entity_kinds(graph, profile)
+    fields = {"vocabulary": like.vocabulary, "zipf": like.zipf} if like else _frequencies(profile)
+    fields |= _entity_kinds(graph, profile)
     fields |= _word_uses(found, fields["kind"])
     fields["prefixes"] = distinct(found.take("prefixes"))
     fields |= _senses(found, graph)

@@ -84,16 +84,23 @@ def _store(index: Index, folder: Path) -> None:
                 shutil.rmtree(other, ignore_errors=True)
 
 
-def open_index(graph: Graph) -> Index:
-    profile = stored_profile(graph)
-    name = fingerprint(graph.fingerprint, index_inputs(graph, profile))
-    places = [graph.path / FOLDER / name, user_cache() / FOLDER / fingerprint(str(graph.path)) / name]
+def _places(graph: Graph) -> list[Path]:
+    name = fingerprint(graph.fingerprint, index_inputs(graph, stored_profile(graph)))
+    return [graph.path / FOLDER / name, user_cache() / FOLDER / fingerprint(str(graph.path)) / name]
+
+
+def kept_index(graph: Graph) -> Index | None:
+    return next(filter(None, map(_load, _places(graph))), None)
+
+
+def open_index(graph: Graph, like: Index | None = None) -> Index:
+    """`like` is an index with the same profile and language, which saves reading the words' frequencies."""
+    places = _places(graph)
     # Without locks, processes that start together each make the index, and the first to finish keeps its copy.
     with locked(graph.path):
-        for place in places:
-            if stored := _load(place):
-                return stored
-        index = build_index(graph, profile or choose_profile(graph))
+        if stored := next(filter(None, map(_load, places)), None):
+            return stored
+        index = build_index(graph, stored_profile(graph) or choose_profile(graph), like)
         for place in places:
             with suppress(OSError):
                 _store(index, place)

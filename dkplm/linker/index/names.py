@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkplm.core.ragged import ranges
-from dkplm.graph.arrays import Strings
 from dkplm.graph.store import Graph
 from dkplm.linker.matching.lexicon import read_pairs
 from dkplm.text.document import whole_characters
@@ -53,16 +52,12 @@ class EntityNames:
         return EntityNames(texts, found.entities, self.source if source is None else source)
 
 
-def _arrow(strings: Strings) -> pa.Array:
-    return pa.LargeStringArray.from_buffers(len(strings), pa.py_buffer(strings.offsets), pa.py_buffer(strings.bytes))
-
-
 def stored_names(graph: Graph) -> list[EntityNames]:
     """The graph's labels (empty where there is none), aliases and titles, still memory-mapped."""
     return [
-        EntityNames(_arrow(graph.labels), np.arange(graph.num_entities, dtype=np.int32), LABEL),
-        EntityNames(_arrow(graph.aliases), graph.alias_entities, ALIAS),
-        EntityNames(_arrow(graph.titles), graph.title_entities, LABEL),
+        EntityNames(graph.labels.arrow(), np.arange(graph.num_entities, dtype=np.int32), LABEL),
+        EntityNames(graph.aliases.arrow(), graph.alias_entities, ALIAS),
+        EntityNames(graph.titles.arrow(), graph.title_entities, LABEL),
     ]
 
 
@@ -102,7 +97,7 @@ def exact_names(graph: Graph) -> list[EntityNames]:
         replace(names, texts=_decoded(names.texts, "\\", _unescape)) for names in stored_names(graph)
     )
     unlabelled = pc.equal(labels.texts, "")
-    ids = _readable_ids(EntityNames(_arrow(graph.entity_ids), labels.entities, LABEL).where(unlabelled))
+    ids = _readable_ids(EntityNames(graph.entity_ids.arrow(), labels.entities, LABEL).where(unlabelled))
     split_ids = ids.rewritten(r"(\p{Ll})(\p{Lu})", r"\1 \2", ALIAS)
     # With "the United States" as a name, the article would become part of the mention.
     return [
