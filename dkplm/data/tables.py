@@ -180,7 +180,9 @@ def _read_delimited(table: Table, find: Find, spaces: bool, option: str) -> Tabl
     if sample and (declared := _SEP_LINE.fullmatch(sample[0][1])):
         format = next(name for name, separator in SEPARATORS.items() if separator == declared[1])
         del sample[0]
-    comments = list(takewhile(lambda line: _COMMENT.match(line[1]), sample))
+    # The Gene Ontology's annotation files state their version, and mark comments with "!".
+    comment = "!" if sample and re.match(r"![\w-]*version:", sample[0][1]) else _COMMENT
+    comments = list(takewhile(lambda line: re.match(comment, line[1]), sample))
     below = [*sample[len(comments) :], *islice(lines, len(comments))]
     if format == "auto":
         format, guessed = choose_format(table.path, below or comments, find, spaces, option)

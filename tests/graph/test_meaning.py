@@ -33,8 +33,12 @@ def test_a_row_that_is_marked_untrue(make, write, column, true, untrue, cause):
 
 def test_marks_with_no_header_and_in_json_lines(make, write):
     assert (
-        facts_of(make(write("db\tkettle\tboils\twater\ndb\tkettle\tNOT|boils\tsand\n"), columns=list("234"))) == BOILS
+        facts_of(
+            make(write("!version: 2\n!\ndb\tkettle\tboils\twater\ndb\tkettle\tNOT|boils\tsand\n"), columns=list("234"))
+        )
+        == BOILS
     )
+    assert facts_of(make(write("kettle\tboils\twater\nkettle\tNOT|boils\tsand\n"), bars="lists")) == BOILS
     row = {"subject": "kettle", "predicate": "boils", "object": "water"}
     rows = [row] * 300 + [row | {"object": "sand", "negated": True}]
     assert facts_of(make(write("\n".join(map(json.dumps, rows)), "edges.jsonl"))) == BOILS
@@ -94,6 +98,8 @@ def test_rdf_that_denies_a_statement(make, write, untrue):
         ":p rdfs:domain :C ; rdfs:range xsd:string ; rdfs:subPropertyOf :q ; :madeBy :team",
         ":p <https://schema.org/rangeIncludes> :C",
         ":a rdfs:subClassOf [ owl:onProperty :code ; owl:someValuesFrom xsd:string ]",
+        ":a rdfs:subClassOf :r . :r owl:onProperty :p ; owl:allValuesFrom :c",
+        ':a skos:definition :d . :d rdf:value "A pot." ; :source :book',
         ":a skos:inScheme :scheme . :scheme skos:hasTopConcept :b",
         "@prefix sh: <http://www.w3.org/ns/shacl#> . :shape a sh:NodeShape ; sh:targetClass :C",
     ],
@@ -124,6 +130,10 @@ def test_names_behind_nodes_and_in_other_vocabularies(make, write, names):
     graph = make(write(f"{PREFIXES} {prefixes} :a :p :b . {names} .", "a.ttl"))
     assert (facts_of(graph), graph.num_entities, values_of(graph)) == ({("#a", "#p", "#b")}, 2, set())
     assert names_of(graph) == {("pan", "#a", "label"), ("pot", "#a", "alias")}
+
+
+def test_an_n3_formula_asserts_nothing(make, write):
+    assert facts_of(make(write(PREFIXES + ":a :p :b . { :a :p :c } => { :a :q :d } .", "a.n3"))) == {("#a", "#p", "#b")}
 
 
 def test_only_a_relations_own_standard_id_replaces_its_name(make, write):

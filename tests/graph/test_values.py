@@ -2,12 +2,16 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from dkplm.api import graphs
 from dkplm.graph.readers.literals import date_text
+from dkplm.graph.store import Graph
+from dkplm.graph.vectors import load_vectors, save_vectors
 from dkplm.graph.writer.build import build_graph
+from dkplm.model.saving import copy_graph
 from tests.graph.support import PREFIXES, facts_of, names_of, values_of
 
 TOWN = [("oslo", "in", "norway")]
@@ -158,3 +162,15 @@ def test_a_table_names_and_describes_relations_and_attributes(make, write):
     assert descriptions_of(graph) == {"lies in": "The country of a town", "population": "How many live there"}
     graph = make(TOWN, relation_labels=[write("id\tdescription\nin\tthe country that a town is part of\n")])
     assert (graph.relation_names(0), graph.relation_description(0)) == (["in"], "the country that a town is part of")
+
+
+def test_a_column_of_numbers_is_not_taken_for_the_names(make, write):
+    graph = make(TOWN, labels=[write("id,founded\noslo,1040\n")])
+    assert (values_of(graph), names_of(graph)) == ({("oslo", "founded", "1040")}, set())
+
+
+def test_a_models_copy_of_its_graph_has_the_values(make, write, tmp_path):
+    graph = make(TOWN, labels=[write("id,name,founded\noslo,Oslo,1040\n")])
+    save_vectors(graph, np.eye(2, dtype=np.float32), np.ones((1, 2), np.float32))
+    copy_graph(graph, load_vectors(graph), [], tmp_path / "copy")
+    assert values_of(Graph(tmp_path / "copy")) == {("oslo", "founded", "1040")}

@@ -132,7 +132,8 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], facts: Facts
     named = range(table.width) if files.kind != "label" else [columns.label, *columns.aliases]
     values, typed = ValueColumns(table, id_column, named, bars), id_column_at(table, id_column).within(facts)
     if is_title:
-        title = columns.aliases[0] if columns.label is None else columns.label
+        others = [at for at in range(table.width) if at != id_column]
+        title = [*columns.aliases, *others][0] if columns.label is None else columns.label
         columns = NameColumns(id=id_column, label=title)
         table.report(id=id_column, title=title)
     else:

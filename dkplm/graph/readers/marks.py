@@ -38,6 +38,7 @@ class _Mark(Condition):
 def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Collection[int]) -> Table:
     """`ends` are the columns of heads and tails, which hold no marks. A row with no tail can only be obsolete."""
     others = [at for at in range(table.width) if at not in ends]
+    marks = []
     if table.header:
         names = [table.header[at] for at in others]
         # JSON rows leave the key out where it would be false.
@@ -49,8 +50,8 @@ def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Colle
             if re.fullmatch(header, plain_key(name)) and (len(ends) > 1 or cause == "obsolete")
         ]
         _refuse_verdicts(table, options, others * (len(ends) > 1))
-    else:
-        marks = [_Mark(str(at + 1), _NOT, frozenset(), NEGATED) for at in others if table.width > 3]
+    if options.bars == "lists" or (not table.header and table.width > 3):
+        marks += [_Mark(table.name(at), _NOT, frozenset(), NEGATED) for at in others]
     marked = table.where(*marks)
     facts.skipped.update({cause: count for cause, count in marked.left_out.items() if cause not in table.left_out})
     return marked

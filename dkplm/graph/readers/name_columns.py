@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from dkplm.core.errors import DkplmError, excerpt
+from dkplm.data.cells import is_number
 from dkplm.data.columns import Roles
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
@@ -75,9 +76,13 @@ def name_columns(
         return _without_header(table, id_column, option) if required else NameColumns(id=id_column, label=None)
     aliases = chosen[1:] or [at for at in columns_of(table.header, "alias") if at not in (id_column, *chosen, *taken)]
     others = [at for at in range(table.width) if at not in (id_column, *aliases, *taken)]
-    candidates = chosen[:1] or _named_candidates(table, id_column, kinds, others) or (others if required else [])
+    candidates = (
+        chosen[:1]
+        or _named_candidates(table, id_column, kinds, others)
+        or [at for at in others if required and not all(map(is_number, table.cells(at)))]
+    )
     if not candidates and not aliases:
-        if required:
+        if required and not others:
             raise DkplmError(f"{table.path}: has ids and no names in {excerpt(table.header)}. Add a column of names.")
         return NameColumns(id=id_column, label=None)
     if not candidates and not columns_of([(table.header or [])[id_column]], "id", "other id"):

@@ -73,8 +73,9 @@ _FILLERS = (f"{OWL}someValuesFrom", f"{OWL}hasValue", f"{OWL}onClass")
 _BOUNDS = {f"{OWL}qualifiedCardinality": "cardinality", f"{OWL}cardinality": "cardinality"}
 _BOUNDS |= {f"{OWL}{end}{kind}Cardinality": f"{end}Cardinality" for end in ("min", "max") for kind in ("Qualified", "")}
 _REIFIED = (f"{RDF}subject", f"{RDF}predicate", f"{RDF}object")
-_PARTS = {f"{OWL}onProperty", f"{OWL}intersectionOf", f"{OWL}complementOf", f"{RDF}first", f"{RDF}rest"}
-_PARTS |= {*_FILLERS, *_BOUNDS, *_REIFIED, f"{RDF}reifies"}
+_AXIOMS = {f"{OWL}onProperty", f"{RDF}subject", f"{RDF}reifies"}
+_PARTS = {*_AXIOMS, f"{OWL}intersectionOf", f"{OWL}complementOf", f"{RDF}first", f"{RDF}rest"}
+_PARTS |= {*_FILLERS, *_BOUNDS, *_REIFIED}
 """What we need to know of a class expression, a list, or a node that stands for a statement."""
 
 
@@ -150,7 +151,10 @@ class _Reader:
 
     def add(self, quad: Quad) -> None:
         subject, predicate, target = quad.subject, _id(quad.predicate), quad.object
-        if predicate in _PARTS:
+        if self.ontology.options.format == "n3" and isinstance(quad.graph_name, BlankNode):
+            # A formula quotes its statements, as a rule's condition or a falsehood does.
+            self.facts.skipped["quoted"] += 1
+        elif predicate in _PARTS:
             self._parts[subject][predicate] = target
         elif isinstance(target, Literal):
             self._add_literal(subject, predicate, target)
@@ -227,8 +231,8 @@ class _Reader:
             ontology.schema.add(head)
             if tail == f"{OWL}AnnotationProperty" and head not in _SKOS_RELATIONS:
                 ontology.annotations.add(head)
-        elif relation in _ABOUT_PROPERTIES:
-            ontology.schema.add(head)
+        elif relation in _ABOUT_PROPERTIES or (relation.startswith(SKOS) and _PROSE.fullmatch(relation)):
+            ontology.schema.add(head if relation in _ABOUT_PROPERTIES else tail)
             self.facts.skipped["schema and annotations"] += 1
         elif (relation.startswith(_SCHEMA_RELATIONS) and relation != f"{OWL}sameAs") or tail.startswith(SHACL):
             self.facts.skipped["schema and annotations"] += 1
@@ -252,8 +256,11 @@ class _Reader:
         for thing, kind, literal in self._name_nodes.names():
             if not thing.startswith("_:"):
                 self._add_name(thing, kind, literal)
-        statements = (node for node, parts in self._parts.items() if _REIFIED[0] in parts or f"{RDF}reifies" in parts)
-        ontology.schema |= self._name_nodes.nodes() | set(map(_id, statements))
+        # A statement or a restriction may have an IRI.
+        axioms = {
+            _id(node) for node, parts in self._parts.items() if isinstance(node, NamedNode) and parts.keys() & _AXIOMS
+        }
+        ontology.schema |= self._name_nodes.nodes() | (axioms - ontology.terms)
         if ontology.terms:
             ontology.annotations |= {f"{RDFS}seeAlso", f"{RDFS}isDefinedBy"}
         ontology.finish()

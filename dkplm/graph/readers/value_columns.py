@@ -39,7 +39,7 @@ class ValueColumns:
             if len(filled) > len(dict(filled)):
                 continue
             attribute, field, _ = neo4j_parts(name)
-            if name.lower() == "_labels" or field == "LABEL":
+            if name.lower() in ("_labels", "~label") or field == "LABEL":
                 self.columns[at] = CLASS, ":;"
             else:
                 marks = ";" if "[]" in name else "" if bars == "text" else "|"
