@@ -16,7 +16,7 @@ from dkplm.data.tables import RowSource, memory_records
 from dkplm.inference.embedding import Embeddings, embed
 from dkplm.inference.explain.explanation import Explanation, SideBySide
 from dkplm.inference.explain.facts import TOP_FACTS
-from dkplm.inference.explain.trace import explain
+from dkplm.inference.explain.trace import explain, note_output
 from dkplm.inference.extraction.documents import file_texts, memory_texts
 from dkplm.inference.extraction.extractor import Extractor, Statement
 from dkplm.inference.extraction.options import ExtractOptions
@@ -46,6 +46,7 @@ class Predictor(LoadedModel):
         if model.device.type == "cuda":
             choose_kernels(model.config, model.device, model.dtype)
         super().__init__(model, name)
+        self.encoder.register_forward_hook(note_output)
 
     def predict(self, text: str | None = None, **fields: Any) -> Prediction:
         """One prediction. The other arguments are the fields of a JSON Lines row, such as `spans` and `mentions`."""

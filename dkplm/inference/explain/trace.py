@@ -1,7 +1,8 @@
-"""Reads which facts the S-GNN chose for each mention."""
+"""Reads, from one forward pass, which facts the S-GNN chose for each mention."""
 
 import logging
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,13 @@ from dkplm_kernels import sgnn_weights
 logger = logging.getLogger(__name__)
 
 SHOWN_HOPS = 2
+
+_outputs: ContextVar[list[Any]] = ContextVar("encoder_outputs")
+
+
+def note_output(_encoder: object, _inputs: object, output: object) -> None:
+    """The encoder's forward hook. Threads share the encoder, so the hook stays, and each has its own list."""
+    _outputs.get([]).append(output)
 
 
 @dataclass(frozen=True)
@@ -60,15 +68,24 @@ def _plain(loaded: LoadedModel, record: Record) -> EncodedRow:
 
 @torch.no_grad()
 def run(loaded: LoadedModel, record: Record) -> Pass:
+    """`loaded` is a `Predictor`, whose encoder has the hook."""
     loaded.graph_of_facts()
     for_task = _for_task(loaded, record) if loaded.config.task else None
     item = for_task or _plain(loaded, record)
     if len(item.windows) > 1 or item.windows[0].rest or item.is_cut:
         raise record.place.error("is longer than the model reads at once. Explain a part of it.")
-    batch = loaded.collator.batch(item.windows)
-    # A hook could take the scores from the prediction's own pass, but it would see other threads' passes too.
-    scores = [RelationScores(table.cpu(), rows.cpu()) for table, rows in loaded.encoder(batch).relation_scores]
-    return Pass(item, batch, scores, loaded.predictions([item], loaded.linker)[0] if for_task else None)
+    batch, prediction = loaded.collator.batch(item.windows), None
+    outputs: list[Any] = []
+    token = _outputs.set(outputs)
+    try:
+        if for_task:
+            [prediction] = loaded.predictions([item], loaded.linker)
+        else:
+            loaded.encoder(batch)
+    finally:
+        _outputs.reset(token)
+    scores = [RelationScores(table.cpu(), rows.cpu()) for table, rows in outputs[0].relation_scores]
+    return Pass(item, batch, scores, prediction)
 
 
 def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:
