@@ -21,7 +21,7 @@ from dkplm.graph.store import Graph
 
 Table = list[dict[str, Any]]
 
-GRAPH_SENTENCES = 110_000
+GRAPH_SENTENCES, QUESTIONS = 110_000, 60_000
 PAPER: dict[str, object] = {"scorer": "paper", "objectives": ["mlm", "dea"]}
 ABLATION_STEPS = 150
 ABLATIONS: dict[str, dict[str, object]] = {
@@ -50,15 +50,18 @@ def _test_scores(runs: dict[int, Path], name: str) -> dict[str, Any]:
 class Benchmark:
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.graph = inputs, inputs.graph()
-        shards, templates = inputs.shards(MINILM, GRAPH_SENTENCES), asking.lama_templates(inputs.data)
+        shards, templates = inputs.shards(MINILM, GRAPH_SENTENCES, QUESTIONS), asking.lama_templates(inputs.data)
         self.questions = asking.balanced_questions(Graph(self.graph), shards, templates, part=1)
 
-    def pretrain(self, name: str, graph_sentences: Any = GRAPH_SENTENCES, **options: object) -> Path:
-        shards = self.inputs.shards(MINILM, graph_sentences)
+    def pretrain(
+        self, name: str, graph_sentences: Any = GRAPH_SENTENCES, questions: Any = 0, **options: object
+    ) -> Path:
+        """With no questions, `blank` takes the place of `ask`."""
+        shards = self.inputs.shards(MINILM, graph_sentences, questions)
         return self.inputs.run("pretrain", name, config="minilm", shards=shards, graph=self.graph, **options)
 
     def recipe(self) -> Path:
-        return self.pretrain("minilm")
+        return self.pretrain("minilm", questions=QUESTIONS)
 
     def ablation(self, number: int) -> Path:
         options = list(ABLATIONS.values())[number]

@@ -9,13 +9,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dkplm.api.teaching import teach
     from dkplm.core.errors import DkplmError
     from dkplm.finetuning.comparison.job import compare
     from dkplm.finetuning.trainer import prepare
     from dkplm.inference.loading import export
     from dkplm.inference.predictor import Predictor, extract, load
 
-__all__ = ["DkplmError", "Predictor", "compare", "export", "extract", "load", "prepare"]
+__all__ = ["DkplmError", "Predictor", "compare", "export", "extract", "load", "prepare", "teach"]
 
 _MODULES = {
     "DkplmError": "core.errors",
@@ -25,6 +26,7 @@ _MODULES = {
     "extract": "inference.predictor",
     "load": "inference.predictor",
     "prepare": "finetuning.trainer",
+    "teach": "api.teaching",
 }
 
 

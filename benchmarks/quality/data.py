@@ -55,9 +55,10 @@ class Inputs:
             dkplm("graph", "embed", out, log=self.log)
         return out
 
-    def shards(self, backbone: str = MINILM, graph_sentences: int | None = None) -> Path:
+    def shards(self, backbone: str = MINILM, graph_sentences: int | None = None, questions: int = 0) -> Path:
         """Their graph has the same edges as `graph`, but lacks each name that could spell one of LAMA's templates."""
         out = self.work / f"shards-{Path(backbone).name}{'' if graph_sentences is None else f'-{graph_sentences}'}"
+        out = out.with_name(f"{out.name}-{questions}")
         if not (out / "manifest.json").exists():
             held_out, graph = HeldOut(self.data, [self.fewrel[split] for split in SPLITS[1:]]), Graph(self.graph())
             if not (corpus := self.work / "corpus.jsonl").exists():
@@ -66,6 +67,7 @@ class Inputs:
             names.write_text("".join(held_out.safe_relation_names(graph)), encoding="utf-8")
             options = ["--graph", self.build_graph("graph-for-sentences", names), "--backbone", backbone]
             options += [] if graph_sentences is None else ["--graph-sentences", graph_sentences]
+            options += ["--questions", questions]
             dkplm("shards", "build", corpus, *options, "--valid-share", 0.03, "--out", out, log=self.log)
         return out
 

@@ -40,6 +40,16 @@ def join(arrays: Sequence[np.ndarray], shifts: np.ndarray | None = None, dtype: 
     return torch.from_numpy(joined)
 
 
+def padded(tables: Sequence[np.ndarray], least_width: int = 0) -> Tensor:
+    """The tables one below the other, filled out with -1 to one width."""
+    width = max([least_width, *(table.shape[1] for table in tables)])
+    result, row = np.full((sum(map(len, tables)), width), -1), 0
+    for table in tables:
+        result[row : row + len(table), : table.shape[1]] = table
+        row += len(table)
+    return torch.from_numpy(result)
+
+
 def _blocks(subgraphs: Sequence[Subgraph], hops: int) -> tuple[Block, ...]:
     """The lowest layer updates every node within hops - 1 of a root, and the top layer the roots alone."""
     blocks, below = [], None

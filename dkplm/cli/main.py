@@ -12,6 +12,8 @@ from dkplm.core.errors import DkplmError
 
 COMMANDS = {
     "demo": ("train:demo", "run the whole pipeline on a small sample"),
+    "teach": ("ask:teach", "go from a graph's files to a model that answers questions"),
+    "ask": ("ask:ask", "answer a question from the graph's facts"),
     "graph build": ("graph:build", "store triples as a graph"),
     "graph embed": ("graph:embed", "fit or import a graph's vectors"),
     "graph update": ("graph:update", "add and remove facts, in a graph or a model"),
@@ -28,7 +30,7 @@ COMMANDS = {
     "evaluate": ("use:evaluate", "score a model on a labelled file"),
     "predict": ("use:predict", "write a model's predictions"),
     "extract": ("use:extract", "write the facts that raw text states"),
-    "fill": ("explain:fill", "answer a [MASK] in a text from the graph's facts"),
+    "fill": ("ask:fill", "answer a [MASK] in a text from the graph's facts"),
     "explain": ("explain:explain", "show the facts that a model chose for a text"),
     "relevance": ("explain:relevance", "score that choice against facts marked relevant"),
 }

@@ -62,6 +62,7 @@ def _describe(manifest: Manifest) -> None:
         ("", counts["bad_records"], "bad records were skipped: skipped.jsonl lists them"),
         ("samples", counts["samples"], f"{valid.samples:,} held out; up to {manifest.max_length} tokens each"),
         ("", counts["graph_sentences"], "are sentences made from the graph"),
+        ("", counts["questions"], f"are questions of up to {manifest.question_hops} hops"),
         ("", counts["nsp_follows"], "are pairs that follow each other"),
         ("", counts["nsp_random"], "are random pairs"),
         ("tokens", counts["tokens"], f"from {manifest.backbone}"),

@@ -215,6 +215,8 @@ class KeyedTable(Table):
 
     held: Iterable[Any] = ()
     """The rows, if they are in memory. An iterator gives them only once."""
+    gives_faults: bool = False
+    """Whether a line that is not JSON is among the `values`, as its error, so that the rows after it can be read."""
 
     def as_fullest_row(self) -> Self:
         """The table with only the keys that its fullest row fills, as rows that differ may spell one field two ways."""
@@ -239,8 +241,12 @@ class KeyedTable(Table):
     def _untested(self, wanted: Collection[int] | None, *, lenient: bool = False) -> Iterator[tuple[int, Any]]:
         if self.format == "jsonl":
             for at, text in (InputFile(self.path, "replace") if lenient else self.file).filled_lines():
-                with suppress(*[RecordError] * lenient):
+                try:
                     yield at, parse_json(text, self.path, f"line {at}")
+                except RecordError as error:
+                    if not (lenient or self.gives_faults):
+                        raise
+                    yield from [(at, error)] * (not lenient)
         elif self.format == "object":
             yield 1, read_json(self.path)
         elif self.format == "wrapped":

@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from dkplm.core.atomic import refuse_existing
-from dkplm.demo.sample import BLANKS, write_backbone, write_sample
+from dkplm.demo.sample import ASKED, BLANKS, HOPS, write_backbone, write_sample
 from dkplm.finetuning.job import finetune
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.writer.build import build_graph
-from dkplm.inference.fill import describe
 from dkplm.inference.predictor import load
 from dkplm.pretraining.job import pretrain
 from dkplm.pretraining.options import PretrainOptions
+from dkplm.questions.answers import describe
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.storage.metrics_log import MetricsLog
 
-STEPS = 150
+STEPS, QUESTIONS = 300, 6000
 
 
 def demo(out: Path, say: Callable[[str], None]) -> None:
@@ -26,27 +26,36 @@ def demo(out: Path, say: Callable[[str], None]) -> None:
     logging.getLogger("dkplm").setLevel(logging.WARNING)
     sample, backbone = out / "input", out / "backbone"
     write_sample(sample)
-    write_backbone(backbone)
-    say(f"Input       {sample}: triples, a corpus and a task about cities. {backbone}: a tiny, untrained BERT.")
-
     graph = build_graph(
         [sample / "triples.tsv", sample / "languages.tsv"], out / "graph", labels=[sample / "labels.tsv"]
     )
+    write_backbone(backbone, graph)
+    say(f"Input       {sample}: triples, a corpus and a task about cities. {backbone}: a tiny, untrained BERT.")
     embed_graph(graph, dim=32)
     say(f"Graph       {out / 'graph'}: {graph.num_entities} entities, {graph.num_triples} triples and their vectors.")
 
-    config = ShardConfig(str(backbone), valid_share=0.1, workers=1)
+    config = ShardConfig(str(backbone), valid_share=0.1, questions=QUESTIONS, question_hops=HOPS, workers=1)
     manifest = build_shards([sample / "corpus.jsonl"], graph, out / "shards", config)
     assert manifest is not None
     counts = manifest.counts
-    say(f"Shards      {out / 'shards'}: {counts['samples']} samples, {counts['graph_sentences']} from the graph.")
+    say(f"Shards      {out / 'shards'}: {counts['samples']} samples, {counts['questions']} of them questions.")
 
     run = out / "run"
-    pretrain(PretrainOptions(shards=(str(out / "shards"),), out=run, steps=STEPS, lr=2e-3, deepspeed_config="zero2"))
+    pretrain(
+        PretrainOptions(
+            shards=(str(out / "shards"),),
+            out=run,
+            steps=STEPS,
+            batch_size=64,
+            lr=2e-3,
+            dropout=0,
+            deepspeed_config="zero2",
+        )
+    )
     before, after = MetricsLog(run / "validation.jsonl").read(STEPS)
     say(
         f"Pre-trained {run}: {STEPS} steps under DeepSpeed ZeRO-2. On held-out text, MLM loss {before['mlm_loss']:.2f} "
-        f"→ {after['mlm_loss']:.2f}, blanks filled {before['blank_accuracy']:.0%} → {after['blank_accuracy']:.0%}."
+        f"→ {after['mlm_loss']:.2f}, selection {before['selection_accuracy']:.0%} → {after['selection_accuracy']:.0%}."
     )
 
     task = FinetuneOptions(
@@ -69,6 +78,6 @@ def demo(out: Path, say: Callable[[str], None]) -> None:
     model = load(run)
     explained = model.explain_many(BLANKS)
     (out / "explanation.html").write_text(explained.html(), encoding="utf-8")
-    say(f"Explained   {out / 'explanation.html'}: the pre-trained model's attention for two questions.\n\n{explained}")
-    for question in BLANKS:
-        say(f"\n{question}\n{describe(model.fill(question, top=1))}")
+    say(f"Explained   {out / 'explanation.html'}: the pre-trained model's attention for two texts.\n\n{explained}")
+    for question in ASKED:
+        say(f"\n{question}\n{describe(model.ask(question))}")

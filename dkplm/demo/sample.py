@@ -7,15 +7,20 @@ not tell. Its dev and test cities are in neither the corpus nor the training row
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from random import Random
 from string import Formatter, ascii_lowercase, digits, punctuation
 from typing import Any
 
 import torch
 from transformers import BertConfig, BertForPreTraining, BertTokenizer
 
+from dkplm.graph.store import Graph
+from dkplm.graph.walks import Walker
 from dkplm.model.backbones.loading import quietly
+from dkplm.questions.spelling import QuestionMaker
 
 PLACES = Path(__file__).with_name("sample_data") / "places.tsv"
 
@@ -29,6 +34,8 @@ CORPUS = (
 )
 BLANKS = ("Valparaíso is a city in [MASK].", "[MASK] is spoken in Valparaíso.")
 """The corpus never mentions this city."""
+ASKED = ("What is the capital of the country of Valparaíso?", "Which is the largest city in Chile?")
+HOPS = 2
 QUESTIONS = (
     "We landed in {city} on Monday.",
     "The parcel was sent from {city}.",
@@ -82,9 +89,12 @@ def write_sample(folder: Path) -> None:
         _write(folder / f"{name}.jsonl", dict.fromkeys(json.dumps(row, ensure_ascii=False) for row in rows))
 
 
-def write_backbone(folder: Path) -> None:
-    """A two-layer BERT with random weights, so that the demo needs no download. It spells names letter by letter."""
+def write_backbone(folder: Path, graph: Graph) -> None:
+    """A two-layer BERT with random weights, so that the demo needs no download. It spells out rare words."""
+    maker, random = QuestionMaker(Walker(graph), HOPS), Random(0)
+    spelled = Counter(word for _ in range(2000) for word in re.findall(r"[a-z]+", maker(random).text.lower()))
     words = re.findall(r"[a-z]+", re.sub(r"\{\w+\}", "", " ".join(CORPUS + QUESTIONS)).lower())
+    words += [word for word, count in spelled.items() if count > 1]
     letters = [*ascii_lowercase, *digits]
     special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     pieces = [*special, *punctuation, *letters, *(f"##{c}" for c in letters), *words]

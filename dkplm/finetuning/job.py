@@ -96,6 +96,8 @@ class Finetuning(Job):
         self.count_steps(len(self.windows))
 
     def count_steps(self, samples: int) -> None:
+        if self.options.steps is None and self.options.epochs is None:
+            samples *= max(-(-self.task.fewest_samples // samples), 1)
         self.order = Order(samples=samples, batch_size=self.options.batch_size, seed=self.options.seed, block=1)
         self.steps = self.options.total_steps(self.order.steps_per_epoch, DEFAULT_EPOCHS)
 
@@ -109,7 +111,10 @@ class Finetuning(Job):
         return micro
 
     def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:
-        windows = [self.windows[at] for at in plan.share(self.order.batch(step)).tolist()]
+        windows = []
+        for at in plan.share(self.order.batch(step)).tolist():
+            rehearsed = self.task.rehearsal(self.task_model.shape, seed_of(self.options.seed, step, at))
+            windows += [self.windows[at % len(self.windows)], *rehearsed]
         return [self._micro_batch(windows[part]) for part in plan.cut([window.size for window in windows])]
 
     def idle_batch(self, step: int) -> MicroBatch:

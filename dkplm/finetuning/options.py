@@ -8,7 +8,7 @@ from tyro.conf import arg
 
 from dkplm.core.errors import DkplmError
 from dkplm.tasks.options import TaskOptions
-from dkplm.tasks.registry import TASKS
+from dkplm.tasks.registry import TASKS, make_task
 from dkplm.training.options import TrainingOptions
 
 
@@ -17,7 +17,7 @@ class FinetuneOptions(TaskOptions, TrainingOptions):
     """Fine-tune on a task. Running the same command again resumes it."""
 
     task: Annotated[str, arg(metavar=f"{{{','.join(TASKS)}}}")]
-    """Such as entity typing, relation classification, text classification or similarity, answer spans, or BIO tags."""
+    """Entity typing, relation classification, text classification or similarity, spans, tags, or questions."""
     init: str
     """A pre-training run, an exported model, or a backbone such as BERT or RoBERTa."""
     train: Path
@@ -30,10 +30,15 @@ class FinetuneOptions(TaskOptions, TrainingOptions):
     """The cap on an entity's edges, or 0 for none. By default, as in --init, or else 20."""
     batch_size: int = 32
     """Samples per step, over all ranks."""
-    lr: float = 2e-5
-    """The peak learning rate of the backbone's weights."""
+    lr: float | None = None  # type: ignore[assignment]
+    """The peak learning rate of the backbone's weights. By default 2e-5, or 1e-4 for ask."""
     shuffle_entities: bool = False
     """A control: permute the entities among each file's mentions. The run gives scores, and no model."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lr is None:
+            self.lr = make_task(self.task_settings()).default_lr
 
     def files(self) -> dict[str, Path]:
         """The splits that were given, by name."""

@@ -11,6 +11,7 @@ from dkplm.data.tables import RowSource
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
+from dkplm.questions.meaning import DEFAULT_HOPS
 from dkplm.storage.graph_link import graph_record, recorded_graph, remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
@@ -46,6 +47,12 @@ def new_task_model(source: ModelSource, options: FinetuneOptions, learnt: dict[s
         max_neighbours=source.config.max_neighbours if options.max_neighbours is None else options.max_neighbours,
     )
     graph = _choose_graph(source, config, options)
+    if task.head.gives == "path":
+        if not config.has_named_scorer:
+            raise DkplmError(
+                "--task ask needs a graph, --knowledge attention and --scorer named. Start from `dkplm teach`."
+            )
+        config.question_hops = config.question_hops or DEFAULT_HOPS
     # The source's record of that graph counts from the source's folder, and the new model will be elsewhere.
     if taught := recorded_graph(config.pretraining_graph, source.folder):
         config.pretraining_graph = graph_record(taught, options.out)

@@ -1,172 +1,49 @@
-"""Fills a blank in a text with entities of the graph, by pointing at the facts of the entities that it mentions."""
+"""Fills a blank in a text with entities of the graph, by asking the text as a question."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from operator import attrgetter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-import torch
-
 from dkplm.core.errors import DkplmError
-from dkplm.core.ragged import ranges
 from dkplm.core.rendering import printable
 from dkplm.data.records import Record
-from dkplm.graph import signed
-from dkplm.graph.store import Graph
-from dkplm.linker import Linker
-from dkplm.pretraining.objectives.base import Encoding
-from dkplm.pretraining.objectives.blank import Candidates, attention_logits, blank_labels
-from dkplm.tasks.features.windows import EncodedRow, Window, consecutive
+from dkplm.inference.ask import Asker, can_ask
+from dkplm.inference.pointing import MASK, Filler, blank_in, point
 from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.text.encoding import Tokens
+from dkplm.text.document import mentions_in
 
-BATCH_TOKENS, BATCH_EDGES = 4096, 2**17
-LEAST_SCORE = 0.03
-_MASK = re.compile(r"\[mask\]|<mask>", re.IGNORECASE)
-_STAND_IN = "x" * len("[MASK]")
-"""A word as long as the mask, so that offsets hold and every tokenizer cuts around it."""
+_ASKED = "what".ljust(len("[MASK]"))
+"""As long as the mask, so that offsets hold."""
 
-Filler = dict[str, Any]
-"""An entity that may stand at a blank."""
+Filled = tuple[list[Filler], str | None]
+"""The answers, and the reason if there are none."""
 
 
-@dataclass(frozen=True)
-class _Question:
-    window: Window
-    blank: int
-    entities: np.ndarray
-    """The mentioned entities, in the order of the batch's roots."""
-    entity_tokens: np.ndarray
-    edges: np.ndarray
-    """[edges, 3]: every fact of theirs, as the place in `entities`, the signed relation and the far entity."""
+def _as_question(record: Record) -> Record:
+    text, (start, end) = record.text("text"), blank_in(record)
+    given = mentions_in(record, text)
+    kept = given and [{"start": m.start, "end": m.end, "entity": m.entity} for m in given if not m.overlaps(start, end)]
+    return Record({"question": MASK.sub(_ASKED, text), "mentions": kept}, record.place)
 
 
-def count_blanks(text: str) -> int:
-    return len(_MASK.findall(text))
+def _filler(answer: dict[str, Any], probability: float) -> Filler:
+    fact = next(fact for fact in answer["facts"][::-1] if answer["entity"] in (fact["head"], fact["tail"]))
+    return {**answer, "probability": probability, "fact": fact}
 
 
-def read_with_blank(loaded: LoadedModel, record: Record) -> tuple[EncodedRow, int]:
-    """Like `loaded.encode_plain`, but the text's one [MASK] becomes the mask token, whose place is given too."""
-    text = record.text("text")
-    if (blanks := count_blanks(text)) != 1:
-        raise record.place.error(f"has {blanks} blanks. Write [MASK] once, where the entity belongs.")
-    start, end = next(_MASK.finditer(text)).span()
-    [item] = loaded.encode_plain([Record(record.raw | {"text": _MASK.sub(_STAND_IN, text)}, record.place)])
-    item.row.texts[0].text = text
-    [encoded] = item.texts
-    [[first, last]] = encoded.tokens.spans([start], [end]).tolist()
-    columns = (encoded.tokens.ids, loaded.tokenizer.mask_id), (encoded.tokens.starts, start), (encoded.tokens.ends, end)
-    encoded.tokens = Tokens(*(np.r_[column[:first], value, column[last:]] for column, value in columns))
-    encoded.links = {link: row for link, row in encoded.links.items() if not link.overlaps(start, end)}
-    if not encoded.links and loaded.graph and not record.find("mentions"):
-        # A question is about something, and is often too short for the linker to be sure. So its best guess is taken.
-        [guesses] = Linker(loaded.graph, LEAST_SCORE).link([_MASK.sub(_STAND_IN, text)])
-        if best := max(
-            (link for link in guesses if not link.overlaps(start, end)), key=attrgetter("score"), default=None
-        ):
-            encoded.links = {best: int(loaded.graph.find([best.entity])[0])}
-    item.windows = consecutive(item.row, item.texts, loaded.plain_shape)
-    return item, first
-
-
-def _read(loaded: LoadedModel, graph: Graph, record: Record) -> _Question:
-    item, blank = read_with_blank(loaded, record)
-    window, *more = item.windows
-    if more:
-        raise record.place.error("is longer than the model reads at once. Give the part around the blank.")
-    entities, places = np.unique(window.mention_entity, return_index=True)
-    if not len(entities):
-        raise record.place.error(
-            "mentions no entity that was found in the graph, so no fact can fill its blank. "
-            "Use a name that the graph has, or give the mention and its id."
-        )
-    sizes = graph.offsets[entities + 1] - graph.offsets[entities] - 1
-    edges = ranges(graph.offsets[entities] + 1, sizes)
-    table = np.stack([np.repeat(np.arange(len(entities)), sizes), graph.relations[edges], graph.neighbours[edges]], 1)
-    return _Question(window, 1 + blank, entities, window.mention_token[places], table)
-
-
-def _batches(questions: Iterable[_Question]) -> Iterator[list[_Question]]:
-    """Each question's edges are padded to the batch's most, so a hub goes in a small batch."""
-    batch: list[_Question] = []
-    tokens = most = 0
-    for question in questions:
-        tokens, most = tokens + len(question.window.tokens), max(most, len(question.edges))
-        if batch and (tokens > BATCH_TOKENS or most * (len(batch) + 1) > BATCH_EDGES):
-            yield batch
-            batch, tokens, most = [], len(question.window.tokens), len(question.edges)
-        batch.append(question)
-    if batch:
-        yield batch
-
-
-@torch.no_grad()
-def _logits(loaded: LoadedModel, graph: Graph, questions: Sequence[_Question]) -> np.ndarray:
-    """[questions, edges]. A model with no head for blanks, such as a fine-tuned one, points by its attention alone."""
-    batch, blanks, first_root = loaded.collator.batch([question.window for question in questions]), [], 0
-    for one, start in zip(questions, batch.first_tokens.tolist(), strict=True):
-        roots = first_root + np.arange(len(one.entities))
-        blanks.append(Candidates(start + one.blank, roots, start + one.entity_tokens, one.edges))
-        first_root += len(roots)
-    labels = blank_labels(graph, blanks, [-1] * len(blanks)).to(loaded.model.device)
-    encoding = Encoding.of(loaded.encoder, batch, labels.tokens)
-    head = getattr(loaded.model, "blank_head", None)
-    logits = attention_logits(labels, encoding) if head is None else head.logits(encoding.hidden, labels, encoding)
-    return logits.double().cpu().numpy()
-
-
-def _fact(graph: Graph, near: int, row: int, far: int) -> dict[str, str]:
-    relation = signed.relation_of(row)
-    head, tail = (near, far) if signed.is_outgoing(row) else (far, near)
-    return {
-        "head": graph.entity_id(head),
-        "relation": graph.relation_id(relation),
-        "tail": graph.entity_id(tail),
-        "head_label": graph.entity_label(head),
-        "relation_label": graph.relation_label(relation),
-        "tail_label": graph.entity_label(tail),
-    }
-
-
-def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, top: int) -> list[Filler]:
-    """An entity's probability is that of all the facts that lead to it, and its fact is the likeliest of them."""
-    if not len(question.edges):
-        return []
-    near, relation, far = question.edges.T
-    mass = np.exp(logits - logits.max())
-    if cap:
-        # Training never showed a relation with more edges than the cap, so thousands weigh no more than that many.
-        _, group, sizes = np.unique(near << 32 | relation, return_inverse=True, return_counts=True)
-        mass /= np.maximum(sizes / cap, 1)[group]
-    by_mass = np.argsort(-mass, kind="stable")
-    entities, best, entity_of = np.unique(far[by_mass], return_index=True, return_inverse=True)
-    probabilities = np.bincount(entity_of, mass[by_mass]) / mass.sum()
-    return [
-        {
-            "entity": graph.entity_id(entities[at]),
-            "label": graph.entity_label(entities[at]),
-            "probability": min(float(probabilities[at]), 1.0),
-            "fact": _fact(graph, question.entities[near[edge]], relation[edge], far[edge]),
-        }
-        for at in np.lexsort((best, -probabilities))[:top]
-        for edge in [by_mass[best[at]]]
-    ]
-
-
-def fill(loaded: LoadedModel, records: Iterable[Record], top: int) -> Iterator[list[Filler]]:
-    """The `top` answers for each record's `text`, likeliest first. A record with no `mentions` is linked."""
-    graph = loaded.graph_of_facts()
+def fill(loaded: LoadedModel, records: Iterable[Record], top: int) -> Iterator[Filled]:
+    """The `top` answers for each record's `text`. A model with no head for questions points at its mentions' facts."""
     if top < 1:
         raise DkplmError(f"--top is {top}. Give 1 or more.")
-    for questions in _batches(_read(loaded, graph, record) for record in records):
-        for question, logits in zip(questions, _logits(loaded, graph, questions), strict=True):
-            yield _answers(graph, question, logits[: len(question.edges)], loaded.config.max_neighbours, top)
+    if not can_ask(loaded):
+        for answers in point(loaded, records, top):
+            yield answers, None if answers else "The graph has no fact about the entities in the text."
+        return
+    for result in Asker(loaded).answers(map(_as_question, records), strict=True, top=top):
+        yield [_filler(one, result["confidence"] / result["count"]) for one in result["answers"]], result["declined"]
 
 
-def describe(answers: list[Filler]) -> str:
+def describe(answers: list[Filler], reason: str | None) -> str:
     """A line for each."""
     line = "{probability:6.1%}  {label} ({entity}), from: {head_label} → {relation_label} → {tail_label}"
-    lines = (printable(line.format(**answer, **answer["fact"])) for answer in answers)
-    return "\n".join(lines) or "The graph has no fact about the entities in the text."
+    lines = [line.format(**answer, **answer["fact"]) for answer in answers] or [f"No answer. {reason}"]
+    return "\n".join(map(printable, lines))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -10,9 +11,10 @@ import torch
 
 from dkplm.core.errors import StrPath
 from dkplm.core.precision import Precision
-from dkplm.core.progress import progress
+from dkplm.core.progress import progress, tracked
 from dkplm.data.chunks import in_chunks
 from dkplm.data.tables import RowSource, memory_records
+from dkplm.inference.ask import Asker
 from dkplm.inference.embedding import Embeddings, embed
 from dkplm.inference.explain.explanation import Explanation, SideBySide
 from dkplm.inference.explain.facts import TOP_FACTS
@@ -20,9 +22,11 @@ from dkplm.inference.explain.trace import explain, note_output
 from dkplm.inference.extraction.documents import file_texts, memory_texts
 from dkplm.inference.extraction.extractor import Extractor, Statement
 from dkplm.inference.extraction.options import ExtractOptions
-from dkplm.inference.fill import Filler, fill
+from dkplm.inference.fill import fill
 from dkplm.inference.loading import build_trained, choose_kernels, prediction_dtype, resources_of
+from dkplm.inference.pointing import Filler
 from dkplm.model.encoder import DkplmPreTrainedModel
+from dkplm.questions.answers import Answer
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.featuriser import CHUNK_ROWS
 from dkplm.tasks.loaded_model import LoadedModel
@@ -31,7 +35,7 @@ from dkplm.tasks.rows import Span
 from dkplm.tasks.task import Prediction
 from dkplm.text.readers.options import CorpusOptions
 
-GivenMentions = Sequence[Mapping[str, Any]] | None
+GivenMentions = Sequence[Mapping[str, Any]] | Mapping[str, str] | None
 
 
 class Predictor(LoadedModel):
@@ -83,13 +87,31 @@ class Predictor(LoadedModel):
         """`explain_many` of these texts. It is unrelated to `dkplm.compare`."""
         return self.explain_many(texts)
 
+    @cached_property
+    def asker(self) -> Asker:
+        return Asker(self)
+
+    def ask(self, question: str, mentions: GivenMentions = None) -> Answer:
+        """All the answers that the graph has, each with its chain of facts, or the reason that there are none."""
+        return next(self.asker.answers(memory_records([{"question": question, "mentions": mentions}]), strict=True))
+
+    def ask_many(self, rows: RowSource, **reading: Any) -> list[Answer]:
+        """`ask` for each question, or row of `question` and perhaps `mentions`. A bad row is declined."""
+        return list(self.ask_stream(rows, **reading))
+
+    def ask_stream(self, rows: RowSource, **reading: Any) -> Iterator[Answer]:
+        """As `ask_many`, but only a chunk of the rows is in memory at a time."""
+        return tracked(
+            self.asker.answers(self.asker.task.reading(**reading).records(rows, labelled=False)), "Asking", "questions"
+        )
+
     def fill(self, text: str, mentions: GivenMentions = None, top: int = 5) -> list[Filler]:
-        """The entities that may stand at the text's [MASK], each with its probability and the fact that leads to it."""
+        """The entities that may stand at the text's [MASK], each with its probability and its fact. It may be none."""
         return self.fill_many([{"text": text, "mentions": mentions}], top)[0]
 
     def fill_many(self, records: Iterable[Any], top: int = 5) -> list[list[Filler]]:
         """`fill` for each text, or dict of `text` and perhaps `mentions`, in batches."""
-        return list(fill(self, memory_records(records), top))
+        return [answers for answers, _ in fill(self, memory_records(records), top)]
 
     def extract(
         self, texts: Any, *, tagger: LoadedModel | None = None, graph: StrPath | None = None, **options: Any

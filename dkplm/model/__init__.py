@@ -5,11 +5,17 @@ import os
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
-from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering, DkplmForTokenClassification
+from dkplm.model.task_heads import (
+    DkplmForAsking,
+    DkplmForClassification,
+    DkplmForQuestionAnswering,
+    DkplmForTokenClassification,
+)
 
 __all__ = [
     "Batch",
     "DkplmConfig",
+    "DkplmForAsking",
     "DkplmForClassification",
     "DkplmForQuestionAnswering",
     "DkplmForTokenClassification",

@@ -68,6 +68,8 @@ class DkplmConfig(PreTrainedConfig):
     """What gives attention its scores: named or paper."""
     hops: int = 2
     max_neighbours: int = 20
+    question_hops: int = 0
+    """The most hops of the questions that the model was trained to read, or 0 if it was trained on none."""
     entity_size: int = 100
     entity_heads: int = 4
     kernel: str = "auto"

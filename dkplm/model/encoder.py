@@ -54,7 +54,7 @@ class DkplmOutput(ModelOutput):
     relation_scores: tuple[RelationScores, ...] | None = None
     """For each S-GNN layer, lowest first."""
     relation_keys: Tensor | None = None
-    """[signed relations, key], where the scorer has read them."""
+    """[steps, key], where the scorer has read them."""
 
 
 class DkplmModel(DkplmPreTrainedModel):

@@ -36,17 +36,20 @@ class PaperScorer(nn.Module):
 
 @torch.no_grad()
 def relation_keys(words: Tensor, tables: Tables) -> Tensor:
-    """The word embeddings [vocabulary, hidden] -> [signed relations, key], each [name, ±name, vector, direction].
+    """The word embeddings [vocabulary, hidden] -> [steps, key], each [name, ±name, vector, direction].
 
     A name is the mean word embedding of the relation's label and aliases, at unit length. No parameter belongs to one
-    relation, so a relation that a later graph adds has a key too. The self edge's key is zero.
+    relation, so a relation that a later graph adds has a key too. The self edge's key is zero. The signed
+    relations come first, and then the attributes of literal values, which have no vector.
     """
     relation, sides = tables.directions
     sides = sides.to(words.dtype)
     names = F.normalize(F.embedding_bag(tables.name_tokens, words, tables.name_starts), dim=1).index_select(0, relation)
     incoming, outgoing = sides.split(1, dim=1)
     signed_names = [names * (outgoing + incoming), names * (outgoing - incoming)]
-    return torch.cat([*signed_names, tables.relation.to(words.dtype), sides], dim=1)
+    vectors = tables.relation.to(words.dtype)
+    vectors = F.pad(vectors, (0, 0, 0, len(sides) - len(vectors))) if len(sides) > len(vectors) else vectors
+    return torch.cat([*signed_names, vectors, sides], dim=1)
 
 
 class RelationQuery(nn.Module):
@@ -76,10 +79,16 @@ class _SumAndPick(torch.autograd.Function):
 
 
 class NamedScorer(RelationQuery):
-    """The text encoder's states [T, hidden] -> [B + roots, signed relations], in fp32.
+    """The text encoder's states [T, hidden] -> [depths × B + roots, signed relations], in fp32.
 
-    Each sequence has a row, from the mean of its tokens. Each root then has one, from that mean and its own mentions.
+    Each sequence has a row for the second hop, from the mean of its tokens. A model that reads questions has another
+    for each further hop. Each root then has one for the first, from that mean and its own mentions.
     """
+
+    def __init__(self, config: DkplmConfig) -> None:
+        super().__init__(config)
+        self.depths = max(config.hops - 1, 1) if config.question_hops else 1
+        self.deeper = nn.Embedding(self.depths - 1, config.hidden_size) if self.depths > 1 else None
 
     def forward(self, tokens: Tensor, batch: Batch, keys: Tensor) -> Tensor:
         offsets, width = batch.token_layout.offsets, tokens.shape[1]
@@ -89,8 +98,11 @@ class NamedScorer(RelationQuery):
         masks = (places >= offsets[:-1, None]) & (places < offsets[1:, None])
         sums, mentions = _SumAndPick.apply(tokens, masks.to(tokens.dtype), batch.mention_token)
         text = F.layer_norm(sums, (width,))
-        text = torch.cat([text, text.index_select(0, batch.blocks[-1].sequence)])
-        own = MentionIndex(batch.mention_root + sequences, len(text)).sum(mentions)
+        text = torch.cat([*[text] * self.depths, text.index_select(0, batch.blocks[-1].sequence)])
+        own = MentionIndex(batch.mention_root + self.depths * sequences, len(text)).sum(mentions)
+        if self.deeper is not None:
+            hops = self.deeper(torch.arange(self.depths - 1, device=own.device)).repeat_interleave(sequences, dim=0)
+            own = own + F.pad(hops, (0, 0, sequences, len(own) - self.depths * sequences))
         query = self.make_query(torch.cat([F.layer_norm(own, (width,)), text], dim=1))
         query = query.add(F.pad(text, (0, keys.shape[1] - width)), alpha=NAME_MATCH / width**0.5)
         return F.linear(query, keys).float()

@@ -68,8 +68,14 @@ class Sgnn(nn.Module):
         scorers = [layer.scorer for layer in self.layers if isinstance(layer.scorer, PaperScorer)]
         if self.scorer is not None:
             # Below the top layer, one node can serve several mentions, so it takes its sequence's query.
-            by_layer = [self.scorer(tokens, batch, keys)] * len(rows)
-            rows[-1] = torch.arange(sequences, len(by_layer[-1]), dtype=torch.int32, device=tokens.device)
+            assert keys is not None
+            by_layer, depths = (
+                [self.scorer(tokens, batch, keys[: len(tables.relation)])] * len(rows),
+                self.scorer.depths,
+            )
+            for depth in range(1, depths):
+                rows[-2 - depth] = rows[-2 - depth] + depth * sequences
+            rows[-1] = torch.arange(depths * sequences, len(by_layer[-1]), dtype=torch.int32, device=tokens.device)
         elif scorers:
             text = tokens.index_select(0, batch.first_tokens)
             by_layer = [scorer(text, tables.relation) for scorer in scorers]

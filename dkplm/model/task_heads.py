@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
+from dkplm.model.ask_head import AskHead
 from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 from dkplm.model.scorers import RelationQuery
+from dkplm.questions.meaning import CONDITIONS
 from dkplm_kernels import MentionIndex
 
 
@@ -97,3 +99,21 @@ class DkplmForQuestionAnswering(DkplmPreTrainedModel):
         if labels is None:
             return TaskOutput(logits=logits)
         return TaskOutput(loss=F.cross_entropy(logits, labels, reduction="sum") / max(labels.numel(), 1), logits=logits)
+
+
+class DkplmForAsking(DkplmPreTrainedModel):
+    """The path that each question asks for. Its head is the one that pre-training trains."""
+
+    def __init__(self, config: DkplmConfig) -> None:
+        super().__init__(config)
+        self.dkplm = DkplmModel(config)
+        self.ask_head = AskHead(config)
+        self.post_init()
+
+    def forward(self, batch: Batch, readouts: Tensor, labels: Tensor | None = None) -> TaskOutput:
+        """`readouts` are as for `AskHead.read`, and each row of `labels` holds a question's meanings end to end."""
+        scores, sgnn = self.ask_head.read_batch(self.dkplm, batch, readouts)
+        if labels is None:
+            return TaskOutput(logits=scores)
+        meanings = labels.unflatten(1, (-1, 2 + self.config.question_hops + CONDITIONS))
+        return TaskOutput(loss=self.ask_head.loss(scores, sgnn, meanings) / max(len(scores), 1), logits=scores)

@@ -16,6 +16,7 @@ from dkplm.core.ragged import starts_of
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors
+from dkplm.graph.walks import Walker
 from dkplm.text.graph_sentences import relation_phrases
 from dkplm.text.tokenizer import Tokenizer
 
@@ -33,7 +34,7 @@ class Tables:
     name_tokens: Tensor
     """The token ids of each relation's names, end to end."""
     name_starts: Tensor
-    """[relations]: where each relation's token ids start."""
+    """[relations + attributes]: where each one's token ids start."""
 
     @classmethod
     def from_numpy(cls, entity: np.ndarray, relation: np.ndarray, names: Sequence[np.ndarray]) -> Self:
@@ -64,14 +65,15 @@ class Tables:
 
     @cached_property
     def directions(self) -> tuple[Tensor, Tensor]:
-        """Each signed relation's relation, and [signed relations, 2], which is one if it is incoming or outgoing."""
-        rows = torch.arange(len(self.relation), device=self.relation.device)
+        """Each step's relation or attribute, and [steps, 2], which is one if it is incoming or outgoing."""
+        rows = torch.arange(signed.count(len(self.name_starts)), device=self.relation.device)
         outgoing = signed.is_outgoing(rows)
         sides = torch.stack([(rows != signed.SELF) & ~outgoing, outgoing], dim=1)
         return signed.relation_of(rows).clamp(min=0), sides.to(self.relation.dtype)
 
 
 def tables_of(vectors: Vectors, graph: Graph, tokenizer: Tokenizer) -> Tables:
-    texts = [" ".join(relation_phrases(graph, relation)) for relation in range(graph.num_relations)]
+    walker = Walker(graph)
+    texts = [" ".join(relation_phrases(walker, relation)) for relation in range(walker.relations)]
     names = [tokens.ids[:NAME_TOKENS] for tokens in tokenizer.encode([f" {text}" for text in texts])]
     return Tables.from_numpy(vectors.entity, vectors.signed_relations(), names)

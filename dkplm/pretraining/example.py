@@ -27,7 +27,7 @@ class Example:
         """Each root's row in the graph."""
         self.shown = np.arange(len(self.entities))
         """For each root, the root whose subgraph its mentions get: itself, another, or -1 for none."""
-        self.reserved = np.zeros(len(self.entities), bool)
+        self.reserved = np.full(len(self.entities), sample.question is not None)
         """The roots whose subgraphs one objective has settled, and that the others must leave as they are."""
         self.notes: dict[str, Any] = {}
         """What each objective did to this example, by its name, for its labels."""
@@ -41,6 +41,13 @@ class Example:
         if self.sample.fact is not None:
             return from_both_ends(np.array([[0, self.sample.fact, 1]]))
         return self._finder.among(self.entities)
+
+    def closest_mentions(self, *roots: int) -> list[int]:
+        """A mention of each of two roots. The closest are the likeliest to be in one sentence."""
+        ones, others = (np.flatnonzero(self.mentions[:, 2] == root) for root in roots)
+        gaps = np.abs(self.mentions[ones, :1] - self.mentions[others, 0])
+        one, other = np.unravel_index(gaps.argmin(), gaps.shape)
+        return [ones[one], others[other]]
 
     def delete_tokens(self, deleted: np.ndarray) -> None:
         """Removes the tokens at which the mask is true. No mention may lose its first."""

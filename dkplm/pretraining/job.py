@@ -20,6 +20,7 @@ from dkplm.pretraining.defaults import BATCH_SIZE, TOKEN_DROPPING, settle
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.pretraining.options import PretrainOptions
+from dkplm.shards.manifest import attributes_fingerprint
 from dkplm.shards.reader import ShardFolder
 from dkplm.storage.graph_link import adopt_vectors, remember_graph
 from dkplm.storage.run_folder import RunFolder
@@ -52,6 +53,7 @@ class Pretraining(Job):
         source = ModelSource.of_run(run, None) if resuming else ModelSource.load(name)
         self.tokenizer = source.tokenizer
         inherited = {} if source.config.vector_space else {"hops": min(manifest.hops for manifest in manifests)}
+        inherited["question_hops"] = max(manifest.question_hops for manifest in manifests)
         config = configure(source, options, **NO_TASK, **inherited, max_neighbours=manifests[0].max_neighbours)
         choose_objectives(
             config, source.config.objectives if resuming and not options.objectives else options.objectives
@@ -112,6 +114,13 @@ class Pretraining(Job):
                     f"{folder.location}: has --max-neighbours {manifest.max_neighbours}, and {first.location} has "
                     f"{first.manifest.max_neighbours}. Build both with the same."
                 )
+            if manifest.question_hops and manifest.attributes != attributes_fingerprint(graph):
+                raise DkplmError(
+                    f"{folder.location}: has questions about other literal values than those of {graph.path}. "
+                    "Run `dkplm shards build` with this graph."
+                )
+            if len({one.manifest.question_hops for one in self.folders} - {0}) > 1:
+                raise DkplmError(f"{folder.location}: the shards differ in --question-hops. Build all with the same.")
             folder.check_sizes()
 
     def _check_model(self, name: str, hops: int) -> None:

@@ -17,7 +17,7 @@ class PretrainOptions(TrainingOptions):
     init: str | None = None
     """A run or model whose weights start this one, in place of --backbone."""
     objectives: tuple[str, ...] | None = None
-    """Any of mlm, dea, nsp, selection, blank and pair, or paper for the first three. By default, all that apply."""
+    """Any of mlm, dea, nsp, selection, pair, ask and blank, or paper for the first three. By default, all that suit."""
     token_dropping: float | None = None
     """The share of the steps, such as 0.75, in which tokens that no loss reads skip the upper layers. By default, 0."""
     validate_every: int = 1000

@@ -7,15 +7,16 @@ import numpy as np
 from dkplm.core.errors import DkplmError, StrPath, first_line
 from dkplm.core.fingerprint import fingerprint
 from dkplm.data.formats import Format
+from dkplm.graph.store import Graph
 from dkplm.text.coverage import LinkCoverage
 
-FORMAT = Format(kind="shards", file="manifest.json", version=1, made_by="dkplm shards build")
+FORMAT = Format(kind="shards", file="manifest.json", version=2, made_by="dkplm shards build")
 SPLITS = ("train", "valid")
 INDEX_DTYPE = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u4"), ("crc32", "<u4")])
 """A sample's shard, by its place in the split's list, and the offset, size and checksum of its member's data."""
 COUNTS = (
     *("documents", "valid_documents", "linked_documents", "empty_documents", "bad_records"),
-    *("documents_with_link", "words", "graph_sentences"),
+    *("documents_with_link", "words", "graph_sentences", "questions"),
     *("samples", "nsp_follows", "nsp_random", "tokens", "mentions", "later_mentions", "entities", "edges"),
     *("dropped_unknown_title", "dropped_unknown_entity", "dropped_low_score"),
     *("dropped_overlap", "dropped_no_token", "dropped_too_long"),
@@ -60,12 +61,16 @@ class Manifest:
     """The name of a .npy file of int64 [n, 2]: an entity's row and its mentions in the train split."""
     checksums: dict[str, int]
     """The CRC32 of each whole file that is not a shard."""
+    question_hops: int = 0
+    """0 if there are no questions, as in version 1."""
+    attributes: str = ""
+    """The fingerprint of the attributes' ids, by which questions number their steps."""
 
     @property
     def fingerprint(self) -> str:
         """A digest of the content, which is the same wherever the shards, the graph and the backbone lie."""
         fields = asdict(self)
-        for key in ("graph_path", "backbone", "counts"):
+        for key in ("graph_path", "backbone", "counts", "question_hops", "attributes"):
             del fields[key]
         return fingerprint(fields)
 
@@ -83,7 +88,7 @@ class Manifest:
     def summary(self) -> dict[str, object]:
         """The counts and settings, without the lists of files."""
         settings = ["fingerprint", "graph", "graph_path", "tokenizer", "backbone"]
-        settings += ["hops", "max_neighbours", "max_length", "nsp"]
+        settings += ["hops", "max_neighbours", "max_length", "nsp", "question_hops"]
         splits = {
             name: {"shards": len(one.shards), "samples": one.samples, "tokens": one.tokens, "mentions": one.mentions}
             for name, one in self.splits.items()
@@ -96,6 +101,10 @@ class Manifest:
             **{key: getattr(self, key) for key in settings},
             "splits": splits,
         }
+
+
+def attributes_fingerprint(graph: Graph) -> str:
+    return fingerprint([graph.values.attribute_id(attribute) for attribute in range(graph.values.num_attributes)])
 
 
 def write_manifest(folder: StrPath, manifest: Manifest) -> None:

@@ -26,6 +26,8 @@ class Sample:
     subgraph: Subgraph
     fact: int | None = None
     """For a sentence made from the graph, the signed relation that it states, from the first root to the second."""
+    question: np.ndarray | None = None
+    """For a spelled question: its topic's token, each condition's, and then its meaning."""
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
@@ -50,6 +52,8 @@ def encode_sample(sample: Sample) -> bytes:
     }
     if sample.fact is not None:
         tensors["fact"] = np.array([sample.fact])
+    if sample.question is not None:
+        tensors["question"] = sample.question + 1
     return safetensors.numpy.save({name: _narrowed(values) for name, values in tensors.items()})
 
 
@@ -72,4 +76,6 @@ def decode_sample(data: bytes | memoryview) -> Sample:
         row=arrays["row"],
     )
     fact = int(arrays["fact"][0]) if "fact" in arrays else None
-    return Sample(arrays["tokens"], second, nsp - 1, layout[mentions:offsets].reshape(count, 3), subgraph, fact)
+    question = arrays["question"] - 1 if "question" in arrays else None
+    spans = layout[mentions:offsets].reshape(count, 3)
+    return Sample(arrays["tokens"], second, nsp - 1, spans, subgraph, fact, question)

@@ -13,6 +13,7 @@ from dkplm.data.records import Record
 from dkplm.data.tables import RowSource
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
+from dkplm.questions.reading import QuestionReader
 from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.features.links import RowLinker, warn_of_unknown
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, consecutive
@@ -71,13 +72,21 @@ class Featuriser:
         self.shape, self.linker = self.plain_shape, self.plain_linker
         if config.task:
             self.shape = Shape(tokenizer, config.vocab_size, config.task["options"]["max_length"])
-            self.linker = self.linker_for(graph) if graph else None
+            self.linker = self.linker_for(graph) if graph and self.task.head.gives != "path" else None
+
+    @cached_property
+    def questions(self) -> QuestionReader | None:
+        return (
+            QuestionReader(self.graph, self.config.question_hops) if self.graph and self.config.question_hops else None
+        )
 
     @cached_property
     def task(self) -> Task:
         if not self.config.task:
             raise DkplmError(f"{self.name}: is not fine-tuned, so it has nothing to predict. Run `dkplm finetune`.")
-        return make_task(**self.config.task)
+        task = make_task(**self.config.task)
+        task.questions = self.questions
+        return task
 
     def linker_for(self, graph: Graph) -> RowLinker:
         return RowLinker(graph, self.task.options.link_threshold, bool(self.task.head.marks))

@@ -15,6 +15,7 @@ TASKS = {
     "classify": "dkplm.tasks.classify:Classify",
     "qa": "dkplm.tasks.qa:QuestionAnswering",
     "tag": "dkplm.tasks.tag:Tag",
+    "ask": "dkplm.tasks.ask:Ask",
 }
 
 

@@ -9,6 +9,7 @@ import mmap
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
@@ -20,7 +21,7 @@ from dkplm.core.ragged import starts_of
 from dkplm.data.records import Place
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Window
 from dkplm.tasks.rows import Row
-from dkplm.text.document import Document
+from dkplm.text.document import Document, Mention
 from dkplm.text.encoding import Tokens
 
 _CONTINUES, _OPENS_WINDOW, _OPENS_ROW = range(3)
@@ -37,7 +38,7 @@ def _row_json(item: EncodedRow) -> str:
     """What `Task.predict` and `Task.tally` read."""
     row = item.row
     texts = [
-        [one.text, e.tokens.starts.tolist(), e.tokens.ends.tolist()]
+        [one.text, one.mentions and [*map(astuple, one.mentions)], e.tokens.starts.tolist(), e.tokens.ends.tolist()]
         for one, e in zip(row.texts, item.texts, strict=True)
     ]
     return json.dumps([row.place, row.spans, row.label, texts])
@@ -156,9 +157,9 @@ class WindowFile(Sequence[Window]):
         first, end = self._row_starts[number : number + 2].tolist()
         chunk, places = self._locate(first)
         place, spans, label, texts = json.loads(chunk.rows[places[0]].as_py())
-        documents = tuple(Document(text, []) for text, _, _ in texts)
+        documents = tuple(Document(text, given and [Mention(*one) for one in given]) for text, given, _, _ in texts)
         row = Row(place=Place(*place), texts=documents, spans=tuple(map(tuple, spans)), label=label)
-        encoded = [Encoded(Tokens(_NOTHING, np.array(starts), np.array(ends)), {}) for _, starts, ends in texts]
+        encoded = [Encoded(Tokens(_NOTHING, np.array(starts), np.array(ends)), {}) for *_, starts, ends in texts]
         return EncodedRow(row, encoded, self[first:end])
 
     def _count_by_row(self, column: str) -> np.ndarray:

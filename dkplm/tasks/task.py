@@ -20,6 +20,7 @@ from dkplm.tasks.rows import Row
 if TYPE_CHECKING:
     from dkplm.model.config import DkplmConfig
     from dkplm.model.encoder import DkplmPreTrainedModel
+    from dkplm.questions.reading import QuestionReader
 
 _PROBLEM_TYPES = {
     "class": "single_label_classification",
@@ -27,14 +28,15 @@ _PROBLEM_TYPES = {
     "score": "regression",
     "tags": "single_label_classification",
     "span": None,
+    "path": None,
 }
 Prediction = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Head:
-    gives: Literal["class", "labels", "score", "tags", "span"]
-    """One class, any number of labels or a score for a row; a class for each word; or a span's first and last token."""
+    gives: Literal["class", "labels", "score", "tags", "span", "path"]
+    """One class, any labels or a score for a row; a class for each word; a span's ends; or a question's path."""
     marks: tuple[str, ...] = ()
     """What each marked span is called. The head reads their opening markers."""
     numbers: int = 0
@@ -48,12 +50,12 @@ class Head:
     @property
     def pipeline(self) -> str | None:
         """The one of transformers' pipelines that serves it, if any does."""
-        return {"tags": "token-classification", "span": None}.get(self.gives, "text-classification")
+        return {"tags": "token-classification", "span": None, "path": None}.get(self.gives, "text-classification")
 
     def model_class(self) -> "type[DkplmPreTrainedModel]":
-        from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering
+        from dkplm.model.task_heads import DkplmForAsking, DkplmForClassification, DkplmForQuestionAnswering
 
-        return DkplmForQuestionAnswering if self.gives == "span" else DkplmForClassification
+        return {"span": DkplmForQuestionAnswering, "path": DkplmForAsking}.get(self.gives, DkplmForClassification)
 
     def config_fields(self, config: "DkplmConfig", labels: list[str]) -> dict[str, Any]:
         """The fields that shape the head, for a model whose encoder `config` describes."""
@@ -80,8 +82,15 @@ class Task(ABC):
     fields: ClassVar[Fields]
     """The names of a table's columns and a record's keys. A task that finds its columns otherwise needs none."""
 
-    def __init__(self, options: TaskOptions, learnt: dict[str, Any] | None = None) -> None:
-        self.options, self.learnt = options, learnt or {}
+    default_lr: ClassVar[float] = 2e-5
+    fewest_samples: ClassVar[int] = 0
+    """Unless the user sets a run's length, an epoch repeats the rows until it has this many."""
+
+    def __init__(
+        self, options: TaskOptions, learnt: dict[str, Any] | None = None, questions: "QuestionReader | None" = None
+    ) -> None:
+        """A model gives `questions` to a task that walks its graph."""
+        self.options, self.learnt, self.questions = options, learnt or {}, questions
         self.inherits_columns = bool(learnt)
         """Whether the options' columns were named for the training file, so that another file may lack them."""
         self.inherits_where = bool(learnt)
@@ -100,7 +109,7 @@ class Task(ABC):
     def reading(self, **options: Any) -> Self:
         """The same task, reading files with another `format`, `sheet`, `where`, `text_columns` or `label_column`."""
         given = {name: value for name, value in options.items() if value}
-        task = type(self)(replace(self.options, **given), self.learnt)
+        task = type(self)(replace(self.options, **given), self.learnt, self.questions)
         task.inherits_columns = self.inherits_columns and not given.keys() & {"text_columns", "label_column"}
         task.inherits_where = self.inherits_where and "where" not in given
         return task
@@ -188,6 +197,10 @@ class Task(ABC):
     def lacks_spans(self, record: Record) -> bool:
         """Whether the record does not say which spans to mark. `explain` then gives its first mentions as `spans`."""
         return False
+
+    def rehearsal(self, shape: Shape, seed: int) -> list[Window]:
+        """Labelled windows to train on beside one of the file's."""
+        return []
 
     def is_unlabelled(self, label: Any) -> bool:
         """Whether this is a data set's mark for "no label". Such rows are counted and left out."""

@@ -76,10 +76,21 @@ def _mention(item: Any, size: int, place: Place) -> Mention:
     return Mention(*span_of(item["start"], item["end"], size, place), whole_characters(str(entity)), score)
 
 
+def _named(name: object, entity: object, text: str, place: Place) -> Mention:
+    """The name's first place as whole words, in its own case if possible."""
+    word = re.escape(str(name))
+    patterns = rf"(?<!\w){word}(?!\w)", rf"(?i)(?<!\w){word}(?!\w)", word
+    if not name or not (found := next(filter(None, (re.search(pattern, text) for pattern in patterns)), None)):
+        raise place.error(f"mentions {excerpt(name)}, which is not in its text. Spell it as the text does.")
+    return _mention({"start": found.start(), "end": found.end(), "entity": entity}, len(text), place)
+
+
 def mentions_in(record: Record, text: str, key: str = "mentions") -> list[Mention] | None:
-    """The record's mentions of `text`, in the project's JSON form and in the order given."""
+    """The record's mentions of `text`, in the project's JSON form or as {name: id}, in the order given."""
     if not record.find(key):
         return None
+    if isinstance(named := record.get(key), dict):
+        return [_named(name, entity, text, record.place) for name, entity in named.items()]
     items, mentions = record.require(list, f"a list such as [{_FORM}]", key), []
     try:
         for item in items:

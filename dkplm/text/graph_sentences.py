@@ -8,12 +8,14 @@ import numpy as np
 
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
+from dkplm.graph.walks import Walker
 from dkplm.text.document import Document, Mention
 
 FREQUENCY_POWER = 0.4
 """A relation's share of the sentences grows as this power of its number of facts, so rare relations are covered."""
 LABEL_SHARE = 0.3
 """How often a relation's label is used for certain. Otherwise any of its names is."""
+GIST_WORDS = 10
 _EDGES_AT_ONCE = 2**22
 
 _PREPOSITION = re.compile(r"\b(of|in|by|at|to|for|on|with|from|as|after|into|about|under|over|through|within)$", re.I)
@@ -48,15 +50,39 @@ _NOUN = (
 )
 
 
-def relation_phrases(graph: Graph, relation: int) -> list[str]:
-    """A relation's names as words. An id such as `/people/place_of_birth` or `dbo:birthPlace` gives its last part."""
-    phrases = []
-    for name in graph.relation_names(relation):
-        if " " not in name:
-            last = re.split(r"[/#:]", name.rstrip("/#:"))[-1]
-            name = re.sub(r"(?<=[a-z])[A-Z](?=[a-z])", lambda capital: f" {capital[0].lower()}", last).replace("_", " ")
-        phrases.append(" ".join(name.split()))
-    return list(dict.fromkeys(filter(None, phrases))) or [graph.relation_id(relation)]
+def as_words(name: str) -> str:
+    """An id such as `/people/place_of_birth` or `dbo:birthPlace` gives its last part."""
+    if " " not in name:
+        last = re.split(r"[/#:]", name.rstrip("/#:"))[-1]
+        name = re.sub(r"(?<=[a-z])[A-Z](?=[a-z])", lambda capital: f" {capital[0].lower()}", last).replace("_", " ")
+    return " ".join(name.split())
+
+
+def gist_of(description: str) -> str:
+    """Its first clause, with no article and no more than a few words."""
+    clause = re.split(r"[.;,:(]\s|\.$| \(", description.strip())[0]
+    return " ".join(re.sub(r"^(the|an?) ", "", clause, flags=re.IGNORECASE).split()[:GIST_WORDS])
+
+
+def is_cryptic(phrase: str) -> bool:
+    """Whether no word of it is English, as in "P19" or "rel 07"."""
+    from wordfreq import zipf_frequency
+
+    words = set(re.findall(r"[^\W\d_]{3,}|\b(?:is a|id|in|of|by|at)\b", phrase.lower())) - {
+        "rel",
+        "relation",
+        "prop",
+        "attr",
+    }
+    return not any(zipf_frequency(word, "en") >= 1.5 for word in words)
+
+
+def relation_phrases(graph: Graph | Walker, relation: int) -> list[str]:
+    """A relation's names as words. Where all are cryptic, its description stands in for them."""
+    phrases = list(dict.fromkeys(filter(None, map(as_words, graph.relation_names(relation)))))
+    if (gist := gist_of(graph.relation_description(relation))) and all(map(is_cryptic, phrases)):
+        return [gist]
+    return phrases or [graph.relation_id(relation)]
 
 
 def patterns_for(phrase: str) -> tuple[str, ...]:

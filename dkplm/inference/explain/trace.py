@@ -16,7 +16,7 @@ from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.explain.explanation import Explanation
 from dkplm.inference.explain.facts import Choice, ExplainedMention, Group, MarkedSpan, Neighbour
-from dkplm.inference.fill import count_blanks, read_with_blank
+from dkplm.inference.pointing import count_blanks, read_with_blank
 from dkplm.model.batch import Batch
 from dkplm.model.sgnn import RelationScores
 from dkplm.tasks.features.links import best_links
@@ -61,8 +61,8 @@ def _for_task(loaded: LoadedModel, record: Record) -> EncodedRow | None:
 
 
 def _plain(loaded: LoadedModel, record: Record) -> EncodedRow:
-    """A model that was pre-trained on blanks reads a text's one [MASK] as `fill` does."""
-    has_blank = "blank" in (loaded.config.objectives or ()) and count_blanks(record.text("text")) == 1
+    """A model that was pre-trained on blanks or questions reads a text's one [MASK] as its mask token."""
+    has_blank = {"blank", "ask"} & {*(loaded.config.objectives or ())} and count_blanks(record.text("text")) == 1
     return read_with_blank(loaded, record)[0] if has_blank else next(loaded.encode_plain([record]))
 
 
@@ -70,7 +70,7 @@ def _plain(loaded: LoadedModel, record: Record) -> EncodedRow:
 def run(loaded: LoadedModel, record: Record) -> Pass:
     """`loaded` is a `Predictor`, whose encoder has the hook."""
     loaded.graph_of_facts()
-    for_task = _for_task(loaded, record) if loaded.config.task else None
+    for_task = _for_task(loaded, record) if loaded.config.task and loaded.task.head.gives != "path" else None
     item = for_task or _plain(loaded, record)
     if len(item.windows) > 1 or item.windows[0].rest or item.is_cut:
         raise record.place.error("is longer than the model reads at once. Explain a part of it.")

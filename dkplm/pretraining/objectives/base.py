@@ -36,12 +36,14 @@ class Encoding:
     """What a head may read of the encoder, besides its tokens' states."""
 
     encoder: DkplmModel
+    batch: Batch
     output: DkplmOutput
 
     @classmethod
     def of(cls, encoder: DkplmModel, batch: Batch, tokens: Tensor) -> Self:
         """Its `hidden` holds the last states of these tokens."""
-        return cls(encoder, encoder(batch, rows=tokens))
+        batch = batch.to(encoder.device)
+        return cls(encoder, batch, encoder(batch, rows=tokens))
 
     @property
     def hidden(self) -> Tensor:
@@ -60,8 +62,9 @@ class Encoding:
 
     @cached_property
     def keys(self) -> Tensor:
+        """Of the signed relations."""
         made = self.output.relation_keys
-        return self.encoder.relation_keys(self.hidden) if made is None else made
+        return (self.encoder.relation_keys(self.hidden) if made is None else made)[: len(self.tables.relation)]
 
 
 class Objective(ABC):

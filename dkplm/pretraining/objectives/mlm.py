@@ -51,6 +51,8 @@ class Mlm(Objective):
     def corrupt(self, example: Example, random: np.random.Generator) -> None:
         tokens = example.tokens
         predicted = np.flatnonzero((random.random(len(tokens)) < PREDICTED) & self.is_text[tokens])
+        # A question has so few words that each one counts, and its mask is its topic.
+        predicted = predicted if example.sample.question is None else predicted[:0]
         example.notes[self.name] = predicted, tokens[predicted]
         draw = random.random(len(predicted))
         tokens[predicted[draw < MASKED]] = self.data.tokenizer.mask_id

@@ -84,11 +84,7 @@ class Pair(Objective):
                 deleted[first:last] = False
             example.delete_tokens(deleted)
         roots = self._choose_roots(example, random)
-        # Of the two entities' mentions, the closest are the likeliest to be in one sentence.
-        ones, others = (np.flatnonzero(example.mentions[:, 2] == root) for root in roots)
-        gaps = np.abs(example.mentions[ones, :1] - example.mentions[others, 0])
-        one, other = np.unravel_index(gaps.argmin(), gaps.shape)
-        marked = [ones[one], others[other]]
+        marked = example.closest_mentions(*roots)
         before, kinds = place_markers(example.mentions[marked, :2])
         example.insert_tokens(before, self.data.config.vocab_size + kinds)
         # As in fine-tuning, a marked mention sits on its opening marker.

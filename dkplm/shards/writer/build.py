@@ -87,7 +87,7 @@ def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequ
     counts = {key: sum(part.get(key, 0) for part in parts) for key in COUNTS} | {"bad_records": len(bad)}
     if lacked := [key.removeprefix(LACKS) for part in parts for key in part if key.startswith(LACKS)]:
         log.warning("Mentions of ids that the graph lacks are dropped, such as %s.", excerpt(min(lacked)))
-    if not counts["documents" if corpus else "graph_sentences"]:
+    if not counts["documents" if corpus else "samples"]:
         workspace.close()
         if not corpus:
             raise DkplmError(

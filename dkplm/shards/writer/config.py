@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from dkplm.core.errors import DkplmError
 from dkplm.graph.subgraph import check_limits
+from dkplm.questions.meaning import DEFAULT_HOPS
 from dkplm.text.readers.options import CorpusOptions
 
 MIN_LENGTH = 8
@@ -30,10 +31,14 @@ class ShardConfig(CorpusOptions):
     graph_sentences: int | None = None
     """How many sentences to make from the graph's own facts and names. By default, one a document, or one for each
     1,000 characters if that is more. With no corpus, four a triple, and from 2,000 to 250,000."""
+    questions: int | None = None
+    """How many questions to spell along the graph's paths. By default, as many as there are graph sentences."""
+    question_hops: int = DEFAULT_HOPS
+    """The most hops of a question, and so the most that the model will follow."""
     shard_size: float = 8.0
     """Millions of characters of the corpus that go into one shard."""
     seed: int = 0
-    """Decides BERT's next-sentence pairs and the graph sentences."""
+    """Decides BERT's next-sentence pairs, the graph sentences and the questions."""
     workers: int | None = None
     """Worker processes. The default is one a core."""
     max_bad_records: int = 0
@@ -47,6 +52,8 @@ class ShardConfig(CorpusOptions):
             ("link_threshold", 0 <= (self.link_threshold or 0) <= 1, "a score from 0 to 1"),
             ("shard_size", 0 < self.shard_size <= 10_000, "millions of characters, above 0 and up to 10000"),
             ("graph_sentences", (self.graph_sentences or 0) >= 0, "0 or more"),
+            ("questions", (self.questions or 0) >= 0, "0 or more"),
+            ("question_hops", 1 <= self.question_hops <= 6, "from 1 to 6"),
             ("seed", self.seed >= 0, "0 or more"),
             ("workers", self.workers is None or self.workers >= 1, "1 or more"),
             ("max_bad_records", self.max_bad_records >= 0, "0 or more"),

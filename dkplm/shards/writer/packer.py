@@ -6,18 +6,24 @@ import tarfile
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
+from random import Random
 
 import numpy as np
 from webdataset import TarWriter
 
 from dkplm.core.errors import DkplmError, RecordError
+from dkplm.data.chunks import in_chunks
 from dkplm.graph import signed
 from dkplm.graph.subgraph import subgraphs
+from dkplm.graph.walks import Walker
 from dkplm.linker import Linker
+from dkplm.questions.meaning import CONDITIONS
+from dkplm.questions.reading import encode_question
+from dkplm.questions.spelling import QuestionMaker
 from dkplm.shards.manifest import INDEX_DTYPE
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, encode_sample
 from dkplm.shards.writer.alignment import align
@@ -75,6 +81,9 @@ class Packer:
         self._encode = tokenizer.encoder()
         self.nsp = tokenizer.family == "bert"
         self.room = config.max_length - 2 - (len(tokenizer.between) if self.nsp else 0)
+        # Subgraphs are walked many at a time for speed, and one at a time where they can be huge.
+        cap = config.max_neighbours
+        self._at_once = max(_EDGES_AT_ONCE // (8 * cap**config.hops), 1) if cap else 1
 
     @cached_property
     def linker(self) -> Linker:
@@ -103,7 +112,7 @@ class Packer:
             labelled = pair(passages, self.room, np.random.default_rng([self.config.seed, *key]))
         else:
             labelled = [([passage], NO_LABEL) for passage in passages]
-        return self._pack(key, labelled, counts)
+        return self._pack(key, self._samples(labelled), counts)
 
     @cached_property
     def sentence_maker(self) -> SentenceMaker:
@@ -120,37 +129,62 @@ class Packer:
         for passage in whole:
             head, relation, _ = triples[passage.document]
             stated.append(signed.outgoing(relation) if passage.spans[0][2] == head else signed.incoming(relation))
-        packed = self._pack(key, [([one], NO_LABEL) for one in whole], Counter(graph_sentences=len(whole)), stated)
+        samples = self._samples([([one], NO_LABEL) for one in whole])
+        marked = (replace(sample, fact=fact) for sample, fact in zip(samples, stated, strict=True))
+        packed = self._pack(key, marked, Counter(graph_sentences=len(whole)), are_mentions=False)
         packed.held_out_facts = facts[held_out]
         return packed
 
+    @cached_property
+    def question_maker(self) -> QuestionMaker:
+        return QuestionMaker(Walker(self.graph), self.config.question_hops)
+
+    def pack_questions(self, key: tuple[int, ...], count: int) -> Packed:
+        """One that is too long for a sample is left out."""
+        maker, config, random = self.question_maker, self.config, Random(str((self.config.seed, *key)))
+        spelled = [maker(random) for _ in range(count)]
+        roots = [[one.node] * (bool(one.topic) and not maker.walker.is_value(one.node)) for one in spelled]
+        trees = (
+            tree
+            for some in in_chunks(roots, self._at_once)
+            for tree in subgraphs(self.graph, some, config.hops, config.max_neighbours)
+        )
+
+        def samples() -> Iterator[Sample]:
+            for one, tokens, tree in zip(spelled, self._encode([one.text for one in spelled]), trees, strict=True):
+                ids, readouts = encode_question(tokens, self.tokenizer, one.topic, list(one.conditions))
+                if len(ids) <= config.max_length:
+                    mentions = np.array([[readouts[0], readouts[0] + 1, 0]])[: len(tree.roots)]
+                    question = np.r_[readouts[: 1 + CONDITIONS], one.meaning(maker.hops)]
+                    yield Sample(ids, 0, NO_LABEL, mentions, tree, question=question)
+
+        packed = self._pack(key, samples(), Counter(), are_mentions=False)
+        packed.counts.update(questions=len(packed.index), topics=len(packed.entities))
+        return packed
+
     def _pack(
-        self,
-        key: tuple[int, ...],
-        labelled: list[tuple[list[Passage], int]],
-        counts: Counter[str],
-        facts: Sequence[int] = (),
+        self, key: tuple[int, ...], samples: Iterable[Sample], counts: Counter[str], *, are_mentions: bool = True
     ) -> Packed:
+        """`are_mentions` says whether the samples' entities count as the corpus's mentions."""
         stream, prefix = io.BytesIO(), "{:06d}-{}-{:05d}".format(*key)
         tar = TarWriter(stream, encoder=False, mtime=0)
         index: list[tuple[int, int, int, int]] = []
-        for samples in self._samples(labelled):
-            for sample in samples:
-                sample.fact = facts[len(index)] if facts else None
-                data = encode_sample(sample)
-                tar.write({"__key__": f"{prefix}-{len(index):06d}", "safetensors": data})
-                padded = len(data) + -len(data) % tarfile.BLOCKSIZE
-                index.append((0, tar.tarstream.offset - padded, len(data), zlib.crc32(data)))
-            counts["tokens"] += sum(len(sample.tokens) for sample in samples)
-            counts["edges"] += sum(len(sample.subgraph.entity) for sample in samples)
-            counts["nsp_follows"] += sum(sample.nsp == FOLLOWS for sample in samples)
-            counts["nsp_random"] += sum(sample.nsp == RANDOM for sample in samples)
+        entities: list[int] = []
+        for sample in samples:
+            data = encode_sample(sample)
+            tar.write({"__key__": f"{prefix}-{len(index):06d}", "safetensors": data})
+            padded = len(data) + -len(data) % tarfile.BLOCKSIZE
+            index.append((0, tar.tarstream.offset - padded, len(data), zlib.crc32(data)))
+            entities += sample.subgraph.roots[sample.mentions[:, 2]].tolist()
+            counts["tokens"] += len(sample.tokens)
+            counts["edges"] += len(sample.subgraph.entity)
+            counts["nsp_follows"] += sample.nsp == FOLLOWS
+            counts["nsp_random"] += sample.nsp == RANDOM
         end = tar.tarstream.offset
         tar.close()
-        members = stream.getvalue()[:end]
-        entities = np.array([row for segments, _ in labelled for one in segments for _, _, row in one.spans], np.int64)
-        counts.update(samples=len(index), mentions=0 if facts else len(entities))
-        return Packed(members=members, index=np.array(index, INDEX_DTYPE), entities=entities, counts=counts)
+        counts.update({"samples": len(index), "mentions": len(entities) * are_mentions})
+        table, rows = np.array(index, INDEX_DTYPE), np.array(entities, np.int64)
+        return Packed(members=stream.getvalue()[:end], index=table, entities=rows, counts=counts)
 
     def _tokens(self, documents: Sequence[Document]) -> Iterator[Tokens]:
         encoded = iter(self._encode([document.text for document in documents if document.pieces is None]))
@@ -216,8 +250,5 @@ class Packer:
             for (origin, end, second, first, last), (_, label), subgraph in zip(places, labelled, graphs, strict=True)
         ]
 
-    def _samples(self, labelled: list[tuple[list[Passage], int]]) -> Iterator[list[Sample]]:
-        hops, cap = self.config.hops, self.config.max_neighbours
-        # Subgraphs are walked many at a time for speed, and one at a time where they can be huge.
-        at_once = max(_EDGES_AT_ONCE // (8 * cap**hops), 1) if cap else 1
-        return (self._lay_out(labelled[first : first + at_once]) for first in range(0, len(labelled), at_once))
+    def _samples(self, labelled: list[tuple[list[Passage], int]]) -> Iterator[Sample]:
+        return (sample for some in in_chunks(labelled, self._at_once) for sample in self._lay_out(some))

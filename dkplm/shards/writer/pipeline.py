@@ -19,12 +19,13 @@ from tqdm import tqdm
 from dkplm.core.errors import RecordError
 from dkplm.core.fingerprint import fingerprint
 from dkplm.core.workers import Workers
-from dkplm.shards.manifest import FORMAT, SPLITS
+from dkplm.graph.walks import Walker
+from dkplm.shards.manifest import SPLITS
 from dkplm.shards.writer.packer import Packed, Packer
 from dkplm.shards.writer.workspace import ShardWriter, Workspace
 from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.document import Document
-from dkplm.text.graph_sentences import draw_facts
+from dkplm.text.graph_sentences import draw_facts, relation_phrases
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,8 @@ BATCH_CHARACTERS = 2**18
 SENTENCES_A_BATCH = 2048
 SENTENCE_CHARACTERS = 400
 """With its subgraphs, a graph sentence takes about as much disk as this much of a corpus."""
+_SAMPLE_VERSION = 1
+"""Raise it when the same text would be stored otherwise, so that a resumed build keeps no earlier shard."""
 _TRAIN, _VALID = 0, 1
 _Records = list[RawDocument]
 
@@ -127,6 +130,7 @@ class Pipeline:
                 shard.advance(_name(number, digest))
             names.append(_name(number, digest))
         names += self._write_graph_sentences(len(names), part, parts)
+        names += self._write_questions(len(names), part, parts)
         self.workers.wait(for_all=True)
         return names
 
@@ -146,6 +150,27 @@ class Pipeline:
             if number % parts == part and not self.workspace.receipt(name):
                 batches = np.split(own, range(SENTENCES_A_BATCH, len(own), SENTENCES_A_BATCH))
                 self._pack(number, "pack_facts", batches, valid_share).advance(name)
+            yield name
+
+    def _write_questions(self, first_number: int, part: int, parts: int) -> Iterator[str]:
+        graph, config, total = self.corpus.graph, self.config, self.config.questions
+        if self.corpus.readers and not self.documents:
+            return
+        total = config.sentences_for(self.documents, self.characters, graph.num_triples) if total is None else total
+        walker, size = Walker(graph), max(int(config.shard_size * 1e6) // SENTENCE_CHARACTERS, SENTENCES_A_BATCH)
+        wording = [relation_phrases(walker, relation) for relation in range(walker.relations)]
+        inputs = self.settings, wording, config.question_hops, graph.values.num_statements
+        for number, start in enumerate(range(0, total, size), first_number):
+            count = min(size, total - start)
+            held_out = 0 if self.documents else int(config.valid_share * count)
+            name = _name(number, hashlib.sha256(fingerprint(*inputs, count, held_out).encode()))
+            if number % parts == part and not self.workspace.receipt(name):
+                shard = _Shard(self, number)
+                for split, wanted in ((_TRAIN, count - held_out), (_VALID, held_out)):
+                    for first in range(0, wanted, SENTENCES_A_BATCH):
+                        shard.submit(split, "pack_questions", min(SENTENCES_A_BATCH, wanted - first))
+                        self.workers.wait()
+                shard.advance(name)
             yield name
 
     def _hashing(self, batches: Iterable[tuple[int, _Records]], digest: "hashlib._Hash") -> Iterator[_Records]:
@@ -188,6 +213,6 @@ def too_many_bad(error: RecordError, allowed: int) -> RecordError:
 def _settings_digest(packer: Packer, linking: str) -> str:
     """All that decides a shard's bytes, beside its records."""
     config = asdict(packer.config)
-    for key in ("backbone", "workers", "max_bad_records", "sheet", "where"):
+    for key in ("backbone", "workers", "max_bad_records", "sheet", "where", "questions", "question_hops"):
         del config[key]
-    return fingerprint(FORMAT.version, config, packer.tokenizer.fingerprint, linking, packer.corpus.redirects)
+    return fingerprint(_SAMPLE_VERSION, config, packer.tokenizer.fingerprint, linking, packer.corpus.redirects)

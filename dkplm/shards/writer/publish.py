@@ -8,7 +8,15 @@ import numpy as np
 
 from dkplm.core.atomic import save_array, staged
 from dkplm.core.fingerprint import file_checksum
-from dkplm.shards.manifest import INDEX_DTYPE, SPLITS, Manifest, ShardFile, Split, write_manifest
+from dkplm.shards.manifest import (
+    INDEX_DTYPE,
+    SPLITS,
+    Manifest,
+    ShardFile,
+    Split,
+    attributes_fingerprint,
+    write_manifest,
+)
 from dkplm.shards.writer.packer import Packer
 from dkplm.shards.writer.workspace import SKIPPED, Receipt, Workspace
 
@@ -35,7 +43,7 @@ def _write_split(workspace: Workspace, split: str, tars: list[_Tar]) -> Split:
         for number, tar in enumerate(tars)
     ]
     totals = {key: sum(tar.counts[key] for tar in tars) for key in ("samples", "tokens", "mentions")}
-    totals["mentions"] += 2 * sum(tar.counts.get("graph_sentences", 0) for tar in tars)
+    totals["mentions"] += sum(2 * tar.counts.get("graph_sentences", 0) + tar.counts.get("topics", 0) for tar in tars)
     name = f"{split}.index.npy"
     with staged(workspace.out / name) as stage, stage.open("wb") as stream:
         header = {"descr": INDEX_DTYPE.descr, "fortran_order": False, "shape": (totals["samples"],)}
@@ -79,6 +87,8 @@ def publish(workspace: Workspace, receipts: dict[str, Receipt], counts: dict[str
         max_neighbours=packer.config.max_neighbours,
         max_length=packer.config.max_length,
         nsp=packer.nsp,
+        question_hops=packer.config.question_hops if counts["questions"] else 0,
+        attributes=attributes_fingerprint(packer.graph),
         counts=counts,
         splits=splits,
         entity_counts=_ENTITY_COUNTS,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dkplm.batching.collate import Item, collate, empty_subgraph
+from dkplm.batching.collate import Item, collate, empty_subgraph, padded
 from dkplm.batching.markers import cut_pair
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import subgraphs
@@ -42,14 +42,8 @@ class Collator:
     def __call__(self, windows: Sequence[Window]) -> dict[str, Any]:
         batch = self.batch(windows)
         sequences = [sequence for window in windows for sequence in window.sequences]
-        width = max(sequence.readouts.shape[1] for sequence in sequences)
-        readouts = np.full((sum(len(sequence.readouts) for sequence in sequences), width), -1)
-        row = 0
-        for sequence, start in zip(sequences, batch.first_tokens.tolist(), strict=True):
-            height, length = sequence.readouts.shape
-            readouts[row : row + height, :length] = sequence.readouts + start
-            row += height
-        inputs = {"batch": batch, "readouts": torch.from_numpy(readouts)}
+        placed = zip(sequences, batch.first_tokens.tolist(), strict=True)
+        inputs = {"batch": batch, "readouts": padded([sequence.readouts + start for sequence, start in placed])}
         if len(sequences) > len(windows):
             inputs["window_counts"] = torch.tensor([len(window.sequences) for window in windows])
         for name in ("numbers", "labels"):

@@ -1,0 +1,155 @@
+"""Walks over a graph's facts and its literal values alike.
+
+A node is an entity's row, or the number of entities plus a value's row. A step is a signed relation, where attributes
+count as further relations.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dkplm.core.ragged import ranges
+from dkplm.graph import signed
+from dkplm.graph.store import Graph
+
+FIRST_EDGES = 256
+"""A node's edges come in turn from each signed relation, so this many show all but a few hubs' relations."""
+SAMPLED_NODES = 30_000
+
+
+class Edges(NamedTuple):
+    near: np.ndarray
+    """Places among the nodes that were asked for."""
+    step: np.ndarray
+    far: np.ndarray
+
+
+class Level(NamedTuple):
+    """The nodes that a path has reached."""
+
+    nodes: np.ndarray
+    """Sorted."""
+    parents: np.ndarray
+    """For each, a node of the level before that leads to it, by its place there."""
+    chains: np.ndarray
+    """How many chains of facts lead to each."""
+
+    @classmethod
+    def start(cls, node: int) -> "Level":
+        return cls(np.array([node]), np.zeros(1, np.int64), np.ones(1))
+
+    def keep(self, wanted: np.ndarray) -> "Level":
+        return Level(*(column[wanted] for column in self))
+
+
+class Walker:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.values = graph, graph.values
+        self.relations = graph.num_relations + self.values.num_attributes
+        self.steps = signed.count(self.relations)
+
+    def is_value(self, node: int) -> bool:
+        return node >= self.graph.num_entities
+
+    def degrees(self, nodes: np.ndarray) -> np.ndarray:
+        return np.concatenate([sizes for _, sizes in self._spans(nodes)]).reshape(3, -1).sum(0)
+
+    def _spans(self, nodes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The start and the size of each node's facts, of its values, and of the entities that hold it."""
+        is_entity = nodes < self.graph.num_entities
+        entities, values = nodes * is_entity, (nodes - self.graph.num_entities) * ~is_entity
+        tables = (self.graph.offsets, entities, 1), (self.values.offsets, entities, 0)
+        spans = [(at[rows] + own, (at[rows + 1] - at[rows] - own) * is_entity) for at, rows, own in tables]
+        held = self.values.holder_offsets
+        return [*spans, (held[values], (held.take(values + 1, mode="clip") - held[values]) * ~is_entity)]
+
+    def edges(self, nodes: np.ndarray, most: int | None = None) -> Edges:
+        """All but the self edges, or the first so many of each node's facts and values."""
+        graph, values, owners = self.graph, self.values, np.arange(len(nodes))
+        spans = [(starts, sizes.clip(max=most)) for starts, sizes in self._spans(nodes)[: 3 if values.count else 1]]
+        facts, *literal = (ranges(*span) for span in spans)
+        near = np.concatenate([np.repeat(owners, sizes) for _, sizes in spans])
+        steps, far = [graph.relations[facts]], [graph.neighbours[facts]]
+        if literal:
+            own, held = literal
+            steps.append(signed.outgoing(values.attributes[own].astype(np.int64) + graph.num_relations))
+            steps.append(signed.incoming(values.holder_attributes[held].astype(np.int64) + graph.num_relations))
+            far += [values.rows[own].astype(np.int64) + graph.num_entities, values.holders[held]]
+        return Edges(near, np.concatenate(steps, dtype=np.int64), np.concatenate(far, dtype=np.int64))
+
+    def advance(self, path: Sequence[int], levels: Sequence[Level], edges: Edges) -> Level:
+        """The level at the end of `path`, from those before it and the edges of the last of them.
+
+        A second step that turns back asks for others than the start, as in "with the same author as".
+        """
+        taken = edges.step == path[-1]
+        if len(path) == 2 and path[1] == signed.reverse(path[0]):
+            taken &= edges.far != levels[0].nodes[0]
+        near = edges.near[taken]
+        nodes, first, place = np.unique(edges.far[taken], return_index=True, return_inverse=True)
+        return Level(nodes, near[first], np.bincount(place, levels[-1].chains[near], len(nodes)))
+
+    def walk(self, start: int, path: Sequence[int], only: Mapping[int, np.ndarray] | None = None) -> list[Level]:
+        """The start's level and one for each step. `only` holds, by a level's number, the nodes that it may have."""
+        levels: list[Level] = []
+        for at in range(len(path) + 1):
+            level = self.advance(path[:at], levels, self.edges(levels[-1].nodes)) if at else Level.start(start)
+            levels.append(level.keep(np.isin(level.nodes, only[at])) if only and at in only else level)
+        return levels
+
+    @cached_property
+    def together(self) -> sparse.csr_array:
+        """[steps, steps]: of the nodes that have the row's step, the share that has the column's, in a sample.
+
+        This stands in for a schema. It tells a fact that is missing from one that such an entity could not have.
+        """
+        graph, total = self.graph, self.graph.num_entities + self.values.count
+        # Sampling by edges too brings in the hubs, of which there are few.
+        hubs = graph.neighbours[:: len(graph.neighbours) // SAMPLED_NODES * 4 + 1]
+        nodes = np.union1d(np.arange(0, total, total // SAMPLED_NODES + 1), hubs)
+        edges = self.edges(nodes, most=FIRST_EDGES // 4)
+        has = sparse.csr_array((np.ones(len(edges.near), bool), (edges.near, edges.step)), (len(nodes), self.steps))
+        counts = has.T.astype(np.float32) @ has.astype(np.float32)
+        return sparse.csr_array(sparse.diags_array(1 / counts.diagonal().clip(min=1)) @ counts)
+
+    def usual(self, steps: np.ndarray) -> np.ndarray:
+        """[steps]: how usual each step is for nodes that have these."""
+        table, shares = self.together, np.zeros(self.steps)
+        entries = ranges(table.indptr[steps], table.indptr[steps + 1] - table.indptr[steps])
+        np.maximum.at(shares, table.indices[entries], table.data[entries])
+        return shares
+
+    def node_id(self, node: int) -> str:
+        """A value's text serves as its id."""
+        return self.node_label(node) if self.is_value(node) else self.graph.entity_id(node)
+
+    def node_label(self, node: int) -> str:
+        graph = self.graph
+        return self.values.texts[int(node) - graph.num_entities] if self.is_value(node) else graph.entity_label(node)
+
+    def relation_id(self, relation: int) -> str:
+        attribute = relation - self.graph.num_relations
+        return self.graph.relation_id(relation) if attribute < 0 else self.values.attribute_id(attribute)
+
+    def relation_names(self, relation: int) -> list[str]:
+        attribute = relation - self.graph.num_relations
+        return self.graph.relation_names(relation) if attribute < 0 else self.values.attribute_names(attribute)
+
+    def relation_description(self, relation: int) -> str:
+        graph, attribute = self.graph, relation - self.graph.num_relations
+        return graph.relation_description(relation) if attribute < 0 else self.values.attribute_description(attribute)
+
+    def fact(self, near: int, step: int, far: int) -> dict[str, str]:
+        relation = signed.relation_of(step)
+        head, tail = (near, far) if signed.is_outgoing(step) else (far, near)
+        return {
+            "head": self.node_id(head),
+            "relation": self.relation_id(relation),
+            "tail": self.node_id(tail),
+            "head_label": self.node_label(head),
+            "relation_label": self.relation_names(relation)[0],
+            "tail_label": self.node_label(tail),
+        }

@@ -1,0 +1,56 @@
+"""Answers questions from the graph, with a pre-trained or a fine-tuned model's head for questions."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from dkplm.core.errors import DkplmError, RecordError
+from dkplm.data.chunks import in_chunks
+from dkplm.data.records import Record
+from dkplm.questions.answers import Answer, declined
+from dkplm.tasks.ask import Ask
+from dkplm.tasks.features.windows import EncodedRow, Window
+from dkplm.tasks.featuriser import featurise
+from dkplm.tasks.loaded_model import LoadedModel, in_batches
+from dkplm.tasks.options import TaskOptions
+
+CHUNK = 256
+
+
+def can_ask(loaded: LoadedModel) -> bool:
+    return hasattr(loaded.model, "ask_head")
+
+
+class Asker:
+    def __init__(self, loaded: LoadedModel) -> None:
+        if not can_ask(loaded):
+            raise DkplmError(
+                f"{loaded.name}: was not trained to read questions, or was fine-tuned on another task since. "
+                "Use a model from `dkplm teach`, or one that was pre-trained on shards that hold questions."
+            )
+        self.loaded, self.task = loaded, Ask(TaskOptions(task="ask"), questions=loaded.questions)
+
+    @torch.no_grad()
+    def _scores(self, windows: list[Window]) -> np.ndarray:
+        model: Any = self.loaded.model
+        inputs = {name: value.to(model.device) for name, value in self.loaded.collator(windows).items()}
+        return model.ask_head.read_batch(model.encoder, **inputs)[0].double().cpu().numpy()[:, None]
+
+    def _encode(self, record: Record, strict: bool) -> EncodedRow | Answer:
+        try:
+            return featurise(list(self.task.parse(record)), self.task.windows, self.loaded.plain_shape, None)[0]
+        except RecordError as error:
+            if strict:
+                raise
+            return declined(str(error))
+
+    def answers(self, records: Iterable[Record], *, strict: bool = False, top: int | None = None) -> Iterator[Answer]:
+        """In order, each with its row's `id` if it has one. Unless `strict`, a bad row is declined with its fault."""
+        for chunk in in_chunks(records, CHUNK):
+            items = [self._encode(record, strict) for record in chunk]
+            scored = in_batches([item for item in items if isinstance(item, EncodedRow)], self._scores)
+            for record, item in zip(chunk, items, strict=True):
+                result = self.task.predict(*next(scored), top) if isinstance(item, EncodedRow) else item
+                yield result if (id := record.get("id")) is None else {"id": id, **result}

@@ -1,0 +1,120 @@
+"""A question's answers with their chains of facts, or the reason that there are none."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dkplm.core.rendering import printable
+from dkplm.graph import signed
+from dkplm.graph.walks import Walker
+from dkplm.questions.meaning import REFUSALS
+from dkplm.questions.reading import Name, Reading
+from dkplm.questions.search import Found, Search
+
+LEAST_CONFIDENCE = 0.2
+LINK_POWER, SHARPNESS = 0.5, 1.0
+
+Answer = dict[str, Any]
+"""`answers`, `count`, `confidence`, `mentions` and `declined`."""
+
+
+def declined(reason: str, mentions: Sequence[dict[str, Any]] = (), confidence: float = 0.0) -> Answer:
+    return {"answers": [], "count": 0, "confidence": confidence, "mentions": list(mentions), "declined": reason}
+
+
+def _mentions(walker: Walker, text: str, names: Sequence[Name | None]) -> list[dict[str, Any]]:
+    return [
+        {
+            "start": start,
+            "end": end,
+            "text": text[start:end],
+            "entity": walker.node_id(node),
+            "label": walker.node_label(node),
+        }
+        for start, end, _, (node, *_) in sorted(filter(None, names))
+    ]
+
+
+def _reason(search: Search) -> str:
+    walker, topic = search.walker, search.reading.topic
+    refusal = int(search.refusals.argmax())
+    if topic is None:
+        is_sure = refusal and search.refusals[refusal] > search.lengths.sum()
+        return list(REFUSALS.values())[refusal] if is_sure else "The question names no entity of the graph."
+    reasons = {
+        list(REFUSALS.values())[refusal]: search.refusals.sum(),
+        "Nothing in the graph meets all of the question's conditions.": search.unmet,
+        "The question leads through too many facts. Add a condition, or ask for one step at a time.": search.unread,
+        "The question could mean several things. Word it otherwise.": sum(found.mass for found in search.found),
+    }
+    path = max(search.missing, key=search.missing.__getitem__, default=())
+    if names := [walker.relation_names(signed.relation_of(step))[0] for step in path if step != signed.SELF]:
+        lacking = f"The graph has no fact that answers this: {' → '.join([walker.node_label(topic.nodes[0]), *names])}."
+        reasons[lacking] = sum(search.missing.values())
+    return max(reasons, key=reasons.__getitem__)
+
+
+def _listed(walker: Walker, found: Found, top: int | None) -> list[dict[str, Any]]:
+    """Those that most chains lead to come first, and then the better known. The topic itself comes last."""
+    path, levels = found.path, found.levels
+
+    @cache
+    def chain(level: int, at: int) -> list[dict[str, str]]:
+        node, parent, facts = int(levels[level].nodes[at]), int(levels[level].parents[at]), []
+        if level:
+            facts = [
+                *chain(level - 1, parent),
+                walker.fact(int(levels[level - 1].nodes[parent]), path[level - 1], node),
+            ]
+        return facts + [walker.fact(name.nodes[0], step, node) for name, step, at in found.conditions if at == level]
+
+    nodes, _, chains = levels[-1]
+    order = np.lexsort((-walker.degrees(nodes), -chains, nodes == levels[0].nodes[0]))[:top]
+    return [
+        {"entity": walker.node_id(nodes[at]), "label": walker.node_label(nodes[at]), "facts": chain(len(path), at)}
+        for at in order.tolist()
+    ]
+
+
+def answer(
+    walker: Walker,
+    text: str,
+    readings: Sequence[Reading],
+    scores: Sequence[np.ndarray],
+    hops: int,
+    top: int | None = None,
+) -> Answer:
+    """`scores` are the head's for each reading. `top` limits the answers that are listed, and not their count."""
+    searches = [Search(walker, reading, own, hops) for reading, own in zip(readings, scores, strict=True)]
+    options = [(search, *best) for search in searches if (best := search.best())]
+    weights = [search.reading.weight * support for search, _, support in options]
+    confidence = 0.0
+    if options:
+        search, found, support = options[int(np.argmax(weights))]
+        confidence = float(support * search.reading.weight**LINK_POWER)
+    if confidence < LEAST_CONFIDENCE:
+        mentions = _mentions(walker, text, [readings[0].topic, *readings[0].conditions])
+        return declined(_reason(searches[0]), mentions, confidence)
+    # Where another entity of the same name has other answers, the question may have meant that one.
+    agrees = [np.array_equal(other.levels[-1].nodes, found.levels[-1].nodes) for _, other, _ in options]
+    return {
+        "answers": _listed(walker, found, top),
+        "count": len(found.levels[-1].nodes),
+        "confidence": min(confidence * float(np.average(agrees, weights=weights)), 1.0) ** SHARPNESS,
+        "mentions": _mentions(walker, text, [search.reading.topic, *(name for name, _, _ in found.conditions)]),
+        "declined": None,
+    }
+
+
+def describe(result: Answer, most: int = 20) -> str:
+    """For a terminal."""
+    if result["declined"]:
+        return printable(f"No answer. {result['declined']}")
+    lines = [f"{result['count']:,} answer{'s' * (result['count'] != 1)}, with confidence {result['confidence']:.0%}:"]
+    for one in result["answers"][:most]:
+        facts = "; ".join("{head_label} → {relation_label} → {tail_label}".format(**fact) for fact in one["facts"])
+        lines.append(printable(f"  {one['label']}, from: {facts}"))
+    more = result["count"] - (len(lines) - 1)
+    return "\n".join(lines + [f"  and {more:,} more"] * (more > 0))

@@ -1,0 +1,142 @@
+"""The ways to read a question: which name is its topic, which entity that is, and which names may be conditions."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from dkplm.core.errors import excerpt
+from dkplm.data.records import Place
+from dkplm.graph.store import Graph
+from dkplm.graph.walks import Walker
+from dkplm.linker import Linker
+from dkplm.questions.meaning import CONDITIONS, readouts_of
+from dkplm.text.document import Mention
+from dkplm.text.encoding import Tokens
+from dkplm.text.entity_ids import IdMatcher
+from dkplm.text.tokenizer import Tokenizer
+
+MOST_READINGS, MOST_NAMESAKES = 6, 4
+NAMESAKE_ODDS = 0.6
+"""The odds of each entity of a name against the one before it."""
+_VALUE_WORDS = 5
+_WORD = re.compile(r"\w+(?:[-.,:/]\w+)*")
+
+
+class Name(NamedTuple):
+    start: int
+    end: int
+    score: float
+    nodes: tuple[int, ...]
+    """Best first."""
+
+    def overlaps(self, other: "Name") -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+class Reading(NamedTuple):
+    topic: Name | None
+    """It has one node."""
+    conditions: tuple[Name, ...] = ()
+    weight: float = 1.0
+
+
+def encode_question(
+    tokens: Tokens, tokenizer: Tokenizer, topic: tuple[int, int] | None, conditions: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The topic and the conditions' starts count characters. The topic is masked, as its words would mislead."""
+    first, last = tokens.spans([topic[0]], [topic[1]])[0].tolist() if topic else (len(tokens), len(tokens))
+    last, mask = max(first, last), [tokenizer.mask_id] * bool(topic)
+    ids = np.array([tokenizer.cls_id, *tokens.ids[:first], *mask, *tokens.ids[last:], tokenizer.sep_id])
+    places = tokens.ends.searchsorted(conditions, "right")
+    places = 1 + places + (places >= last) * (len(mask) - last + first)
+    return ids, readouts_of(1 + first if topic else 0, places.tolist(), range(len(ids)))
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
+
+
+class QuestionReader:
+    """For a model that follows up to so many hops in this graph."""
+
+    def __init__(self, graph: Graph, hops: int) -> None:
+        self.walker, self.hops = Walker(graph), hops
+        # A question's readings are needed both before and after the model has run.
+        self._names = lru_cache(4096)(self._find_names)
+
+    @cached_property
+    def _by_name(self) -> dict[str, set[int]]:
+        graph, found = self.walker.graph, defaultdict(set)
+        unlabelled = ((graph.entity_label(row), row, "") for row in np.flatnonzero(~graph.has_label()).tolist())
+        for name, row, _ in chain(graph.names(), unlabelled):
+            found[_folded(name)].add(row)
+        return found
+
+    def nodes_named(self, name: str) -> list[int]:
+        """The entity with this id, or else all with this name, and the value with this text."""
+        graph = self.walker.graph
+        [row], [value] = graph.find([name]).tolist(), graph.values.find([name]).tolist()
+        entities = [row] if row >= 0 else sorted(self._by_name.get(_folded(name), ()))
+        return entities + [graph.num_entities + value] * (value >= 0)
+
+    @cached_property
+    def _ids(self) -> IdMatcher:
+        return IdMatcher(self.walker.graph)
+
+    def _given(self, mention: Mention, place: Place) -> Name:
+        graph, [id] = self.walker.graph, self._ids.match([mention.entity])
+        [row], [value] = graph.find([id]).tolist(), graph.values.find([id]).tolist()
+        if max(row, value) < 0:
+            raise place.error(f"mentions {excerpt(id)}, an id that the graph lacks. Give one of its ids.")
+        return Name(mention.start, mention.end, 1.0, (row if row >= 0 else graph.num_entities + value,))
+
+    @cached_property
+    def linker(self) -> Linker:
+        return Linker(self.walker.graph)
+
+    def _values(self, text: str) -> list[Name]:
+        """Runs of words that are a literal value, longest first."""
+        if not self.walker.values.count:
+            return []
+        found, bounds = [], [word.span() for word in _WORD.finditer(text)]
+        spans = [(start, end) for at, (start, _) in enumerate(bounds) for _, end in bounds[at : at + _VALUE_WORDS]]
+        spelt = [
+            (span, form) for span in spans for one in [text[slice(*span)]] for form in {one, one.lower(), one.title()}
+        ]
+        for ((start, end), _), row in zip(spelt, self.walker.values.find([form for _, form in spelt]), strict=True):
+            if row >= 0:
+                score = 0.3 if text[start:end].isalpha() and (not start or text[start:end].islower()) else 0.7
+                found.append(Name(start, end, score, (self.walker.graph.num_entities + int(row),)))
+        return sorted(found, key=lambda name: (name.start - name.end, name))
+
+    def _find_names(self, text: str) -> tuple[list[Name], list[Name]]:
+        """The names that do not overlap, likeliest topic first, and others that may be the topic instead."""
+        [links] = self.linker.link_questions([text])
+        names, others = (
+            [Name(link.start, link.end, link.score, tuple(map(int, link.rows[:MOST_NAMESAKES]))) for link in some]
+            for some in (links, links[0].alternatives if links else ())
+        )
+        for value in self._values(text):
+            if (at := next((at for at, name in enumerate(names) if name.overlaps(value)), None)) is None:
+                names.append(value)
+            elif names[at][:2] == value[:2]:
+                names[at] = names[at]._replace(nodes=names[at].nodes + value.nodes)
+        return names, others
+
+    def readings(self, text: str, given: Sequence[Mention] | None, place: Place) -> list[Reading]:
+        """`given` are the user's own mentions. There is always a reading, if only one with no topic."""
+        if given is None:
+            names, others = self._names(text)
+        else:
+            names, others = [self._given(mention, place) for mention in given], []
+        readings = []
+        for topic in [*names, *others]:
+            conditions = tuple(name for name in names if not name.overlaps(topic))[:CONDITIONS]
+            for rank, node in enumerate(topic.nodes):
+                readings.append(Reading(topic._replace(nodes=(node,)), conditions, topic.score * NAMESAKE_ODDS**rank))
+        return sorted(readings, key=lambda reading: -reading.weight)[:MOST_READINGS] or [Reading(None)]

@@ -1,0 +1,156 @@
+"""From a model's scores for one reading of a question to the paths that it may mean, and how likely each is.
+
+A path that leads nowhere still takes its share of the probability, if entities of that kind usually have its step.
+That is what lowers the confidence when the graph lacks the fact.
+"""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+import numpy as np
+
+from dkplm.graph import signed
+from dkplm.graph.walks import Level, Walker
+from dkplm.questions.meaning import REFUSALS, split_scores
+from dkplm.questions.reading import Name, Reading
+
+MOST_EDGES = 20_000_000
+"""The most edges that are read for one reading."""
+MOST_PATHS = 48
+"""The most that are followed for one reading."""
+NEGLIGIBLE = 0.01
+"""A path with this share of the probability found so far is not followed."""
+MISSING, UNUSUAL = 0.5, 0.02
+"""The chance that a graph lacks a fact that is asked for, and that it is one that no such entity has."""
+REFUSAL = 0.3
+"""The weight of the model's reasons to decline. It has seen more of such questions than users ask."""
+_SAME_KIND = 0.02
+
+
+@dataclass
+class Found:
+    path: tuple[int, ...]
+    levels: list[Level]
+    mass: float
+    conditions: list[tuple[Name, int, int]] = field(default_factory=list)
+    """For each that narrowed the path: its name with one node, its step, and the level that it leads to."""
+
+
+def nodes_meeting(walker: Walker, node: int, step: int) -> np.ndarray:
+    return walker.walk(node, [step])[-1].nodes
+
+
+def level_of_condition(walker: Walker, start: int, path: Sequence[int], step: int) -> int | None:
+    """The last level whose nodes are of the kind to which the step leads."""
+    back = signed.reverse(step)
+    kinds = [np.unique(walker.edges(np.array([start]), 64).step), *(np.array([signed.reverse(one)]) for one in path)]
+    fitting = [
+        level
+        for level, steps in enumerate(kinds)
+        if max(walker.usual(steps)[back], walker.usual(np.array([back]))[steps].max(initial=0)) > _SAME_KIND
+    ]
+    return fitting[-1] if fitting else None
+
+
+class Search:
+    def __init__(self, walker: Walker, reading: Reading, scores: np.ndarray, hops: int) -> None:
+        self.walker, self.reading, self.hops = walker, reading, hops
+        forms, self.steps = map(np.exp, split_scores(scores, hops))
+        self.refusals, self.lengths = REFUSAL * forms[: len(REFUSALS)], forms[len(REFUSALS) :]
+        self.found: list[Found] = []
+        self.missing: dict[tuple[int, ...], float] = {}
+        """The mass of what the graph lacks, by the likeliest such path."""
+        self.unmet = self.unread = 0.0
+        """That of paths whose conditions nothing meets, and of those that were too broad to follow."""
+        self.budget = MOST_EDGES
+        if reading.topic:
+            self._search(reading.topic.nodes[0])
+        self.total = sum(one.mass for one in self.found) + sum(self.missing.values()) + self.refusals.sum()
+        self.total += self.unmet + self.unread + np.finfo(float).tiny
+
+    def _search(self, start: int) -> None:
+        """Best first. An entry is a path that is to be taken one step further, with the levels and edges before."""
+        order, at_least = count(), self.lengths[::-1].cumsum()[::-1]
+        waiting: list = [(-at_least[0], next(order), 1.0, (), [], None)]
+        for _ in range(MOST_PATHS):
+            so_far = sum(one.mass for one in self.found) + sum(self.missing.values())
+            if not waiting or -waiting[0][0] < NEGLIGIBLE * so_far:
+                break
+            _, _, mass, path, levels, edges = heapq.heappop(waiting)
+            levels = [*levels, self.walker.advance(path, levels, edges) if path else Level.start(start)]
+            if not len(levels[-1].nodes):
+                self.missing[path] = MISSING * mass * at_least[len(path) - 1]
+                continue
+            if path:
+                self._finish(Found(path, levels, mass * self.lengths[len(path) - 1]))
+            if len(path) == self.hops or mass * at_least[len(path)] < NEGLIGIBLE * (so_far + self._last_mass()):
+                continue
+            if not self._afford(levels[-1].nodes):
+                self.unread += mass * at_least[len(path)]
+                continue
+            edges, chances = self.walker.edges(levels[-1].nodes), mass * self.steps[len(path)]
+            present = np.flatnonzero(np.bincount(edges.step))
+            absent = chances * (UNUSUAL + MISSING * np.sqrt(self.walker.usual(present)))
+            absent[present] = 0
+            self.missing[(*path, int(absent.argmax()))] = absent.sum() * at_least[len(path)]
+            for step in present[np.argsort(-chances[present])[:MOST_PATHS]].tolist():
+                entry = next(order), chances[step], (*path, step), levels, edges
+                heapq.heappush(waiting, (-chances[step] * at_least[len(path)], *entry))
+
+    def _last_mass(self) -> float:
+        return self.found[-1].mass if self.found else 0.0
+
+    def _afford(self, nodes: np.ndarray) -> bool:
+        if (edges := int(self.walker.degrees(nodes).sum())) > self.budget:
+            return False
+        self.budget -= edges
+        return True
+
+    def _finish(self, found: Found) -> None:
+        finished = [found]
+        for name, chances in zip(self.reading.conditions, self.steps[self.hops :], strict=False):
+            finished = [narrowed for one in finished for narrowed in self._narrowed(one, name, chances)]
+        self.found += finished
+
+    def _narrowed(self, found: Found, name: Name, chances: np.ndarray) -> Iterator[Found]:
+        """The path with the name left out, and with each likely way in which the name is a condition."""
+        walker, start = self.walker, int(found.levels[0].nodes[0])
+        options = [(node, step) for node in name.nodes for step in np.unique(walker.edges(np.array([node]), 256).step)]
+        options = sorted(options, key=lambda option: -chances[option[1]])[:4]
+        placed = [(node, int(step), level_of_condition(walker, start, found.path, step)) for node, step in options]
+        fitting = [(node, step, level) for node, step, level in placed if level is not None]
+        # The graph says which steps the name has, and the model only whether it is a condition, and which fits best.
+        is_condition = name.score**0.25 * (1 - chances[signed.SELF])
+        total = sum(chances[step] for _, step, _ in fitting) + np.finfo(float).tiny
+        self.unmet += found.mass * is_condition * UNUSUAL * (not fitting)
+        yield Found(found.path, found.levels, found.mass * (1 - is_condition), found.conditions)
+        for node, step, level in fitting:
+            mass = found.mass * is_condition * chances[step] / total
+            if mass < NEGLIGIBLE * (found.mass + self._last_mass()):
+                continue
+            if not self._afford(np.concatenate([[node], *(one.nodes for one in found.levels[:-1])])):
+                self.unread += mass
+                continue
+            only = dict(enumerate(one.nodes for one in found.levels))
+            only[level] = np.intersect1d(only[level], nodes_meeting(walker, node, step))
+            if len((levels := walker.walk(start, found.path, only))[-1].nodes):
+                yield Found(found.path, levels, mass, [*found.conditions, (name._replace(nodes=(node,)), step, level)])
+            else:
+                self.unmet += MISSING * mass
+
+    def best(self) -> tuple[Found, float] | None:
+        """Of the likeliest few paths, the one whose answers are likeliest, with their probability."""
+        likeliest = sorted(self.found, key=lambda found: -found.mass)[:3]
+        return max(((found, self._support(found)) for found in likeliest), key=lambda one: one[1], default=None)
+
+    def _support(self, found: Found) -> float:
+        """The probability of a path's answers, to which other paths add as far as they give the same."""
+        nodes, mass = found.levels[-1].nodes, 0.0
+        for other in self.found:
+            if other.mass > NEGLIGIBLE * found.mass:
+                theirs = other.levels[-1].nodes
+                shared = len(np.intersect1d(nodes, theirs, assume_unique=True))
+                mass += other.mass * shared / max(len(nodes), len(theirs))
+        return mass / self.total

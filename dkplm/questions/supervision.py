@@ -1,0 +1,88 @@
+"""What a question may mean, given only its answers. Training raises the probability of all such meanings together."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dkplm.graph import signed
+from dkplm.graph.walks import Level, Walker
+from dkplm.questions.meaning import NO_MEANING, UNKNOWN, meaning_of
+from dkplm.questions.reading import Reading
+from dkplm.questions.search import level_of_condition, nodes_meeting
+
+MEANINGS = 16
+MOST_EDGES = 150_000
+"""The most that are read for one question beyond its topic's own. Narrow paths are tried first."""
+INEXACT, A_HOP = 3.0, 0.5
+"""Costs, as negative log-likelihoods: of a path that gives other answers too, or misses some, and of each hop."""
+
+
+class Gold:
+    """A question's answers, each as the nodes that it may name."""
+
+    def __init__(self, answers: Sequence[Sequence[int]]) -> None:
+        answers = [nodes for nodes in answers if nodes]
+        self.count, self.nodes = len(answers), np.array([node for nodes in answers for node in nodes], np.int64)
+        self.answer = np.repeat(np.arange(self.count), [len(nodes) for nodes in answers])
+
+    def cost(self, nodes: np.ndarray) -> float:
+        """Of a path that gives these. It is infinite unless they are half of the answers or more."""
+        shared = min(len(set(self.answer[np.isin(self.nodes, nodes)].tolist())), len(nodes))
+        f1 = 2 * shared / (len(nodes) + self.count)
+        return INEXACT * (f1 < 1) - np.log(f1) if 2 * shared >= self.count else np.inf
+
+
+def _paths(walker: Walker, start: int, answers: np.ndarray, hops: int) -> Iterator[tuple[tuple[int, ...], list[Level]]]:
+    frontier: list[tuple[tuple[int, ...], list[Level]]] = [((), [Level.start(start)])]
+    budget = MOST_EDGES + walker.degrees(np.array([start]))[0]
+    for hop in range(1, hops + 1):
+        sizes, reached = [walker.degrees(levels[-1].nodes).sum() for _, levels in frontier], []
+        for at in np.argsort(sizes, kind="stable").tolist():
+            # Each path has a price too, as a hub can have hundreds of relations.
+            if (budget := budget - sizes[at] - 500) < 0:
+                budget = MOST_EDGES // 2
+                break
+            path, levels = frontier[at]
+            edges = walker.edges(levels[-1].nodes)
+            for step in np.unique(edges.step[np.isin(edges.far, answers)] if hop == hops else edges.step).tolist():
+                if len((level := walker.advance((*path, step), levels, edges)).nodes):
+                    reached.append(((*path, step), [*levels, level]))
+        yield from reached
+        frontier = reached
+
+
+def meanings(walker: Walker, reading: Reading, gold: Gold, hops: int) -> np.ndarray:
+    """[MEANINGS, 1 + a meaning], each after its cost. If no path gives the answers, the first says nothing."""
+    rows = []
+    if reading.topic and gold.count:
+        start = reading.topic.nodes[0]
+        for path, levels in _paths(walker, start, gold.nodes, hops):
+            if np.isinf(cost := gold.cost(levels[-1].nodes)):
+                continue
+            only, steps = dict[int, np.ndarray](), []
+            for name in reading.conditions:
+                best = cost, signed.SELF, only
+                for node in name.nodes:
+                    for step in np.unique(walker.edges(np.array([node]), 64).step).tolist():
+                        if (level := level_of_condition(walker, start, path, step)) is None:
+                            continue
+                        met = np.intersect1d(only.get(level, levels[level].nodes), nodes_meeting(walker, node, step))
+                        narrowed = gold.cost(walker.walk(start, path, only | {level: met})[-1].nodes)
+                        if narrowed < best[0]:
+                            best = narrowed, step, only | {level: met}
+                        elif narrowed == cost == best[0]:
+                            # The answers do not tell whether it is a condition.
+                            best = cost, UNKNOWN, only
+                cost, step, only = best
+                steps.append(step)
+            rows.append([cost + A_HOP * len(path), *meaning_of(hops, path, steps)])
+    table = only_meaning(meaning_of(hops))
+    for row, (cost, *meaning) in zip(table, sorted(rows), strict=False):
+        row[:] = cost - min(rows)[0], *meaning
+    return table
+
+
+def only_meaning(meaning: np.ndarray) -> np.ndarray:
+    table = np.tile(np.r_[NO_MEANING, meaning], (MEANINGS, 1)).astype(np.float32)
+    table[0, 0] = 0
+    return table

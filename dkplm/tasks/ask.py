@@ -1,0 +1,156 @@
+"""Questions over the graph, learnt from their answers alone."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from random import Random
+
+import numpy as np
+
+from dkplm.core.errors import DkplmError, RecordError, excerpt
+from dkplm.data.cells import cell_text, structured
+from dkplm.data.records import Record
+from dkplm.data.rows import KeyedTable
+from dkplm.questions.answers import answer
+from dkplm.questions.reading import QuestionReader, Reading, encode_question
+from dkplm.questions.spelling import QuestionMaker
+from dkplm.questions.supervision import Gold, meanings, only_meaning
+from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window
+from dkplm.tasks.labels import required_label
+from dkplm.tasks.readers.sources import Source
+from dkplm.tasks.rows import Row
+from dkplm.tasks.scores import harmonic_mean
+from dkplm.tasks.task import Head, Prediction, Task
+from dkplm.text.document import Document, mentions_in
+
+QUESTIONS, ANSWERS = ("question", "text", "query", "utterance"), ("answers", "answer")
+_FAULT = "\0fault"
+REHEARSED = 0.5
+"""Spelled questions for each training row. Without them the model would forget other relations, and how to decline."""
+
+
+class Ask(Task):
+    head = Head("path")
+    main_score, text_fields = "hits_at_1", QUESTIONS[:1]
+    default_lr, fewest_samples = 1e-4, 1280
+
+    @property
+    def reader(self) -> QuestionReader:
+        assert self.questions is not None
+        return self.questions
+
+    def cut(self, source: Source) -> Iterator[Record]:
+        """A row that cannot be read becomes a record of its fault, so that a batch of questions can go on."""
+        open = partial(source.table, [*QUESTIONS, *ANSWERS])
+        table = (
+            source.table_or_lines(open, QUESTIONS, lambda one: one.separator == "\t")
+            if source.kind == "table"
+            else open()
+        )
+        chosen = {"question": next(iter(source.asked_texts(table)), None), "answers": source.asked_label(table)}
+        names = {name: at for name, at in chosen.items() if at is not None}
+        if isinstance(table, KeyedTable):
+            table = replace(table, gives_faults=True)
+        elif table.header:
+            names = {name: at for at, name in enumerate(table.header)} | names
+            if "question" not in names:
+                table.require("question", *([name] for name in QUESTIONS), option="--text-columns")
+        else:
+            names = dict(zip(chosen, range(table.width), strict=False)) | names
+        table.report()
+        for at, values in table.values():
+            try:
+                yield (
+                    Record({_FAULT: values}, table.place(at))
+                    if isinstance(values, RecordError)
+                    else table.record(values, table.place(at), names)
+                )
+            except RecordError as error:
+                yield Record({_FAULT: error}, table.place(at))
+
+    def parse(self, record: Record) -> Iterator[Row]:
+        if isinstance(fault := record.get(_FAULT), RecordError):
+            raise fault
+        text, label = record.text(*QUESTIONS), record.get(*ANSWERS)
+        if isinstance(label, str) and isinstance(listed := structured(label), list):
+            label = listed
+        elif label is not None and not isinstance(label, list | tuple):
+            label = cell_text(label).split("|")
+        label = label and [name for one in label if (name := cell_text(one).strip())]
+        mentions = mentions_in(Record({"mentions": structured(record.get("mentions"))}, record.place), text)
+        yield Row(place=record.place, texts=(Document(text, mentions),), label=label, id=record.get("id"))
+
+    def learn(self, rows: Iterable[Row]) -> None:
+        answered = Counter[str]()
+        for row in rows:
+            answered[row.place.file] += bool(required_label(row))
+        if not answered.total():
+            raise DkplmError(f'{next(iter(answered))}: no row has an answer. Give each its "answers", as ids or names.')
+
+    def _readings(self, row: Row) -> list[Reading]:
+        return self.reader.readings(row.texts[0].text, row.texts[0].mentions, row.place)
+
+    def _window(self, ids: np.ndarray, readouts: np.ndarray, topic: int | None) -> Window:
+        entities = np.array([topic] if topic is not None and not self.reader.walker.is_value(topic) else [], np.int64)
+        tokens = readouts[: len(entities)]
+        return Window(tokens=ids, second=0, mention_token=tokens, mention_entity=entities, readouts=readouts[None])
+
+    def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
+        """One for each reading."""
+        if len(texts[0].tokens) + 3 > shape.max_length:
+            raise row.place.error(f"is longer than the {shape.max_length} tokens that the model reads. Shorten it.")
+        text, windows = row.texts[0].text, []
+        for topic, conditions, _ in self._readings(row):
+            span = topic and _with_quotes(text, topic.start, topic.end)
+            encoded = encode_question(texts[0].tokens, shape.tokenizer, span, [name.start for name in conditions])
+            windows.append(self._window(*encoded, topic and topic.nodes[0]))
+        return windows
+
+    def label(self, item: EncodedRow) -> list[str]:
+        gold = Gold([self.reader.nodes_named(name) for name in item.row.label])
+        for window, reading in zip(item.windows, self._readings(item.row), strict=True):
+            window.labels = meanings(self.reader.walker, reading, gold, self.reader.hops).reshape(1, -1)
+        return [name for name in item.row.label if not self.reader.nodes_named(name)]
+
+    @cached_property
+    def _maker(self) -> QuestionMaker:
+        return QuestionMaker(self.reader.walker, self.reader.hops)
+
+    def rehearsal(self, shape: Shape, seed: int) -> list[Window]:
+        if (random := Random(seed)).random() > REHEARSED:
+            return []
+        one = self._maker(random)
+        ids, readouts = encode_question(
+            *shape.tokenizer.encode([one.text]), shape.tokenizer, one.topic, [*one.conditions]
+        )
+        window = self._window(ids, readouts, one.node if one.topic else None)
+        window.labels = only_meaning(one.meaning(self.reader.hops)).reshape(1, -1)
+        return [window] if len(ids) <= shape.max_length else []
+
+    def predict(self, item: EncodedRow, logits: Sequence[np.ndarray], top: int | None = None) -> Prediction:
+        scores, reader = [scores for [scores] in logits], self.reader
+        return answer(reader.walker, item.row.texts[0].text, self._readings(item.row), scores, reader.hops, top)
+
+    def verdict(self, prediction: Prediction) -> str:
+        return prediction["declined"] or excerpt(", ".join(one["label"] for one in prediction["answers"][:20]), 120)
+
+    def tally(self, row: Row, prediction: Prediction) -> list[float]:
+        """Declining is right only where the row has no answers. One number may also be the count of the answers."""
+        ids = [set(map(self.reader.walker.node_id, self.reader.nodes_named(name))) for name in row.label]
+        given, right = [one["entity"] for one in prediction["answers"]], set[str]().union(*ids)
+        is_count = row.label == [str(len(given))] and re.search(r"how many|number of|count", row.texts[0].text, re.I)
+        if is_count or not (given and ids):
+            return [float(bool(is_count) or not (given or ids))] * 2 + [float(not given)]
+        found = set(given)
+        precision, recall = len(found & right) / len(found), np.mean([not found.isdisjoint(some) for some in ids])
+        return [float(given[0] in right), float(harmonic_mean(precision, recall)), 0.0]
+
+    def scores(self, tallies: np.ndarray) -> dict[str, float]:
+        return dict(zip(("hits_at_1", "set_f1", "declined"), tallies.mean(0).tolist(), strict=True))
+
+
+def _with_quotes(text: str, start: int, end: int) -> tuple[int, int]:
+    is_quoted = start and text[start - 1] + text[end : end + 1] in ('""', "''", "“”", "‘’", "«»", "[]", "**")
+    return (start - 1, end + 1) if is_quoted else (start, end)
