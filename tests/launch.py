@@ -55,15 +55,21 @@ def rank_environments(ranks):
 
 
 class Launch:
-    """`prepare` runs in each rank first, and may plant a fault there."""
+    """`prepare` runs in each rank first, and may plant a fault there. `words` stand in for the options."""
 
-    def __init__(self, command, ranks=1, prepare=None, environment=None, **options):
+    def __init__(self, command, ranks=1, prepare=None, environment=None, words=None, **options):
         # Results then do not depend on whether this machine's CPU has bf16 instructions.
         options.setdefault("precision", "fp32")
         self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.processes = []
         for own in rank_environments(ranks):
-            arguments = (command, flags(**options), own | (environment or {}), self.log.name, prepare)
+            arguments = (
+                command,
+                list(map(str, words or flags(**options))),
+                own | (environment or {}),
+                self.log.name,
+                prepare,
+            )
             self.processes.append(CONTEXT.Process(target=_rank, args=arguments))
             self.processes[-1].start()
 

@@ -66,7 +66,8 @@ def test_the_demo_needs_no_download_and_shows_that_the_graph_helps(demo):
     assert scores[1] < 0.5
     assert "ZeRO-2" in output
     answers = re.findall(r"from: (.*)", output)
-    assert answers == ["Valparaíso → country → Chile", "Valparaíso → language → Spanish"]
+    assert answers == ["Valparaíso → country → Chile; Chile → capital → Santiago"]
+    assert output.endswith("No answer. The question asks for a ranking, which is not supported.\n")
 
 
 def test_the_python_page_runs(shell, demo):

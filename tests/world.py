@@ -74,12 +74,17 @@ class World:
 
     def shards(self, family="bert"):
         out = self.folder / f"{family}-shards"
-        return out if out.exists() else self.build_shards(out, family, max_length=128, graph_sentences=64)
+        return out if out.exists() else self.build_shards(out, family, max_length=128, graph_sentences=64, questions=0)
+
+    def question_shards(self, family="bert"):
+        out = self.folder / f"{family}-questions"
+        return out if out.exists() else self.build_shards(out, family, max_length=128, graph_sentences=200)
 
     def model(self, family="bert", *, randomised=True, objectives=None, shards=None, **changes):
         """A pre-training model in evaluation mode, and its batches."""
         source = ModelSource.load(self.backbones[family])
-        source.config.update(changes)
+        folder = ShardFolder(str(shards or self.shards(family)))
+        source.config.update({"question_hops": folder.manifest.question_hops} | changes)
         choose_objectives(source.config, objectives)
         adopt_vectors(source.config, self.graph, source.name)
         torch.manual_seed(0)
@@ -87,9 +92,7 @@ class World:
         model.attach(source.tokenizer, self.graph, load_vectors(self.graph))
         if randomised:
             randomise_knowledge(model)
-        data = PretrainingData(
-            [ShardFolder(str(shards or self.shards(family)))], self.graph, source.tokenizer, source.config
-        )
+        data = PretrainingData([folder], self.graph, source.tokenizer, source.config)
         return model, PretrainingBatches(data, seed=0)
 
     def tokenizer(self, family="bert"):

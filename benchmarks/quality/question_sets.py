@@ -26,25 +26,26 @@ def sample(rows: Rows, most: int | None) -> Rows:
 
 
 def metaqa(data: Path, hops: int, split: str, wording: str = "vanilla") -> Rows:
-    """`topic` is for the baseline and for removing facts. The model is not given it."""
+    """`topic` and `hops` are for the peer and for changing facts. The model is not given them."""
     return [
         {
             "question": re.sub(r"[\[\]]", "", html.unescape(question)),
             "answers": answers.split("|"),
             "topic": found[1] if (found := re.search(r"\[(.*)\]", question)) else "",
+            "hops": hops,
         }
         for question, answers in _cells(data / f"questions/metaqa/{hops}-hop/{wording}/qa_{split}.txt.gz")
     ]
 
 
 def path_question(data: Path) -> dict[str, Rows]:
-    """Its two- and three-hop sets together. Each topic belongs to one split: half to train, and a quarter to each other."""
+    """Its two- and three-hop sets together. Half of the topics go to train, and a quarter each to dev and test."""
     splits: dict[str, Rows] = {"train": [], "dev": [], "test": []}
     for hops in (2, 3):
         for question, answers, path in _cells(data / f"questions/pathquestion/PQ-{hops}H.txt.gz"):
             topic, listed = path.split("#")[0], answers[answers.index("(") + 1 : -1].strip("/").split("/")
             split = ("dev", "test", "train", "train")[int(4 * random.Random(topic).random())]
-            splits[split].append({"question": question, "answers": listed, "topic": topic})
+            splits[split].append({"question": question, "answers": listed, "topic": topic, "hops": hops})
     return splits
 
 
@@ -65,7 +66,7 @@ def simple_questions(data: Path, split: str, graph: Graph, fewest: int = FEWEST_
     The set marks no spans, so a row is left out if its question holds no part of the subject's name.
     """
     folder = data / "questions/simplequestions-wikidata"
-    names, rows = {id: name for id, name in _cells(folder / "entity_labels.tsv.gz")}, []
+    names, rows = {row[0]: row[1] for row in _cells(folder / "entity_labels.tsv.gz")}, []
     for subject, asked, listed, question in _cells(folder / f"annotated_wd_data_{split}.txt.gz"):
         [row], [relation] = graph.find([subject]), graph.relation_ids.find([f"P{asked[1:]}"])
         edges = slice(graph.offsets[row] + 1, graph.offsets[row + 1])
@@ -74,7 +75,15 @@ def simple_questions(data: Path, split: str, graph: Graph, fewest: int = FEWEST_
             right = graph.neighbours[edges][graph.relations[edges] == 1 + 2 * relation + (asked[0] == "P")]
             mention = {"start": start, "end": end, "entity": subject}
             answers = [graph.entity_id(one) for one in right] if split != "train" else [listed]
-            rows.append({"question": question, "answers": answers or [listed], "mentions": [mention], "topic": subject})
+            rows.append(
+                {
+                    "question": question,
+                    "answers": answers or [listed],
+                    "mentions": [mention],
+                    "topic": subject,
+                    "hops": 1,
+                }
+            )
     return rows
 
 

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-QUESTIONS_A_RELATION, FEWEST_QUESTIONS, MOST_QUESTIONS = 5_000, 30_000, 200_000
+QUESTIONS, FEWEST_QUESTIONS, MOST_QUESTIONS = 15_000, 30_000, 200_000
+"""The first is multiplied by the square root of the number of relations."""
 _STARTED = "teaching.json"
 
 
@@ -47,7 +48,7 @@ class TeachOptions:
     backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The encoder to start from, by name or folder."""
     questions: int | None = None
-    """How many questions to spell and train on. By default 5,000 a relation, and from 30,000 to 200,000."""
+    """How many questions to spell and train on. By default, from 30,000 to 200,000 as the relations grow."""
     question_hops: int = DEFAULT_HOPS
     """The most hops that the model will follow."""
     lr: float = 2e-4
@@ -92,23 +93,19 @@ def _train(graph: store.Graph, work: Path, options: TeachOptions) -> Path:
     from dkplm.pretraining.options import PretrainOptions
     from dkplm.shards.writer.build import ShardConfig, build_shards
 
-    usual = min(max(QUESTIONS_A_RELATION * Walker(graph).relations, FEWEST_QUESTIONS), MOST_QUESTIONS)
+    usual = min(max(round(QUESTIONS * Walker(graph).relations ** 0.5), FEWEST_QUESTIONS), MOST_QUESTIONS)
     questions, shards, run = options.questions or usual, work / "shards", work / "run"
     log.info("[2/4] Spelling %s questions.", f"{questions:,}")
     if not (shards / manifest.FORMAT.file).exists():
-        counts: dict[str, Any] = {"questions": questions, "graph_sentences": 0}
+        counts: dict[str, Any] = {"questions": questions, "graph_sentences": None if options.text else 0}
         config = ShardConfig(
             options.backbone, **counts, question_hops=options.question_hops, valid_share=0, seed=options.seed
         )
         build_shards(options.text, graph, shards, config)
     log.info("[3/4] Training.")
     shared: dict[str, Any] = {"seed": options.seed, "keep": 1, "save_minutes": 2}
-    recipe: dict[str, Any] = {
-        "objectives": ("ask",),
-        "batch_size": 64,
-        "dropout": 0,
-        "valid_samples": 0,
-    }
+    objectives = ("ask", "selection", "pair") if options.text else ("ask",)
+    recipe: dict[str, Any] = {"objectives": objectives, "batch_size": 64, "dropout": 0, "valid_samples": 0}
     pretrain(PretrainOptions(shards=(str(shards),), out=run, lr=options.lr, **shared, **recipe))
     if not options.pairs:
         return run

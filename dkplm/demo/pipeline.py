@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dkplm.core.atomic import refuse_existing
 from dkplm.demo.sample import ASKED, BLANKS, HOPS, write_backbone, write_sample
@@ -18,7 +19,7 @@ from dkplm.questions.answers import describe
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.storage.metrics_log import MetricsLog
 
-STEPS, QUESTIONS = 300, 6000
+STEPS, SENTENCES, QUESTIONS = 450, 2000, 7000
 
 
 def demo(out: Path, say: Callable[[str], None]) -> None:
@@ -34,24 +35,17 @@ def demo(out: Path, say: Callable[[str], None]) -> None:
     embed_graph(graph, dim=32)
     say(f"Graph       {out / 'graph'}: {graph.num_entities} entities, {graph.num_triples} triples and their vectors.")
 
-    config = ShardConfig(str(backbone), valid_share=0.1, questions=QUESTIONS, question_hops=HOPS, workers=1)
+    config = ShardConfig(
+        str(backbone), valid_share=0.1, graph_sentences=SENTENCES, questions=QUESTIONS, question_hops=HOPS, workers=1
+    )
     manifest = build_shards([sample / "corpus.jsonl"], graph, out / "shards", config)
     assert manifest is not None
     counts = manifest.counts
     say(f"Shards      {out / 'shards'}: {counts['samples']} samples, {counts['questions']} of them questions.")
 
     run = out / "run"
-    pretrain(
-        PretrainOptions(
-            shards=(str(out / "shards"),),
-            out=run,
-            steps=STEPS,
-            batch_size=64,
-            lr=2e-3,
-            dropout=0,
-            deepspeed_config="zero2",
-        )
-    )
+    recipe: dict[str, Any] = {"batch_size": 64, "lr": 3e-3, "dropout": 0, "deepspeed_config": "zero2"}
+    pretrain(PretrainOptions(shards=(str(out / "shards"),), out=run, steps=STEPS, **recipe))
     before, after = MetricsLog(run / "validation.jsonl").read(STEPS)
     say(
         f"Pre-trained {run}: {STEPS} steps under DeepSpeed ZeRO-2. On held-out text, MLM loss {before['mlm_loss']:.2f} "

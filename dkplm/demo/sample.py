@@ -7,7 +7,6 @@ not tell. Its dev and test cities are in neither the corpus nor the training row
 import csv
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from random import Random
@@ -89,12 +88,15 @@ def write_sample(folder: Path) -> None:
         _write(folder / f"{name}.jsonl", dict.fromkeys(json.dumps(row, ensure_ascii=False) for row in rows))
 
 
-def write_backbone(folder: Path, graph: Graph) -> None:
-    """A two-layer BERT with random weights, so that the demo needs no download. It spells out rare words."""
-    maker, random = QuestionMaker(Walker(graph), HOPS), Random(0)
-    spelled = Counter(word for _ in range(2000) for word in re.findall(r"[a-z]+", maker(random).text.lower()))
+def write_backbone(folder: Path, graph: Graph | None = None) -> None:
+    """A two-layer BERT with random weights, so that the demo needs no download.
+
+    It spells names letter by letter. With a `graph`, it also has the words of questions about that.
+    """
     words = re.findall(r"[a-z]+", re.sub(r"\{\w+\}", "", " ".join(CORPUS + QUESTIONS)).lower())
-    words += [word for word, count in spelled.items() if count > 1]
+    if graph:
+        maker, random = QuestionMaker(Walker(graph), HOPS), Random(0)
+        words += [word for _ in range(3000) for word in re.findall(r"\b[a-z]+", maker(random).text)]
     letters = [*ascii_lowercase, *digits]
     special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     pieces = [*special, *punctuation, *letters, *(f"##{c}" for c in letters), *words]

@@ -1,4 +1,4 @@
-"""A model that is pre-trained on a graph alone, as its user meets it: `fill`, a new release, and relation rows."""
+"""A model that is pre-trained on blanks, as its user meets it: `fill`, a new release, and relation rows."""
 
 import json
 
@@ -24,7 +24,9 @@ CAPITAL, LANGUAGE = "The capital of Peru is [MASK].", "The language of Peru is [
 @pytest.fixture(scope="module")
 def options(world, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fill")
-    config = ShardConfig(world.backbones["bert"], graph_sentences=800, valid_share=0.1, max_neighbours=5, workers=1)
+    config = ShardConfig(
+        world.backbones["bert"], graph_sentences=800, questions=0, valid_share=0.1, max_neighbours=5, workers=1
+    )
     build_shards([], world.graph, folder / "shards", config)
     return {"shards": folder / "shards", "out": folder / "run", "steps": 80, "lr": 2e-3, "dropout": 0}
 

@@ -130,6 +130,10 @@ def test_a_pair_is_not_marked_where_its_markers_would_not_fit(world):
     ("settings", "asked", "expected"),
     [
         ({"nsp": True}, None, "mlm dea nsp selection blank pair"),
+        ({"question_hops": 3}, None, "mlm dea selection pair ask"),
+        ({"question_hops": 3}, ["blank", "ask"], "blank ask"),
+        ({"question_hops": 3, "scorer": "paper"}, None, "mlm dea selection blank pair"),
+        ({}, ["pair", "ask"], "blank pair"),
         ({"knowledge": "mean"}, None, "mlm dea blank pair"),
         ({"knowledge": "static"}, None, "mlm dea pair"),
         ({"knowledge": "none"}, None, "mlm"),

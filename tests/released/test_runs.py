@@ -49,7 +49,7 @@ def test_a_stopped_build_keeps_its_shards_and_ends_with_the_same_bytes(expected,
     # Another version of wordfreq or of Unicode would rightly have every shard linked again.
     monkeypatch.setattr("dkplm.shards.writer.build.linker_fingerprint", lambda _graph: expected["linker"])
     finished = {(tar.stat().st_ino, tar.stat().st_mtime_ns) for tar in Path("shards-stopped").glob(".*/*.train")}
-    main(f"shards build corpus.jsonl {expected['shard_options']} --out shards-stopped".split())
+    main(f"shards build corpus.jsonl {expected['shard_options']} --questions 0 --out shards-stopped".split())
     assert verify_shards("shards-stopped").fingerprint == verify_shards("shards").fingerprint
     assert finished
     assert finished < {(tar.stat().st_ino, tar.stat().st_mtime_ns) for tar in Path("shards-stopped").glob("*.tar")}
