@@ -80,6 +80,9 @@ class Walker:
             far += [values.rows[own].astype(np.int64) + graph.num_entities, values.holders[held]]
         return Edges(near, np.concatenate(steps, dtype=np.int64), np.concatenate(far, dtype=np.int64))
 
+    def steps_of(self, node: int) -> np.ndarray:
+        return np.unique(self.edges(np.array([node]), FIRST_EDGES).step)
+
     def advance(self, path: Sequence[int], levels: Sequence[Level], edges: Edges) -> Level:
         """The level at the end of `path`, from those before it and the edges of the last of them.
 

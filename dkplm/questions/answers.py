@@ -14,7 +14,10 @@ from dkplm.questions.reading import Name, Reading
 from dkplm.questions.search import Found, Search
 
 LEAST_CONFIDENCE = 0.2
-LINK_POWER, SHARPNESS = 0.5, 1.0
+LINK_POWER, LACKING = 0.25, 3.0
+"""How much a doubtful link counts against an answer, and how much another reading whose facts are missing does."""
+CEILING, FLATTENING = 1.0, 1.0
+"""They calibrate the confidence of an answer, as some paths that the model doubts are right all the same."""
 
 Answer = dict[str, Any]
 """`answers`, `count`, `confidence`, `mentions` and `declined`."""
@@ -87,13 +90,15 @@ def answer(
     top: int | None = None,
 ) -> Answer:
     """`scores` are the head's for each reading. `top` limits the answers that are listed, and not their count."""
-    searches = [Search(walker, reading, own, hops) for reading, own in zip(readings, scores, strict=True)]
+    scored = zip(readings, scores, strict=True)
+    searches = [Search(walker, one, own, hops) for reading, own in scored for one in reading.namesakes()]
     options = [(search, *best) for search in searches if (best := search.best())]
-    weights = [search.reading.weight * support for search, _, support in options]
-    confidence = 0.0
+    masses, confidence = [search.prior * search.total * support for search, _, support in options], 0.0
     if options:
-        search, found, support = options[int(np.argmax(weights))]
-        confidence = float(support * search.reading.weight**LINK_POWER)
+        search, found, support = options[int(np.argmax(masses))]
+        # Another reading may be the right one, and lack its facts.
+        lacking = LACKING * sum(one.prior * sum(one.missing.values()) for one in searches if one is not search)
+        confidence = float(support * search.prior**LINK_POWER * max(masses) / (max(masses) + lacking))
     if confidence < LEAST_CONFIDENCE:
         mentions = _mentions(walker, text, [readings[0].topic, *readings[0].conditions])
         return declined(_reason(searches[0]), mentions, confidence)
@@ -102,7 +107,7 @@ def answer(
     return {
         "answers": _listed(walker, found, top),
         "count": len(found.levels[-1].nodes),
-        "confidence": min(confidence * float(np.average(agrees, weights=weights)), 1.0) ** SHARPNESS,
+        "confidence": CEILING * min(confidence * float(np.average(agrees, weights=masses)), 1.0) ** FLATTENING,
         "mentions": _mentions(walker, text, [search.reading.topic, *(name for name, _, _ in found.conditions)]),
         "declined": None,
     }

@@ -20,8 +20,8 @@ from dkplm.text.encoding import Tokens
 from dkplm.text.entity_ids import IdMatcher
 from dkplm.text.tokenizer import Tokenizer
 
-MOST_READINGS, MOST_NAMESAKES = 6, 4
-NAMESAKE_ODDS = 0.6
+MOST_READINGS, MOST_NAMESAKES = 4, 8
+NAMESAKE_ODDS = 0.7
 """The odds of each entity of a name against the one before it."""
 _VALUE_WORDS = 5
 _WORD = re.compile(r"\w+(?:[-.,:/]\w+)*")
@@ -40,9 +40,16 @@ class Name(NamedTuple):
 
 class Reading(NamedTuple):
     topic: Name | None
-    """It has one node."""
     conditions: tuple[Name, ...] = ()
-    weight: float = 1.0
+
+    def namesakes(self) -> list["Reading"]:
+        """One for each node of the topic. The model reads only the first, so that no other can bend the meaning."""
+        if (topic := self.topic) is None:
+            return [self]
+        each = (
+            topic._replace(nodes=(node,), score=topic.score * NAMESAKE_ODDS**at) for at, node in enumerate(topic.nodes)
+        )
+        return [self._replace(topic=one) for one in each]
 
 
 def encode_question(
@@ -134,9 +141,6 @@ class QuestionReader:
             names, others = self._names(text)
         else:
             names, others = [self._given(mention, place) for mention in given], []
-        readings = []
-        for topic in [*names, *others]:
-            conditions = tuple(name for name in names if not name.overlaps(topic))[:CONDITIONS]
-            for rank, node in enumerate(topic.nodes):
-                readings.append(Reading(topic._replace(nodes=(node,)), conditions, topic.score * NAMESAKE_ODDS**rank))
-        return sorted(readings, key=lambda reading: -reading.weight)[:MOST_READINGS] or [Reading(None)]
+        topics = sorted([*names, *others], key=lambda name: -name.score)[:MOST_READINGS]
+        rests = (tuple(name for name in names if not name.overlaps(topic))[:CONDITIONS] for topic in topics)
+        return list(map(Reading, topics, rests)) or [Reading(None)]

@@ -22,7 +22,7 @@ MOST_PATHS = 48
 """The most that are followed for one reading."""
 NEGLIGIBLE = 0.01
 """A path with this share of the probability found so far is not followed."""
-MISSING, UNUSUAL = 0.5, 0.02
+MISSING, UNUSUAL = 0.2, 0.02
 """The chance that a graph lacks a fact that is asked for, and that it is one that no such entity has."""
 REFUSAL = 0.3
 """The weight of the model's reasons to decline. It has seen more of such questions than users ask."""
@@ -42,16 +42,17 @@ def nodes_meeting(walker: Walker, node: int, step: int) -> np.ndarray:
     return walker.walk(node, [step])[-1].nodes
 
 
-def level_of_condition(walker: Walker, start: int, path: Sequence[int], step: int) -> int | None:
-    """The last level whose nodes are of the kind to which the step leads."""
-    back = signed.reverse(step)
-    kinds = [np.unique(walker.edges(np.array([start]), 64).step), *(np.array([signed.reverse(one)]) for one in path)]
-    fitting = [
-        level
-        for level, steps in enumerate(kinds)
-        if max(walker.usual(steps)[back], walker.usual(np.array([back]))[steps].max(initial=0)) > _SAME_KIND
-    ]
-    return fitting[-1] if fitting else None
+def ways_to_meet(walker: Walker, start: int, path: Sequence[int], name: Name) -> Iterator[tuple[int, int, int]]:
+    """Each node of a name and each of its steps, with the path's last level of the kind to which that step leads."""
+    kinds = [walker.steps_of(start), *(np.array([signed.reverse(step)]) for step in path)]
+    usual = [walker.usual(steps) for steps in kinds]
+    for node in name.nodes:
+        for step in walker.steps_of(node).tolist():
+            beside = walker.usual(np.array([back := signed.reverse(step)]))
+            for level in reversed(range(len(kinds))):
+                if max(usual[level][back], beside[kinds[level]].max(initial=0)) > _SAME_KIND:
+                    yield node, step, level
+                    break
 
 
 class Search:
@@ -59,6 +60,7 @@ class Search:
         self.walker, self.reading, self.hops = walker, reading, hops
         forms, self.steps = map(np.exp, split_scores(scores, hops))
         self.refusals, self.lengths = REFUSAL * forms[: len(REFUSALS)], forms[len(REFUSALS) :]
+        self.prior = reading.topic.score**2 if reading.topic else 0.0
         self.found: list[Found] = []
         self.missing: dict[tuple[int, ...], float] = {}
         """The mass of what the graph lacks, by the likeliest such path."""
@@ -117,10 +119,7 @@ class Search:
     def _narrowed(self, found: Found, name: Name, chances: np.ndarray) -> Iterator[Found]:
         """The path with the name left out, and with each likely way in which the name is a condition."""
         walker, start = self.walker, int(found.levels[0].nodes[0])
-        options = [(node, step) for node in name.nodes for step in np.unique(walker.edges(np.array([node]), 256).step)]
-        options = sorted(options, key=lambda option: -chances[option[1]])[:4]
-        placed = [(node, int(step), level_of_condition(walker, start, found.path, step)) for node, step in options]
-        fitting = [(node, step, level) for node, step, level in placed if level is not None]
+        fitting = sorted(ways_to_meet(walker, start, found.path, name), key=lambda way: -chances[way[1]])[:4]
         # The graph says which steps the name has, and the model only whether it is a condition, and which fits best.
         is_condition = name.score**0.25 * (1 - chances[signed.SELF])
         total = sum(chances[step] for _, step, _ in fitting) + np.finfo(float).tiny

@@ -28,6 +28,8 @@ DECLINED = {
 }
 """The share of the questions that has each reason."""
 WITH_CONDITION, WITH_DECOY, VAGUE = 0.14, 0.15, 0.04
+OTHER_TOPIC = 0.25
+"""The share that is about an entity drawn at random, so that the words decide the meaning, and not the topic's kind."""
 _TOPIC, _CONDITION, _BEFORE, _AFTER = "\ue000\ue001\ue002\ue003"
 """Private characters, which hold the places of the two names and of what modifies a noun."""
 _SAMPLED_EDGES, _STARTS, _MEMBERS = 2**24, 4096, 12
@@ -116,6 +118,8 @@ class _Question:
         self.ends = [self._ends(step) for step in self.path]
         self.is_chain = self.chance(0.3)
         """Whether it keeps to nouns where it can, as in "the capital of Ada's country"."""
+        self.needs_topic = False
+        """Whether the words leave a relation unsaid."""
         self.modified = -1
         """The level whose noun has places for modifiers."""
 
@@ -239,6 +243,7 @@ class _Question:
         patterns += self.grammar["clauses"] * (len(self.path) == 1 or self.chance(0.25))
         phrase = phrase or (self._with(self.grammar["nouns"], level) if self.is_chain else None)
         phrase = phrase or (None if vague else self._with(patterns, level))
+        self.needs_topic |= phrase is None
         return phrase or str(self._with(self.grammar["vague"], level))
 
     def _question(self) -> str:
@@ -246,7 +251,7 @@ class _Question:
         if self._turns_back(level) and self.chance(0.3):
             text = self._with(self.grammar["sibling_questions"], level, 2)
         elif level == 1 and self._is_class() and self.chance(0.35):
-            text = self._with(self.grammar["members"], level)
+            text, self.needs_topic = self._with(self.grammar["members"], level), True
         elif self.chance(0.35 if self.is_chain else 0.65):
             text = self._with([*self.grammar["questions"], *["{idiom}"] * 5], level)
         return text or str(self._with(self.grammar["around_phrase"], level, p=self._phrase(level)))
@@ -321,6 +326,8 @@ class _Question:
         elif not refusal and self.chance(WITH_DECOY) and (decoys := list(re.finditer(r"[^\W\d_]{3,}", text))):
             # The linker may take a word of the wording for a name.
             conditions = {self.pick(decoys).start(): signed.SELF}
+        if not self.needs_topic and self.chance(OTHER_TOPIC):
+            self.nodes[0] = self.maker.start(self.random)[1]
         topic = (at, at + 1) if (at := text.find(_TOPIC)) >= 0 else None
         return Spelled(
             text.replace(_TOPIC, "x"), topic, self.nodes[0], () if refusal else self.path, conditions, refusal

@@ -8,7 +8,7 @@ from dkplm.graph import signed
 from dkplm.graph.walks import Level, Walker
 from dkplm.questions.meaning import NO_MEANING, UNKNOWN, meaning_of
 from dkplm.questions.reading import Reading
-from dkplm.questions.search import level_of_condition, nodes_meeting
+from dkplm.questions.search import nodes_meeting, ways_to_meet
 
 MEANINGS = 16
 MOST_EDGES = 150_000
@@ -51,31 +51,34 @@ def _paths(walker: Walker, start: int, answers: np.ndarray, hops: int) -> Iterat
         frontier = reached
 
 
+def _with_conditions(
+    walker: Walker, reading: Reading, gold: Gold, path: Sequence[int], levels: Sequence[Level], cost: float
+) -> tuple[float, list[int]]:
+    """The path's cost once each further name has the step that lowers it most, and those steps."""
+    start, only, steps = int(levels[0].nodes[0]), dict[int, np.ndarray](), []
+    for name in reading.conditions:
+        best = cost, signed.SELF, only
+        for node, step, level in ways_to_meet(walker, start, path, name):
+            met = only | {
+                level: np.intersect1d(only.get(level, levels[level].nodes), nodes_meeting(walker, node, step))
+            }
+            if (narrowed := gold.cost(walker.walk(start, path, met)[-1].nodes)) < best[0]:
+                best = narrowed, step, met
+            elif narrowed == cost == best[0]:
+                # The answers do not tell whether it is a condition.
+                best = cost, UNKNOWN, only
+        cost, step, only = best
+        steps.append(step)
+    return cost, steps
+
+
 def meanings(walker: Walker, reading: Reading, gold: Gold, hops: int) -> np.ndarray:
     """[MEANINGS, 1 + a meaning], each after its cost. If no path gives the answers, the first says nothing."""
-    rows = []
-    if reading.topic and gold.count:
-        start = reading.topic.nodes[0]
-        for path, levels in _paths(walker, start, gold.nodes, hops):
-            if np.isinf(cost := gold.cost(levels[-1].nodes)):
-                continue
-            only, steps = dict[int, np.ndarray](), []
-            for name in reading.conditions:
-                best = cost, signed.SELF, only
-                for node in name.nodes:
-                    for step in np.unique(walker.edges(np.array([node]), 64).step).tolist():
-                        if (level := level_of_condition(walker, start, path, step)) is None:
-                            continue
-                        met = np.intersect1d(only.get(level, levels[level].nodes), nodes_meeting(walker, node, step))
-                        narrowed = gold.cost(walker.walk(start, path, only | {level: met})[-1].nodes)
-                        if narrowed < best[0]:
-                            best = narrowed, step, only | {level: met}
-                        elif narrowed == cost == best[0]:
-                            # The answers do not tell whether it is a condition.
-                            best = cost, UNKNOWN, only
-                cost, step, only = best
-                steps.append(step)
-            rows.append([cost + A_HOP * len(path), *meaning_of(hops, path, steps)])
+    rows, starts = [], reading.topic.nodes if reading.topic and gold.count else ()
+    for path, levels in (found for start in starts for found in _paths(walker, start, gold.nodes, hops)):
+        if np.isfinite(cost := gold.cost(levels[-1].nodes)):
+            cost, steps = _with_conditions(walker, reading, gold, path, levels, cost)
+            rows.append((cost + A_HOP * len(path), *meaning_of(hops, path, steps)))
     table = only_meaning(meaning_of(hops))
     for row, (cost, *meaning) in zip(table, sorted(rows), strict=False):
         row[:] = cost - min(rows)[0], *meaning

@@ -102,7 +102,7 @@ class Ask(Task):
         if len(texts[0].tokens) + 3 > shape.max_length:
             raise row.place.error(f"is longer than the {shape.max_length} tokens that the model reads. Shorten it.")
         text, windows = row.texts[0].text, []
-        for topic, conditions, _ in self._readings(row):
+        for topic, conditions in self._readings(row):
             span = topic and _with_quotes(text, topic.start, topic.end)
             encoded = encode_question(texts[0].tokens, shape.tokenizer, span, [name.start for name in conditions])
             windows.append(self._window(*encoded, topic and topic.nodes[0]))

@@ -36,10 +36,15 @@ def scores_for(walker, path=(), conditions=(), refusal=""):
     return np.concatenate([part - np.logaddexp.reduce(part) for part in parts])
 
 
+def about_an_entity(reader, text, mentions=None):
+    readings = reader.readings(text, mentions, PLACE)
+    return min(readings, key=lambda one: bool(one.topic) and reader.walker.is_value(one.topic.nodes[0]))
+
+
 def ask(graph, text, *meaning, mentions=None, **more):
-    """The first reading has the meaning."""
+    """Only one reading is scored, with an entity for its topic if there is one."""
     reader = QuestionReader(graph, HOPS)
-    readings = reader.readings(text, mentions, PLACE)[:1]
+    readings = [about_an_entity(reader, text, mentions)]
     return answer(reader.walker, text, readings, [scores_for(reader.walker, *meaning, **more)], HOPS)
 
 
@@ -145,7 +150,7 @@ def test_a_walk_equals_a_walk_over_sets(tmp_path, seed):
 )
 def test_answers_alone_give_the_meaning(films, text, answers, path, conditions):
     reader = QuestionReader(films, HOPS)
-    reading, gold = reader.readings(text, None, PLACE)[0], Gold(list(map(reader.nodes_named, answers)))
+    reading, gold = about_an_entity(reader, text), Gold(list(map(reader.nodes_named, answers)))
     cost, *best = meanings(reader.walker, reading, gold, HOPS)[0]
     steps = ([step_of(reader.walker, name) for name in names] for names in (path, conditions))
     assert (cost, best) == (0, meaning_of(HOPS, *steps).tolist())

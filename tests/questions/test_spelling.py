@@ -11,7 +11,7 @@ from dkplm.api.teaching import cryptic_relations
 from dkplm.graph import signed
 from dkplm.graph.walks import Walker
 from dkplm.graph.writer.build import build_graph
-from dkplm.questions import words
+from dkplm.questions import spelling, words
 from dkplm.questions.meaning import CONDITIONS, REFUSALS
 from dkplm.questions.spelling import QuestionMaker
 from dkplm.questions.wording import foreign_wordings, wordings_of
@@ -66,7 +66,8 @@ def test_a_description_stands_in_for_a_cryptic_name(tmp_path):
     assert "port where a ship is registered" in wordings_of(Walker(graph), 0)[0][1].nouns
 
 
-def test_every_question_has_one_topic_and_a_path_that_leads_somewhere(films):
+def test_every_question_has_one_topic_and_a_path_that_leads_somewhere(films, monkeypatch):
+    monkeypatch.setattr(spelling, "OTHER_TOPIC", 0)
     walker, random = Walker(films), Random(0)
     maker = QuestionMaker(walker, 3)
     spelled = [maker(random) for _ in range(3000)]
