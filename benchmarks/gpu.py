@@ -1,4 +1,16 @@
-"""Everything that needs a GPU, in one command with no network: `python -m benchmarks.gpu --out DIR`."""
+"""Everything that needs a GPU, in one command with no network: `python -m benchmarks.gpu --out DIR`.
+
+Its parts:
+
+    kernel-tests   the kernels' tests
+    cuda-tests     a tiny model at each ZeRO stage and in fp8, resumed, fine-tuned and predicting, with no host wait
+    step-dkplm     RoBERTa-large over 20 steps after five: the default, with token dropping, in fp8, without knowledge,
+                   at batch 32, and on short samples
+    step-stock     stock, with and without cuDNN attention
+    step-compiled  the same under `torch.compile`, projecting only masked tokens
+    profile        a step's costliest operators, and profile-trace.json.gz for Perfetto
+    sgnn           the S-GNN beside its peers and the memory floor
+"""
 
 import os
 import sys

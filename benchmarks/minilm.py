@@ -11,7 +11,6 @@ from typing import Any
 
 import dkplm
 from benchmarks.quality import questions as asking
-from benchmarks.quality.changed_facts import changed_graph, with_new_answers
 from benchmarks.quality.corpus import read_rows
 from benchmarks.quality.data import MINILM, SEEDS, SMALL_BERT, Inputs, report_scores
 from benchmarks.tables import by_seed
@@ -140,15 +139,6 @@ def lama(benchmark: Benchmark) -> Table:
     return rows
 
 
-def changed(benchmark: Benchmark) -> Table:
-    right = asking.are_right(dkplm.load(benchmark.recipe()), benchmark.questions)
-    asked = with_new_answers(
-        Graph(benchmark.graph), [q for q, ok in zip(benchmark.questions, right, strict=True) if ok]
-    )
-    model = dkplm.load(benchmark.recipe(), graph=changed_graph(benchmark.inputs, asked))
-    return [{"Facts changed": len(asked), "Answers that follow": 100 * asking.are_right(model, asked).mean()}]
-
-
 def typing(benchmark: Benchmark) -> Table:
     files, rows = {split: benchmark.inputs.open_entity[split] for split in ("train", "test")}, []
     for name, init in {"The graph, no pre-training": None, "`minilm`": benchmark.recipe()}.items():
@@ -168,7 +158,7 @@ def mlm(benchmark: Benchmark) -> Table:
 
 
 PARTS: dict[str, Callable[[Benchmark], Table]] = {
-    part.__name__: part for part in (questions, fewrel, lama, changed, ablations, typing, mlm)
+    part.__name__: part for part in (questions, fewrel, lama, ablations, typing, mlm)
 }
 
 

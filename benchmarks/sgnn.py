@@ -1,4 +1,13 @@
-"""Times the two-hop S-GNN, forward and backward, beside its peers: `python -m benchmarks.sgnn --graph GRAPH`."""
+"""Times the two-hop S-GNN, forward and backward, beside its peers: `python -m benchmarks.sgnn --graph GRAPH`.
+
+Beside the two backends, `pyg` is Eq. 4-8 edge by edge in PyTorch Geometric. `dense` pads every segment to the longest,
+as the authors' code does, but has our two identities, and is skipped where it cannot fit. The reference and `dense`
+also run under `torch.compile`, with dynamic shapes. The memory floor is the bytes that the aggregations must move, over
+the measured copy bandwidth: with each distinct row read once, and with a row read for every edge.
+
+The workload `paper` has 32 sequences of 8 mentions, and a cap of 20 edges. `large` has 256 of 32, and a cap of 64.
+`hubs` is `paper` with no cap, and with the largest hub.
+"""
 
 import tempfile
 import time

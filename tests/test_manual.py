@@ -84,6 +84,13 @@ def test_the_readmes_commands_run(shell, demo, tmp_path):
     assert "Lima (lima)" in shell(script, tmp_path)
 
 
+def test_the_questions_tutorial_gives_a_two_hop_answer_and_declines(shell, tmp_path):
+    """With a smaller backbone, for speed."""
+    quick = "--backbone google/bert_uncased_L-2_H-128_A-2 --questions 12000 --lr 1e-3"
+    output = shell(blocks("docs/asking.md", "bash").replace("--out model", f"--out model {quick}"), tmp_path)
+    assert output.splitlines()[-2:] == blocks("docs/asking.md", "text").splitlines()[-2:]
+
+
 def test_the_tutorial_runs_and_the_graph_types_the_unseen_drugs(shell, tmp_path):
     assert "Prediction: antibacterial" in shell(blocks("docs/your-data.md", "bash"), tmp_path)
     assert [mention["entity"] for mention in read_rows(tmp_path / "linked.jsonl")[0]["mentions"]] == [

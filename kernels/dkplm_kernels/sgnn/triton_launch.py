@@ -1,4 +1,15 @@
-"""Allocates for the kernels and launches them. Every size comes from a shape, so the host never waits for the GPU."""
+"""Allocates for the kernels and launches them. Every size comes from a shape, so the host never waits for the GPU.
+
+At widths up to 128, a program takes these. Wider rows get proportionally fewer.
+
+    locate_edges      256 edges    finds each edge's segment by bisection, and looks up its score
+    sum_chunks        8 chunks     walks them side by side with a running softmax, and writes segments or pieces
+    merge_pieces      32 segments  merges the pieces of long segments, 32 a step, and zeroes empty segments
+    weight_gradients  16 edges     takes each one's dot product with the output's gradient, and adds to `previous`'s
+    score_gradients   256 edges    turns those products into the gradient of `scores`
+
+The forward pass reserves two fp32 rows a chunk for pieces, and keeps 8 bytes an edge and a segment for the backward.
+"""
 
 import torch
 from torch import Tensor
