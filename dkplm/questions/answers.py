@@ -14,10 +14,11 @@ from dkplm.questions.reading import Name, Reading
 from dkplm.questions.search import Found, Search
 
 LEAST_CONFIDENCE = 0.2
-LINK_POWER, LACKING = 0.25, 3.0
+LINK_POWER, LACKING = 0.125, 3.0
 """How much a doubtful link counts against an answer, and how much another reading whose facts are missing does."""
 CEILING, FLATTENING = 1.0, 1.0
 """They calibrate the confidence of an answer, as some paths that the model doubts are right all the same."""
+_DOUBTFUL_LINK = "It is not clear which entity the question names. Spell it as the graph does, or give its id."
 
 Answer = dict[str, Any]
 """`answers`, `count`, `confidence`, `mentions` and `declined`."""
@@ -101,7 +102,8 @@ def answer(
         confidence = float(support * search.prior**LINK_POWER * max(masses) / (max(masses) + lacking))
     if confidence < LEAST_CONFIDENCE:
         mentions = _mentions(walker, text, [readings[0].topic, *readings[0].conditions])
-        return declined(_reason(searches[0]), mentions, confidence)
+        is_link = options and search is searches[0] and support >= LEAST_CONFIDENCE
+        return declined(_DOUBTFUL_LINK if is_link else _reason(searches[0]), mentions, confidence)
     # Where another entity of the same name has other answers, the question may have meant that one.
     agrees = [np.array_equal(other.levels[-1].nodes, found.levels[-1].nodes) for _, other, _ in options]
     return {

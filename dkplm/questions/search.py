@@ -26,7 +26,7 @@ MISSING, UNUSUAL = 0.2, 0.02
 """The chance that a graph lacks a fact that is asked for, and that it is one that no such entity has."""
 REFUSAL = 0.3
 """The weight of the model's reasons to decline. It has seen more of such questions than users ask."""
-_SAME_KIND = 0.02
+_SAME_KIND, _DETAIL = 0.02, 0.4
 
 
 @dataclass
@@ -114,14 +114,14 @@ class Search:
         finished = [found]
         for name, chances in zip(self.reading.conditions, self.steps[self.hops :], strict=False):
             finished = [narrowed for one in finished for narrowed in self._narrowed(one, name, chances)]
-        self.found += finished
+        self.found += [one for one in finished if one.mass]
 
     def _narrowed(self, found: Found, name: Name, chances: np.ndarray) -> Iterator[Found]:
         """The path with the name left out, and with each likely way in which the name is a condition."""
         walker, start = self.walker, int(found.levels[0].nodes[0])
         fitting = sorted(ways_to_meet(walker, start, found.path, name), key=lambda way: -chances[way[1]])[:4]
         # The graph says which steps the name has, and the model only whether it is a condition, and which fits best.
-        is_condition = name.score**0.25 * (1 - chances[signed.SELF])
+        is_condition = min(2 * name.score, 1) * (1 - chances[signed.SELF])
         total = sum(chances[step] for _, step, _ in fitting) + np.finfo(float).tiny
         self.unmet += found.mass * is_condition * UNUSUAL * (not fitting)
         yield Found(found.path, found.levels, found.mass * (1 - is_condition), found.conditions)
@@ -137,7 +137,10 @@ class Search:
             if len((levels := walker.walk(start, found.path, only))[-1].nodes):
                 yield Found(found.path, levels, mass, [*found.conditions, (name._replace(nodes=(node,)), step, level)])
             else:
-                self.unmet += MISSING * mass
+                # A wrong detail of the topic, as in "the 1995 film Reef", leaves little doubt of what is meant.
+                spared = mass * _DETAIL * (level == 0)
+                self.unmet += mass - spared
+                yield Found(found.path, found.levels, spared, found.conditions)
 
     def best(self) -> tuple[Found, float] | None:
         """Of the likeliest few paths, the one whose answers are likeliest, with their probability."""

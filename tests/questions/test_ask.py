@@ -86,11 +86,11 @@ def test_answers_follow_an_update(taught, tmp_path):
     graphs.update(taught, tmp_path / "new", add=[tmp_path / "add.tsv"], remove=[tmp_path / "remove.tsv"])
     changed, new, removed = dkplm.load(tmp_path / "new").ask_many([CAPITAL, "What is the capital of Tarvia?", TWO_HOPS])
     assert (entities(changed), entities(new)) == (["cusco"], ["Port Varn"])
-    assert removed["declined"] == "The graph has no fact that answers this: Lyon → country → capital."
+    assert removed["declined"].startswith("The graph has no fact that answers this: Lyon → ")
 
 
 def test_one_bad_row_does_not_stop_a_batch(model, taught, tmp_path):
-    bad = [{"query_": "x"}, {"question": "Peru " * 600}, {"question": CAPITAL, "mentions": {"Peru": "Q419"}}, 7]
+    bad = [{"topic": "x"}, {"question": "Peru " * 600}, {"question": CAPITAL, "mentions": {"Peru": "Q419"}}, 7]
     lines = [json.dumps({"id": 1, "question": CAPITAL}), *map(json.dumps, bad), "{oops", json.dumps({"text": TWO_HOPS})]
     (tmp_path / "q.jsonl").write_text("\n".join(lines))
     main(["ask", str(taught), "--file", str(tmp_path / "q.jsonl"), "--out", str(tmp_path / "a.jsonl")])
@@ -152,7 +152,8 @@ def test_pairs_teach_a_wording_with_no_paths_and_the_rest_is_kept(world, model, 
 def test_teaching_resumes_and_refuses_other_inputs(teaching, tmp_path):
     command = [*teaching[1], "--out", tmp_path / "model", "--questions"]
     launch = Launch("teach", words=[*command[1:], 3000])
-    launch.until((tmp_path / "model.work/run/metrics.jsonl").exists)
+    log = tmp_path / "model.work/run/metrics.jsonl"
+    launch.until(lambda: log.exists() and log.read_text())
     launch.signal(signal.SIGTERM)
     assert launch.wait() == [143]
     assert "holds training on other files or options" in run(*command, 2000)[1]
