@@ -13,10 +13,10 @@ from dkplm.questions.meaning import REFUSALS
 from dkplm.questions.reading import Name, Reading
 from dkplm.questions.search import Found, Search
 
-LEAST_CONFIDENCE = 0.2
+LEAST_CONFIDENCE = 1 / 3
 LINK_POWER, LACKING = 0.125, 3.0
 """How much a doubtful link counts against an answer, and how much another reading whose facts are missing does."""
-CEILING, FLATTENING = 1.0, 1.0
+CEILING, FLATTENING = 0.98, 0.55
 """They calibrate the confidence of an answer, as some paths that the model doubts are right all the same."""
 _DOUBTFUL_LINK = "It is not clear which entity the question names. Spell it as the graph does, or give its id."
 
@@ -26,6 +26,10 @@ Answer = dict[str, Any]
 
 def declined(reason: str, mentions: Sequence[dict[str, Any]] = (), confidence: float = 0.0) -> Answer:
     return {"answers": [], "count": 0, "confidence": confidence, "mentions": list(mentions), "declined": reason}
+
+
+def _calibrated(probability: float) -> float:
+    return CEILING * float(min(probability, 1)) ** FLATTENING
 
 
 def _mentions(walker: Walker, text: str, names: Sequence[Name | None]) -> list[dict[str, Any]]:
@@ -99,17 +103,17 @@ def answer(
         search, found, support = options[int(np.argmax(masses))]
         # Another reading may be the right one, and lack its facts.
         lacking = LACKING * sum(one.prior * sum(one.missing.values()) for one in searches if one is not search)
-        confidence = float(support * search.prior**LINK_POWER * max(masses) / (max(masses) + lacking))
+        confidence = _calibrated(support * search.prior**LINK_POWER * max(masses) / (max(masses) + lacking))
     if confidence < LEAST_CONFIDENCE:
         mentions = _mentions(walker, text, [readings[0].topic, *readings[0].conditions])
-        is_link = options and search is searches[0] and support >= LEAST_CONFIDENCE
+        is_link = options and search is searches[0] and _calibrated(support) >= LEAST_CONFIDENCE
         return declined(_DOUBTFUL_LINK if is_link else _reason(searches[0]), mentions, confidence)
     # Where another entity of the same name has other answers, the question may have meant that one.
     agrees = [np.array_equal(other.levels[-1].nodes, found.levels[-1].nodes) for _, other, _ in options]
     return {
         "answers": _listed(walker, found, top),
         "count": len(found.levels[-1].nodes),
-        "confidence": CEILING * min(confidence * float(np.average(agrees, weights=masses)), 1.0) ** FLATTENING,
+        "confidence": confidence * float(np.average(agrees, weights=masses)) ** FLATTENING,
         "mentions": _mentions(walker, text, [search.reading.topic, *(name for name, _, _ in found.conditions)]),
         "declined": None,
     }
