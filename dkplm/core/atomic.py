@@ -168,9 +168,16 @@ def write_json(path: StrPath, value: object) -> None:
         stage.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def save_array(path: Path, array: np.ndarray) -> None:
-    """Writes an .npy file. Given a path or an open file, `numpy.save` can leave it cut short without an error."""
+def save_array(path: Path, array: np.ndarray, *more: np.ndarray) -> None:
+    """Writes an .npy file, with any `more` rows after the array's.
+
+    Given a path or an open file, `numpy.save` can leave it cut short without an error.
+    """
     array = np.ascontiguousarray(array).reshape(array.shape)
+    header = np.lib.format.header_data_from_array_1_0(array)
+    if more:
+        header["shape"] = (len(array) + sum(map(len, more)), *array.shape[1:])
     with path.open("wb") as stream:
-        np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
-        stream.write(array.reshape(-1).view(np.uint8).data)
+        np.lib.format.write_array_header_1_0(stream, header)
+        for part in (array, *more):
+            stream.write(np.ascontiguousarray(part, array.dtype).reshape(-1).view(np.uint8).data)

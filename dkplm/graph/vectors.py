@@ -37,11 +37,14 @@ class Vectors:
     """Names these very values."""
 
     def signed_relations(self) -> np.ndarray:
-        """[signed relations, dim]: zero for the self edge, then +r and -r for each relation."""
-        table = np.zeros((signed.count(len(self.relation)), self.relation.shape[1]), self.relation.dtype)
-        rows = np.arange(len(self.relation))
-        table[signed.incoming(rows)], table[signed.outgoing(rows)] = self.relation, -self.relation
-        return table
+        return signed_relations(self.relation)
+
+
+def signed_relations(relation: np.ndarray) -> np.ndarray:
+    """[signed relations, dim]: zero for the self edge, then +r and -r for each relation."""
+    table, rows = np.zeros((signed.count(len(relation)), relation.shape[1]), relation.dtype), np.arange(len(relation))
+    table[signed.incoming(rows)], table[signed.outgoing(rows)] = relation, -relation
+    return table
 
 
 def _set_aside(graph: Graph) -> list[Path]:
@@ -110,30 +113,33 @@ def check_replaceable(graph: Graph, replace: bool) -> None:
 
 def save_vectors(
     graph: Graph,
-    entity: np.ndarray,
+    entity: np.ndarray | list[np.ndarray],
     relation: np.ndarray,
     *,
     space: str | None = None,
     origin: dict[str, Any] | None = None,
     replace: bool = False,
 ) -> Vectors:
-    """Stores vectors in the graph's folder. They start a new space, unless `space` names the one they are in."""
+    """Stores vectors in the graph's folder. They start a new space, unless `space` names the one they are in.
+
+    `entity` may be a list of runs of rows, which are then never joined in memory.
+    """
     check_replaceable(graph, replace)
-    entity, relation = (np.ascontiguousarray(table, np.float32) for table in (entity, relation))
-    values = fingerprint(entity, relation)
-    folder = graph.path / FOLDER
+    folder, runs = graph.path / FOLDER, entity if isinstance(entity, list) else [entity]
     with staged(folder) as stage:
         stage.mkdir()
-        save_array(stage / "entity.npy", entity)
-        save_array(stage / "relation.npy", relation)
+        for name, (first, *more) in {"entity": runs, "relation": [relation]}.items():
+            save_array(stage / f"{name}.npy", np.asarray(first, np.float32), *more)
+        values = fingerprint(StoredArray(stage / "entity.npy"), StoredArray(stage / "relation.npy"))
         fields = {"graph": graph.fingerprint, "space": space or values, "fingerprint": values}
-        FORMAT.write(stage, fields | {"dim": entity.shape[1], "origin": origin or {}})
+        FORMAT.write(stage, fields | {"dim": relation.shape[1], "origin": origin or {}})
         if replace and folder.exists():
             # One rename cannot replace a folder. If the process dies between the two, `vectors_folder` finds these.
             _keep_set_aside(graph)
             folder.rename(graph.path / f".{FOLDER}.old.replaced")
     _keep_set_aside(graph)
-    return load_vectors(graph)
+    stored, relation = open_array(folder / "entity.npy", graph.num_entities, mode="c"), np.array(relation, np.float32)
+    return Vectors(entity=stored, relation=relation, space=space or values, fingerprint=values)
 
 
 def _keep_set_aside(graph: Graph) -> None:

@@ -55,7 +55,8 @@ class NamePairs:
         self._ids, self._names = [], []
 
     def table(self) -> pa.Table:
-        self._pack()
+        if self._ids or not self._packed:
+            self._pack()
         return pa.concat_tables(self._packed)
 
 

@@ -95,7 +95,7 @@ def _entities(graph: Graph, cells: Iterable[str], labelled: set[str], *, removes
 
 def _relations(stored: RelationNames, cells: Iterable[str], labelled: set[str]) -> dict[str, str]:
     every = np.arange(len(stored.ids))
-    names = [(stored.labels, every), (stored.ids, every), (stored.aliases, stored.owners)]
+    names: list[Named] = [(stored.labels, every), (stored.ids, every), (stored.aliases, stored.owners)]
     return _stored_ids(cells, stored.ids, names, labelled)
 
 
@@ -141,7 +141,7 @@ def resolve(graph: Graph, facts: Facts, names: Sequence[Names], *, removes: bool
     cells, kinds = list(facts.entities), list(facts.relations)
     triples = [(cells[head], kinds[kind], cells[tail]) for head, kind, tail in facts.triples().tolist()]
     values = list(zip(*with_unit_names(facts.values, names).to_pydict().values(), strict=True))
-    used, labelled = {kind for _, kind, _ in (*triples, *values)} - {""}, _labelled(names, "relation_labels")
+    used, labelled = {kind for _, kind, _ in (*triples, *values)} - {""}, labelled_ids(names, "relation_labels")
     relations = _relations(graph.stored_relations, used, labelled)
     attributes = _relations(graph.values.stored_attributes, used, labelled)
 
@@ -153,7 +153,7 @@ def resolve(graph: Graph, facts: Facts, names: Sequence[Names], *, removes: bool
     entities = [head for head, kind, _ in triples if not kind] if removes else [cells[at] for at in facts.declared]
     triples = [(head, kind, tail) for head, kind, tail in triples if kind and not is_value(kind, tail)]
     asked = {*entities, *(head for head, _, _ in values), *(end for triple in triples for end in triple[::2])}
-    ids = _entities(graph, sorted(asked), _labelled(names, "labels"), removes=removes)
+    ids = _entities(graph, sorted(asked), labelled_ids(names, "labels"), removes=removes)
     if read_as := [f"{cell} = {one}" for cell, one in (ids | attributes | relations).items() if cell != one]:
         log.info("Names were read as ids: %s.", listed(read_as))
     return Changes(
@@ -163,5 +163,5 @@ def resolve(graph: Graph, facts: Facts, names: Sequence[Names], *, removes: bool
     )
 
 
-def _labelled(names: Sequence[Names], kind: str) -> set[str]:
+def labelled_ids(names: Sequence[Names], kind: str) -> set[str]:
     return {one for source in names for one in getattr(source, kind).table()["id"].to_pylist()}

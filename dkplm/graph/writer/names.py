@@ -76,12 +76,13 @@ def _labels_and_aliases(
 
 
 def _resolve(sources: list[NamePairs], ids: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """The rows and names of the pairs whose id is among `ids`."""
-    pairs = pa.concat_tables(source.table() for source in sources)
-    if not len(pairs):
-        return np.empty(0, np.int32), pa.array([], pa.large_string())
-    rows = pc.index_in(pairs["id"], value_set=ids)
-    return rows.drop_null().to_numpy(), pairs["name"].filter(rows.is_valid()).combine_chunks()
+    """The rows and names of the pairs whose id is among `ids`. An id that is a number is the row itself."""
+    rows, names = [np.empty(0, np.int32)], [pa.array([], pa.large_string())]
+    for pairs in filter(len, (source.table() for source in sources)):
+        found = pairs["id"] if pa.types.is_integer(pairs["id"].type) else pc.index_in(pairs["id"], value_set=ids)
+        rows.append(found.drop_null().to_numpy())
+        names += pairs["name"].filter(found.is_valid()).chunks
+    return np.concatenate(rows), pa.concat_arrays(names)
 
 
 def _first_of_each(rows: np.ndarray, names: pa.Array, size: int) -> pa.Array:

@@ -18,7 +18,7 @@ from dkplm.graph.options import BuildOptions
 from dkplm.graph.readers.facts import NamePairs, Names, Triple
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import read_all_names, write_graph
-from dkplm.graph.writer.changes import Changes, listed, read_changes, resolve
+from dkplm.graph.writer.changes import Changes, labelled_ids, listed, read_changes, resolve
 
 log = logging.getLogger(__name__)
 
@@ -85,26 +85,47 @@ def _is_used(size: int, *rows: np.ndarray) -> np.ndarray:
     return is_used
 
 
-def _stored_names(graph: Graph, given: Sequence[Names]) -> Names:
-    """All but the labels that the `given` ones replace."""
+def _stored_names(graph: Graph, given: Sequence[Names], entity_row: np.ndarray) -> Names:
+    """All but the labels that the `given` ones replace. An entity's are listed by its new row."""
 
-    def pairs(ids: Strings, names: Strings, rows: np.ndarray | None = None, replaced: str = "") -> NamePairs:
-        owners = ids.arrow()[: len(names)] if rows is None else ids.arrow().take(rows)
-        is_kept = pc.not_equal(names.arrow(), "")
-        for source in given if replaced else ():
-            if len(labels := getattr(source, replaced)):
-                is_kept = pc.and_not(is_kept, pc.is_in(owners, labels.table()["id"]))
+    def pairs(owners: pa.Array, names: Strings, replaced: np.ndarray | None = None) -> NamePairs:
+        is_kept = np.diff(names.offsets) > 0
+        if replaced is not None:
+            is_kept[replaced[replaced >= 0]] = False
         return NamePairs(pa.table({"id": owners, "name": names.arrow()}).filter(is_kept))
 
-    names, ids = Names(), graph.entity_ids
-    names.labels = pairs(ids, graph.labels, replaced="labels")
-    names.aliases = pairs(ids, graph.aliases, graph.alias_entities)
-    names.titles = pairs(ids, graph.titles, graph.title_entities)
+    names, rows = Names(), pa.array(entity_row[: graph.num_entities], mask=entity_row[: graph.num_entities] < 0)
+    names.labels = pairs(rows, graph.labels, graph.find(list(labelled_ids(given, "labels"))))
+    names.aliases = pairs(rows.take(graph.alias_entities), graph.aliases)
+    names.titles = pairs(rows.take(graph.title_entities), graph.titles)
     for stored in (graph.stored_relations, graph.values.stored_attributes):
-        names.relation_labels.extend(pairs(stored.ids, stored.labels, replaced="relation_labels"))
-        names.relation_aliases.extend(pairs(stored.ids, stored.aliases, stored.owners))
-        names.relation_descriptions.extend(pairs(stored.ids, stored.descriptions))
+        ids, replaced = stored.ids.arrow(), stored.ids.find(list(labelled_ids(given, "relation_labels")))
+        names.relation_labels.extend(pairs(ids, stored.labels, replaced))
+        names.relation_aliases.extend(pairs(ids.take(stored.owners), stored.aliases))
+        names.relation_descriptions.extend(pairs(ids[: len(stored.descriptions)], stored.descriptions))
     return names
+
+
+def _refuse_absent(graph: Graph, listed_there: Sequence[object], is_present: np.ndarray) -> None:
+    """A mistyped removal would otherwise leave its fact in place."""
+    if absent := [listed_there[at] for at in np.flatnonzero(~is_present)]:
+        raise DkplmError(f"{graph.path}: lacks {listed(absent)}, which --remove lists. Correct that, or leave it out.")
+
+
+def _values(graph: Graph, lost: Changes, gained: Changes, entity_ids: pa.Array) -> pa.Table:
+    """The statements of values after the changes."""
+    stored = graph.values
+    columns = {"id": graph.entity_ids, "attribute": stored.stored_attributes.ids, "text": stored.texts}
+    holders = np.repeat(np.arange(graph.num_entities, dtype=np.int32), np.diff(stored.offsets))
+    values = np.stack([holders, stored.attributes, stored.rows], axis=1)
+    gone = _numbered(lost.values, *map(_Numbering, columns.values()))
+    _refuse_absent(graph, lost.values, _among(gone, values))
+    values = values[~_among(values, gone) & ~np.isin(holders, graph.find(lost.entities))]
+    kept = pa.table([texts.arrow().take(values[:, at]) for at, texts in enumerate(columns.values())], list(columns))
+    added = pa.Table.from_pylist([dict(zip(columns, row, strict=True)) for row in gained.values], kept.schema)
+    if len(added) and (strangers := added["id"].filter(pc.invert(pc.is_in(added["id"], entity_ids))).unique()):
+        log.warning("The values of %s are left out, as no triple makes it an entity.", listed(strangers.to_pylist()))
+    return pa.concat_tables([kept, added])
 
 
 def update_graph(
@@ -120,36 +141,27 @@ def update_graph(
         raise DkplmError("there is nothing to change. Give --add, --remove or --labels.")
     for path in paths:
         check_readable(Path(path))
-    unwanted, facts = (read_changes(graph, files, options, removes=files is remove) for files in (remove, list(add)))
+    unwanted = read_changes(graph, remove, options, removes=True)
+    facts = read_changes(graph, add, options, removes=False)
     given = read_all_names(facts, options, *name_files)
     refuse_unused(options, {*facts.skipped, *unwanted.skipped}, paths[0])
     lost, gained = resolve(graph, unwanted, [], removes=True), resolve(graph, facts, given, removes=False)
 
-    stored = graph.values
-    entity, relation = _Numbering(graph.entity_ids), _Numbering(graph.relation_ids)
-    attribute, text = _Numbering(stored.stored_attributes.ids), _Numbering(stored.texts)
-    holders = np.repeat(np.arange(graph.num_entities, dtype=np.int32), np.diff(stored.offsets))
-    triples, values = graph.triples(), np.stack([holders, stored.attributes, stored.rows], axis=1)
-    gone, gone_values = (
-        _numbered(lost.triples, entity, relation, entity),
-        _numbered(lost.values, entity, attribute, text),
-    )
-    dropped = entity(lost.entities)
-    _refuse_absent(graph, lost, _among(gone, triples), _among(gone_values, values), dropped < graph.num_entities)
-
+    entity, relation, triples = _Numbering(graph.entity_ids), _Numbering(graph.relation_ids), graph.triples()
+    gone, dropped = _numbered(lost.triples, entity, relation, entity), entity(lost.entities)
+    _refuse_absent(graph, lost.entities, dropped < graph.num_entities)
+    _refuse_absent(graph, lost.triples, _among(gone, triples))
     added = np.unique(_numbered(gained.triples, entity, relation, entity), axis=0)
     declared = np.append(np.setdiff1d(graph.declared(), dropped), entity(gained.entities))
-    gainers = entity([holder for holder, _, _ in gained.values])
     is_dropped = _is_used(len(entity), dropped)
     is_gone = (_among(triples, gone) | is_dropped[triples[:, 0]] | is_dropped[triples[:, 2]]) & ~_among(triples, added)
     added = added[~_among(added, triples)]
-    kept_values = values[~_among(values, gone_values) & ~is_dropped[holders]]
     now = np.concatenate([triples[~is_gone], added])
     if not len(now):
         raise DkplmError(f"{graph.path}: would have no triple left. Remove fewer, or add others.")
 
-    was_used = _is_used(len(entity), dropped, triples[is_gone][:, ::2], gone_values[:, 0])
-    is_used = _is_used(len(entity), now[:, ::2], kept_values[:, 0], declared, gainers)
+    was_used = _is_used(len(entity), dropped, triples[is_gone][:, ::2])
+    is_used = _is_used(len(entity), now[:, ::2], declared)
     entity_ids, entity_source, entity_row = entity.keep(was_used, is_used, "entities")
     uses = (_is_used(len(relation), rows[:, 1]) for rows in (triples[is_gone], now))
     relation_ids, relation_source, relation_row = relation.keep(*uses, "relations")
@@ -158,25 +170,9 @@ def update_graph(
     log.info("Triples: %s removed and %s added.", f"{is_gone.sum():,}", f"{len(added):,}")
     del triples, now
 
-    columns = {
-        name: pa.concat_arrays(
-            [
-                number.stored.arrow().take(kept_values[:, at]),
-                pa.array([row[at] for row in gained.values], pa.large_string()),
-            ]
-        )
-        for at, (name, number) in enumerate({"id": entity, "attribute": attribute, "text": text}.items())
-    }
-    names, values = [*given, _stored_names(graph, given)], pa.table(columns)
+    names, values = [*given, _stored_names(graph, given, entity_row)], _values(graph, lost, gained, entity_ids)
     notes = {"skipped": dict(Counter(graph.skipped) + facts.skipped), "id_types": graph.id_types}
     ids = entity_ids, relation_ids
     new = write_graph(out, rows, entity_row[declared], *ids, names, facts.fallback_names, values, notes)
     sources = {"entity_source": entity_source, "relation_source": relation_source}
     return Update(graph=new, added=rows[:, rows.shape[1] - len(added) :].T, losers=losers[losers >= 0], **sources)
-
-
-def _refuse_absent(graph: Graph, lost: Changes, *is_present: np.ndarray) -> None:
-    """A mistyped removal would otherwise leave its fact in place."""
-    absent = [part[at] for part, found in zip(lost, is_present, strict=True) for at in np.flatnonzero(~found)]
-    if absent:
-        raise DkplmError(f"{graph.path}: lacks {listed(absent)}, which --remove lists. Correct that, or leave it out.")
