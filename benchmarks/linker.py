@@ -20,10 +20,11 @@ from typing import Any
 import tyro
 
 from benchmarks.quality.exact_links import dictionary_links, exact_scores
-from benchmarks.quality.linker_fit import cross_validated, fit_weights
+from benchmarks.quality.linker_fit import cross_validated, fit_weights, marked_names
 from benchmarks.quality.wiki_fair import read_articles, shares, tally, with_model_labels
 from benchmarks.tables import report
 from dkplm.cli.flags import joined
+from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.linker import Linker
 from dkplm.linker.learn import learn
@@ -39,17 +40,17 @@ def score(graph: Path, benchmark: Path, /) -> None:
     print(json.dumps(tally(linker.graph, articles, linker.link([article.text for article in articles])), indent=2))
 
 
-def wiki_fair(graph: Path, benchmark: Path, /, save: bool = False) -> None:
-    """Compares the linker with the dictionary on Wiki-Fair's development file."""
-    opened, plain = Graph(graph), list(read_articles(benchmark))
+def wiki_fair(graph: Path, benchmark: Path, fewrel: Path, /, save: bool = False) -> None:
+    """Compares the linker with the dictionary on Wiki-Fair's development file. `fewrel` is its training file."""
+    opened, plain, names = Graph(graph), list(read_articles(benchmark)), marked_names(fewrel)
     texts = [article.text for article in plain]
     every = dictionary_links(opened, texts)
     capitalised = [[m for m in links if text[m.start].isupper()] for text, links in zip(texts, every, strict=True)]
     methods = {
         "Dictionary": every,
         "Dictionary, capitalised names only": capitalised,
-        "Linker, 4-fold cross-validation": cross_validated(opened, with_model_labels(plain)),
-        "The same, without the model-labelled names": cross_validated(opened, plain),
+        "Linker, 4-fold cross-validation": cross_validated(opened, with_model_labels(plain), names),
+        "The same, without the model-labelled names": cross_validated(opened, plain, names),
         "Linker, as shipped: fitted on these articles": Linker(opened).link(texts),
     }
     rows = [{"Method": name, **shares(opened, plain, linked)} for name, linked in methods.items()]
@@ -88,13 +89,29 @@ def marked(graph: Path, rows: Path, /, save: bool = False) -> None:
     report("linker-marked", [{"Marked spans": counts.total(), **found}], save=save)
 
 
-def fit(graph: Path, benchmark: Path, /, folds: int = 4) -> None:
+def unmarked(graph: Path, rows: Path, /) -> None:
+    """Links FewRel's sentences as plain text. Recall is of the heads and tails whose text is a name of their entity."""
+    opened, sentences = Graph(graph), read_json(rows)
+    names = {(name.casefold(), opened.entity_id(row)) for name, row, _ in opened.names()}
+    counts: Counter[str] = Counter()
+    for row, links in zip(sentences, Linker(opened).link([row["text"] for row in sentences]), strict=True):
+        for entity, start, end, _ in row["ents"]:
+            is_named = (row["text"][start:end].casefold(), entity) in names
+            is_right = any((link.start, link.end, link.entity) == (start, end, entity) for link in links)
+            counts.update(named=int(is_named), right=int(is_right), found=int(is_named and is_right))
+            counts["links"] += sum(link.overlaps(start, end) for link in links)
+    shares = {"Recall": counts["found"] / counts["named"], "Precision on spans": counts["right"] / counts["links"]}
+    print(json.dumps({"Named spans": counts["named"], **shares}, indent=2))
+
+
+def fit(graph: Path, benchmark: Path, fewrel: Path, /, folds: int = 4) -> None:
     """Prints the weights for broad graphs, and the accuracy on articles held out of the fit."""
-    opened, articles = Graph(graph), with_model_labels(read_articles(benchmark))
-    print("BROAD =", json.dumps(fit_weights(Linker(opened), articles), indent=4))
-    print(json.dumps(tally(opened, articles, cross_validated(opened, articles, folds)), indent=2))
+    opened, articles, names = Graph(graph), with_model_labels(read_articles(benchmark)), marked_names(fewrel)
+    print("BROAD =", json.dumps(fit_weights(Linker(opened), articles + names), indent=4))
+    print(json.dumps(tally(opened, articles, cross_validated(opened, articles, names, folds)), indent=2))
 
 
 if __name__ == "__main__":
-    commands: dict[str, Any] = {"score": score, "wiki-fair": wiki_fair, "field": field, "marked": marked, "fit": fit}
+    commands: dict[str, Any] = {"score": score, "wiki-fair": wiki_fair, "field": field, "fit": fit}
+    commands |= {"marked": marked, "unmarked": unmarked}
     tyro.extras.subcommand_cli_from_dict(commands, args=joined(sys.argv[1:], *commands.values()))

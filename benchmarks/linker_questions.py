@@ -1,22 +1,25 @@
 """How often the linker finds a question's topic, and the fit of its weights for questions.
 
-DATA holds questions/ and wikidata/. Graphs are built in WORK, and kept there.
+DATA holds questions/ and wikidata/. Graphs are built in WORK, and kept there. MetaQA's brackets are removed. Its
+unknown names are SimpleQuestions' subjects, whose questions are also the off-topic ones, asked of GeoQuery's graph.
 """
 
 import gzip
 import json
 import random
 import re
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tyro
 from scipy.optimize import minimize
 
 from benchmarks.tables import report
+from dkplm.cli.flags import joined
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
@@ -50,7 +53,7 @@ def question_sets(data: Path, work: Path, split: Split) -> Iterator[QuestionSet]
     marked = [row[0] for hops in "123" for row in _rows(folder / f"metaqa/{hops}-hop/vanilla/qa_{split}.txt.gz")]
     metaqa = [(re.sub(r"[][]", "", text), text[text.index("[") + 1 : text.rindex("]")]) for text in marked]
     yield QuestionSet("MetaQA", films, metaqa)
-    yield QuestionSet("MetaQA, in lower case", films, [(text.lower(), topic) for text, topic in metaqa])
+    yield QuestionSet("MetaQA, lower case", films, [(text.lower(), topic) for text, topic in metaqa])
 
     mixed = folder / "pathquestion/mix-hop"
     rows = zip(_rows(mixed / f"qa_{split}.txt"), _rows(mixed / f"qa_{split}_qtype.txt"), strict=True)
@@ -78,8 +81,8 @@ def question_sets(data: Path, work: Path, split: Split) -> Iterator[QuestionSet]
     unknown = [name for name in others if name.lower().removeprefix("the ") not in known]
     swapped = zip(random.Random(0).sample(metaqa, len(unknown)), unknown, strict=True)
     lacking = [(text.replace(topic, name), "") for (text, topic), name in swapped]
-    yield QuestionSet("MetaQA, with names that its graph lacks", films, lacking)
-    yield QuestionSet("Off topic: SimpleQuestions on GeoQuery's graph", states, [(row[3], "") for row in rows])
+    yield QuestionSet("MetaQA, unknown names", films, lacking)
+    yield QuestionSet("Off topic", states, [(row[3], "") for row in rows])
     if split == "dev":
         crowd = [(row["question"], row["questionEntity"]) for row in read_json(folder / "mintaka/mintaka_dev.json.gz")]
         single = [(text, str(named[0]["name"])) for text, named in crowd if len(named) == 1]
@@ -95,22 +98,15 @@ def score(data: Path, work: Path, /, split: Split = "test", save: bool = False) 
         linked = linker.link_questions(texts)
         seconds = time.process_time() - start
         pairs = list(zip(graph.find(ids).tolist(), linked, strict=True))
-        shares = (
-            {
-                "`link`": [
-                    topic in {m.entity for m in found} for topic, found in zip(ids, linker.link(texts), strict=True)
-                ],
-                "First span": [bool(found) and row in found[0].rows for row, found in pairs],
-                "Its first entity": [bool(found) and row == found[0].rows[0] for row, found in pairs],
-            }
-            if any(ids)
-            else {}
-        )
-        shares["Scored 0.5 or more"] = [bool(found) and found[0].score >= 0.5 for found in linked]
-        shares["Further spans"] = [len(found) > 1 for found in linked]
+        shares: dict[str, list[bool]] = {}
+        if any(ids):
+            links = zip(ids, linker.link(texts), strict=True)
+            shares["`link`"] = [topic in {link.entity for link in found} for topic, found in links]
+            shares["Topic"] = [bool(found) and row in found[0].rows for row, found in pairs]
+        shares["Score ≥ 0.5"] = [bool(found) and found[0].score >= 0.5 for found in linked]
         figures = {column: 100 * float(np.mean(flags)) for column, flags in shares.items()}
-        table.append({"Questions, %": name, **figures, "ms each": 1000 * seconds / len(texts)})
-    report("linker-questions", table, dict.fromkeys(table[0], "{:.1f}") | {"ms each": "{:.2f}"}, save=save)
+        table.append({"Questions, %": name, **figures, "ms": 1000 * seconds / len(texts)})
+    report("linker-questions", table, dict.fromkeys(list(table[0])[1:], "{:.1f}") | {"ms": "{:.2f}"}, save=save)
 
 
 def fit(data: Path, work: Path, /) -> None:
@@ -142,4 +138,5 @@ def fit(data: Path, work: Path, /) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"score": score, "fit": fit})
+    commands: dict[str, Any] = {"score": score, "fit": fit}
+    tyro.extras.subcommand_cli_from_dict(commands, args=joined(sys.argv[1:], *commands.values()))

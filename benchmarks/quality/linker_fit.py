@@ -1,15 +1,18 @@
-"""Fits the broad profile's weights on Wiki-Fair's development articles."""
+"""Fits the broad profile's weights on Wiki-Fair's development articles, and on some of FewRel's sentences."""
 
+import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 from scipy.optimize import minimize
 
 from benchmarks.quality.wiki_fair import Article
+from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.linker import Linker
 from dkplm.linker.matching.prose import Passages
@@ -18,10 +21,27 @@ from dkplm.text.document import Mention
 
 PENALTY = 0.5
 """The L2 penalty that pulls each weight towards `EXPECTED`, which decides where the articles hold little evidence."""
-EXPECTED = NARROW | {"language_of_noun": -3.0}
-"""The narrow profile's weights. Few articles show that "a German painter" is never about the language."""
+EXPECTED = NARROW | {"language_of_noun": -3.0, "lone_language": 2.0, "name_before": NARROW["proper_before"]}
+"""The narrow profile's weights. Few articles show that "a German painter" is never about the language,
+and "in German" nearly always."""
 ROUNDS = 3
 """Coherence features depend on the weights, so they are computed again after each fit."""
+SENTENCES = 500
+"""FewRel's rows to fit on. It marks only real mentions, so more of them would cost precision."""
+
+
+def marked_names(path: Path) -> list[Article]:
+    """An article for each capitalised head and tail, which shows what a lone sentence gives to go by."""
+    rows = read_json(path)
+    random.Random(0).shuffle(rows)
+    return [
+        Article(text=row["text"], labelled=(start, end), required={(start, end, entity)}, optional=set(), outermost={})
+        for row in rows[:SENTENCES]
+        for entity, start, end, _ in row["ents"]
+        # FewRel also marks the start of a longer name, and the "French" of "a French film" as the language.
+        if row["text"][start].isupper() and not row["text"][end : end + 2].isupper()
+        if row["label"] not in ("P364", "P407")
+    ]
 
 
 def _views(article: Article) -> Iterator[tuple[int, str, float]]:
@@ -78,11 +98,13 @@ def fit_weights(linker: Linker, articles: Sequence[Article]) -> dict[str, float]
     return weights
 
 
-def cross_validated(graph: Graph, articles: Sequence[Article], folds: int = 4) -> list[list[Mention]]:
-    """Each article's links, under weights that were fitted without it."""
+def cross_validated(
+    graph: Graph, articles: Sequence[Article], others: Sequence[Article], folds: int = 4
+) -> list[list[Mention]]:
+    """Each article's links, under weights that were fitted without it, and always with the `others`."""
     linker = Linker(graph)
     linked: list[list[Mention]] = [[] for _ in articles]
     for fold in range(folds):
-        fit_weights(linker, [article for at, article in enumerate(articles) if at % folds != fold])
+        fit_weights(linker, [*(article for at, article in enumerate(articles) if at % folds != fold), *others])
         linked[fold::folds] = linker.link([article.text for article in articles[fold::folds]])
     return linked

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import repeat
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.fingerprint import StoredArray, fingerprint
 from dkplm.core.integrity import is_intact, verify_checksums
+from dkplm.data.files import read_json
 from dkplm.data.formats import Format
 from dkplm.graph import signed
 from dkplm.graph.arrays import IndexedStrings, RelationNames, Strings, open_array
@@ -49,6 +51,7 @@ class Graph:
         fields = FORMAT.read(path)
         self.path = folder = Path(path).resolve()
         try:
+            self.version = int(read_json(folder / FORMAT.file)["version"])
             self.num_entities = int(fields["entities"])
             self.num_relations = int(fields["relations"])
             self.num_triples = int(fields["triples"])
@@ -97,7 +100,7 @@ class Graph:
     def size(self) -> str:
         return f"{self.num_entities:,} entities, {self.num_relations:,} relations and {self.num_triples:,} triples"
 
-    @property
+    @cached_property
     def num_labels(self) -> int:
         return int(np.count_nonzero(self.has_label()))
 

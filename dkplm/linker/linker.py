@@ -10,7 +10,9 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
 from dkplm.data.chunks import in_chunks
 from dkplm.graph.store import Graph
+from dkplm.linker.index.build import link_version
 from dkplm.linker.index.cache import open_index
+from dkplm.linker.matching.lexicon import read_pairs
 from dkplm.linker.matching.phrases import Spans
 from dkplm.linker.matching.prose import Passages, with_locants
 from dkplm.linker.matching.words import count_in
@@ -81,7 +83,10 @@ class Linker:
         self.graph, self.index = graph, open_index(graph)
         self.profile = profile = self.index.profile.item()
         self.threshold = THRESHOLDS[profile] if threshold is None else threshold
-        self.scorer = Scorer(graph=graph, index=self.index, weights=WEIGHTS[profile], prior_links=PRIOR_LINKS[profile])
+        weights = WEIGHTS[profile]
+        if profile == "broad" and link_version(graph) == 2:
+            weights = {name: float(weight) for name, weight in read_pairs("broad_weights_2")}
+        self.scorer = Scorer(graph=graph, index=self.index, weights=weights, prior_links=PRIOR_LINKS[profile])
 
     def __reduce__(self) -> tuple[type, tuple[Graph, float]]:
         return Linker, (self.graph, self.threshold)

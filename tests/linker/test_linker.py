@@ -252,6 +252,8 @@ def test_a_broad_graph_links_names_and_leaves_ordinary_words(wikidata):
     assert found(wikidata, text) == [("Bill Gates", "Q5284"), ("Microsoft", "Q2283"), ("United States", "Q30")]
     assert found(wikidata, "who is barack obama") == [("barack obama", "Q76")]
     assert found(wikidata, "We met Zorblat London and Paris Quuxley.") == []
+    assert found(wikidata, "It was opened by Prime Minister Julia Gillard.")[-1] == ("Julia Gillard", "Q41563")
+    assert [name for name, _ in found(wikidata, "We watched Home Alone twice.")] == ["Home Alone"]
     assert found(wikidata, "A French vineyard.")[0] == ("French", "Q142")
     assert found(wikidata, "It is written in French.") == [("French", "Q150")]
     assert wikidata.link_span("He lives in the US now.", 12, 18).entity == "Q30"
@@ -259,9 +261,10 @@ def test_a_broad_graph_links_names_and_leaves_ordinary_words(wikidata):
 
 
 def test_the_shipped_weights_are_the_fitted_ones(wikidata, data):
-    from benchmarks.quality.linker_fit import fit_weights
+    from benchmarks.quality.linker_fit import fit_weights, marked_names
     from benchmarks.quality.wiki_fair import read_articles, with_model_labels
     from dkplm.linker.scoring.weights import BROAD
 
     articles = with_model_labels(read_articles(data / "wiki-fair" / "wiki-fair-no-coref.benchmark.jsonl"))
+    articles += marked_names(data / "fewrel-ernie-layout" / "train.json")
     assert fit_weights(Linker(Graph(wikidata.graph.path)), articles) == pytest.approx(BROAD, abs=0.011)

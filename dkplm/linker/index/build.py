@@ -10,7 +10,7 @@ from dkplm.core.progress import progress
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
 from dkplm.linker.index.anchors import read_counts
-from dkplm.linker.index.kinds import PERSON, classify
+from dkplm.linker.index.kinds import OTHER, PERSON, classify
 from dkplm.linker.index.names import (
     ALIAS,
     ANCHOR,
@@ -20,6 +20,7 @@ from dkplm.linker.index.names import (
     exact_names,
     shortened,
     term_variants,
+    typed_forms,
 )
 from dkplm.linker.index.profile import Profile
 from dkplm.linker.index.table import Index
@@ -35,6 +36,12 @@ USES_PER = 300_000
 WIKI_LINK_RATE = np.array([0.25, 0.05])
 """`Index.link_rate` for a broad graph. Editors leave most mentions unlinked, familiar names above all."""
 PRIOR_CHANCES = 50
+KNOWN_KINDS = 0.01
+
+
+def link_version(graph: Graph) -> int:
+    """Models and shards record this. A graph links as it did when it was stored, so that they keep their results."""
+    return 3 if graph.version >= 3 else 2
 
 
 def _chunks(texts: pa.Array) -> Iterator[tuple[slice, Words]]:
@@ -163,10 +170,12 @@ def _frequencies(profile: Profile) -> dict[str, np.ndarray]:
 
 
 def _entity_kinds(graph: Graph, profile: Profile) -> dict[str, np.ndarray]:
-    if profile.name == "narrow":
-        return {"kind": np.zeros(graph.num_entities, np.uint8), "is_class": np.zeros(graph.num_entities, bool)}
-    kind, is_class = classify(graph)
-    return {"kind": kind * (profile.language == "en"), "is_class": is_class}
+    if profile.name == "broad":
+        kind, is_class = classify(graph)
+        # In a graph with no classes, its commonest relation, such as a film's year, was taken for "instance of".
+        if profile.language != "en" or link_version(graph) < 3 or np.mean(kind > OTHER) > KNOWN_KINDS:
+            return {"kind": kind * (profile.language == "en"), "is_class": is_class}
+    return {"kind": np.zeros(graph.num_entities, np.uint8), "is_class": np.zeros(graph.num_entities, bool)}
 
 
 def _link_rate(seen: np.ndarray, linked: np.ndarray) -> np.ndarray:
@@ -189,6 +198,8 @@ def build_index(graph: Graph, profile: Profile, like: Index | None = None) -> In
     else:
         for names in term_variants(EntityNames.joined([*exact, *short])):
             found.add(names)
+    for names in typed_forms(graph, EntityNames.joined([*exact, *short])):
+        found.add(names)
     del exact, short
 
     counts = read_counts(graph)

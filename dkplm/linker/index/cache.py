@@ -22,7 +22,7 @@ from dkplm.data.files import read_json
 from dkplm.graph.arrays import open_array
 from dkplm.graph.store import Graph
 from dkplm.linker.index.anchors import count_folders
-from dkplm.linker.index.build import build_index
+from dkplm.linker.index.build import build_index, link_version
 from dkplm.linker.index.names import stored_names
 from dkplm.linker.index.profile import Profile, choose_profile, stored_profile
 from dkplm.linker.index.table import Index
@@ -30,8 +30,8 @@ from dkplm.linker.index.table import Index
 log = logging.getLogger(__name__)
 
 FOLDER = "linker-cache"
-VERSION = 2
-"""Raise this with any change to the linker, or to its word lists, that alters its index or its links."""
+VERSION = 3
+"""Raise this with any change to the linker, or to its word lists, that alters its index."""
 _CHECKSUMS = "checksums.json"
 _FILES = {field.name: f"{field.name}.npy" for field in fields(Index)}
 
@@ -46,7 +46,7 @@ def index_inputs(graph: Graph, profile: Profile | None) -> dict[str, Any]:
         "anchors": [folder.name for folder in count_folders(graph)],
         "profile": profile and profile.name,
         "language": profile and profile.language,
-        "linker_version": VERSION,
+        "linker_version": link_version(graph),
         "wordfreq": version("wordfreq"),
         "unicode": unicodedata.unidata_version,
     }
@@ -85,7 +85,7 @@ def _store(index: Index, folder: Path) -> None:
 
 
 def _places(graph: Graph) -> list[Path]:
-    name = fingerprint(graph.fingerprint, index_inputs(graph, stored_profile(graph)))
+    name = fingerprint(graph.fingerprint, index_inputs(graph, stored_profile(graph)), VERSION)
     return [graph.path / FOLDER / name, user_cache() / FOLDER / fingerprint(str(graph.path)) / name]
 
 

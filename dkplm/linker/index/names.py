@@ -15,10 +15,16 @@ from dkplm.graph.store import Graph
 from dkplm.linker.matching.lexicon import read_pairs
 from dkplm.text.document import whole_characters
 
-LABEL, ALIAS, NATIONALITY, SHORTENED, ANCHOR, PLURAL, VARIANT = range(7)
-"""Where a name comes from, the most trusted first. Titles and readable ids count as labels."""
-DERIVED = (SHORTENED, PLURAL, VARIANT)
+LABEL, ALIAS, NATIONALITY, SHORTENED, ANCHOR, PLURAL, VARIANT, TYPED = range(8)
+"""Where a name comes from, the most trusted first. Titles and readable ids count as labels.
+
+TYPED forms are too loose for running text. They serve questions and marked spans.
+"""
+DERIVED = (SHORTENED, PLURAL, VARIANT, TYPED)
 """The sources that rewrite one of the graph's own names."""
+
+CATEGORY = 1 / 500
+"""An entity that is joined to this share of all entities, as a genre is, is a category."""
 
 _NAMESPACE = r"^(\w+://.*?/(resource|wiki)/|\w+://.*[/#]|/.*/|(\w+::)+|([a-z][a-z0-9]*:)+)([^_ ])"
 _HAS_WORD = r"(^|[^\pL\pN])(\pL\pM*){2}|[\p{Han}\p{Hangul}]"
@@ -73,13 +79,15 @@ def _decoded(texts: pa.Array, mark: str, decode: Callable[[str], str]) -> pa.Arr
 
 def _readable_ids(ids: EntityNames) -> EntityNames:
     """The ids that are words, without their namespace: "dbr:Marie_Curie", but not "Q7186", "/m/053_d" or "node_7"."""
+    # Most ids of a large graph are plain codes, which this saves from the slower patterns.
+    count, ids = len(ids.texts), ids.where(pc.invert(pc.match_substring_regex(ids.texts, "^[A-Z]?[0-9]+$")))
     texts = pc.replace_substring_regex(pc.utf8_trim(ids.texts, "<>"), _NAMESPACE, r"\5")
     texts = _decoded(texts, "%", unquote)
     words = EntityNames(pc.replace_substring(texts, "_", " "), ids.entities, LABEL)
     words = words.where(pc.match_substring_regex(words.texts, _HAS_WORD))
 
     stems = pc.replace_substring_regex(words.texts, r"\d+$", "#").dictionary_encode().indices.to_numpy()
-    is_serial = _matches(words.texts, r"\d$") & (np.bincount(stems)[stems] > np.clip(len(texts) // 4, 3, 1000))
+    is_serial = _matches(words.texts, r"\d$") & (np.bincount(stems)[stems] > np.clip(count // 4, 3, 1000))
     # Random codes spell a word now and then, but words are not all of one length.
     sizes = pc.binary_length(words.texts).to_numpy() * _matches(words.texts, "^[[:alnum:]]*[a-z][[:alnum:]]*$")
     is_code = (sizes > 0) & (np.bincount(sizes)[sizes] > max(20, 0.8 * len(sizes)))
@@ -138,6 +146,16 @@ def shortened(graph: Graph, exact: Sequence[EntityNames]) -> Iterator[EntityName
         is_qualified = _ends_with_a_neighbour(graph, with_comma, labels)
         if is_qualified.sum() >= _QUALIFIED_SHARE * len(is_qualified):
             yield with_comma.where(pa.array(is_qualified)).rewritten(_WITH_COMMA, r"\1", SHORTENED)
+
+
+def typed_forms(graph: Graph, names: EntityNames) -> Iterator[EntityNames]:
+    """Names as people type them: without their punctuation and, for a category, in the English plural."""
+    marked = names.where(pc.match_substring_regex(names.texts, r"[.,:;!?'’&/]"))
+    texts = pc.replace_substring(pc.replace_substring_regex(marked.texts, "[.'’]", ""), " & ", " and ")
+    yield EntityNames(pc.replace_substring_regex(texts, "[,:;!?/]", " "), marked.entities, TYPED)
+    categories = names.where(pa.array(np.diff(graph.offsets)[names.entities] > CATEGORY * graph.num_entities))
+    for pattern, replacement in read_pairs("plurals"):
+        yield categories.rewritten(pattern, replacement, TYPED)
 
 
 def term_variants(names: EntityNames) -> Iterator[EntityNames]:

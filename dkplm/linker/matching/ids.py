@@ -11,6 +11,12 @@ from dkplm.linker.matching.words import LETTER, Words, count_in
 MAX_WORDS = 8
 
 
+def ids_are_names(graph: Graph, rows: np.ndarray) -> np.ndarray:
+    """In a graph whose entities mostly have labels, an id such as "7" or "B" is only a key."""
+    offsets = graph.labels.offsets
+    return (offsets[rows] == offsets[rows + 1]) & (2 * graph.num_labels < graph.num_entities)
+
+
 def find_ids(graph: Graph, texts: Sequence[str], words: Words) -> Spans:
     """The spans with a digit, or with no two letters together, that spell an id. Their `row` is the entity's."""
     each = np.arange(len(words))
@@ -26,10 +32,6 @@ def find_ids(graph: Graph, texts: Sequence[str], words: Words) -> Spans:
     rows = graph.find([form for text in cased for form in (text, text.replace(" ", "_"))]).reshape(-1, 8)
     span, form = np.nonzero(rows >= 0)
     spans = Spans(first[span], stop[span], rows[span, form])
-    # Where entities have labels, an id such as "7" or "B" is only a key.
     is_code = (words.tally(spans.first, spans.stop)[2] > 0) & (count_in(words.width, spans.first, spans.stop) > 1)
-    is_name = graph.labels.offsets[spans.row] == graph.labels.offsets[spans.row + 1]
-    is_name &= len(graph.labels.bytes) < 4 * graph.num_entities
-    return spans[
-        np.intersect1d(np.unique(span << 32 | spans.row, return_index=True)[1], np.flatnonzero(is_code | is_name))
-    ]
+    once = np.unique(span << 32 | spans.row, return_index=True)[1]
+    return spans[once[(is_code | ids_are_names(graph, spans.row))[once]]]

@@ -10,7 +10,7 @@ import numpy as np
 from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph.store import Graph
 from dkplm.linker.index.kinds import PERSON, WORK
-from dkplm.linker.index.names import ALIAS, DERIVED
+from dkplm.linker.index.names import ALIAS, DERIVED, TYPED
 from dkplm.linker.index.table import Index
 from dkplm.linker.matching.phrases import Spans, find_phrases, is_nested, run_starts
 from dkplm.linker.matching.prose import Passages, cannot_be_name
@@ -90,7 +90,7 @@ class Scorer:
         spans = find_phrases(words, self.index.keys, self.index.prefixes)
         return spans[~cannot_be_name(words, spans)]
 
-    def by_name(self, words: Passages, spans: Spans, *, prune: bool = True) -> LinkCandidates:
+    def by_name(self, words: Passages, spans: Spans, *, prune: bool = True, typed: bool = False) -> LinkCandidates:
         """Scores each way of writing a name once, however often it occurs."""
         index = self.index
         _, example, form_of = np.unique(forms(words, spans), return_index=True, return_inverse=True)
@@ -104,7 +104,8 @@ class Scorer:
         # A derived name gives way to an exact one, unless a corpus has linked it. "aids" is not the exact "AIDS".
         is_exact = (index.source[sense] <= ALIAS) & ~features["lowered_acronym"]
         is_derived = np.isin(index.source[sense], DERIVED) & ~index.links[sense].any(axis=1)
-        allowed = np.flatnonzero(~(is_derived & (np.bincount(form, is_exact)[form] > 0)))
+        is_loose = (index.source[sense] == TYPED) & (not typed)
+        allowed = np.flatnonzero(~is_loose & ~(is_derived & (np.bincount(form, is_exact)[form] > 0)))
 
         plausible = allowed[_plausible(logit[allowed], form[allowed])] if prune else allowed
         sizes = np.bincount(form[plausible], minlength=len(example))

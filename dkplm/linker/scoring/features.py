@@ -63,7 +63,8 @@ def name_features(
     noun = lower | (unsure & (cases & LOWER > 0))
     # Where case cannot tell a common noun from a name, having instances does.
     noun |= ((case == CASELESS) | (index.language.item() == "de")) & single & is_class
-    is_titled_work = (kind == WORK) & (case == TITLE) & ~caseless
+    is_title = (case == TITLE) & ~caseless
+    familiar_words = familiar * (~noun & ~single & (kind != PERSON) & ~(is_title & (kind == WORK)))
     is_subject = (kind == ROLE) | (kind == TOPIC)
     # A few aliases were chosen with care. Among a hundred thousand, some equal an ordinary word by accident.
     size = np.interp(np.log10(graph.num_aliases + 1), [3, 4.5], [0, 1])
@@ -81,6 +82,7 @@ def name_features(
         "lowered": lower & (cases & LOWER == 0),
         "lowered_common": lower & (cases & LOWER == 0) & common,
         "raised": raised,
+        "title": is_title,
         "acronym": (case == UPPER) & ~caseless & (cases & UPPER > 0),
         "not_acronym": (case == UPPER) & ~caseless & (cases & UPPER == 0) & (letters < 5),
         "lowered_acronym": (cases == UPPER) & (case != UPPER) & (letters < 5) & ~has_digit,
@@ -91,7 +93,8 @@ def name_features(
         "short_acronym": ((case == UPPER) & (letters < 4) & (source == ALIAS)) * size,
         "generic_word": np.maximum(np.maximum(lower_uses, last_uses) - np.log(GENERIC), 0),
         "familiar_noun": (np.maximum(zipf, 2) - FAMILIAR) * noun,
-        "familiar_words": familiar * (~noun & ~single & (kind != PERSON) & ~is_titled_work),
+        "familiar_words": familiar_words,
+        "ordinary_words": familiar_words * ~(is_title & (kind == UNKNOWN)),
         "rare_name": np.maximum(1 - zipf / FAMILIAR, 0) * (~noun & single),
         "lower_uses": lower_uses,
         "personal_word": personal_uses * (~noun & ~is_nationality),
@@ -110,6 +113,9 @@ def name_features(
         "role": noun & (kind == ROLE),
         "topic": noun & (kind == TOPIC),
         "other_noun": noun & ~is_subject,
+        "named_class": ~noun & is_class,
+        "alias_words": (source == ALIAS) & ~single,
+        "untitled_work": (kind == WORK) & ~is_title,
         "raised_subject": raised & is_subject,
         "named_after": ~noun & (kind == WORK) & (np.bincount(span, (kind != WORK) & (kind != PAGE))[span] > 0),
         # Most names are of these, so an entity of unknown kind counts as one.
@@ -145,11 +151,17 @@ def sense_features(words: Passages, spans: Spans, kind: np.ndarray, name: Featur
     # "French" is the language in "written in French" and "the French word", and the country in "a French composer".
     is_language_word = words.is_in(lexicon.LANGUAGE_WORDS)
     qualifies = words.after(is_content & ~is_language_word)[last]
-    proper_after = words.after(words.is_proper)[last]
+    proper_before, proper_after = words.before(words.is_proper)[first], words.after(words.is_proper)[last]
     return {
         "quoted": quoted & (kind != WORK),
+        "quoted_other": quoted & (kind != WORK) & (kind != UNKNOWN),
+        # What stands before a person's full name is a title, as in "Prime Minister Julia Gillard".
+        "name_before": proper_before
+        & ~(name["title"][rows] & (kind == PERSON))
+        & (words.is_proper[first] | words.is_proper[last]),
         "begins_a_name": ~noun & proper_after & ((kind == PLACE) | (kind == GROUP)) & ~nationality,
         "role_before_name": (kind == ROLE) & proper_after,
         "nationality_of_noun": nationality & words.after(is_small & ~is_language_word)[last],
+        "lone_language": (kind == LANGUAGE) & ~qualifies,
         "language_of_noun": (kind == LANGUAGE) & qualifies,
     }

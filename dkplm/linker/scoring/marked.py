@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from dkplm.core.errors import DkplmError
+from dkplm.linker.index.build import link_version
+from dkplm.linker.matching.ids import ids_are_names
 from dkplm.linker.matching.lexicon import FUNCTION_WORDS
 from dkplm.linker.matching.phrases import Spans
 from dkplm.linker.matching.prose import Passages
@@ -23,6 +25,7 @@ MARKED = 4.0
 """What the mark adds to the log-odds."""
 IGNORED = (
     "familiar_words",
+    "ordinary_words",
     "familiar_noun",
     "role",
     "topic",
@@ -98,7 +101,8 @@ def _best_entities(scorer: Scorer, asked: Sequence[Question], threshold: float) 
     starts, sizes = np.array([(min(start, AROUND), end - start) for _, start, end, _ in asked])[words.text].T
     spans = _whole(words, scorer.find_names(words), (starts <= words.start) & (words.end <= starts + sizes))
     scorer = replace(scorer, weights={name: weight for name, weight in scorer.weights.items() if name not in IGNORED})
-    found = scorer.by_name(words, spans, prune=False)
+    is_loose = link_version(scorer.graph) >= 3
+    found = scorer.by_name(words, spans, prune=False, typed=is_loose)
     question = words.text[spans.first[found.span]]
     found = scorer.with_votes(found, _voters(scorer, asked, found, question, spans.row[found.span]))
     found = replace(found, logit=found.logit + MARKED)
@@ -110,4 +114,9 @@ def _best_entities(scorer: Scorer, asked: Sequence[Question], threshold: float) 
         linked[question[row]] = Mention(
             start, end, scorer.graph.entity_id(found.entity[row]), float(rounded(scores[row]))
         )
+    # Running text holds numbers by chance, so the index lacks a name such as "300".
+    for at, (text, start, end, _) in enumerate(asked):
+        if is_loose and not linked[at] and re.search(r"\d", name := text[start:end]):
+            [row] = scorer.graph.find([name])
+            linked[at] = Mention(start, end, name) if row >= 0 and ids_are_names(scorer.graph, row) else None
     return linked

@@ -13,7 +13,7 @@ import numpy as np
 from dkplm.core.ragged import ranges
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
-from dkplm.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, PLURAL, SHORTENED, VARIANT
+from dkplm.linker.index.names import ALIAS, ANCHOR, CATEGORY, LABEL, NATIONALITY, PLURAL, SHORTENED, TYPED, VARIANT
 from dkplm.linker.index.table import Index
 from dkplm.linker.matching import lexicon
 from dkplm.linker.matching.ids import find_ids
@@ -27,8 +27,8 @@ LOWEST, LIKELY, SURE = 0.02, 0.5, 0.9
 """The lowest scores of a topic, of a further condition, and of one that has no capital to mark it."""
 NEAR = 3
 """A span within these log-odds of the topic is an alternative to it."""
-CATEGORY = 1 / 500
-"""An entity joined to this share of all entities, as a genre is, can be a condition though its name is ordinary."""
+MOST = 16
+"""Spans kept for one question, and alternatives to its topic."""
 _ENDING = re.compile(r"(?<=...)(ie?s|y|e?s|e|ed|en|ing|[eo]rs?|ions?)$")
 
 
@@ -88,7 +88,7 @@ class QuestionScorer:
                 "other_accents": accents & np.append(index.accents[sense], accents[len(named) :]) == 0,
                 "alias": (source == ALIAS) | (source == ANCHOR),
                 "shortened": source == SHORTENED,
-                "variant": np.isin(source, [PLURAL, VARIANT, NATIONALITY]),
+                "variant": np.isin(source, [PLURAL, VARIANT, NATIONALITY, TYPED]),
                 "degree": np.log(degree),
                 "familiar_degree": np.log(degree) * familiar,
                 # The more names a graph has, the more common words are among them by chance.
@@ -149,16 +149,17 @@ class QuestionScorer:
 
     def link(self, texts: Sequence[str]) -> list[list[QuestionMention]]:
         words, spans, features = self.candidates(texts)
-        logit = sum(weight * features[name] for name, weight in QUESTION.items())
+        logit = np.sum([weight * features[name] for name, weight in QUESTION.items()], axis=0)
         order = np.lexsort((spans.row, -logit, spans.stop, spans.first))
         spans, logit = spans[order], logit[order]
         starts = run_starts(spans.first, spans.stop)
         totals = np.logaddexp.reduceat(logit, starts)
         scores = 1 / (1 + np.exp(-totals))
+        # A category or a number can be a condition, however ordinary it looks.
         is_category = (features["degree"] > np.log(CATEGORY * self.graph.num_entities)) & ~features["class"]
         is_part = features["in_word"] & features["name_beside"] | features["nested"]
         is_ordinary = features["wording"] | features["asked_for"] | is_part
-        is_condition = np.logical_or.reduceat((is_category | features["number"])[order], starts)
+        is_condition = np.logical_or.reduceat((is_category | features["number"] & ~features["tiny"])[order], starts)
         is_condition |= scores >= np.where(features["marked"][order[starts]], LIKELY, SURE)
         is_condition &= ~is_ordinary[order[starts]]
         rows, ends = spans.row.tolist(), [*starts[1:].tolist(), len(spans)]
@@ -178,9 +179,9 @@ class QuestionScorer:
                 kept.append(found)
                 topics[text] = totals[at]
                 continue
-            if totals[at] > topics[text] - NEAR:
+            if totals[at] > topics[text] - NEAR and len(kept[0].alternatives) < MOST:
                 kept[0] = replace(kept[0], alternatives=(*kept[0].alternatives, found))
             is_free = all(found.end <= other.start or other.end <= found.start for other in kept)
-            if is_free and is_condition[at]:
+            if is_free and is_condition[at] and len(kept) < MOST:
                 kept.append(mention(at, min(LIKELY, kept[-1].score)))
         return linked
