@@ -90,7 +90,7 @@ def question_sets(data: Path, work: Path, split: Split) -> Iterator[QuestionSet]
 
 
 def score(data: Path, work: Path, /, split: Split = "test", save: bool = False) -> None:
-    """Counts the questions whose topic is among the first span's entities, and among those of any link of `link`."""
+    """Counts the questions whose topic is among `link`'s links, and among the first span's entities."""
     table = []
     for name, graph, questions in question_sets(data, work, split):
         linker, (texts, ids) = Linker(graph), zip(*questions, strict=True)

@@ -89,7 +89,8 @@ def update(
 ) -> Graph:
     """Writes a changed copy of a graph or a model, and gives its graph. The keywords are `graph update`'s flags."""
     options = BuildOptions(**keywords)
-    files = [[paths] if is_path(paths) else paths for paths in (add, remove, labels, relation_labels, titles)]
+    given = add, remove, labels, relation_labels, titles
+    files: list[Any] = [[paths] if is_path(paths) else paths for paths in given]
 
     def make(old: Graph, folder: Path) -> Graph:
         vectors = load_vectors(old) if has_vectors(old) else None
