@@ -35,6 +35,14 @@ def asked(reader, text, **options):
         "Lima is not only a city in Peru.",
         "Lima, the No. 1 city in Peru.",
         "Lima, Peru",
+        "Although it is not large, Lima is in Peru.",
+        "With no metro, Lima lags behind the rest of Peru.",
+        "Lima, which has no metro, sprawls along the coast of Peru.",
+        "Lima did not burn and remained the capital of Peru.",
+        "Lima but not its port belonged to Peru.",
+        "Lima is a no-frills city in Peru.",
+        "It is no secret that Lima is in Peru.",
+        "Lima is in Peru, a fact not confirmed until later.",
     ],
 )
 def test_a_stated_pair_is_asked(reader, text):
@@ -54,6 +62,11 @@ def test_a_stated_pair_is_asked(reader, text):
         "Lima and France are not related.",
         "Lima is no\nlonger in France.",
         "Lima is NOT in France.",
+        "Lima is not, however, in France.",
+        "Lima is not yet in France.",
+        "Lima is not (as some say) in France.",
+        "Lima is nowhere near France.",
+        "Lima, which is not in Japan, Italy or France, is large.",
     ],
 )
 def test_a_negated_pair_is_asked_only_on_request(reader, text):
@@ -75,6 +88,10 @@ def test_what_is_said_of_a_lists_names_is_still_asked(reader):
         }
     for text in ("Lima (Peru), Lyon (France), Osaka (Japan)", "Lima, Peru; Lyon, France; Osaka, Japan"):
         assert asked(reader, text) == {"lima peru", "france lyon", "japan osaka"}
+
+
+def test_names_that_describe_each_other_are_no_list(reader):
+    assert "lima peru" in asked(reader, "Lima, the capital of Peru, borders Cusco, Osaka, Lyon and Turin.")
 
 
 def test_a_wrapped_file_gives_the_same_facts(reader, tmp_path):
