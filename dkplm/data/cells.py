@@ -12,8 +12,11 @@ from dkplm.data.limits import is_too_deep
 _STRING = r"""'(?>[^'\\]|\\.)*+'|"(?>[^"\\]|\\.)*+\""""
 _STRING_LIST = re.compile(rf"\[(?>\s*(?:{_STRING})\s*,?)++\s*\]")
 
-ERROR_TEXTS = frozenset(["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"])
-"""What a spreadsheet writes into a text file for a formula that failed."""
+ERROR_TEXTS = frozenset(
+    {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!", "#NV"}
+    | {"#BEZUG!", "#WERT!", "#ZAHL!", "#VALEUR!", "#NOM?", "#N/D", "#N/B", "#¡REF!", "#¡VALOR!", "#VALOR!", "#RIF!"}
+)
+"""What a spreadsheet writes into a text file for a formula that failed, in English and in other common languages."""
 
 
 class ErrorCell(str):

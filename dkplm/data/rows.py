@@ -129,8 +129,7 @@ class Table(Columns):
 
     def without_errors(self, places: Iterable[int | None]) -> Self:
         """The table without the rows that have a spreadsheet's error in one of these columns."""
-        holds = _is_no_error if self.sheet else _is_no_error_text
-        tests: list[Test] = [("an error cell", at, holds) for at in places if at is not None]
+        tests: list[Test] = [("an error cell", at, _is_no_error) for at in places if at is not None]
         return self._tested(tests) if self.sheet or self.separator else self
 
     def _tested(self, tests: list[Test]) -> Self:
@@ -202,11 +201,8 @@ class Table(Columns):
 
 
 def _is_no_error(cell: str) -> bool:
-    return not isinstance(cell, ErrorCell)
-
-
-def _is_no_error_text(cell: str) -> bool:
-    return cell.strip() not in ERROR_TEXTS
+    """A workbook that was made from a CSV holds its errors as text."""
+    return not isinstance(cell, ErrorCell) and cell.strip() not in ERROR_TEXTS
 
 
 @dataclass(frozen=True, kw_only=True)

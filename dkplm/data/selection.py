@@ -74,8 +74,8 @@ def verdict_column(columns: Columns) -> int | None:
     """The column in which Prodigy says whether a row is accepted."""
     if (at := columns.column("answer")) is None or columns.matching(["_input_hash", "_task_hash", "_view_id"]):
         return at
-    are_verdicts = {cell.casefold() for cell in columns.cells(at)} <= {"accept", "reject", "ignore", ""}
-    return at if are_verdicts and columns.matching(["label", "spans", "accept"]) else None
+    answers = {cell.casefold() for cell in columns.cells(at)} - {""}
+    return at if answers and answers <= {"accept", "reject", "ignore"} and columns.width > 2 else None
 
 
 def refuse_unused(selection: Selection, counted: Container[str], files: object) -> None:

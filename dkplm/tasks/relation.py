@@ -45,7 +45,7 @@ def usual_negative(labels: Iterable[str]) -> str | None:
 
 class Relation(OneClassTask):
     fields = Fields(
-        texts=TEXTS[:1], label="label", other_texts=TEXTS[1:], word_lists=("tokens", "token"), true_if=(NOT_NEGATED,)
+        texts=TEXTS[:1], label="label", other_texts=TEXTS[1:], word_lists=("tokens", "token"), true_if=NOT_NEGATED
     )
     head = Head("class", marks=("head", "tail"))
 

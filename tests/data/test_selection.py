@@ -113,6 +113,15 @@ def test_a_row_that_needs_an_error_cell_is_counted_and_left_out(book, tmp_path, 
     assert [row.label for row in make_task({"task": "typing"}).read(typed)] == [["city"]]
     graph = build_graph([saved([["head", "relation", "tail"], list("arb"), ["a", "r", "#N/A"]])], tmp_path / "g")
     assert (facts_of(graph), graph.skipped) == ({("a", "r", "b")}, {"error cells": 1})
+    ends = (["Oslo", "Bern", "#N/A"], ["#BEZUG!", "Bern", "x"], ["Bern", "Oslo", "y"])
+    pairs = saved([["text", "head", "tail", "relation"], *(["Oslo or Bern", *row] for row in ends)])
+    assert [row.label for row in make_task({"task": "relation"}).read(pairs)] == ["y"]
+
+
+def test_an_error_far_down_is_no_relation(tmp_path):
+    (path := tmp_path / "t.csv").write_text("head,relation,tail\n" + "a,r,b\n" * 300 + "a,#N/A,b\n")
+    with pytest.raises(DkplmError, match="spreadsheet's error"):
+        build_graph([path], tmp_path / "g")
 
 
 @pytest.mark.parametrize("name", SAVERS)
@@ -174,3 +183,8 @@ def test_what_prodigy_rejects_is_no_label_and_no_link(tmp_path):
     assert corpus(path) == ["a", "d"]
     assert classified(path, label_column="answer", where=["answer!=ignore"])[1] == ("b", "reject")
     assert len(make_task({"task": "classify"}, {"labels": ["A", "D"], "texts": 1}).read(path, labelled=False)) == 4
+
+
+def test_verdicts_need_no_hash_and_no_column_called_label():
+    rows = [{"text": text, "category": "X", "answer": one} for text, one in [("a", "accept"), ("b", "reject")]]
+    assert classified(rows) == [("a", "X")]

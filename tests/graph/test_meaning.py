@@ -19,6 +19,9 @@ BOILS = {("kettle", "boils", "water")}
         ("is_negated:boolean", "", "1", "negated"),
         ("Qualifier", "notable", "NOT|contributes_to", "negated"),
         ("predicate_modifier", "", "Not", "negated"),
+        ("qualifier", "not specified", "NOT enables", "negated"),
+        ("Negated?", "no", "yes", "negated"),
+        ("answer", "accept", "reject", "rejected"),
         ("frequency", "10/20", "0/20", "negated"),
         ("rank", "normal", "deprecated", "deprecated"),
     ],
@@ -38,17 +41,19 @@ def test_marks_with_no_header_and_in_json_lines(make, write):
         )
         == BOILS
     )
+    assert facts_of(make(write("kettle\tboils\twater\tCCR4-NOT\n"), columns=list("123"))) == BOILS
     assert facts_of(make(write("kettle\tboils\twater\nkettle\tNOT|boils\tsand\n"), bars="lists")) == BOILS
     row = {"subject": "kettle", "predicate": "boils", "object": "water"}
     rows = [row] * 300 + [row | {"object": "sand", "negated": True}]
     assert facts_of(make(write("\n".join(map(json.dumps, rows)), "edges.jsonl"))) == BOILS
 
 
-def test_a_column_of_ones_and_zeros_needs_an_option(make, write):
-    path = write("head,relation,tail,label\nkettle,boils,water,1\nkettle,boils,sand,0\n")
-    with pytest.raises(AmbiguousFileError, match="--where 'label!=0'"):
+@pytest.mark.parametrize("name", ["label", "active"])
+def test_a_column_of_ones_and_zeros_needs_an_option(make, write, name):
+    path = write(f"head,relation,tail,{name}\nkettle,boils,water,1\nkettle,boils,sand,0\n")
+    with pytest.raises(AmbiguousFileError, match=f"--where '{name}!=0'"):
         make(path)
-    assert (facts_of(make(path, where=["label!=0"])), make(path, where=["label!="]).num_triples) == (BOILS, 2)
+    assert (facts_of(make(path, where=[f"{name}!=0"])), make(path, where=[f"{name}!="]).num_triples) == (BOILS, 2)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +143,10 @@ def test_an_n3_formula_asserts_nothing(make, write):
 
 def test_only_a_relations_own_standard_id_replaces_its_name(make, write):
     xrefs = {"above": "Wikipedia:Height", "below": "PMID:1234567", "in": "RO:0000001", "at": "RO:2", "on": "RO:2"}
+    xrefs["near"] = "SIO:000028"
     text = "[Term]\nid: A:1\n" + "".join(f"relationship: {name} A:2\n" for name in xrefs)
     text += "".join(f"[Typedef]\nid: {name}\nxref: {xref}\n" for name, xref in xrefs.items())
-    assert list(make(write(text, "a.obo")).relation_ids) == ["RO:0000001", "above", "at", "below", "on"]
+    assert list(make(write(text, "a.obo")).relation_ids) == ["RO:0000001", "SIO:000028", "above", "at", "below", "on"]
 
 
 def test_obo_graphs_equivalences_and_property_axioms(make, write):
@@ -216,6 +222,38 @@ def test_ids_that_are_plainly_shared(make, write, text, columns):
     assert make(write(text), columns=columns).num_entities == 1
 
 
+@pytest.mark.parametrize("header", ["type1,id1,link,type2,id2", "head_type,head_index,link,tail_type,tail_index"])
+def test_other_headers_of_types(make, write, header):
+    columns = [header.split(",")[at] for at in (1, 2, 4)]
+    assert facts_of(make(write(f"{header}\nsong,0,about,city,0\n"), columns=columns)) == {("song:0", "about", "city:0")}
+
+
+def test_a_manager_is_an_employee(make, write):
+    path = write("employee_id,name,manager_id\n1,Ann,\n2,Bo,1\n")
+    assert labelled_facts(make(path, relation_columns=["manager_id=helps"])) == {("Bo", "helps", "Ann")}
+
+
+@pytest.mark.parametrize(
+    ("triples", "labels"),
+    [
+        (["head_id,head_name,relation,tail_id,tail_name\n1,Ann,wrote,1,Dune Song\n"], []),
+        (["head,relation,tail\n1,wrote,1\n"], [f"id,name\n{PEOPLE}", f"id,name\n{BOOKS}"]),
+        (["head,relation,tail\n1,wrote,1\n"], ["id,name,type\n1,Ann,person\n1,Dune Song,book\n"]),
+        ([f"id,name\n{PEOPLE}", f"id,name\n{BOOKS}", "head,relation,tail\n1,wrote,1\n"], []),
+    ],
+)
+def test_a_number_with_two_names_may_be_two_things(write, tmp_path, triples, labels):
+    triples, labels = ([write(text, "table.csv") for text in texts] for texts in (triples, labels))
+    with pytest.raises(DkplmError, match=r"names both 'Ann' and 'Dune Song'.*--ids shared"):
+        build_graph(triples, tmp_path / "graph", labels=labels)
+    assert facts_of(build_graph(triples, tmp_path / "graph", labels=labels, ids="shared")) == {("1", "wrote", "1")}
+
+
+def test_a_file_of_labels_may_rename_a_number(make, write):
+    edges = write("head_id,head_name,relation,tail_id,tail_name\n1,A.,wrote,2,Dune Song\n")
+    assert labelled_facts(make(edges, labels=[write("id,name\n1,Ann\n")])) == {("Ann", "wrote", "Dune Song")}
+
+
 def test_triples_with_no_types_cannot_choose_between_typed_nodes(write, tmp_path):
     files = [write("id,type,name\n1,person,Ann\n1,book,Dune Song\n"), write("head,relation,tail\n1,wrote,1\n")]
     with pytest.raises(DkplmError, match="'1' also stands with no type"):
@@ -284,7 +322,8 @@ def test_parents_that_a_data_frame_wrote_as_fractions(make, write):
     assert facts_of(make(write("id,name,parent_id\n1.0,pot,\n1.1,kettle,1.0\n"))) == {("1.1", "is_a", "1.0")}
 
 
-def test_a_nodes_own_flags_do_not_leave_it_out(write, tmp_path):
+def test_a_nodes_own_flags_do_not_leave_it_out(make, write, tmp_path):
+    assert facts_of(make(write("id,name,parent,excluded\n1,pot,,no\n2,kettle,1,yes\n"))) == {("2", "is_a", "1")}
     files = [write("id,name,excluded,valid\nkettle,Kettle,1,0\n"), write("kettle\tboils\twater\n")]
     assert values_of(build_graph(files, tmp_path / "g")) == {("kettle", "excluded", "1"), ("kettle", "valid", "0")}
 

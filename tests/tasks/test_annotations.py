@@ -67,6 +67,7 @@ def brat(tmp_path):
         (["Blocks 11 22"], ["Blocks", "no_relation"]),
         (["Blocks 22 11"], ["no_relation", "Blocks"]),
         (["Bind 22 11 Novel"], ["Bind", "Bind"]),
+        (["interact 22 11"], ["interact", "interact"]),
         (["Negative_Correlation 22 11 No", "22 11 Subject:11"], ["Negative_Correlation", "no_relation"]),
         (["11 22 Subject:22", "Association 22 11 No"], ["no_relation", "Association"]),
     ],
@@ -87,8 +88,9 @@ def test_a_relations_end_may_be_some_or_all_of_a_mentions_ids(pubtator, ids, end
     assert reading.endswith("express 1 of its 2 relations")
 
 
-def test_a_mention_with_several_types_is_one_row(pubtator):
-    path = pubtator("Lipase cuts fat.", [("Lipase", "T1,T2", "C1"), ("fat", "T3", "C2")], "Cuts C1 C2")
+@pytest.mark.parametrize("types", ["T1,T2", "T1;T2", "T1|T2"])
+def test_a_mention_with_several_types_is_one_row(pubtator, types):
+    path = pubtator("Lipase cuts fat.", [("Lipase", types, "C1"), ("fat", "T3", "C2")], "Cuts C1 C2")
     assert marked(read("typing", path)[0]) == [("Lipase", ["T1", "T2"]), ("fat", ["T3"])]
     assert marked(read("relation", path)[0]) == [("Lipase", "fat", "Cuts")]
     assert tagged(read("tag", path)[0]) == [[("Lipase", "T1"), ("fat", "T3")]]
@@ -97,6 +99,9 @@ def test_a_mention_with_several_types_is_one_row(pubtator):
 def test_an_id_is_no_type_and_a_note_is_counted(pubtator):
     with pytest.raises(DkplmError, match="line 2: its span 'V6M' has no type"):
         read("tag", pubtator("It is V6M.", [("V6M", "p|SUB|V|6|M", "RSID:1")]))
+    with pytest.raises(DkplmError, match="line 3: its span 'V6M' has no type"):
+        read("tag", pubtator("It is V6M.", [("It", "Gene", "7"), ("V6M", "p.V6M")]))
+    assert tagged(read("tag", pubtator("It is V6M.", [("V6M", "SO:12")]))[0]) == [[("V6M", "SO:12")]]
     with (path := pubtator("It is V6M.", [("V6M", "Variant", "p|SUB|V|6|M")])).open("a") as stream:
         stream.write("\n7\tThe authors count from the start codon.\n")
     rows, reading = read("tag", path)
@@ -107,6 +112,7 @@ def test_an_id_is_no_type_and_a_note_is_counted(pubtator):
     ("attribute", "is_true"),
     [
         *((mark, False) for mark in ("Negation R2", "Negated R2 true", "Polarity R2 Negative", "Assertion R2 absent")),
+        ("Status R2 Rejected", False),
         *((mark, True) for mark in ("Negation R2 false", "Speculation R2", "Polarity R2 Positive", "Negation T1")),
     ],
 )
@@ -196,11 +202,12 @@ def test_exports_give_their_spans(tmp_path, layout, form):
         assert marked(read("relation", source())[0]) == [("Ada Brook", "Elmco", "founded")] * 2
 
 
-def test_a_relation_that_is_marked_negated_is_no_label():
-    rows = [{"text": TEXT, "head": "Ada", "tail": "Elmco", "label": "founded", "negated": one} for one in (False, True)]
+@pytest.mark.parametrize(("key", "marks"), [("negated", (False, True)), ("isNegated", "NY")])
+def test_a_relation_that_is_marked_negated_is_no_label(key, marks):
+    rows = [{"text": TEXT, "head": "Ada", "tail": "Elmco", "label": "founded", key: one} for one in marks]
     assert len(read("relation", rows)[0]) == 1
     documents = [doccano(TEXT, [PERSON, FIRM]) for _ in range(2)]
-    documents[1]["relations"][0]["negated"] = True
+    documents[1]["relations"][0][key] = marks[1]
     assert [row.label for row in read("relation", documents)[0]] == ["founded", "no_relation"]
 
 
@@ -209,6 +216,18 @@ def test_a_row_that_marks_its_own_pair_is_no_export(extra):
     task = make_task({"task": "relation"})
     for row in ({"text": "<e1>Ada</e1> founded <e2>Elmco</e2>."}, {"text": TEXT, "head": "Ada", "tail": "Elmco"}):
         assert marked(task.read([row | extra], labelled=False)) == [("Ada", "Elmco", extra.get("label"))]
+
+
+def test_spans_beside_a_list_of_words_are_not_taken_for_characters():
+    row = {"tokens": ["Ada", "Brook", "left"], "entities": [{"start": 0, "end": 2, "type": "X"}]}
+    assert read("tag", [row | {"text": "Ada Brook left"}])[0][0].label is None
+    assert tagged(read("tag", [row | {"ner": ["B-PER", "I-PER", "O"]}])[0]) == [[("Ada Brook", "PER")]]
+
+
+def test_an_annotation_that_a_reviewer_rejected_is_no_label():
+    row = studio(TEXT, [PERSON, FIRM])
+    row["annotations"].append({"last_action": "rejected", "result": []})
+    assert tagged(read("tag", [row])[0]) == [[("Ada Brook", "PER"), ("Elmco", "ORG")]]
 
 
 def test_quoted_words_settle_how_offsets_count():

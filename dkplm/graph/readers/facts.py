@@ -122,6 +122,8 @@ class Facts:
         """How tables first spell each type of id, by its casefolded form."""
         self.first_types: dict[str, str] = {}
         """The type that each id first has, by the id as the tables spell it."""
+        self.first_names: dict[tuple[str, str], tuple[object, str]] = {}
+        """Where a kind of table first names an id that is a small number, and that name."""
         self.entities: dict[str, int] = defaultdict(count().__next__)
         self.relations: dict[str, int] = defaultdict(count().__next__)
         self.declared = array("i")

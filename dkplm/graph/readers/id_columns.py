@@ -14,7 +14,7 @@ from dkplm.graph.readers.headers import TRIPLE_WORDS, neo4j_parts, plain_key
 _TYPE_WORDS = ("type", "kind", "category", "class", "namespace")
 _GLOBAL_ID = re.compile(r"Q\d+|.*[:/].*")
 """Such an id names one thing, whatever types it is given."""
-_SAME_KIND = "parent|child|broader|hypernym"
+_SAME_KIND = "parent|child|broader|hypernym|manager|supervisor|friend|spouse|father|mother"
 
 
 class SharedIdError(DkplmError):
@@ -56,10 +56,24 @@ class IdColumn:
         question = f"the id {excerpt(identifier)} is of the types {excerpt(first)} and {excerpt(kind)}"
         if self.space or (self.type_at is not None and identifier.isdecimal()):
             raise SharedIdError(f"{self.table.path}: {question}")
-        # A name may be one thing in two roles, and an `employee_id` may be a `manager_id` too.
-        typed, plain = (excerpt(prefix + self.table.cells(self.at)[0]) for prefix in ("TYPE:", ""))
+        # A name may be one thing in two roles, and an `author_id` may be an `editor_id` too.
+        first = next(filter(None, self.table.cells(self.at)), identifier)
+        typed, plain = excerpt(f"TYPE:{first}"), excerpt(first)
         readings = {"--ids typed": f"having the id {typed}", "--ids shared": f"having the id {plain}"}
         raise AmbiguousFileError(self.table.path, f"{question}, so it could be two things or one", readings)
+
+    def refuse_namesake(self, entity: str, cells: list[str], name_at: int | None, facts: Facts, among: str) -> None:
+        """Raises if another file, column or type gives this number another name, as when each counts from 1."""
+        if len(entity) > 5 or not entity.isdecimal() or facts.ids == "shared" or not self.table.header:
+            return
+        if name_at is not None and (name := "".join(cells[name_at : name_at + 1])):
+            place = (self.table.path, self.at, self.type_of(entity, cells).casefold())
+            first_place, first = facts.first_names.setdefault((among, entity), (place, name))
+            if first_place != place and first.casefold() != name.casefold():
+                raise DkplmError(
+                    f"{self.table.path}: the id {entity} names both {excerpt(first)} and {excerpt(name)}. If those are "
+                    "one thing, pass `--ids shared`. If not, give the triples columns head_type and tail_type."
+                )
 
     def known_entity(self, cells: list[str], facts: Facts) -> str:
         """The id that a row of names is about, or "" if the triples give its id to a thing of another type."""
@@ -81,7 +95,7 @@ def id_column_at(table: Table, at: int, taken: Collection[int] = ()) -> IdColumn
     if not table.header:
         return IdColumn(table=table, at=at)
     keys, (_, declared, space) = list(map(plain_key, table.header)), neo4j_parts(table.header[at])
-    stem = re.sub("(id|index|idx)$", "", keys[at])
+    stem, number = re.sub("(id|index|idx)$", "", keys[at]), re.fullmatch(r"id(\d)", keys[at])
 
     def beside(*words: str) -> int | None:
         found = (place for word in words for place, key in enumerate(keys) if key == word)
@@ -99,8 +113,7 @@ def id_column_at(table: Table, at: int, taken: Collection[int] = ()) -> IdColumn
         at=at,
         space=space,
         stem=re.sub(r"\d+$", "", stem) * is_telling,
-        # An index counts the things of every type.
-        type_at=None if declared or keys[at].endswith("index") else beside(*(stem + word for word in _TYPE_WORDS)),
+        type_at=None if declared else beside(*(word + number[1] if number else stem + word for word in _TYPE_WORDS)),
         name_at=name_at,
     )
 

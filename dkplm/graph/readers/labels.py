@@ -130,7 +130,8 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], facts: Facts
     asked = files.columns[1:]
     columns = name_columns(table, id_column, asked, files.option, kinds=kinds, required=required, taken=described)
     named = range(table.width) if files.kind != "label" else [columns.label, *columns.aliases]
-    values, typed = ValueColumns(table, id_column, named, bars), id_column_at(table, id_column).within(facts)
+    values, own = ValueColumns(table, id_column, named, bars), id_column_at(table, id_column)
+    typed = own.within(facts)
     if is_title:
         others = [at for at in range(table.width) if at != id_column]
         title = [*columns.aliases, *others][0] if columns.label is None else columns.label
@@ -150,6 +151,8 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], facts: Facts
         if files.kind == "relation-label" or thing in facts.entities:
             if widest and len(cells) > widest:
                 raise table.error(number, table.too_wide(cells, widest))
+            if files.kind == "label":
+                own.refuse_namesake(thing, cells, columns.label, facts, among="labels")
             if is_title and len(cells) > title:
                 cells[title] = normalise_title(cells[title])
             if description := described and "".join(cells[described[0] : described[0] + 1]):

@@ -13,19 +13,22 @@ from dkplm.graph.readers.facts import NEGATED, Facts
 from dkplm.graph.readers.headers import plain_key
 
 _TRUE, _FALSE = r"true|t|yes|y|1(\.0)?", r"false|f|no|n|0(\.0)?|-1(\.0)?"
-_NOT = r"(.*\W)?NOT(\|.*|\W*)"
+_NOT = r"(.*\||\W*)NOT(\|.*|\W*)"
+_NOT_THERE = "applicable|available|specified|stated|given|known|reported|recorded|assessed|determined|set|only"
 _MARKS = [
     (NEGATED, r"(is)?(negated|negation|not|false|excluded|absent)", rf"{_TRUE}|x|not|negated"),
-    (NEGATED, r"qualifiers?|(predicate)?modifier", rf"{_NOT}|not\s.*"),
+    (NEGATED, r"qualifiers?|(predicate)?modifier", rf"{_NOT}|negated|not[\s_](?!{_NOT_THERE}).*"),
+    (NEGATED, "polarity", "negated"),
+    ("rejected", "answer", "reject|ignore"),
     (NEGATED, "assertion|association", "absent|negated|not associated|false|refuted|rejected"),
     # HPO's term for "excluded", and none of the patients.
-    (NEGATED, "frequency", r"HP:0040285|0/\d+|0%"),
+    (NEGATED, "frequency", r"HP:0040285|0/\d+|0(\.0+)? ?%"),
     ("deprecated", "rank", "deprecated"),
     ("obsolete", "(is)?(obsolete|deprecated)", _TRUE),
     ("literals", "node2;?wikidatatype", "external-id|commonsMedia"),
 ]
 """The cause to count, the header, and the cells that mark a row."""
-_VERDICTS = "label|(is)?(true|valid|correct|positive)|truth"
+_VERDICTS = "label|(is)?(true|valid|correct|positive|active)|truth"
 
 
 class _Mark(Condition):
@@ -47,7 +50,7 @@ def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Colle
             _Mark(name, f"(?i){cells}", frozenset(), cause)
             for name in names
             for cause, header, cells in _MARKS
-            if re.fullmatch(header, plain_key(name)) and (len(ends) > 1 or cause == "obsolete")
+            if re.fullmatch(header, plain_key(name).rstrip("?")) and (len(ends) > 1 or cause == "obsolete")
         ]
         _refuse_verdicts(table, options, others * (len(ends) > 1))
     if options.bars == "lists" or (not table.header and table.width > 3):
@@ -70,7 +73,7 @@ def _refuse_verdicts(table: Table, options: ReadOptions, others: list[int]) -> N
                     f"--where '{name}!={false}'": "a fact only if it is not so marked",
                     f"--where '{name}!='": "a fact, as it does every row",
                 }
-                raise AmbiguousFileError(table.path, f"a {name} of {false} could mark a row as untrue", readings)
+                raise AmbiguousFileError(table.path, f"{false} under {name} could mark a row as untrue", readings)
 
 
 def without_error_rows(table: Table, facts: Facts, places: list[int]) -> Table:

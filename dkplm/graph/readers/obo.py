@@ -35,7 +35,7 @@ _TOKEN = re.compile(rf'({_QUOTED}|(?:[^\s\\"{{!]|\\.)(?:[^\s\\{{!]|\\.)*+)|\{{((
 _QUALIFIER = re.compile(rf"(\w++)\s*=\s*({_QUOTED}|[^\s,]*)")
 _AFTER_NAME = re.compile(r'\s(?:!|\{[^\s=]++=").*')
 """Names hold braces and "!", which few files escape. A qualifier is `{key="value"}`, and a comment is spaced."""
-_STANDARD_ID = re.compile(r"(BFO|RO):.*|(?!PMID|ISBN|PMC)[A-Za-z]+:\d{7}")
+_STANDARD_ID = re.compile(r"(BFO|RO):.*|(?!PMID|ISBN|PMC)[A-Za-z]+:(\d{7}|0\d{4,})")
 _JSON_RELATIONS = {"is_a": IS_A, "subClassOf": IS_A, "type": INSTANCE_OF}
 
 

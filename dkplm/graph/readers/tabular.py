@@ -52,7 +52,7 @@ def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
     before, known_ids = len(facts), (len(facts.entities), len(facts.relations))
     # Without a header or --columns, nothing says that a fourth column may be ignored.
     _add_triples(table, facts, options, places, len(table.header) if table.header else 2**31 if columns else 3)
-    if not table.sheet and (error := next((one for one in sorted(ERROR_TEXTS) if one in facts.entities), None)):
+    if error := next((one for one in sorted(ERROR_TEXTS) if one in facts.entities or one in facts.relations), None):
         raise DkplmError(f"{path}: a cell holds a spreadsheet's error. Leave it out with --where 'COLUMN!={error}'.")
     # A first row with a relation that is known already is no header, and shows the columns' order.
     if not (facts.triples()[before : before + 1, 1] < known_ids[1]).any():
@@ -116,8 +116,10 @@ def _with_ends(rows: Iterator[Cells], ends: list[IdColumn], facts: Facts, has_li
             if cell := "".join(cells[end.at : end.at + 1]):
                 found = [end.entity(one, cells, facts) for one in split_list(cell, "|" * has_lists)]
                 cells[end.at] = entity = "|".join(found)
-                if end.name_at is not None and end.name_at < len(cells) and entity not in facts.entities:
-                    facts.names.labels.add(entity, cells[end.name_at])
+                if end.name_at is not None and end.name_at < len(cells):
+                    end.refuse_namesake(entity, cells, end.name_at, facts, among="ends")
+                    if entity not in facts.entities:
+                        facts.names.labels.add(entity, cells[end.name_at])
         yield number, cells
 
 

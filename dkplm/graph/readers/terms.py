@@ -26,7 +26,8 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
             raise DkplmError(f"{table.path}: {cause}. Give --relation-columns {column}=NAME.")
         relations[at] = relation or relations.get(at) or (table.header or [])[at]
     at = table.resolve(options.columns[0], "--columns") if options.columns else _id_column(table, relations)
-    table = without_untrue(table, facts, options, [at, *relations])
+    # Beside parents alone, a column such as `excluded` is about the entity, and not about a statement.
+    table = without_untrue(table, facts, options, [at, *relations] if options.relation_columns else [at])
     table = without_error_rows(table, facts, [at])
     head, *tails = id_columns(table, [at, *relations], [at, *relations])
     # --columns ID,LABEL,ALIAS... names them all, as --label-columns does.
@@ -56,6 +57,7 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
         for tail in tails:
             found = (tail.entity(one, cells, facts) for one in split_list(cells[tail.at], marks))
             facts.add((entity, relations[tail.at], one) for one in found)
+        head.refuse_namesake(entity, cells, names.label, facts, among="nodes")
         names.add(entity, cells, facts.names.labels, facts.names.aliases)
         values.add(entity, cells, facts)
 

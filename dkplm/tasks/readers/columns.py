@@ -9,7 +9,7 @@ from dkplm.data.cells import is_number, structured
 from dkplm.data.columns import Columns
 from dkplm.data.files import content_suffix
 from dkplm.data.readings import AmbiguousFileError
-from dkplm.data.records import Record
+from dkplm.data.records import Record, header_key
 from dkplm.data.rows import KeyedTable, Table
 from dkplm.data.selection import verdict_column
 from dkplm.tasks.readers.exports import is_studio
@@ -80,8 +80,10 @@ class ColumnChooser:
 
     def keys(self, record: Record, keys: Sequence[str]) -> tuple[list[str], str | None]:
         """Of a record's keys that are not null, those of its texts, and that of its label if exactly one fits."""
+        # Only its value tells Prodigy's verdict from a text.
+        top = [(1, [record.get(key) if header_key(key) == "answer" else "" for key in keys])]
         try:
-            texts, _, label = self.roles(Columns(path=record.place.file, header=list(keys) or ["(none)"], top=[]))
+            texts, _, label = self.roles(Columns(path=record.place.file, header=list(keys) or ["(none)"], top=top))
         except DkplmError as error:
             if self.source.labelled:
                 return replace(self, source=replace(self.source, labelled=False)).keys(record, keys)

@@ -18,7 +18,9 @@ from dkplm.text.document import span_of
 
 EXPORTED_TEXTS = ("text", "sentence", "content", "data")
 DOCRED, STUDIO, SPANS = "DocRED's documents", "Label Studio's tasks", "texts with the offsets of their spans"
-NOT_NEGATED = Condition.parse("negated!=true,yes,1", "being negated")
+NOT_NEGATED = tuple(
+    Condition.parse(f"{column}!=true,t,yes,y,x,1", "being negated") for column in ("negated", "is_negated", "negation")
+)
 _SPAN_LISTS = ("spans", "entities", "label", "labels", "ents", "annotations")
 _MARKS = ("_input_hash", "_task_hash", "annotation_id")
 """Prodigy and Label Studio write these, and leave out the spans where there are none."""
@@ -60,7 +62,11 @@ class Export:
         # Prodigy may give a whole row a label beside its spans.
         others = table.matching(_OWN_LAYOUTS if table.matching(_MARKS) else [*_OWN_LAYOUTS, "label", "labels"])
         is_marked = text is not None and any(map(markers_in, table.cells(text)[:1]))
-        if is_marked or any(filled[at] for at in others if at not in found):
+        # Beside a list of words, as in SpERT's layout, offsets may count words. Prodigy's tokens are objects.
+        lists = [one for at in table.matching(["tokens", "words"]) for one in filled[at] if isinstance(one, list)]
+        if is_marked or any(isinstance(word, str) for word in chain(*lists)):
+            return None
+        if any(filled[at] for at in others if at not in found):
             return None
         empty = [at for at in table.matching(_SPAN_LISTS) if "[]" in table.cells(at) and not filled[at]]
         empty = empty[: text is not None]
@@ -100,6 +106,7 @@ def _studio_task(task: Record, text_key: str | None, labelled: bool) -> tuple[Re
     """Of several annotations, the ground truth counts, or else the last. A model's predictions are not read."""
     data = Record(structured(task.get("data")), task.place)
     done = [one for one in _objects(task, "annotations", "completions") if not one.get("was_cancelled", "skipped")]
+    done = [one for one in done if one.get("last_action") != "rejected"]
     chosen = sorted(done, key=lambda one: bool(one.get("ground_truth")))[-1:]
     results = [result for one in chosen for result in _objects(one, "result")]
     values = [{"id": one.get("id"), **one.require(dict, "an object", "value")} for one in results if one.find("value")]
@@ -129,7 +136,7 @@ def _annotated(record: Record, text: str, items: list[Any]) -> AnnotatedText:
         # Prodigy repeats the two spans, and the others give their ids.
         ends = [relation.get("from_id", "head_span"), relation.get("to_id", "child_span")]
         keys = [(end.get("start"), end.get("end")) if isinstance(end, dict) else cell_text(end) or None for end in ends]
-        if not NOT_NEGATED.holds(relation.get(NOT_NEGATED.column)):
+        if not all(one.holds(relation.get(one.column)) for one in NOT_NEGATED):
             annotated.left_out[UNTRUE] += 1
             continue
         if not all(key in numbers for key in keys):

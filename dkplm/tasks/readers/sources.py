@@ -24,6 +24,8 @@ from dkplm.text.annotations import AnnotatedText
 from dkplm.text.readers.annotated import NAMES, annotated_format, read_annotated
 
 _OFFSET_NAME = re.compile(r"(.*[ _])?(start|end)", re.IGNORECASE)
+_NEEDED = ("label", "relation", "answer", "answer_text", "answer_start", "head", "tail", "start", "end", "spans")
+"""Besides its texts, a labelled row is of no use with an error in one of these columns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,7 +191,7 @@ class Source:
         if fields.texts[0] not in chosen:
             table.require(fields.texts[0], fields.word_lists, *([name] for name in texts), option="--text-columns")
         if self.labelled:
-            needed = table.matching([*texts, fields.label, "label", "answer", "start", "end", "spans"])
+            needed = table.matching([*texts, fields.label, *_NEEDED])
             table = table.without_errors([*chosen.values(), *needed])
         table.report(", ".join(f"{field} from column {table.name(at)}" for field, at in chosen.items()))
         names = {name: at for at, name in enumerate(table.header or ()) if at not in chosen.values()} | chosen

@@ -18,7 +18,8 @@ _EVENT = re.compile(r"(E\S*)\s+(\S+):(\S+)(.*)")
 _CAUSE, _THEME = (re.compile(rf"\s(?:{roles})\d*:(\S+)", re.IGNORECASE) for roles in ("cause|agent", "theme|target"))
 _NEGATION = re.compile(
     r"[AM]\S*\s+(?:(?:(?:is_?)?(?:neg|negated|negation|negative)|not|absent|rejected)\s+(\S+)(?:\s+(?:true|yes|1))?"
-    r"|(?:neg|polarity|assertion|factual|modality|certainty|status|truth)\S*\s+(\S+)\s+(?:neg(?:at\S+)?|absent|counterfact\S*)"
+    r"|(?:neg|polarity|assertion|factual|modality|certainty|status|truth)\S*\s+(\S+)\s+(?:neg(?:at\S+)?|absent|counterfact\S*"
+    r"|rejected)"
     r"|(?:polarity|factual|truth)\S*\s+(\S+)\s+(?:false|no))",
     re.IGNORECASE,
 )

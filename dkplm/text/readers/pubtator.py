@@ -11,11 +11,14 @@ from dkplm.text.readers.base import Reader, Records
 _TITLE = re.compile(r"^ *[^\s|]+\|t\|", re.MULTILINE | re.IGNORECASE)
 _PASSAGE = re.compile(r"^ *([^\s|]+)\|[a-z_]+\|(.*)", re.MULTILINE | re.IGNORECASE)
 _ID_FOR_TYPE = re.compile(r"(\w?\|[A-Za-z]*\|.*|(rs|(MESH:)?[CD])?\d{4,})?")
+_LIKE_AN_ID = re.compile(r"\S*[:.]\S*\d\S*")
+"""Such as "MESH:C12" and "c.88G>A". It may be a type, unless the other spans have both a type and an id."""
 _UNORDERED = re.compile(
-    r"association|(positive|negative)_correlation|bind|conversion|cotreatment|comparison|drug_interaction|ppi",
+    r"associat(ion|e)|(positive|negative)_correlat(ion|e)|bind|conversion|cotreat(ment)?|compar(ison|e)"
+    r"|(drug_)?interact(ion)?|ppi",
     re.IGNORECASE,
 )
-"""BioRED's relations, whose ends are in no order unless a line of BioREDirect's names the subject."""
+"""BioRED's and PubTator 3's relations, whose ends are in no order unless a line of BioREDirect's names the subject."""
 _SUBJECT = "Subject:"
 
 
@@ -59,17 +62,20 @@ class PubTator(Reader):
 
     def _annotated(self, found: AnnotatedText, annotations: list[tuple[str, list[str]]]) -> AnnotatedText:
         relations, subjects = [], {}
+        has_ids = any(_is_span(cells) and cells[5:] and all(cells[4:6]) for _, cells in annotations)
         for line, cells in annotations:
             filled = list(filter(None, cells))
             if _is_span(cells):
                 if cause := _offset_fault(found.text, cells):
                     raise self.error(line, f"{cause} Count characters from 0, with one between title and abstract.")
-                if _ID_FOR_TYPE.fullmatch(cells[4]):
+                if _ID_FOR_TYPE.fullmatch(cells[4]) or (
+                    has_ids and not any(cells[5:]) and _LIKE_AN_ID.fullmatch(cells[4])
+                ):
                     if self.needs_types:
                         raise self.error(line, f"its span {excerpt(cells[3])} has no type. Add one after the words.")
                     cells[4:5] = ["", *filter(None, cells[4:5])]
                 span = TypedSpan(int(cells[1]), int(cells[2]), "", entity_ids("".join(cells[5:6])))
-                found.spans += [replace(span, type=one.strip()) for one in cells[4].strip(",").split(",")]
+                found.spans += [replace(span, type=one.strip()) for one in re.split("[,;|]", cells[4].strip(",;|"))]
             elif len(filled) == 4 and filled[3].startswith(_SUBJECT):
                 subjects[frozenset(filled[1:3])] = filled[3].removeprefix(_SUBJECT).strip()
             elif len(cells) >= 4 and all(cells[1:4]) and not cells[1].lstrip("-").isdecimal():
