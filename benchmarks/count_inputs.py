@@ -1,5 +1,6 @@
 """The models and batches that `benchmarks.counts` traces. Both come from the product's own code, with its defaults."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
+from dkplm.questions.meaning import DEFAULT_HOPS
 from dkplm.shards.reader import ShardFolder
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.text.tokenizer import Tokenizer
@@ -39,7 +41,7 @@ class CountInputs:
     The size "narrow" has that many `layers`, and next to nothing of all else.
     """
 
-    def __init__(self, work: Path, size: str, samples: int, layers: int = 24) -> None:
+    def __init__(self, work: Path, size: str, samples: int, layers: int = 24, questions: int = 0) -> None:
         narrow = size == "narrow"
         shape: dict[str, Any] = (
             NARROW | {"num_hidden_layers": layers} if narrow else SHAPES[size] | {"vocab_size": VOCABULARY}
@@ -57,6 +59,7 @@ class CountInputs:
         self.tokenizer = Tokenizer.load(work / "backbone")
         (work / "corpus.jsonl").write_bytes(b"\n".join(map(orjson.dumps, self._rows(samples))))
         settings = ShardConfig(str(work / "backbone"), valid_share=0, max_length=LENGTH, graph_sentences=0, workers=1)
+        settings = replace(settings, questions=questions)
         build_shards([work / "corpus.jsonl"], self.graph, work / "shards", settings)
         self.folder = ShardFolder(str(work / "shards"))
 
@@ -95,6 +98,7 @@ class CountInputs:
         config.update({"knowledge": "none" if name == "none" else "attention", "scorer": "paper" if paper else "named"})
         config.update({"kernel": "triton", "num_labels": LABELS, "entity_size": self.width})
         if job == "pre-training":
+            config.question_hops = DEFAULT_HOPS
             choose_objectives(config, ["paper"] if paper else None)
         return config
 

@@ -24,6 +24,7 @@ from dkplm.model.config import DkplmConfig
 from dkplm.pretraining.batches import PretrainingBatches
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.objectives import choose_objectives
+from dkplm.questions.meaning import DEFAULT_HOPS
 from dkplm.shards.manifest import read_manifest, write_manifest
 from dkplm.shards.reader import ShardFolder
 from dkplm.text.tokenizer import Tokenizer
@@ -56,6 +57,7 @@ def _measure(shards: Path, tokenizer: Tokenizer) -> dict[str, Any]:
     folder = ShardFolder(str(shards))
     folder.check_sizes()
     config = DkplmConfig(vocab_size=tokenizer.vocab_size)
+    config.question_hops = DEFAULT_HOPS
     choose_objectives(config, None)
     data = PretrainingData([folder], Graph(folder.manifest.graph_path), tokenizer, config)
     batches = PretrainingBatches(data, seed=0)

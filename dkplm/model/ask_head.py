@@ -30,14 +30,15 @@ class AskHead(RelationQuery):
     def _sgnn_scores(self, topics: Tensor, batch: Batch, output: DkplmOutput) -> Tensor:
         """[N, S-GNN layers, signed relations], from the topic outwards. A topic that is no entity has no first."""
         assert output.relation_scores
-        table, roots = output.relation_scores[-1]
-        sequences, tokens = len(batch.first_tokens), F.pad(batch.mention_token, (0, 1), value=len(batch.tokens))
-        mention = torch.searchsorted(tokens, topics)
-        sequence = torch.searchsorted(batch.token_layout.offsets.long(), topics, right=True) - 1
-        first = F.pad(roots, (0, 1))[F.pad(batch.mention_root, (0, 1))[mention]].long()
-        rows = torch.stack([first, *(sequence + at * sequences for at in range(len(output.relation_scores) - 1))], 1)
-        has_row = F.pad((tokens[mention] == topics)[:, None], (0, rows.shape[1] - 1), value=True)
-        return (F.embedding(rows, table) * has_row[..., None])[:, : self.hops]
+        (table, roots), sequences = output.relation_scores[-1], len(batch.first_tokens)
+        root_of_token = roots.new_full(batch.tokens.shape, -1).index_put_(
+            (batch.mention_token,), roots[batch.mention_root]
+        )
+        first = root_of_token[topics]
+        sequence = torch.searchsorted(batch.token_layout.offsets[1:], topics.int(), right=True, out_int32=True)
+        deeper = (sequence + at * sequences for at in range(min(len(output.relation_scores), self.hops) - 1))
+        rows = torch.stack([first, *deeper], dim=1)
+        return F.embedding(rows.clamp(min=0), table) * (rows >= 0)[..., None]
 
     def read(
         self, hidden: Tensor, readouts: Tensor, topics: Tensor, batch: Batch, output: DkplmOutput
@@ -63,17 +64,17 @@ class AskHead(RelationQuery):
     def read_batch(self, encoder: DkplmModel, batch: Batch, readouts: Tensor) -> tuple[Tensor, Tensor]:
         """`read` for a batch of questions alone, whose `readouts` count its tokens."""
         output = encoder(batch := batch.to(encoder.device))
-        return self.read(output.last_hidden_state, readouts, readouts[:, 0].contiguous(), batch, output)
+        return self.read(output.last_hidden_state, readouts, readouts[:, 0], batch, output)
 
     def loss(self, scores: Tensor, sgnn: Tensor, meanings: Tensor) -> Tensor:
         """The sum over the questions. `meanings` [N, P, 1 + a meaning] has each one's cost first."""
-
-        def picked(table: Tensor, targets: Tensor) -> Tensor:
-            is_known = (targets >= 0) & (targets < table.shape[2])
-            return (table.gather(2, (targets * is_known).mT).mT * is_known).sum(2)
-
         forms, steps = split_scores(scores, self.hops)
-        cost, targets = meanings[..., 0].float(), meanings[..., 1:].long()
-        whole = picked(forms[:, None], targets[..., :1]) + picked(steps, targets[..., 1:]) - cost
-        attention = picked(sgnn.log_softmax(2), targets[..., 1 : 1 + sgnn.shape[1]]) - cost
-        return -(whole.logsumexp(1) + ATTENTION_LOSS * attention.logsumexp(1)).sum()
+        cost, targets = meanings[..., 0], meanings[..., 1:].long() + 1
+
+        def picked(table: Tensor, first: int, beyond: int = 0) -> Tensor:
+            """[N, P]. A part that is not known, or is `beyond` the table, finds a zero."""
+            return F.pad(table, (1, beyond)).gather(2, targets[..., first : first + table.shape[1]].mT).sum(1)
+
+        whole = picked(forms[:, None], 0) + picked(steps, 1) - cost
+        attention = picked(sgnn.log_softmax(2), 1, steps.shape[2] - sgnn.shape[2]) - cost
+        return -whole.logsumexp(1).add(attention.logsumexp(1), alpha=ATTENTION_LOSS).sum()

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from dkplm.core.errors import excerpt
 from dkplm.core.rendering import printable
 from dkplm.graph import signed
 from dkplm.graph.walks import Walker
 from dkplm.questions.meaning import REFUSALS
 from dkplm.questions.reading import Name, Reading
-from dkplm.questions.search import Found, Search
+from dkplm.questions.search import UNSUPPORTED, Found, Search
 
 LEAST_CONFIDENCE = 1 / 3
 LINK_POWER, LACKING = 0.125, 3.0
@@ -41,19 +42,21 @@ def _mentions(walker: Walker, text: str, names: Sequence[Name | None]) -> list[d
             "entity": walker.node_id(node),
             "label": walker.node_label(node),
         }
-        for start, end, _, (node, *_) in sorted(filter(None, names))
+        for start, end, _, (node, *_) in sorted(name for name in names if name and name.nodes)
     ]
 
 
-def _reason(search: Search) -> str:
+def _reason(search: Search, text: str) -> str:
     walker, topic = search.walker, search.reading.topic
     refusal = int(search.refusals.argmax())
     if topic is None:
-        is_sure = refusal and search.refusals[refusal] > search.lengths.sum()
+        is_sure = refusal and search.refusals[refusal] > UNSUPPORTED / 2
         return list(REFUSALS.values())[refusal] if is_sure else "The question names no entity of the graph."
+    unknown = ", ".join(excerpt(text[name.start : name.end]) for name in search.reading.conditions if not name.nodes)
+    unmet = f"The graph has nothing named {unknown}." if unknown else "Nothing in the graph meets all the conditions."
     reasons = {
         list(REFUSALS.values())[refusal]: search.refusals.sum(),
-        "Nothing in the graph meets all of the question's conditions.": search.unmet,
+        unmet: search.unmet,
         "The question leads through too many facts. Add a condition, or ask for one step at a time.": search.unread,
         "The question could mean several things. Word it otherwise.": sum(found.mass for found in search.found),
     }
@@ -107,7 +110,7 @@ def answer(
     if confidence < LEAST_CONFIDENCE:
         mentions = _mentions(walker, text, [readings[0].topic, *readings[0].conditions])
         is_link = options and search is searches[0] and _calibrated(support) >= LEAST_CONFIDENCE
-        return declined(_DOUBTFUL_LINK if is_link else _reason(searches[0]), mentions, confidence)
+        return declined(_DOUBTFUL_LINK if is_link else _reason(searches[0], text), mentions, confidence)
     # Where another entity of the same name has other answers, the question may have meant that one.
     agrees = [np.array_equal(other.levels[-1].nodes, found.levels[-1].nodes) for _, other, _ in options]
     return {

@@ -18,6 +18,7 @@ from dkplm.questions.meaning import CONDITIONS, readouts_of
 from dkplm.text.document import Mention
 from dkplm.text.encoding import Tokens
 from dkplm.text.entity_ids import IdMatcher
+from dkplm.text.graph_sentences import relation_phrases
 from dkplm.text.tokenizer import Tokenizer
 
 MOST_READINGS, MOST_NAMESAKES = 4, 8
@@ -30,9 +31,9 @@ _WORD = re.compile(r"\w+(?:[-.,:/]\w+)*")
 class Name(NamedTuple):
     start: int
     end: int
-    score: float
-    nodes: tuple[int, ...]
-    """Best first."""
+    score: float = 0.0
+    nodes: tuple[int, ...] = ()
+    """Best first, or none for a name that the graph lacks."""
 
     def overlaps(self, other: "Name") -> bool:
         return self.start < other.end and other.start < self.end
@@ -121,6 +122,24 @@ class QuestionReader:
                 found.append(Name(start, end, score, (self.walker.graph.num_entities + int(row),)))
         return sorted(found, key=lambda name: (name.start - name.end, name))
 
+    @cached_property
+    def _relation_words(self) -> set[str]:
+        phrases = (phrase for at in range(self.walker.relations) for phrase in relation_phrases(self.walker, at))
+        return {word for phrase in phrases for word in phrase.casefold().split()}
+
+    def _unknown(self, text: str, known: Sequence[Name]) -> list[Name]:
+        """Numbers and capitalised words that the graph lacks. To pass over a condition would give too many answers."""
+        free = [word for word in _WORD.finditer(text) if not any(Name(*word.span()).overlaps(one) for one in known)]
+        has_case, names = any(word[0].islower() for word in free), list[Name]()
+        for word in free:
+            is_capital = (
+                has_case and word[0].istitle() and word[0][1:] and text[: word.start()].rstrip()[-1:] not in ".?!:"
+            )
+            if word[0][0].isdigit() or (is_capital and word[0].casefold() not in self._relation_words):
+                goes_on = names and text[names[-1].end : word.start()] == " "
+                names.append(Name(names.pop().start if goes_on else word.start(), word.end()))
+        return names
+
     def _find_names(self, text: str) -> tuple[list[Name], list[Name]]:
         """The names that do not overlap, likeliest topic first, and others that may be the topic instead."""
         [links] = self.linker.link_questions([text])
@@ -133,7 +152,7 @@ class QuestionReader:
                 names.append(value)
             elif names[at][:2] == value[:2]:
                 names[at] = names[at]._replace(nodes=names[at].nodes + value.nodes)
-        return names, others
+        return names + self._unknown(text, names + others), others
 
     def readings(self, text: str, given: Sequence[Mention] | None, place: Place) -> list[Reading]:
         """`given` are the user's own mentions. There is always a reading, if only one with no topic."""
@@ -141,6 +160,8 @@ class QuestionReader:
             names, others = self._names(text)
         else:
             names, others = [self._given(mention, place) for mention in given], []
-        topics = sorted([*names, *others], key=lambda name: -name.score)[:MOST_READINGS]
+        topics = sorted((name for name in (*names, *others) if name.nodes), key=lambda name: -name.score)[
+            :MOST_READINGS
+        ]
         rests = (tuple(name for name in names if not name.overlaps(topic))[:CONDITIONS] for topic in topics)
         return list(map(Reading, topics, rests)) or [Reading(None)]

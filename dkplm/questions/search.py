@@ -24,8 +24,8 @@ NEGLIGIBLE = 0.01
 """A path with this share of the probability found so far is not followed."""
 MISSING, UNUSUAL = 0.2, 0.02
 """The chance that a graph lacks a fact that is asked for, and that it is one that no such entity has."""
-REFUSAL = 0.3
-"""The weight of the model's reasons to decline. It has seen more of such questions than users ask."""
+OFF_TOPIC, UNSUPPORTED = 0.3, 3.0
+"""The weights of the model's reasons to decline. Unfamiliar wording looks off topic too, but a ranking is plain."""
 _SAME_KIND, _DETAIL = 0.02, 0.4
 
 
@@ -59,7 +59,8 @@ class Search:
     def __init__(self, walker: Walker, reading: Reading, scores: np.ndarray, hops: int) -> None:
         self.walker, self.reading, self.hops = walker, reading, hops
         forms, self.steps = map(np.exp, split_scores(scores, hops))
-        self.refusals, self.lengths = REFUSAL * forms[: len(REFUSALS)], forms[len(REFUSALS) :]
+        weights = [OFF_TOPIC if name == "unknown" else UNSUPPORTED for name in REFUSALS]
+        self.refusals, self.lengths = weights * forms[: len(REFUSALS)], forms[len(REFUSALS) :]
         self.prior = reading.topic.score**2 if reading.topic else 0.0
         self.found: list[Found] = []
         self.missing: dict[tuple[int, ...], float] = {}
@@ -121,9 +122,9 @@ class Search:
         walker, start = self.walker, int(found.levels[0].nodes[0])
         fitting = sorted(ways_to_meet(walker, start, found.path, name), key=lambda way: -chances[way[1]])[:4]
         # The graph says which steps the name has, and the model only whether it is a condition, and which fits best.
-        is_condition = min(2 * name.score, 1) * (1 - chances[signed.SELF])
+        is_condition = 1 - chances[signed.SELF]
         total = sum(chances[step] for _, step, _ in fitting) + np.finfo(float).tiny
-        self.unmet += found.mass * is_condition * UNUSUAL * (not fitting)
+        self.unmet += found.mass * is_condition * MISSING * (not fitting)
         yield Found(found.path, found.levels, found.mass * (1 - is_condition), found.conditions)
         for node, step, level in fitting:
             mass = found.mass * is_condition * chances[step] / total

@@ -20,7 +20,7 @@ from tests.launch import last_state, succeed
 from tests.world import ALONE, read_rows, write_rows
 
 STEPS, BATCH, LR = 4, 6, 1e-3
-LOSSES = ("mlm_loss", "dea_loss", "nsp_loss", "selection_loss", "blank_loss", "pair_loss")
+LOSSES = ("mlm_loss", "dea_loss", "nsp_loss", "selection_loss", "blank_loss", "pair_loss", "ask_loss")
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +114,19 @@ def test_zero_matches_one_plain_process(options, plain, tmp_path, ranks, config,
     config = eager_zero3(tmp_path) if config == "eager" else config
     succeed("pretrain", ranks, out=tmp_path / "run", deepspeed_config=config, **options, **more)
     assert_same_run(tmp_path / "run", plain)
+
+
+@pytest.mark.parametrize("config", ["zero2", "zero3"])
+def test_questions_match_one_plain_process_where_a_rank_has_none(world, options, tmp_path, config):
+    rows = write_rows(tmp_path / "a.jsonl", read_rows(world.sample / "corpus.jsonl")[:2])
+    shards = [world.build_shards(tmp_path / "asking", corpus=rows, valid_share=0, questions=3), options["shards"][1]]
+    model, _ = world.model(shards=shards[0])
+    remember_graph(model.config, world.graph, tmp_path / "init")
+    model.save_pretrained(tmp_path / "init")
+    asking = options | {"shards": shards, "init": tmp_path / "init"}
+    succeed("pretrain", 2, out=tmp_path / "run", deepspeed_config=config, micro_batch_size=2, **asking)
+    assert any(row["ask_loss"] for row in read_rows(tmp_path / "run/metrics.jsonl"))
+    assert_same_run(tmp_path / "run", plain_run(world, asking, shards=shards[0]))
 
 
 def test_round_robin_gradients_do_not_scramble_the_saved_weights(options, plain, tmp_path):
