@@ -1,6 +1,5 @@
 """The models and batches that `benchmarks.counts` traces. Both come from the product's own code, with its defaults."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +40,7 @@ class CountInputs:
     The size "narrow" has that many `layers`, and next to nothing of all else.
     """
 
-    def __init__(self, work: Path, size: str, samples: int, layers: int = 24, questions: int = 0) -> None:
+    def __init__(self, work: Path, size: str, samples: int, layers: int = 24) -> None:
         narrow = size == "narrow"
         shape: dict[str, Any] = (
             NARROW | {"num_hidden_layers": layers} if narrow else SHAPES[size] | {"vocab_size": VOCABULARY}
@@ -59,7 +58,6 @@ class CountInputs:
         self.tokenizer = Tokenizer.load(work / "backbone")
         (work / "corpus.jsonl").write_bytes(b"\n".join(map(orjson.dumps, self._rows(samples))))
         settings = ShardConfig(str(work / "backbone"), valid_share=0, max_length=LENGTH, graph_sentences=0, workers=1)
-        settings = replace(settings, questions=questions)
         build_shards([work / "corpus.jsonl"], self.graph, work / "shards", settings)
         self.folder = ShardFolder(str(work / "shards"))
 

@@ -36,7 +36,7 @@ class Asker:
     def _scores(self, windows: list[Window]) -> np.ndarray:
         model: Any = self.loaded.model
         inputs = {name: value.to(model.device) for name, value in self.loaded.collator(windows).items()}
-        return model.ask_head.read_batch(model.encoder, **inputs)[0].double().cpu().numpy()[:, None]
+        return model.ask_head.read_batch(model.encoder, **inputs).scores().double().cpu().numpy()[:, None]
 
     def _encode(self, record: Record, strict: bool) -> EncodedRow | Answer:
         try:

@@ -4,6 +4,8 @@
 rows at most that far from it. With `queries`, only some rows attend, to all of their sequence, and there is no window.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -115,6 +117,19 @@ def grouped_attention(
     return joined if queries.scatter is None else joined.index_select(0, queries.scatter)
 
 
+class _PadAndUnbind(torch.autograd.Function):
+    """Its backward pass is one copy, where autograd would make two."""
+
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, extra: int) -> tuple[Tensor, ...]:
+        ctx.width = qkv.shape[-1]
+        return F.pad(qkv, (0, extra)).unbind(1)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return torch.stack([grad[..., : ctx.width] for grad in grads], dim=1), None
+
+
 def attention(
     qkv: Tensor, layout: SequenceLayout, dropout: float, window: int | None = None, backend: str = "auto"
 ) -> Tensor:
@@ -126,9 +141,8 @@ def attention(
     if backend == "reference" or not can_flash(qkv.device, qkv.dtype, width):
         query, key, value = qkv.unbind(1)
         return grouped_attention(query, key, value, layout, dropout, window)
-    if extra := -width % FLASH_ALIGNMENT:
-        # Columns of zeros change no score, given the scale of the true width.
-        qkv = F.pad(qkv, (0, extra))
-    query, key, value = qkv.unbind(1)
+    # Columns of zeros change no score, given the scale of the true width.
+    extra = -width % FLASH_ALIGNMENT
+    query, key, value = _PadAndUnbind.apply(qkv, extra) if extra else qkv.unbind(1)
     attended = flash_attention(query, key, value, layout, dropout, window, width**-0.5)
     return attended[..., :width] if extra else attended

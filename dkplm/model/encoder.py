@@ -126,7 +126,8 @@ class DkplmModel(DkplmPreTrainedModel):
                 # Where layers normalise their inputs, a few tokens' outputs are thousands of times as large as others.
                 text = tokens if self.final_norm is None else F.layer_norm(tokens, tokens.shape[1:])
                 keys = self.relation_keys(text) if self.config.has_named_scorer else None
-                entities, scores = self.sgnn(text, batch, self.tables_like(text), keys)
+                entities, scores, text = self.sgnn(text, batch, self.tables_like(text), keys)
+                tokens = text if self.final_norm is None else tokens
             kept = batch.kept if index >= first_dropping else None
             computed = kept or (wanted if index == last else None)
             if entities is None:

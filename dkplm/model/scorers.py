@@ -55,27 +55,30 @@ def relation_keys(words: Tensor, tables: Tables) -> Tensor:
 class RelationQuery(nn.Module):
     """Two tokens' states side by side [rows, 2 hidden] -> queries for the relation keys [rows, key]."""
 
-    def __init__(self, config: DkplmConfig) -> None:
+    def __init__(self, config: DkplmConfig, inner: int | None = None) -> None:
         super().__init__()
-        self.dense = nn.Linear(2 * config.hidden_size, config.hidden_size)
-        self.query = nn.Linear(config.hidden_size, config.key_size)
+        self.dense = nn.Linear(2 * config.hidden_size, inner or config.hidden_size)
+        self.query = nn.Linear(inner or config.hidden_size, config.key_size)
 
     def make_query(self, states: Tensor) -> Tensor:
         return self.query(F.gelu(self.dense(states)))
 
 
 class _SumAndPick(torch.autograd.Function):
-    """`masks @ tokens` and `tokens[rows]`, with one [T, hidden] gradient where autograd would make and add two."""
+    """`tokens`, `masks @ tokens` and `tokens[rows]`, with one [T, hidden] gradient where autograd would add three.
+
+    The backward pass overwrites the first output's gradient, so give that output to the next layer and nothing else.
+    """
 
     @staticmethod
-    def forward(ctx: Any, tokens: Tensor, masks: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, tokens: Tensor, masks: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         ctx.save_for_backward(masks, rows)
-        return masks @ tokens, tokens.index_select(0, rows)
+        return tokens.view_as(tokens), masks @ tokens, tokens.index_select(0, rows)
 
     @staticmethod
-    def backward(ctx: Any, grad_sums: Tensor, grad_picked: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor, grad_sums: Tensor, grad_picked: Tensor) -> tuple[Tensor, None, None]:
         masks, rows = ctx.saved_tensors
-        return (masks.T @ grad_sums.to(masks.dtype)).index_add_(0, rows, grad_picked), None, None
+        return grad.addmm_(masks.T, grad_sums.to(masks.dtype)).index_add_(0, rows, grad_picked), None, None
 
 
 class NamedScorer(RelationQuery):
@@ -90,13 +93,14 @@ class NamedScorer(RelationQuery):
         self.depths = max(config.hops - 1, 1) if config.question_hops else 1
         self.deeper = nn.Embedding(self.depths - 1, config.hidden_size) if self.depths > 1 else None
 
-    def forward(self, tokens: Tensor, batch: Batch, keys: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, batch: Batch, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores, and the tokens again, for the next layer."""
         offsets, width = batch.token_layout.offsets, tokens.shape[1]
         sequences = len(offsets) - 1
         # A product with the sequences' masks sums in fp32 on every device, which index_add does not.
         places = torch.arange(len(tokens), device=tokens.device)
         masks = (places >= offsets[:-1, None]) & (places < offsets[1:, None])
-        sums, mentions = _SumAndPick.apply(tokens, masks.to(tokens.dtype), batch.mention_token)
+        tokens, sums, mentions = _SumAndPick.apply(tokens, masks.to(tokens.dtype), batch.mention_token)
         text = F.layer_norm(sums, (width,))
         text = torch.cat([*[text] * self.depths, text.index_select(0, batch.blocks[-1].sequence)])
         own = MentionIndex(batch.mention_root + self.depths * sequences, len(text)).sum(mentions)
@@ -105,4 +109,4 @@ class NamedScorer(RelationQuery):
             own = own + F.pad(hops, (0, 0, sequences, len(own) - self.depths * sequences))
         query = self.make_query(torch.cat([F.layer_norm(own, (width,)), text], dim=1))
         query = query.add(F.pad(text, (0, keys.shape[1] - width)), alpha=NAME_MATCH / width**0.5)
-        return F.linear(query, keys).float()
+        return F.linear(query, keys).float(), tokens

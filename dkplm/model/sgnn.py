@@ -63,36 +63,35 @@ class Sgnn(nn.Module):
         self.layers = nn.ModuleList(SgnnLayer(config) for _ in range(config.subgraph_hops))
         self.norm = nn.LayerNorm(config.entity_size)
 
-    def _scores(self, tokens: Tensor, batch: Batch, tables: Tables, keys: Tensor | None) -> tuple[RelationScores, ...]:
+    def _scores(
+        self, tokens: Tensor, batch: Batch, tables: Tables, keys: Tensor | None
+    ) -> tuple[tuple[RelationScores, ...], Tensor]:
         rows, sequences = [block.sequence for block in batch.blocks], len(batch.first_tokens)
         scorers = [layer.scorer for layer in self.layers if isinstance(layer.scorer, PaperScorer)]
-        if self.scorer is not None:
-            # Below the top layer, one node can serve several mentions, so it takes its sequence's query.
-            assert keys is not None
-            by_layer, depths = (
-                [self.scorer(tokens, batch, keys[: len(tables.relation)])] * len(rows),
-                self.scorer.depths,
-            )
+        if self.scorer is not None and keys is not None:
+            table, tokens = self.scorer(tokens, batch, keys[: len(tables.relation)])
+            by_layer, depths = [table] * len(rows), self.scorer.depths
+            # Below the top layer, one node can serve several mentions, so it takes its sequence's query for that hop.
             for depth in range(1, depths):
                 rows[-2 - depth] = rows[-2 - depth] + depth * sequences
-            rows[-1] = torch.arange(depths * sequences, len(by_layer[-1]), dtype=torch.int32, device=tokens.device)
+            rows[-1] = torch.arange(depths * sequences, len(table), dtype=torch.int32, device=tokens.device)
         elif scorers:
             text = tokens.index_select(0, batch.first_tokens)
             by_layer = [scorer(text, tables.relation) for scorer in scorers]
         else:
             by_layer = [tokens.new_zeros(sequences, len(tables.relation), dtype=torch.float32)] * len(rows)
-        return tuple(map(RelationScores, by_layer, rows))
+        return tuple(map(RelationScores, by_layer, rows)), tokens
 
     def forward(
         self, tokens: Tensor, batch: Batch, tables: Tables, keys: Tensor | None
-    ) -> tuple[Tensor, tuple[RelationScores, ...]]:
-        """`keys` are the relation keys, which only the named scorer reads."""
+    ) -> tuple[Tensor, tuple[RelationScores, ...], Tensor]:
+        """`keys` are the relation keys, which only the named scorer reads. The tokens come back, for the next layer."""
         if len(batch.blocks) != len(self.layers):
             raise ValueError(
                 f"The batch has subgraphs of {len(batch.blocks)} hops. The model needs {len(self.layers)}."
             )
-        entities, scores = None, self._scores(tokens, batch, tables, keys)
+        entities, (scores, tokens) = None, self._scores(tokens, batch, tables, keys)
         for layer, of_layer, block in zip(self.layers, scores, batch.blocks, strict=True):
             entities = layer(entities, of_layer, block, tables)
         roots = tables.entity.index_select(0, batch.roots).to(tokens.dtype) if entities is None else entities
-        return self.norm(roots.index_select(0, batch.mention_root)), scores
+        return self.norm(roots.index_select(0, batch.mention_root)), scores, tokens

@@ -112,8 +112,8 @@ class DkplmForAsking(DkplmPreTrainedModel):
 
     def forward(self, batch: Batch, readouts: Tensor, labels: Tensor | None = None) -> TaskOutput:
         """`readouts` are as for `AskHead.read`, and each row of `labels` holds a question's meanings end to end."""
-        scores, sgnn = self.ask_head.read_batch(self.dkplm, batch, readouts)
+        logits = self.ask_head.read_batch(self.dkplm, batch, readouts)
         if labels is None:
-            return TaskOutput(logits=scores)
+            return TaskOutput(logits=logits.scores())
         meanings = labels.unflatten(1, (-1, 2 + self.config.question_hops + CONDITIONS))
-        return TaskOutput(loss=self.ask_head.loss(scores, sgnn, meanings) / max(len(scores), 1), logits=scores)
+        return TaskOutput(loss=logits.marginal_loss(meanings) / max(len(labels), 1), logits=logits.scores())

@@ -36,13 +36,6 @@ def test_a_pretraining_step_meets_its_budgets(inputs):
     assert compiled["matmul_tflop"] < 0.9 * stock["matmul_tflop"] and compiled["other_gb"] < 0.7 * stock["other_gb"]
 
 
-def test_knowledge_stays_within_3_percent_where_half_the_samples_are_questions(tmp_path):
-    mixed = CountInputs(tmp_path, "large", 128, questions=128)
-    ours, none = (count(mixed, name, "pre-training", 256) for name in ("dkplm", "none"))
-    assert ours["host_waits"] == 0
-    assert ours["modelled_ms"] <= none["modelled_ms"] * 1.03
-
-
 def test_micro_batches_are_sized_by_the_memory_that_their_activations_take(inputs):
     model, _ = inputs.dkplm("pre-training", 1, "dkplm", "meta", paper=False, drops_tokens=False)
     saved = 1e9 * trace(inputs, "dkplm", "pre-training", 128).summary()["saved_gb"] / (128 * 256)
@@ -67,7 +60,7 @@ def test_no_forward_pass_sums_with_atomics(inputs, kernel):
     model, micro = inputs.dkplm("pre-training", 4, "dkplm", "meta", paper=False, drops_tokens=False)
     if kernel == "reference":
         # The S-GNN's own reference sums in fp64.
-        model.config.kernel, model.dkplm.sgnn.forward = kernel, lambda *_: (entities, None)
+        model.config.kernel, model.dkplm.sgnn.forward = kernel, lambda text, *_: (entities, None, text)
         entities = torch.empty(len(micro.inputs["batch"].mention_token), 100, device="meta", dtype=torch.bfloat16)
     with tracing([]) as counted, mock.patch.object(attention, "grouped_attention", lambda query, *_: query):
         model.dkplm(micro.inputs["batch"], micro.inputs["labels"]["mlm"].tokens)

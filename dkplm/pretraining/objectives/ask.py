@@ -8,12 +8,12 @@ from torch import Tensor
 
 from dkplm.batching.collate import NOTHING, join, padded
 from dkplm.graph import signed
-from dkplm.model.ask_head import AskHead
+from dkplm.model.ask_head import ATTENTION_LOSS, AskHead
 from dkplm.model.config import DkplmConfig
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example, Examples, indices
 from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
-from dkplm.questions.meaning import CONDITIONS, meaning_of, readouts_of, split_scores
+from dkplm.questions.meaning import CONDITIONS, UNKNOWN, meaning_of, readouts_of
 
 HIDDEN, CUT = 0.15, 0.3
 """The share of topics that lose their subgraph, and that lose the asked facts. What a question means must not depend
@@ -31,17 +31,17 @@ class AskLabels(Labels):
     topics: Tensor
     """[N], among the batch's tokens."""
     meanings: Tensor
-    """[N, 1, 1 + a meaning], with a cost of zero."""
+    """[N, 1 + hops + CONDITIONS]."""
 
 
 class AskPretrainingHead(AskHead):
     def forward(self, hidden: Tensor, labels: AskLabels, encoding: Encoding) -> dict[str, Tensor]:
-        scores, sgnn = self.read(hidden, labels.readouts, labels.topics, encoding.batch, encoding.output)
-        sums = {"ask_loss": self.loss(scores, sgnn, labels.meanings)}
+        logits = self.read(hidden, labels.readouts, labels.topics, encoding.batch, encoding.output)
+        form, steps, sgnn = logits.losses(labels.meanings, reduction="sum")
+        sums = {"ask_loss": (form + steps).add(sgnn, alpha=ATTENTION_LOSS)}
         if "ask_accuracy" in labels.counts:
-            (forms, steps), wanted = split_scores(scores, self.hops), labels.meanings[:, 0, 1:]
-            guess = torch.cat([forms.argmax(1, keepdim=True), steps.argmax(2)], dim=1)
-            sums["ask_accuracy"] = ((guess == wanted) | (wanted < 0)).all(1).sum()
+            guess = torch.cat([logits.forms.argmax(1, keepdim=True), logits.steps.argmax(2)], dim=1)
+            sums["ask_accuracy"] = ((guess == labels.meanings) | (labels.meanings == UNKNOWN)).all(1).sum()
         return sums
 
 
@@ -97,14 +97,12 @@ class Ask(Objective):
         noted = examples.noted_by(self.name)
         readouts = [examples.token_starts[at] + example.notes[self.name][0] for at, example in noted]
         tokens = np.unique(join([NOTHING, *readouts]).numpy())
-        meanings = np.zeros((len(noted), 1, 2 + self.data.config.question_hops + CONDITIONS), np.int64)
-        for row, (_, example) in zip(meanings, noted, strict=True):
-            row[0, 1:] = example.notes[self.name][1]
+        meanings = indices([example.notes[self.name][1] for _, example in noted])
         return AskLabels(
             tokens=indices(tokens),
             readouts=padded([tokens.searchsorted(one)[None] for one in readouts], 2 + CONDITIONS),
             topics=indices([one[0] for one in readouts]),
-            meanings=torch.from_numpy(meanings),
+            meanings=meanings.view(len(noted), 1 + self.data.config.question_hops + CONDITIONS),
             counts=dict.fromkeys(["ask_loss", *["ask_accuracy"] * examples.validating], len(noted)),
         )
 
