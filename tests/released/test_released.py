@@ -15,6 +15,7 @@ from dkplm.linker.stored import describe_linker
 from dkplm.text.linker import Linker, linker_fingerprint, prepare_linker
 from tests.graph.support import values_of
 from tests.launch import succeed
+from tests.released.make_questions import TRAINING, path_scores
 from tests.world import read_rows
 
 
@@ -52,6 +53,15 @@ def test_a_graph_and_a_model_keep_the_linkers_profile(stored):
         assert describe_linker(graph)["profile_reason"] == "it was set by an option"
     before = linker_fingerprint(graph)
     assert (prepare_linker(graph, "narrow").name, linker_fingerprint(graph)) == ("narrow", before)
+
+
+@pytest.mark.parametrize("stored", ["shards-2.tar.xz"], indirect=True)
+def test_questions_in_shards_and_the_head_that_reads_them_mean_what_they_did(stored, monkeypatch):
+    monkeypatch.chdir(stored)
+    expected = read_json("expected.json")
+    assert path_scores(dkplm.load("model")) == pytest.approx(expected["scores"], abs=1e-4)
+    succeed("pretrain", out="again", init="model", **TRAINING)
+    assert read_rows(stored / "again/metrics.jsonl")[0]["loss"] == pytest.approx(expected["loss"], abs=1e-4)
 
 
 def test_shards_verify_and_a_run_goes_on_from_them(stored):
