@@ -45,7 +45,7 @@ def _rows(path: Path) -> list[list[str]]:
 
 
 def question_sets(data: Path, work: Path, split: Split) -> Iterator[QuestionSet]:
-    def graph(name: str, triples: Path, **names: list[Path]) -> Graph:
+    def graph(name: str, triples: Path, **names: Any) -> Graph:
         return Graph(work / name) if (work / name).exists() else build_graph([triples], work / name, **names)
 
     folder, wikidata = data / "questions", data / "wikidata"
@@ -56,8 +56,8 @@ def question_sets(data: Path, work: Path, split: Split) -> Iterator[QuestionSet]
     yield QuestionSet("MetaQA, lower case", films, [(text.lower(), topic) for text, topic in metaqa])
 
     mixed = folder / "pathquestion/mix-hop"
-    rows = zip(_rows(mixed / f"qa_{split}.txt"), _rows(mixed / f"qa_{split}_qtype.txt"), strict=True)
-    paths = [(row[0], path[0].split("#")[0].replace("_", " ")) for row, path in rows]
+    lines = zip(_rows(mixed / f"qa_{split}.txt"), _rows(mixed / f"qa_{split}_qtype.txt"), strict=True)
+    paths = [(row[0], path[0].split("#")[0].replace("_", " ")) for row, path in lines]
     yield QuestionSet("PathQuestion", graph("mix", mixed / "kb.txt"), paths)
 
     sentences = [row for query in read_json(folder / "geoquery/geography.json.gz") for row in query["sentences"]]

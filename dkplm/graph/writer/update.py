@@ -74,7 +74,8 @@ def _among(triples: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Whether each of [N, 3] triples is one of the others. Only those with a head in common are compared."""
     found, rows = np.zeros(len(triples), bool), np.flatnonzero(np.isin(triples[:, 0], others[:, 0]))
     ours, theirs = triples[rows], others[np.isin(others[:, 0], triples[:, 0])]
-    found[rows] = np.isin(*(np.ascontiguousarray(part, np.int32).view("V12").ravel() for part in (ours, theirs)))
+    ours, theirs = (np.ascontiguousarray(part, np.int32).view("V12").ravel() for part in (ours, theirs))
+    found[rows] = np.isin(ours, theirs)
     return found
 
 
@@ -108,7 +109,7 @@ def _stored_names(graph: Graph, given: Sequence[Names], entity_row: np.ndarray) 
 
 def _refuse_absent(graph: Graph, listed_there: Sequence[object], is_present: np.ndarray) -> None:
     """A mistyped removal would otherwise leave its fact in place."""
-    if absent := [listed_there[at] for at in np.flatnonzero(~is_present)]:
+    if absent := [listed_there[at] for at in np.flatnonzero(~is_present).tolist()]:
         raise DkplmError(f"{graph.path}: lacks {listed(absent)}, which --remove lists. Correct that, or leave it out.")
 
 
@@ -163,8 +164,8 @@ def update_graph(
     was_used = _is_used(len(entity), dropped, triples[is_gone][:, ::2])
     is_used = _is_used(len(entity), now[:, ::2], declared)
     entity_ids, entity_source, entity_row = entity.keep(was_used, is_used, "entities")
-    uses = (_is_used(len(relation), rows[:, 1]) for rows in (triples[is_gone], now))
-    relation_ids, relation_source, relation_row = relation.keep(*uses, "relations")
+    was_used, is_used = (_is_used(len(relation), rows[:, 1]) for rows in (triples[is_gone], now))
+    relation_ids, relation_source, relation_row = relation.keep(was_used, is_used, "relations")
     rows = np.stack([entity_row[now[:, 0]], relation_row[now[:, 1]], entity_row[now[:, 2]]])
     losers = entity_row[np.unique(triples[is_gone][:, ::2])]
     log.info("Triples: %s removed and %s added.", f"{is_gone.sum():,}", f"{len(added):,}")
