@@ -91,7 +91,7 @@ class Benchmark:
         """One-hop questions about films that were answered rightly, each on another topic, with their facts."""
         rows = sample(sets.metaqa(self.data, 1, self.split), 3 * CHANGED)
         found, right = _ask(dkplm.load(self.films()), rows)
-        by_topic = {}
+        by_topic: dict[str, Any] = {}
         for at in np.flatnonzero(right):
             facts = [(f["head"], f["relation"], f["tail"]) for one in found[at]["answers"] for f in one["facts"]]
             if all(rows[at]["topic"] in fact for fact in facts):

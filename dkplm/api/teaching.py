@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from os import PathLike
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -118,7 +119,7 @@ def teach(files: StrPath | Sequence[StrPath], out: StrPath, **keywords: Any) -> 
 
     Until it ends, its work lies in OUT.work, from which the same call resumes.
     """
-    files = [files] if isinstance(files, str | Path) else files
+    files = [files] if isinstance(files, str | PathLike) else files
     own = {name: keywords.pop(name) for name in TeachOptions.__dataclass_fields__ if name in keywords}
     options, reading, work = TeachOptions(**own), BuildOptions(**keywords), Path(f"{Path(out).resolve()}.work")
     refuse_existing(out)

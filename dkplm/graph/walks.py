@@ -69,7 +69,10 @@ class Walker:
     def edges(self, nodes: np.ndarray, most: int | None = None) -> Edges:
         """All but the self edges, or the first so many of each node's facts and values."""
         graph, values, owners = self.graph, self.values, np.arange(len(nodes))
-        spans = [(starts, sizes.clip(max=most)) for starts, sizes in self._spans(nodes)[: 3 if values.count else 1]]
+        spans = [
+            (starts, sizes if most is None else sizes.clip(max=most))
+            for starts, sizes in self._spans(nodes)[: 3 if values.count else 1]
+        ]
         facts, *literal = (ranges(*span) for span in spans)
         near = np.concatenate([np.repeat(owners, sizes) for _, sizes in spans])
         steps, far = [graph.relations[facts]], [graph.neighbours[facts]]

@@ -1,6 +1,7 @@
 """Fills a blank in a text with entities of the graph, by asking the text as a question."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from typing import Any
 
 from dkplm.core.errors import DkplmError
@@ -21,8 +22,8 @@ Filled = tuple[list[Filler], str | None]
 def _as_question(record: Record) -> Record:
     text, (start, end) = record.text("text"), blank_in(record)
     given = mentions_in(record, text)
-    kept = given and [{"start": m.start, "end": m.end, "entity": m.entity} for m in given if not m.overlaps(start, end)]
-    return Record({"question": MASK.sub(_ASKED, text), "mentions": kept}, record.place)
+    kept = [asdict(mention) for mention in given or () if not mention.overlaps(start, end)]
+    return Record({"question": MASK.sub(_ASKED, text), "mentions": None if given is None else kept}, record.place)
 
 
 def _filler(answer: dict[str, Any], probability: float) -> Filler:

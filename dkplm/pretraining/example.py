@@ -47,7 +47,7 @@ class Example:
         ones, others = (np.flatnonzero(self.mentions[:, 2] == root) for root in roots)
         gaps = np.abs(self.mentions[ones, :1] - self.mentions[others, 0])
         one, other = np.unravel_index(gaps.argmin(), gaps.shape)
-        return [ones[one], others[other]]
+        return [int(ones[one]), int(others[other])]
 
     def delete_tokens(self, deleted: np.ndarray) -> None:
         """Removes the tokens at which the mask is true. No mention may lose its first."""

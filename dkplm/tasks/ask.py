@@ -23,7 +23,7 @@ from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.rows import Row
 from dkplm.tasks.scores import harmonic_mean
 from dkplm.tasks.task import Head, Prediction, Task
-from dkplm.text.document import Document, mentions_in
+from dkplm.text.document import Document, Mention, mentions_in
 
 QUESTIONS, ANSWERS = ("question", "text", "query", "utterance"), ("answers", "answer")
 _FAULT = "\0fault"
@@ -106,6 +106,10 @@ class Ask(Task):
             span = topic and _with_quotes(text, topic.start, topic.end)
             encoded = encode_question(texts[0].tokens, shape.tokenizer, span, [name.start for name in conditions])
             windows.append(self._window(*encoded, topic and topic.nodes[0]))
+        if (first := self._readings(row)[0].topic) and len(windows[0].mention_entity):
+            texts[0].links = {
+                Mention(first.start, first.end, self.reader.walker.node_id(first.nodes[0])): first.nodes[0]
+            }
         return windows
 
     def label(self, item: EncodedRow) -> list[str]:
@@ -122,9 +126,8 @@ class Ask(Task):
         if (random := Random(seed)).random() > REHEARSED:
             return []
         one = self._maker(random)
-        ids, readouts = encode_question(
-            *shape.tokenizer.encode([one.text]), shape.tokenizer, one.topic, [*one.conditions]
-        )
+        [tokens] = shape.tokenizer.encode([one.text])
+        ids, readouts = encode_question(tokens, shape.tokenizer, one.topic, list(one.conditions))
         window = self._window(ids, readouts, one.node if one.topic else None)
         window.labels = only_meaning(one.meaning(self.reader.hops)).reshape(1, -1)
         return [window] if len(ids) <= shape.max_length else []
@@ -144,7 +147,7 @@ class Ask(Task):
         if is_count or not (given and ids):
             return [float(bool(is_count) or not (given or ids))] * 2 + [float(not given)]
         found = set(given)
-        precision, recall = len(found & right) / len(found), np.mean([not found.isdisjoint(some) for some in ids])
+        precision, recall = len(found & right) / len(found), sum(not found.isdisjoint(some) for some in ids) / len(ids)
         return [float(given[0] in right), float(harmonic_mean(precision, recall)), 0.0]
 
     def scores(self, tallies: np.ndarray) -> dict[str, float]:
