@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,7 +10,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from dkplm.api import graphs
-from dkplm.core.atomic import refuse_existing, remove, write_json
+from dkplm.core.atomic import refuse_existing, remove, remove_leftovers, write_json
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.lease import is_locked, lease
 from dkplm.data.files import read_json
@@ -17,10 +18,13 @@ from dkplm.graph import store
 from dkplm.graph.options import BuildOptions
 from dkplm.graph.vectors import has_vectors
 from dkplm.graph.walks import Walker
+from dkplm.pretraining.options import PretrainOptions
 from dkplm.questions.answers import Answer
 from dkplm.questions.meaning import DEFAULT_HOPS
+from dkplm.questions.reading import QuestionReader
 from dkplm.questions.spelling import plain_questions
 from dkplm.shards import manifest
+from dkplm.shards.writer.config import ShardConfig
 from dkplm.tasks.registry import make_task
 from dkplm.text.graph_sentences import is_cryptic, relation_phrases
 
@@ -32,6 +36,9 @@ log = logging.getLogger(__name__)
 QUESTIONS, FEWEST_QUESTIONS, MOST_QUESTIONS = 15_000, 30_000, 200_000
 """The first is multiplied by the square root of the number of relations."""
 _STARTED = "teaching.json"
+_FILE_LISTS = "labels", "relation_labels", "text"
+_PARTS = "tuned", "run", "shards", "graph", _STARTED
+"""All that is written into the work folder. Anything else there is the user's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +64,13 @@ class TeachOptions:
     seed: int = 0
     """Decides the vectors, the questions and the new weights."""
 
+    def __post_init__(self) -> None:
+        if self.questions is not None and self.questions < 1:
+            raise DkplmError(f"--questions is {self.questions}. Give 1 or more.")
+        # Their checks should not wait for the graph's vectors.
+        ShardConfig(self.backbone, question_hops=self.question_hops, seed=self.seed)
+        PretrainOptions(shards=("shards",), out=Path(), lr=self.lr)
+
 
 def _stamp(path: StrPath) -> list[Any]:
     files = [file for file in (Path(path), *sorted(Path(path).glob("*"))) if file.is_file()]
@@ -65,24 +79,46 @@ def _stamp(path: StrPath) -> list[Any]:
 
 def _check_start(work: Path, files: Sequence[StrPath], options: TeachOptions, reading: BuildOptions) -> None:
     """Work that is left from other inputs must not pass for this command's."""
-    inputs = [*files, *options.labels, *options.relation_labels, *options.text, *filter(None, [options.pairs])]
-    started = {"options": repr((asdict(options), asdict(reading))).replace("[", "(").replace("]", ")")}
-    started |= {"files": repr(list(map(_stamp, inputs)))}
-    if (work / _STARTED).exists() and read_json(work / _STARTED) != started:
+    inputs = {name: list(map(_stamp, getattr(options, name))) for name in _FILE_LISTS}
+    settings = asdict(options) | inputs | {"files": list(map(_stamp, files)), "pairs": None}
+    started = {"training": repr((settings, asdict(reading))).replace("[", "(").replace("]", ")")}
+    started["pairs"] = repr(options.pairs and _stamp(options.pairs))
+    before = read_json(work / _STARTED) if (work / _STARTED).exists() else started
+    if before.get("training") != started["training"]:
         if (work / "run").exists():
             raise DkplmError(f"{work}: holds training on other files or options. Give the same, or remove it.")
         for part in ("graph", "shards"):
             remove(work / part)
+    if before != started:
+        # A fault in the pairs may show only after pre-training, which their correction must not undo.
+        remove(work / "tuned")
     write_json(work / _STARTED, started)
+
+
+def _clear(work: Path) -> None:
+    for part in _PARTS:
+        remove(work / part)
+    remove_leftovers(work)
+    with suppress(OSError):
+        work.rmdir()
+
+
+def _check_pairs(options: TeachOptions, graph: store.Graph | None = None) -> None:
+    """A fault in them should not wait for the end of training."""
+    if options.pairs:
+        task = make_task({"task": "ask"})
+        task.questions = QuestionReader(graph, options.question_hops) if graph else None
+        task.learn(task.rows(options.pairs))
 
 
 def _graph(files: Sequence[StrPath], work: Path, options: TeachOptions, reading: BuildOptions) -> store.Graph:
     folder = Path(files[0]) if len(files) == 1 and Path(files[0], store.FORMAT.file).exists() else work / "graph"
-    if folder != work / "graph" and (options.labels or options.relation_labels):
-        raise DkplmError(f"{folder}: is a built graph, which has its names. Give its source files, or no labels.")
+    if folder != work / "graph" and (options.labels or options.relation_labels or reading != BuildOptions()):
+        raise DkplmError(f"{folder}: is a built graph. Give its source files, or no labels and no options for reading.")
     if not folder.exists():
         graphs.build(files, folder, labels=options.labels, relation_labels=options.relation_labels, **asdict(reading))
-    if not has_vectors(graph := store.Graph(folder)):
+    _check_pairs(options, graph := store.Graph(folder))
+    if not has_vectors(graph):
         graphs.embed(folder, seed=options.seed)
     return graph
 
@@ -91,8 +127,7 @@ def _train(graph: store.Graph, work: Path, options: TeachOptions) -> Path:
     from dkplm.finetuning.job import finetune
     from dkplm.finetuning.options import FinetuneOptions
     from dkplm.pretraining.job import pretrain
-    from dkplm.pretraining.options import PretrainOptions
-    from dkplm.shards.writer.build import ShardConfig, build_shards
+    from dkplm.shards.writer.build import build_shards
 
     usual = min(max(round(QUESTIONS * Walker(graph).relations ** 0.5), FEWEST_QUESTIONS), MOST_QUESTIONS)
     questions, shards, run = options.questions or usual, work / "shards", work / "run"
@@ -121,16 +156,15 @@ def teach(files: StrPath | Sequence[StrPath], out: StrPath, **keywords: Any) -> 
     """
     files = [files] if isinstance(files, str | PathLike) else files
     own = {name: keywords.pop(name) for name in TeachOptions.__dataclass_fields__ if name in keywords}
+    own |= {name: [own[name]] for name in _FILE_LISTS if name in own and isinstance(own[name], str | PathLike)}
     options, reading, work = TeachOptions(**own), BuildOptions(**keywords), Path(f"{Path(out).resolve()}.work")
     refuse_existing(out)
-    if not files or (options.questions is not None and options.questions < 1):
-        raise DkplmError(
-            "Give a graph's files." if not files else f"--questions is {options.questions}. Give 1 or more."
-        )
-    if options.pairs:
-        # A fault in them should not wait for the end of training.
-        task = make_task({"task": "ask"})
-        task.learn(task.rows(options.pairs))
+    if not files:
+        raise DkplmError("Give a graph's files.")
+    for path in (*files, *options.labels, *options.relation_labels, *options.text, options.backbone, options.pairs):
+        if path and any(Path(path).resolve().is_relative_to(work.resolve() / part) for part in _PARTS):
+            raise DkplmError(f"{path}: is part of the work of this --out, which will be removed. Copy it elsewhere.")
+    _check_pairs(options)
     if not (work / _STARTED).exists():
         refuse_existing(work)
     work.mkdir(parents=True, exist_ok=True)
@@ -146,9 +180,9 @@ def teach(files: StrPath | Sequence[StrPath], out: StrPath, **keywords: Any) -> 
             export(trained, out)
     except DkplmError:
         if not (work / "run").exists() and not is_locked(work):
-            remove(work)
+            _clear(work)
         raise
-    remove(work)
+    _clear(work)
     return load(out)
 
 

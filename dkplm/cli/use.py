@@ -57,9 +57,9 @@ class Reading(TableOptions):
     format: TaskFormat = "auto"
     """The file's format, where its content and suffix leave it open. lines is one text a line."""
     text_columns: tuple[str, ...] = ()
-    """classify, tag: the columns of the texts or words, by name or by number from 1. By default, as in training."""
+    """classify, tag, ask: the columns of the texts or words, by name or number from 1. By default, as in training."""
     label_column: str | None = None
-    """classify, tag: the column of the labels. By default, as in training."""
+    """classify, tag, ask: the column of the labels. By default, as in training."""
 
     def check_first_row(self, model: str, file: Path, *, labelled: bool) -> None:
         """Most faults of a file show in its first row, and finding them needs only the model's config."""
@@ -102,7 +102,7 @@ def evaluate(
     reading: OmitArgPrefixes[Reading],
     loading: OmitArgPrefixes[Loading],
 ) -> None:
-    """Score a fine-tuned model on a labelled file, and print the scores as JSON.
+    """Score a fine-tuned or taught model on a labelled file, and print the scores as JSON.
 
     Args:
         model: The model's folder or hub id.

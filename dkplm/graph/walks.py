@@ -66,15 +66,26 @@ class Walker:
         held = self.values.holder_offsets
         return [*spans, (held[values], (held.take(values + 1, mode="clip") - held[values]) * ~is_entity)]
 
+    def _first(
+        self, starts: np.ndarray, sizes: np.ndarray, most: int | None, attributes: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Owners and places. Statements are sorted by their `attributes`, so the first alone could all have one."""
+        few = sizes if most is None else sizes.clip(max=most)
+        near, places = [np.repeat(np.arange(len(few)), few)], [ranges(starts, few)]
+        if attributes is not None:
+            for at in np.flatnonzero(few < sizes).tolist():
+                own = attributes[starts[at] : starts[at] + sizes[at]]
+                later = np.unique(own.searchsorted(np.arange(own[few[at] - 1], own[-1], dtype=own.dtype), "right"))
+                near.append(np.full(len(later), at))
+                places.append(starts[at] + later)
+        return (np.concatenate(near), np.concatenate(places)) if near[1:] else (near[0], places[0])
+
     def edges(self, nodes: np.ndarray, most: int | None = None) -> Edges:
-        """All but the self edges, or the first so many of each node's facts and values."""
-        graph, values, owners = self.graph, self.values, np.arange(len(nodes))
-        spans = [
-            (starts, sizes if most is None else sizes.clip(max=most))
-            for starts, sizes in self._spans(nodes)[: 3 if values.count else 1]
-        ]
-        facts, *literal = (ranges(*span) for span in spans)
-        near = np.concatenate([np.repeat(owners, sizes) for _, sizes in spans])
+        """All but the self edges, or the first so many of each node's facts and values, and one of each attribute."""
+        graph, values = self.graph, self.values
+        spans = zip(self._spans(nodes), (None, values.attributes, values.holder_attributes), strict=True)
+        taken = [self._first(*span, most, attributes) for span, attributes in spans][: 3 if values.count else 1]
+        near, (facts, *literal) = np.concatenate([near for near, _ in taken]), [places for _, places in taken]
         steps, far = [graph.relations[facts]], [graph.neighbours[facts]]
         if literal:
             own, held = literal
@@ -93,7 +104,8 @@ class Walker:
         """
         taken = edges.step == path[-1]
         if len(path) == 2 and path[1] == signed.reverse(path[0]):
-            taken &= edges.far != levels[0].nodes[0]
+            # A condition may have ruled out the start, and then there are no edges either.
+            taken &= edges.far != levels[0].nodes
         near = edges.near[taken]
         nodes, first, place = np.unique(edges.far[taken], return_index=True, return_inverse=True)
         return Level(nodes, near[first], np.bincount(place, levels[-1].chains[near], len(nodes)))

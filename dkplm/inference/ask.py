@@ -7,14 +7,17 @@ import numpy as np
 import torch
 
 from dkplm.core.errors import DkplmError, RecordError
+from dkplm.core.progress import tracked
 from dkplm.data.chunks import in_chunks
 from dkplm.data.records import Record
+from dkplm.data.tables import RowSource
 from dkplm.questions.answers import Answer, declined
-from dkplm.tasks.ask import Ask
+from dkplm.tasks.ask import Ask, required_answers
 from dkplm.tasks.features.windows import EncodedRow, Window
 from dkplm.tasks.featuriser import featurise
 from dkplm.tasks.loaded_model import LoadedModel, in_batches
 from dkplm.tasks.options import TaskOptions
+from dkplm.tasks.task import no_rows
 
 CHUNK = 256
 
@@ -54,3 +57,17 @@ class Asker:
             for record, item in zip(chunk, items, strict=True):
                 result = self.task.predict(*next(scored), top) if isinstance(item, EncodedRow) else item
                 yield result if (id := record.get("id")) is None else {"id": id, **result}
+
+    def evaluate(self, source: RowSource, **reading: Any) -> dict[str, Any]:
+        """The scores of a model that was not fine-tuned, on rows of questions and answers."""
+        if not (records := list(self.task.reading(**reading).records(source, labelled=True))):
+            raise no_rows(source)
+        rows = [row for record in records for row in self.task.parse(record)]
+        if rows[0].label is None:
+            raise DkplmError(
+                f'{self.loaded.name}: is not fine-tuned, so it can be scored only on rows of "question" and "answers".'
+            )
+        for row in rows:
+            required_answers(row)
+        answers = tracked(self.answers(records, strict=True), "Scoring", "questions")
+        return {**self.task.scores(np.array(list(map(self.task.tally, rows, answers)))), "data": {"rows": len(rows)}}

@@ -14,7 +14,7 @@ from dkplm.core.precision import Precision
 from dkplm.core.progress import progress, tracked
 from dkplm.data.chunks import in_chunks
 from dkplm.data.tables import RowSource, memory_records
-from dkplm.inference.ask import Asker
+from dkplm.inference.ask import Asker, can_ask
 from dkplm.inference.embedding import Embeddings, embed
 from dkplm.inference.explain.explanation import Explanation, SideBySide
 from dkplm.inference.explain.facts import TOP_FACTS
@@ -66,6 +66,8 @@ class Predictor(LoadedModel):
 
     def evaluate(self, path: RowSource, *, keep_asked_facts: bool = False, **reading: Any) -> dict[str, Any]:
         """The task's scores on labelled rows, with the settings and the counts behind them."""
+        if can_ask(self) and not self.config.task:
+            return self.asker.evaluate(path, **reading)
         preparation = Preparation(self, scored=True, keep_asked_facts=keep_asked_facts, **reading)
         (file, coverage), tallies = preparation.open(path), []
         with progress("Scoring", file.num_rows, "row") as bar:

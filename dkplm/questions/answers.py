@@ -10,7 +10,7 @@ from dkplm.core.errors import excerpt
 from dkplm.core.rendering import printable
 from dkplm.graph import signed
 from dkplm.graph.walks import Walker
-from dkplm.questions.meaning import REFUSALS
+from dkplm.questions.meaning import CONDITIONS, REFUSALS
 from dkplm.questions.reading import Name, Reading
 from dkplm.questions.search import UNSUPPORTED, Found, Search
 
@@ -111,6 +111,10 @@ def answer(
         mentions = _mentions(walker, text, [readings[0].topic, *readings[0].conditions])
         is_link = options and search is searches[0] and _calibrated(support) >= LEAST_CONFIDENCE
         return declined(_DOUBTFUL_LINK if is_link else _reason(searches[0], text), mentions, confidence)
+    if not search.reading.is_whole:
+        # A condition that was not read could rule out any of the answers.
+        mentions = _mentions(walker, text, [search.reading.topic, *search.reading.conditions])
+        return declined(f"The question names more than {1 + CONDITIONS} things. Name fewer.", mentions)
     # Where another entity of the same name has other answers, the question may have meant that one.
     agrees = [np.array_equal(other.levels[-1].nodes, found.levels[-1].nodes) for _, other, _ in options]
     return {

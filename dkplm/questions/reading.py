@@ -1,6 +1,7 @@
 """The ways to read a question: which name is its topic, which entity that is, and which names may be conditions."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -25,7 +26,7 @@ MOST_READINGS, MOST_NAMESAKES = 4, 8
 NAMESAKE_ODDS = 0.7
 """The odds of each entity of a name against the one before it."""
 _VALUE_WORDS = 5
-_WORD = re.compile(r"\w+(?:[-.,:/]\w+)*")
+_WORD = re.compile(r"(?:(?<![\w-])-(?=\d))?\w+(?:[-.,:/]\w+)*")
 
 
 class Name(NamedTuple):
@@ -42,6 +43,8 @@ class Name(NamedTuple):
 class Reading(NamedTuple):
     topic: Name | None
     conditions: tuple[Name, ...] = ()
+    is_whole: bool = True
+    """Whether the question has no more names than these."""
 
     def namesakes(self) -> list["Reading"]:
         """One for each node of the topic. The model reads only the first, so that no other can bend the meaning."""
@@ -66,7 +69,7 @@ def encode_question(
 
 
 def _folded(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
 
 
 class QuestionReader:
@@ -135,7 +138,7 @@ class QuestionReader:
             is_capital = (
                 has_case and word[0].istitle() and word[0][1:] and text[: word.start()].rstrip()[-1:] not in ".?!:"
             )
-            if word[0][0].isdigit() or (is_capital and word[0].casefold() not in self._relation_words):
+            if word[0].lstrip("-")[0].isdigit() or (is_capital and word[0].casefold() not in self._relation_words):
                 goes_on = names and text[names[-1].end : word.start()] == " "
                 names.append(Name(names.pop().start if goes_on else word.start(), word.end()))
         return names
@@ -163,5 +166,5 @@ class QuestionReader:
         topics = sorted((name for name in (*names, *others) if name.nodes), key=lambda name: -name.score)[
             :MOST_READINGS
         ]
-        rests = (tuple(name for name in names if not name.overlaps(topic))[:CONDITIONS] for topic in topics)
-        return list(map(Reading, topics, rests)) or [Reading(None)]
+        rests = ((topic, tuple(name for name in names if not name.overlaps(topic))) for topic in topics)
+        return [Reading(topic, rest[:CONDITIONS], not rest[CONDITIONS:]) for topic, rest in rests] or [Reading(None)]

@@ -12,23 +12,40 @@ import numpy as np
 from dkplm.core.errors import DkplmError, RecordError, excerpt
 from dkplm.data.cells import cell_text, structured
 from dkplm.data.records import Record
-from dkplm.data.rows import KeyedTable
+from dkplm.data.rows import KeyedTable, Table
 from dkplm.questions.answers import answer
 from dkplm.questions.reading import QuestionReader, Reading, encode_question
 from dkplm.questions.spelling import QuestionMaker
 from dkplm.questions.supervision import Gold, meanings, only_meaning
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window
-from dkplm.tasks.labels import required_label
 from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.rows import Row
 from dkplm.tasks.scores import harmonic_mean
 from dkplm.tasks.task import Head, Prediction, Task
 from dkplm.text.document import Document, Mention, mentions_in
 
-QUESTIONS, ANSWERS = ("question", "text", "query", "utterance"), ("answers", "answer")
-_FAULT = "\0fault"
+QUESTIONS, ANSWERS = ("question", "questions", "text", "query", "utterance"), ("answers", "answer")
+_FAULT, _COUNTING = "\0fault", re.compile(r"\b(how many|number of|count)\b", re.IGNORECASE)
 REHEARSED = 0.5
 """Spelled questions for each training row. Without them the model would forget other relations, and how to decline."""
+
+
+def _asking_column(table: Table) -> int | None:
+    """The first whose cells mostly end with a question mark."""
+    marked = ([cell.endswith("?") for cell in table.cells(at)] for at in range(table.width))
+    return next((at for at, marks in enumerate(marked) if 2 * sum(marks) > len(marks)), None)
+
+
+def _is_table(table: Table) -> bool:
+    """In plain lines, a comma seldom follows a question mark."""
+    is_asking = (at := _asking_column(table)) is not None and at < table.usual_width - 1
+    return table.separator == "\t" or bool(table.matching(QUESTIONS[:2])) or is_asking
+
+
+def required_answers(row: Row) -> list[str]:
+    if row.label is None:
+        raise row.place.error('has no "answers". Give ids or names, or an empty list if it should be declined.')
+    return row.label
 
 
 class Ask(Task):
@@ -44,11 +61,7 @@ class Ask(Task):
     def cut(self, source: Source) -> Iterator[Record]:
         """A row that cannot be read becomes a record of its fault, so that a batch of questions can go on."""
         open = partial(source.table, [*QUESTIONS, *ANSWERS])
-        table = (
-            source.table_or_lines(open, QUESTIONS, lambda one: one.separator == "\t")
-            if source.kind == "table"
-            else open()
-        )
+        table = source.table_or_lines(open, QUESTIONS, _is_table) if source.kind == "table" else open()
         chosen = {"question": next(iter(source.asked_texts(table)), None), "answers": source.asked_label(table)}
         names = {name: at for name, at in chosen.items() if at is not None}
         if isinstance(table, KeyedTable):
@@ -58,9 +71,14 @@ class Ask(Task):
             if "question" not in names:
                 table.require("question", *([name] for name in QUESTIONS), option="--text-columns")
         else:
-            names = dict(zip(chosen, range(table.width), strict=False)) | names
-        table.report()
+            asking = names.setdefault("question", _asking_column(table) or 0)
+            if table.width > 1:
+                names.setdefault("answers", asking + 1 if asking + 1 < table.width else asking - 1)
+        if source.labelled and not isinstance(table, KeyedTable):
+            table = table.without_errors([names.get("question"), names.get("answers"), table.column(*ANSWERS)])
+        table.report(**{} if table.header else names)
         for at, values in table.values():
+            values = {"question": values} if isinstance(values, str) else values
             try:
                 yield (
                     Record({_FAULT: values}, table.place(at))
@@ -83,11 +101,14 @@ class Ask(Task):
         yield Row(place=record.place, texts=(Document(text, mentions),), label=label, id=record.get("id"))
 
     def learn(self, rows: Iterable[Row]) -> None:
-        answered = Counter[str]()
+        answered, is_answer = Counter[str](), self.questions.nodes_named if self.questions else bool
         for row in rows:
-            answered[row.place.file] += bool(required_label(row))
+            answered[row.place.file] += any(map(is_answer, required_answers(row)))
         if not answered.total():
-            raise DkplmError(f'{next(iter(answered))}: no row has an answer. Give each its "answers", as ids or names.')
+            raise DkplmError(
+                f'{next(iter(answered))}: no row has an answer that the graph holds. Give each its "answers", as ids '
+                "or names, with bars between them in a table's cell."
+            )
 
     def _readings(self, row: Row) -> list[Reading]:
         return self.reader.readings(row.texts[0].text, row.texts[0].mentions, row.place)
@@ -102,7 +123,7 @@ class Ask(Task):
         if len(texts[0].tokens) + 3 > shape.max_length:
             raise row.place.error(f"is longer than the {shape.max_length} tokens that the model reads. Shorten it.")
         text, windows = row.texts[0].text, []
-        for topic, conditions in self._readings(row):
+        for topic, conditions, _ in self._readings(row):
             span = topic and _with_quotes(text, topic.start, topic.end)
             encoded = encode_question(texts[0].tokens, shape.tokenizer, span, [name.start for name in conditions])
             windows.append(self._window(*encoded, topic and topic.nodes[0]))
@@ -143,7 +164,7 @@ class Ask(Task):
         """Declining is right only where the row has no answers. One number may also be the count of the answers."""
         ids = [set(map(self.reader.walker.node_id, self.reader.nodes_named(name))) for name in row.label]
         given, right = [one["entity"] for one in prediction["answers"]], set[str]().union(*ids)
-        is_count = row.label == [str(len(given))] and re.search(r"how many|number of|count", row.texts[0].text, re.I)
+        is_count = row.label == [str(len(given))] and _COUNTING.search(row.texts[0].text)
         if is_count or not (given and ids):
             return [float(bool(is_count) or not (given or ids))] * 2 + [float(not given)]
         found = set(given)

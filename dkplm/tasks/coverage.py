@@ -78,7 +78,7 @@ class Coverage:
             sentences.append(f"{counts['unlabelled']:,} more are marked as having no label, and are left out")
         if self.unknown_labels:
             names = excerpt(report["labels_not_in_train"], 120)
-            sentences.append(f"Labels that no training row has count as wrong: {names}")
+            sentences.append(f"Labels that the model cannot give count as wrong: {names}")
         if "linked" in counts:
             share, density = report["share_of_rows_linked"], report["links_per_1000_words"]
             sentences.append(f"{share:.1%} of the rows have a link, with {density:.1f} links per 1,000 words")

@@ -122,6 +122,13 @@ def test_the_command_and_threads_give_what_one_call_gives(model, taught, capsys)
         assert list(pool.map(model.ask, [CAPITAL, TWO_HOPS] * 8)) == [model.ask(CAPITAL), model.ask(TWO_HOPS)] * 8
 
 
+def test_it_is_scored_with_no_fine_tuning(model):
+    scores = model.evaluate([{"question": CAPITAL, "answers": ["Lima"]}, {"question": "", "answers": ["Lima"]}])
+    assert scores == {"hits_at_1": 0.5, "set_f1": 0.5, "declined": 0.5, "data": {"rows": 2}}
+    with pytest.raises(DkplmError, match="is not fine-tuned"):
+        model.evaluate([{"text": CAPITAL, "label": "city"}])
+
+
 def test_a_model_with_no_head_for_questions_says_so(world):
     with pytest.raises(DkplmError, match="was not trained to read questions"):
         dkplm.load(world.bert_model).ask(CAPITAL)

@@ -114,6 +114,32 @@ def test_it_declines_with_the_reason(films, text, meaning, reason):
     assert result["confidence"] < 0.1
 
 
+def test_a_topic_that_fails_its_condition_may_turn_back(films):
+    walker = Walker(films)
+    path = [step_of(walker, "directedBy"), step_of(walker, "~directedBy")]
+    levels = walker.walk(films.find(["http://example.org/tide"])[0], path, {0: np.array([], np.int64)})
+    assert [len(level.nodes) for level in levels] == [0, 0, 0]
+
+
+def test_more_names_than_are_read_are_declined(films):
+    meaning = ["~starring"], ["~starring", "~directedBy", "~year"]
+    names = ["heron", "plover", "north", "1994", "tern"]
+    given = [Mention(at, at + 1, "http://example.org/" * one.isalpha() + one) for at, one in enumerate(names)]
+    assert labels(ask(films, "xxxxx", *meaning, mentions=given[:4])) == ["Low Tide"]
+    assert "more than 4" in ask(films, "xxxxx", *meaning, mentions=given)["declined"]
+
+
+def test_a_common_value_shows_each_attribute_and_keeps_its_sign(tmp_path):
+    rows = "".join(f":ship{n} :port :varn ; :built 19 .\n" for n in range(300))
+    more = ":heron :port :varn ; :sunk 19 ; :trim -5 . :tern :port :varn ; :trim 5 ; :crew 7 ."
+    (tmp_path / "t.ttl").write_text(f"@prefix : <http://example.org/> .\n{rows}{more}")
+    graph = build_graph([tmp_path / "t.ttl"], tmp_path / "g")
+    given = [Mention(0, 1, "http://example.org/varn"), Mention(2, 3, "19")]
+    assert labels(ask(graph, "x y", ["~port"], ["~sunk"], mentions=given)) == ["http://example.org/heron"]
+    assert labels(ask(graph, "which has -5?", ["~trim"])) == ["http://example.org/heron"]
+    assert ask(graph, "which has -7?", ["~crew"])["declined"]
+
+
 def test_a_hub_gives_all_its_answers_and_too_many_facts_are_declined(tmp_path, monkeypatch):
     (tmp_path / "t.tsv").write_text("".join(f"ship{n}\tport\tvarn\nship{n}\tflag\tf{n % 7}\n" for n in range(5000)))
     graph, given = build_graph([tmp_path / "t.tsv"], tmp_path / "g"), [Mention(0, 1, "varn")]
