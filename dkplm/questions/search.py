@@ -7,6 +7,7 @@ That is what lowers the confidence when the graph lacks the fact.
 import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import count
 
 import numpy as np
@@ -67,7 +68,7 @@ class Search:
         """The mass of what the graph lacks, by the likeliest such path."""
         self.unmet = self.unread = 0.0
         """That of paths whose conditions nothing meets, and of those that were too broad to follow."""
-        self.budget = MOST_EDGES
+        self.budget, self._meeting = MOST_EDGES, cache(partial(nodes_meeting, walker))
         if reading.topic:
             self._search(reading.topic.nodes[0])
         self.total = sum(one.mass for one in self.found) + sum(self.missing.values()) + self.refusals.sum()
@@ -112,15 +113,17 @@ class Search:
         return True
 
     def _finish(self, found: Found) -> None:
-        finished = [found]
+        finished, start = [found], int(found.levels[0].nodes[0])
         for name, chances in zip(self.reading.conditions, self.steps[self.hops :], strict=False):
-            finished = [narrowed for one in finished for narrowed in self._narrowed(one, name, chances)]
+            ways = sorted(ways_to_meet(self.walker, start, found.path, name), key=lambda way: -chances[way[1]])[:4]
+            finished = [narrowed for one in finished for narrowed in self._narrowed(one, name, chances, ways)]
         self.found += [one for one in finished if one.mass]
 
-    def _narrowed(self, found: Found, name: Name, chances: np.ndarray) -> Iterator[Found]:
+    def _narrowed(
+        self, found: Found, name: Name, chances: np.ndarray, fitting: Sequence[tuple[int, int, int]]
+    ) -> Iterator[Found]:
         """The path with the name left out, and with each likely way in which the name is a condition."""
         walker, start = self.walker, int(found.levels[0].nodes[0])
-        fitting = sorted(ways_to_meet(walker, start, found.path, name), key=lambda way: -chances[way[1]])[:4]
         # The graph says which steps the name has, and the model only whether it is a condition, and which fits best.
         is_condition = 1 - chances[signed.SELF]
         total = sum(chances[step] for _, step, _ in fitting) + np.finfo(float).tiny
@@ -134,8 +137,8 @@ class Search:
                 self.unread += mass
                 continue
             only = dict(enumerate(one.nodes for one in found.levels))
-            only[level] = np.intersect1d(only[level], nodes_meeting(walker, node, step))
-            if len((levels := walker.walk(start, found.path, only))[-1].nodes):
+            only[level] = np.intersect1d(only[level], self._meeting(node, step), assume_unique=True)
+            if len(only[level]) and len((levels := walker.walk(start, found.path, only))[-1].nodes):
                 yield Found(found.path, levels, mass, [*found.conditions, (name._replace(nodes=(node,)), step, level)])
             else:
                 # A wrong detail of the topic, as in "the 1995 film Reef", leaves little doubt of what is meant.
