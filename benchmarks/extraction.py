@@ -206,7 +206,7 @@ def main(
         else:
             table = {"knowledgenet": knowledgenet, "prior": prior, "wording": wording}[part]
             rows = table(inputs, dkplm.load(model or work / "minilm"))
-        report_scores(f"extraction-{part}", rows, save)
+        report_scores(f"extraction-{part}", rows, save and part != "prior")
 
 
 if __name__ == "__main__":

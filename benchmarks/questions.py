@@ -25,6 +25,7 @@ from dkplm.data.files import read_json
 
 HOPS = (1, 2, 3)
 CHANGED = 400
+COLUMNS = ("Questions", "Rows", "Peer", "No labels", "100 pairs", "More pairs", "Declined", "Calibration error")
 
 
 def _ask(model: dkplm.Predictor, rows: Rows) -> tuple[list[dict[str, Any]], np.ndarray]:
@@ -187,6 +188,15 @@ PARTS: dict[str, Callable[[Benchmark], Rows]] = {
 }
 
 
+def _side_by_side(table: Rows) -> Rows:
+    """A row for each set. The share declined and the calibration error are those of its first model."""
+    rows: dict[str, dict[str, Any]] = {}
+    for one in table:
+        row = rows.setdefault(one["Questions"], {key: one.get(key) for key in COLUMNS})
+        row[{0: "No labels", 100: "100 pairs"}.get(one["Pairs"], "More pairs")] = one.get("DKPLM")
+    return list(rows.values())
+
+
 def main(
     data: Path,
     work: Path,
@@ -196,7 +206,7 @@ def main(
     most: int = 3000,
     save: bool = False,
 ) -> None:
-    """Prints one table.
+    """Prints every figure, and then the docs' table.
 
     Args:
         data: The folder of public data sets.
@@ -211,7 +221,8 @@ def main(
         if not (scores := work / f"questions-{part}-{split}-{most}.json").exists():
             write_json(scores, PARTS[part](benchmark))
         table += read_json(scores)
-    report_scores("questions", table, save)
+    report_scores("questions-in-full", table, save=False)
+    report_scores("questions", _side_by_side(table), save)
     for done in sorted(work.glob("taught-*.done")):
         print(f"{done.stem}: {int(done.read_text()) / 60:.1f} minutes")
 
