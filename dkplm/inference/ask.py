@@ -12,11 +12,10 @@ from dkplm.data.chunks import in_chunks
 from dkplm.data.records import Record
 from dkplm.data.tables import RowSource
 from dkplm.questions.answers import Answer, declined
-from dkplm.tasks.ask import Ask, required_answers
 from dkplm.tasks.features.windows import EncodedRow, Window
 from dkplm.tasks.featuriser import featurise
 from dkplm.tasks.loaded_model import LoadedModel, in_batches
-from dkplm.tasks.options import TaskOptions
+from dkplm.tasks.registry import make_task
 from dkplm.tasks.task import no_rows
 
 CHUNK = 256
@@ -33,7 +32,8 @@ class Asker:
                 f"{loaded.name}: was not trained to read questions, or was fine-tuned on another task since. "
                 "Use a model from `dkplm teach`, or one that was pre-trained on shards that hold questions."
             )
-        self.loaded, self.task = loaded, Ask(TaskOptions(task="ask"), questions=loaded.questions)
+        self.task: Any = make_task({"task": "ask"})
+        self.loaded, self.task.questions = loaded, loaded.questions
 
     @torch.no_grad()
     def _scores(self, windows: list[Window]) -> np.ndarray:
@@ -67,7 +67,5 @@ class Asker:
             raise DkplmError(
                 f'{self.loaded.name}: is not fine-tuned, so it can be scored only on rows of "question" and "answers".'
             )
-        for row in rows:
-            required_answers(row)
         answers = tracked(self.answers(records, strict=True), "Scoring", "questions")
         return {**self.task.scores(np.array(list(map(self.task.tally, rows, answers)))), "data": {"rows": len(rows)}}

@@ -1,5 +1,6 @@
 """A question's answers with their chains of facts, or the reason that there are none."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -20,6 +21,8 @@ LINK_POWER, LACKING = 0.125, 3.0
 CEILING, FLATTENING = 0.98, 0.55
 """They calibrate the confidence of an answer, as some paths that the model doubts are right all the same."""
 _DOUBTFUL_LINK = "It is not clear which entity the question names. Spell it as the graph does, or give its id."
+_ALTERNATIVES = 'The question joins two names with "or", which is not supported. Ask about each.'
+_OR = re.compile(r"\W*\bor\b\W*(\w+\W+)?", re.IGNORECASE)
 
 Answer = dict[str, Any]
 """`answers`, `count`, `confidence`, `mentions` and `declined`."""
@@ -115,6 +118,11 @@ def answer(
         # A condition that was not read could rule out any of the answers.
         mentions = _mentions(walker, text, [search.reading.topic, *search.reading.conditions])
         return declined(f"The question names more than {1 + CONDITIONS} things. Name fewer.", mentions)
+    topic = search.reading.topic
+    if topic and any(
+        _OR.fullmatch(text[min(topic.end, one.end) : max(topic.start, one.start)]) for one in search.reading.conditions
+    ):
+        return declined(_ALTERNATIVES, _mentions(walker, text, [topic, *search.reading.conditions]))
     # Where another entity of the same name has other answers, the question may have meant that one.
     agrees = [np.array_equal(other.levels[-1].nodes, found.levels[-1].nodes) for _, other, _ in options]
     return {

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 REFUSALS = {
-    "unknown": "The question does not ask for anything that the graph's relations hold.",
+    "unknown": "The question does not ask for anything that the model was taught from the graph.",
     "ranking": "The question asks for a ranking, which is not supported.",
     "comparing": "The question asks for a comparison, which is not supported.",
     "negating": "The question is negated, which is not supported.",

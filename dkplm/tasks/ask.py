@@ -162,7 +162,7 @@ class Ask(Task):
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         """Declining is right only where the row has no answers. One number may also be the count of the answers."""
-        ids = [set(map(self.reader.walker.node_id, self.reader.nodes_named(name))) for name in row.label]
+        ids = [set(map(self.reader.walker.node_id, self.reader.nodes_named(name))) for name in required_answers(row)]
         given, right = [one["entity"] for one in prediction["answers"]], set[str]().union(*ids)
         is_count = row.label == [str(len(given))] and _COUNTING.search(row.texts[0].text)
         if is_count or not (given and ids):

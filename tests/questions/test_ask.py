@@ -84,9 +84,11 @@ def test_answers_follow_an_update(taught, tmp_path):
     (tmp_path / "add.tsv").write_text("peru\tcapital\tcusco\nTarvia\tcapital\tPort Varn\n")
     (tmp_path / "remove.tsv").write_text("peru\tcapital\tlima\nfrance\tcapital\tparis\n")
     graphs.update(taught, tmp_path / "new", add=[tmp_path / "add.tsv"], remove=[tmp_path / "remove.tsv"])
-    changed, new, removed = dkplm.load(tmp_path / "new").ask_many([CAPITAL, "What is the capital of Tarvia?", TWO_HOPS])
+    changed, new, removed = dkplm.load(tmp_path / "new").ask_many(
+        [CAPITAL, "What is the capital of Tarvia?", "What is the capital of France?"]
+    )
     assert (entities(changed), entities(new)) == (["cusco"], ["Port Varn"])
-    assert removed["declined"].startswith("The graph has no fact that answers this: Lyon → ")
+    assert removed["declined"] == "The graph has no fact that answers this: France → capital."
 
 
 def test_one_bad_row_does_not_stop_a_batch(model, taught, tmp_path):

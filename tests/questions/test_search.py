@@ -100,6 +100,7 @@ def test_a_name_that_is_no_condition_is_left_out(films):
         ("Where was the director of Buoy born?", [["directedBy", "bornIn"]], "no fact that answers this: Buoy → "),
         ("Where was Reef born?", [["bornIn"]], "no fact that answers this: Reef → "),
         ("Plover films of 2001", [["~starring"], ["~year"]], "meets all the conditions"),
+        ("Films with Plover or with Tern", [["~starring"], [""]], 'two names with "or"'),
         ("Plover films of 1850", [["~starring"], ["~year"]], "nothing named '1850'"),
         ("Plover films by East Wind Pictures", [["~starring"], ["~directedBy"]], "nothing named 'East Wind Pictures'"),
         ("Who directed it?", [["directedBy"]], "names no entity"),

@@ -45,7 +45,7 @@ def test_each_sentence_states_a_fact_of_the_graph_and_none_is_held_out_beside_a_
 
 def test_a_graph_alone_makes_shards_whose_held_out_facts_are_not_trained_on(world, tmp_path, capsys):
     flags = ["--graph", world.graph.path, "--backbone", world.backbones["bert"], "--out", tmp_path]
-    main(["shards", "build", *map(str, flags), "--valid-share", "0.2", "--workers", "1"])
+    main(["shards", "build", *map(str, flags), "--valid-share", "0.2", "--questions", "0", "--workers", "1"])
     capsys.readouterr()
     main(["shards", "info", str(tmp_path), "--json"])
     assert json.loads(capsys.readouterr().out)["graph_sentences"] == verify_shards(tmp_path).counts["samples"] == 2000
@@ -57,7 +57,7 @@ def test_a_graph_alone_makes_shards_whose_held_out_facts_are_not_trained_on(worl
     assert facts("valid").isdisjoint(facts("train"))
 
 
-def test_the_sentences_are_the_same_from_any_number_of_jobs_and_workers(world, tmp_path, monkeypatch):
+def test_sentences_and_questions_are_the_same_from_any_number_of_jobs_and_workers(world, tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "SENTENCES_A_BATCH", 16)
     settings = {"graph_sentences": 100, "shard_size": 0.016, "valid_share": 0.2}
     build_shards([], world.graph, tmp_path / "one", ShardConfig(world.backbones["bert"], workers=1, **settings))
@@ -65,7 +65,7 @@ def test_the_sentences_are_the_same_from_any_number_of_jobs_and_workers(world, t
         config = ShardConfig(world.backbones["bert"], workers=2, **settings)
         build_shards([], world.graph, tmp_path / "two", config, part=part, parts=2)
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
-    assert len(list((tmp_path / "one").glob("train-*.tar"))) == 3
+    assert len(list((tmp_path / "one").glob("train-*.tar"))) == 3 + 3
 
 
 def test_no_corpus_and_no_sentences_is_refused(world, tmp_path):

@@ -63,7 +63,7 @@ def test_every_damaged_shard_is_named(copy):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"hops": 3}, "was altered"), ({"splits": []}, "missing or malformed"), ({"version": 2}, "format version 2")],
+    [({"hops": 3}, "was altered"), ({"splits": []}, "missing or malformed"), ({"version": 3}, "format version 3")],
 )
 def test_a_changed_manifest_is_refused(copy, change, message):
     path = copy / "manifest.json"

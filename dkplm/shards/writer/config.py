@@ -62,6 +62,9 @@ class ShardConfig(CorpusOptions):
             if not holds:
                 raise DkplmError(f"--{name.replace('_', '-')} is {getattr(self, name)}. Give {wanted}.")
 
+    def questions_for(self, documents: int, characters: int, triples: int) -> int:
+        return self.sentences_for(documents, characters, triples) if self.questions is None else self.questions
+
     def sentences_for(self, documents: int, characters: int, triples: int) -> int:
         """How many graph sentences go with a corpus of that size."""
         if self.graph_sentences is not None:

@@ -56,9 +56,14 @@ def announce_disk_need(corpus: Corpus, config: ShardConfig, workers: Workers, ou
             workers.submit("pack_records", (0, 0, 0), sample, 0.0, then=partial(note, scale := untried * size / stored))
             documents += scale * len(sample)
             characters += scale * sum(len(record.raw) for record in sample)
-    if sentences := config.sentences_for(round(documents), round(characters), corpus.graph.num_triples):
+    amounts = round(documents), round(characters), corpus.graph.num_triples
+    if sentences := config.sentences_for(*amounts):
         facts = draw_facts(corpus.graph, _SENTENCES_PACKED, config.seed)
         workers.submit("pack_facts", (0, 0, 0), facts, 0.0, then=partial(note, sentences / _SENTENCES_PACKED))
+    if questions := config.questions_for(*amounts):
+        workers.submit(
+            "pack_questions", (0, 0, 0), _SENTENCES_PACKED, then=partial(note, questions / _SENTENCES_PACKED)
+        )
     workers.wait(for_all=True)
     if any(needs):
         need = sum(needs)

@@ -153,10 +153,10 @@ class Pipeline:
             yield name
 
     def _write_questions(self, first_number: int, part: int, parts: int) -> Iterator[str]:
-        graph, config, total = self.corpus.graph, self.config, self.config.questions
+        graph, config = self.corpus.graph, self.config
         if self.corpus.readers and not self.documents:
             return
-        total = config.sentences_for(self.documents, self.characters, graph.num_triples) if total is None else total
+        total = config.questions_for(self.documents, self.characters, graph.num_triples)
         walker, size = Walker(graph), max(int(config.shard_size * 1e6) // SENTENCE_CHARACTERS, SENTENCES_A_BATCH)
         wording = [relation_phrases(walker, relation) for relation in range(walker.relations)]
         inputs = self.settings, wording, config.question_hops, graph.values.num_statements
