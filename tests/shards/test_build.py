@@ -296,7 +296,7 @@ def test_the_commands(config, graph, tmp_path, capsys, monkeypatch):
     main(["shards", "build", str(corpus), "--graph", str(graph.path), "--backbone", config.backbone, "--out", out])
     printed, manifest = capsys.readouterr(), verify_shards(out)
     assert re.search(r"mentions kept +3,600 .*\nmentions dropped +1\n +1  name an entity that is not", printed.out)
-    assert float(re.search(r"need about ([\d.]+)kB", printed.err)[1]) * 1e3 == pytest.approx(manifest.size, rel=0.1)
+    assert float(re.search(r"need about ([\d.]+)MB", printed.err)[1]) * 1e6 == pytest.approx(manifest.size, rel=0.1)
     main(["shards", "info", out, "--json"])
     info = json.loads(capsys.readouterr().out)
     assert (info["documents"], info["mentions"], info["bytes"]) == (301, 3600, manifest.size)
