@@ -113,8 +113,8 @@ class Finetuning(Job):
     def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:
         windows = []
         for at in plan.share(self.order.batch(step)).tolist():
-            rehearsed = self.task.rehearsal(self.task_model.shape, seed_of(self.options.seed, step, at))
-            windows += [self.windows[at % len(self.windows)], *rehearsed]
+            window, seed = self.windows[at % len(self.windows)], seed_of(self.options.seed, step, at)
+            windows += self.task.augmented(window, self.task_model.shape, seed)
         return [self._micro_batch(windows[part]) for part in plan.cut([window.size for window in windows])]
 
     def idle_batch(self, step: int) -> MicroBatch:

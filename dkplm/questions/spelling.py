@@ -348,7 +348,7 @@ def plain_questions(walker: Walker, random: Random, count: int, hops: int) -> li
                 elif near.nouns:
                     phrase = f"anything whose {near.nouns[0]} is {phrase}"
                 else:
-                    first, *rest = (near.verbs or far.verbs)[0].split()
+                    first, *rest = min(near.verbs or far.verbs, key=lambda verb: not verb.startswith("be ")).split()
                     verb = " ".join(["is" if first == "be" else words.with_s(first), *rest])
                     phrase = f"the thing that {phrase} {verb}" if near.verbs else f"the thing that {verb} {phrase}"
             questions[f"What is {phrase}?"] = None

@@ -11,8 +11,8 @@ from dkplm.questions.reading import Reading
 from dkplm.questions.search import nodes_meeting, ways_to_meet
 
 MEANINGS = 16
-MOST_EDGES = 150_000
-"""The most that are read for one question beyond its topic's own. Narrow paths are tried first."""
+MOST_EDGES, ONCE_EXPLAINED = 150_000, 20_000
+"""The most that are read for one question at each hop, and the most once a path gives just its answers."""
 INEXACT, A_HOP = 3.0, 0.5
 """Costs, as negative log-likelihoods: of a path that gives other answers too, or misses some, and of each hop."""
 
@@ -26,28 +26,34 @@ class Gold:
         self.answer = np.repeat(np.arange(self.count), [len(nodes) for nodes in answers])
 
     def cost(self, nodes: np.ndarray) -> float:
-        """Of a path that gives these. It is infinite unless they are half of the answers or more."""
-        shared = min(len(set(self.answer[np.isin(self.nodes, nodes)].tolist())), len(nodes))
+        """Of a path that gives these. It is infinite unless they, which are sorted, hold half of the answers."""
+        if not len(nodes):
+            return np.inf
+        shared = min(
+            len(set(self.answer[nodes.take(nodes.searchsorted(self.nodes), mode="clip") == self.nodes].tolist())),
+            len(nodes),
+        )
         f1 = 2 * shared / (len(nodes) + self.count)
         return INEXACT * (f1 < 1) - np.log(f1) if 2 * shared >= self.count else np.inf
 
 
-def _paths(walker: Walker, start: int, answers: np.ndarray, hops: int) -> Iterator[tuple[tuple[int, ...], list[Level]]]:
+def _paths(walker: Walker, start: int, gold: Gold, hops: int) -> Iterator[tuple[tuple[int, ...], list[Level]]]:
     frontier: list[tuple[tuple[int, ...], list[Level]]] = [((), [Level.start(start)])]
-    budget = MOST_EDGES + walker.degrees(np.array([start]))[0]
+    is_explained = False
     for hop in range(1, hops + 1):
         sizes, reached = [walker.degrees(levels[-1].nodes).sum() for _, levels in frontier], []
+        budget = (ONCE_EXPLAINED if is_explained else MOST_EDGES) + sizes[0] * (hop == 1) if sizes else 0
         for at in np.argsort(sizes, kind="stable").tolist():
             # Each path has a price too, as a hub can have hundreds of relations.
             if (budget := budget - sizes[at] - 500) < 0:
-                budget = MOST_EDGES // 2
                 break
             path, levels = frontier[at]
             edges = walker.edges(levels[-1].nodes)
-            for step in np.unique(edges.step[np.isin(edges.far, answers)] if hop == hops else edges.step).tolist():
+            for step in np.unique(edges.step[np.isin(edges.far, gold.nodes)] if hop == hops else edges.step).tolist():
                 if len((level := walker.advance((*path, step), levels, edges)).nodes):
                     reached.append(((*path, step), [*levels, level]))
         yield from reached
+        is_explained = is_explained or any(gold.cost(levels[-1].nodes) == 0 for _, levels in reached)
         frontier = reached
 
 
@@ -75,7 +81,7 @@ def _with_conditions(
 def meanings(walker: Walker, reading: Reading, gold: Gold, hops: int) -> np.ndarray:
     """[MEANINGS, 1 + a meaning], each after its cost. If no path gives the answers, the first says nothing."""
     rows, starts = [], reading.topic.nodes if reading.topic and gold.count else ()
-    for path, levels in (found for start in starts for found in _paths(walker, start, gold.nodes, hops)):
+    for path, levels in (found for start in starts for found in _paths(walker, start, gold, hops)):
         if np.isfinite(cost := gold.cost(levels[-1].nodes)):
             cost, steps = _with_conditions(walker, reading, gold, path, levels, cost)
             rows.append((cost + A_HOP * len(path), *meaning_of(hops, path, steps)))

@@ -28,6 +28,8 @@ QUESTIONS, ANSWERS = ("question", "questions", "text", "query", "utterance"), ("
 _FAULT, _COUNTING = "\0fault", re.compile(r"\b(how many|number of|count)\b", re.IGNORECASE)
 REHEARSED = 0.5
 """Spelled questions for each training row. Without them the model would forget other relations, and how to decline."""
+NOISE = 0.12
+"""The share of tokens that training replaces at random. Without it, any word that the rows lack looks off topic."""
 
 
 def _asking_column(table: Table) -> int | None:
@@ -143,8 +145,18 @@ class Ask(Task):
     def _maker(self) -> QuestionMaker:
         return QuestionMaker(self.reader.walker, self.reader.hops)
 
-    def rehearsal(self, shape: Shape, seed: int) -> list[Window]:
-        if (random := Random(seed)).random() > REHEARSED:
+    def augmented(self, window: Window, shape: Shape, seed: int) -> list[Window]:
+        random, tokenizer, noisy = np.random.default_rng(seed), shape.tokenizer, []
+        for one in [window, *self._rehearsal(shape, Random(seed))]:
+            drawn = random.integers(tokenizer.vocab_size, size=len(one.tokens))
+            is_special = np.isin([one.tokens, drawn], tokenizer.special_ids).any(0)
+            noisy.append(
+                replace(one, tokens=np.where((random.random(len(drawn)) < NOISE) & ~is_special, drawn, one.tokens))
+            )
+        return noisy
+
+    def _rehearsal(self, shape: Shape, random: Random) -> list[Window]:
+        if random.random() > REHEARSED:
             return []
         one = self._maker(random)
         [tokens] = shape.tokenizer.encode([one.text])

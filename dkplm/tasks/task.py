@@ -198,9 +198,9 @@ class Task(ABC):
         """Whether the record does not say which spans to mark. `explain` then gives its first mentions as `spans`."""
         return False
 
-    def rehearsal(self, shape: Shape, seed: int) -> list[Window]:
-        """Labelled windows to train on beside one of the file's."""
-        return []
+    def augmented(self, window: Window, shape: Shape, seed: int) -> list[Window]:
+        """What is trained on for one of the file's windows, each time that it is drawn."""
+        return [window]
 
     def is_unlabelled(self, label: Any) -> bool:
         """Whether this is a data set's mark for "no label". Such rows are counted and left out."""
