@@ -149,14 +149,14 @@ class Search:
     def best(self) -> tuple[Found, float] | None:
         """Of the likeliest few paths, the one whose answers are likeliest, with their probability."""
         likeliest = sorted(self.found, key=lambda found: -found.mass)[:3]
-        return max(((found, self._support(found)) for found in likeliest), key=lambda one: one[1], default=None)
+        rivals = [one for one in self.found if one.mass > NEGLIGIBLE * likeliest[0].mass]
+        # Of paths with the same answers, the likeliest comes first, and so gives the facts.
+        return max(((one, self._support(one, rivals)) for one in likeliest), key=lambda one: one[1], default=None)
 
-    def _support(self, found: Found) -> float:
+    def _support(self, found: Found, rivals: Sequence[Found]) -> float:
         """The probability of a path's answers, to which other paths add as far as they give the same."""
         nodes, mass = found.levels[-1].nodes, 0.0
-        for other in self.found:
-            if other.mass > NEGLIGIBLE * found.mass:
-                theirs = other.levels[-1].nodes
-                shared = len(np.intersect1d(nodes, theirs, assume_unique=True))
-                mass += other.mass * shared / max(len(nodes), len(theirs))
+        for other in rivals:
+            theirs = other.levels[-1].nodes
+            mass += other.mass * len(np.intersect1d(nodes, theirs, assume_unique=True)) / max(len(nodes), len(theirs))
         return mass / self.total

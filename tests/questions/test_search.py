@@ -88,6 +88,11 @@ def test_a_condition_holds_of_the_level_of_its_kind(films):
     assert result["count"] == 1
 
 
+def test_a_condition_is_cited_also_where_it_rules_nothing_out(films):
+    [one] = ask(films, "Plover films of 1994", ["~starring"], ["~year"])["answers"]
+    assert chain(one) == [("Low Tide", "Plover"), ("Low Tide", "1994")]
+
+
 def test_a_name_that_is_no_condition_is_left_out(films):
     result = ask(films, "Tern films, I asked in 1994", ["~starring"], [""])
     assert (result["count"], len(result["mentions"])) == (2, 1)

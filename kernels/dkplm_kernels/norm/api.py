@@ -1,4 +1,8 @@
-"""`add_norm`, its autograd wrapper and its two operators."""
+"""`add_norm`, its autograd wrapper and its two operators.
+
+LayerNorm saves its normalised rows. Recovering them from its output would save traffic, but all-MiniLM-L6-v2 and XLM-R
+have gains near zero, which makes that inexact.
+"""
 
 from typing import Any
 
