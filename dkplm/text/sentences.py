@@ -17,7 +17,7 @@ _ABBREVIATION = re.compile(
 )
 _SHORT_WORD = re.compile(rf"{_BEFORE_WORD}[^\W\d]{{1,4}} ?\Z")
 _ASIDE = re.compile(r"\([^()\n]{1,80}\)|\[[^\[\]\n]{1,80}\]")
-_PARAGRAPH = re.compile(r"(?:^[^\S\n]*+\S.*+\n?)++", re.MULTILINE)
+_PARAGRAPH = re.compile(r"(?>^[^\S\n]*+\S.*+\n?)++", re.MULTILINE)
 _STOP = re.compile(r"""[.!?…।؟]["'”’»)\]]*+(?!\S)|[。！？]""")
 _UNFINISHED = re.compile(r"(?:\b(?:an?|and|as|at|by|for|from|in|is|of|on|or|the|to|was|with)|,)\Z")
 _ITEM = re.compile(r"\s*(?:[-*•+#]+|\d{1,2}[.)])\s|\s*\|")

@@ -30,8 +30,8 @@ _LINKS = {"is_a": IS_A, "equivalent_to": EQUIVALENT_TO, "instance_of": INSTANCE_
 _SYNONYMS = ("synonym", "exact_synonym", "broad_synonym", "narrow_synonym", "related_synonym")
 _READ_TAGS = {"id", "name", "is_obsolete", "relationship", "property_value", *_LINKS, *_SYNONYMS}
 _TYPEDEF_TAGS = {"id", "name", "is_obsolete", "def", "xref", "is_metadata_tag", *_SYNONYMS}
-_QUOTED = r'"(?:[^"\\]|\\.)*+"'
-_TOKEN = re.compile(rf'({_QUOTED}|(?:[^\s\\"{{!]|\\.)(?:[^\s\\{{!]|\\.)*+)|\{{((?:{_QUOTED}|[^}}"])*+)\}}?|!.*')
+_QUOTED = r'"(?>[^"\\]|\\.)*+"'
+_TOKEN = re.compile(rf'({_QUOTED}|(?>[^\s\\"{{!]|\\.)(?>[^\s\\{{!]|\\.)*+)|\{{((?>{_QUOTED}|[^}}"])*+)\}}?|!.*')
 _QUALIFIER = re.compile(rf"(\w++)\s*=\s*({_QUOTED}|[^\s,]*)")
 _AFTER_NAME = re.compile(r'\s(?:!|\{[^\s=]++=").*')
 """Names hold braces and "!", which few files escape. A qualifier is `{key="value"}`, and a comment is spaced."""
