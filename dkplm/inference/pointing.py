@@ -122,6 +122,7 @@ def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, to
     """An entity's probability is that of all the facts that lead to it, and its fact is the likeliest of them."""
     if not len(question.edges):
         return []
+    walker = Walker(graph)
     near, relation, far = question.edges.T
     mass = np.exp(logits - logits.max())
     if cap:
@@ -136,7 +137,7 @@ def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, to
             "entity": graph.entity_id(entities[at]),
             "label": graph.entity_label(entities[at]),
             "probability": min(float(probabilities[at]), 1.0),
-            "fact": Walker(graph).fact(question.entities[near[edge]], relation[edge], far[edge]),
+            "fact": walker.fact(question.entities[near[edge]], relation[edge], far[edge]),
         }
         for at in np.lexsort((best, -probabilities))[:top]
         for edge in [by_mass[best[at]]]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dkplm.batching.collate import Item
 from dkplm.core.ragged import starts_of
+from dkplm.graph import signed
 from dkplm.graph.pairs import FactFinder, from_both_ends
 from dkplm.shards.sample import Sample
 
@@ -41,6 +42,11 @@ class Example:
         if self.sample.fact is not None:
             return from_both_ends(np.array([[0, self.sample.fact, 1]]))
         return self._finder.among(self.entities)
+
+    def draw_fact(self, head_odds: float, random: np.random.Generator) -> np.ndarray:
+        """A row of `facts`. One whose far end is the fact's head has these odds against one that ends at its tail."""
+        odds = np.where(signed.is_outgoing(self.facts[:, 1]), 1, head_odds).cumsum()
+        return self.facts[odds.searchsorted(random.random() * odds[-1])]
 
     def closest_mentions(self, *roots: int) -> list[int]:
         """A mention of each of two roots. The closest are the likeliest to be in one sentence."""

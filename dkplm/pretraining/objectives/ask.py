@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from dkplm.batching.collate import NOTHING, join, padded
-from dkplm.graph import signed
 from dkplm.model.ask_head import ATTENTION_LOSS, AskHead
 from dkplm.model.config import DkplmConfig
 from dkplm.pretraining.data import PretrainingData
@@ -61,10 +60,9 @@ class Ask(Objective):
         return None if config.question_hops else "shards that hold questions"
 
     def rewrite(self, example: Example, random: np.random.Generator) -> None:
-        if not len(facts := example.facts):
+        if not len(example.facts):
             return
-        odds = np.where(signed.is_outgoing(facts[:, 1]), 1, HEAD_ODDS).cumsum()
-        near, step, far = facts[odds.searchsorted(random.random() * odds[-1])]
+        near, step, far = example.draw_fact(HEAD_ODDS, random)
         topic, asked = example.closest_mentions(near, far)
         (_, end), (start, _) = sorted(example.mentions[[topic, asked], :2].tolist())
         if start - end > FURTHEST or len(example.tokens) + len(self.what) > self.data.config.max_tokens:

@@ -127,10 +127,9 @@ class Blank(Objective):
         return None if config.subgraph_hops else f"--knowledge attention or mean, not {config.knowledge}"
 
     def rewrite(self, example: Example, random: np.random.Generator) -> None:
-        if not len(facts := example.facts):
+        if not len(example.facts):
             return
-        odds = np.where(signed.is_outgoing(facts[:, 1]), 1, HEAD_ODDS).cumsum()
-        near, _, answer = facts[odds.searchsorted(random.random() * odds[-1])]
+        near, _, answer = example.draw_fact(HEAD_ODDS, random)
         deleted = np.zeros(len(example.tokens), bool)
         for first, last, _ in example.mentions[example.mentions[:, 2] == answer]:
             example.tokens[first], deleted[first + 1 : last] = self.data.tokenizer.mask_id, True

@@ -21,6 +21,7 @@ from dkplm.core.fingerprint import fingerprint
 from dkplm.core.workers import Workers
 from dkplm.graph.walks import Walker
 from dkplm.shards.manifest import SPLITS
+from dkplm.shards.writer.config import ShardConfig
 from dkplm.shards.writer.packer import Packed, Packer
 from dkplm.shards.writer.workspace import ShardWriter, Workspace
 from dkplm.text.corpus import Corpus, RawDocument
@@ -140,7 +141,7 @@ class Pipeline:
         if self.corpus.readers and not self.documents:
             return
         facts = draw_facts(graph, config.sentences_for(self.documents, self.characters, graph.num_triples), config.seed)
-        size = max(int(config.shard_size * 1e6) // SENTENCE_CHARACTERS, SENTENCES_A_BATCH)
+        size = _spelled_a_shard(config)
         relation_names = [graph.relation_names(relation) for relation in range(graph.num_relations)]
         # Where there is a corpus, validation is on its text alone.
         valid_share = 0.0 if self.documents else config.valid_share
@@ -157,7 +158,7 @@ class Pipeline:
         if self.corpus.readers and not self.documents:
             return
         total = config.questions_for(self.documents, self.characters, graph.num_triples)
-        walker, size = Walker(graph), max(int(config.shard_size * 1e6) // SENTENCE_CHARACTERS, SENTENCES_A_BATCH)
+        walker, size = Walker(graph), _spelled_a_shard(config)
         wording = [relation_phrases(walker, relation) for relation in range(walker.relations)]
         inputs = self.settings, wording, config.question_hops, graph.values.num_statements
         for number, start in enumerate(range(0, total, size), first_number):
@@ -196,6 +197,11 @@ class Pipeline:
             if self.bad > self.config.max_bad_records:
                 raise too_many_bad(error, self.config.max_bad_records)
             log.warning("skipped %s", error)
+
+
+def _spelled_a_shard(config: ShardConfig) -> int:
+    """How many graph sentences or questions go into one."""
+    return max(int(config.shard_size * 1e6) // SENTENCE_CHARACTERS, SENTENCES_A_BATCH)
 
 
 def _name(number: int, digest: "hashlib._Hash") -> str:
