@@ -109,7 +109,7 @@ class CountInputs:
             [micro] = PretrainingBatches(data, 0).training(order, BatchPlan(batch_size=batch_size), 1, drops_tokens)
         else:
             items = [Example(sample, data.finder).item() for sample in data.train.take(np.arange(batch_size))]
-            batch = collate(items, config.subgraph_hops)
+            batch = collate(items, config.subgraph_hops).to("cpu")
             micro = MicroBatch(
                 inputs={"batch": batch, "readouts": batch.first_tokens[:, None].long()}, counts={"loss": 1}
             )

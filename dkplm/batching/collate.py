@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from dkplm.batching.batch import Batch, Block, Rows, SequenceLayout
 from dkplm.core.ragged import starts_of
 from dkplm.graph.subgraph import Subgraph
-from dkplm.model.batch import Batch, Block, Rows, SequenceLayout
 
 NOTHING = np.zeros(0, np.int64)
 
@@ -32,22 +30,22 @@ def empty_subgraph(hops: int) -> Subgraph:
     return Subgraph(levels=levels, offsets=np.zeros(1, np.int64), entity=NOTHING, relation=NOTHING, row=NOTHING)
 
 
-def join(arrays: Sequence[np.ndarray], shifts: np.ndarray | None = None, dtype: type = np.int64) -> Tensor:
+def join(arrays: Sequence[np.ndarray], shifts: np.ndarray | None = None, dtype: type = np.int64) -> np.ndarray:
     """The arrays end to end, each raised by its shift."""
     joined: np.ndarray = np.concatenate(arrays, dtype=dtype, casting="unsafe")
     if shifts is not None:
         joined += np.repeat(shifts[: len(arrays)].astype(dtype), [len(array) for array in arrays])
-    return torch.from_numpy(joined)
+    return joined
 
 
-def padded(tables: Sequence[np.ndarray], least_width: int = 0) -> Tensor:
+def padded(tables: Sequence[np.ndarray], least_width: int = 0) -> np.ndarray:
     """The tables one below the other, filled out with -1 to one width."""
     width = max([least_width, *(table.shape[1] for table in tables)])
     result, row = np.full((sum(map(len, tables)), width), -1), 0
     for table in tables:
         result[row : row + len(table), : table.shape[1]] = table
         row += len(table)
-    return torch.from_numpy(result)
+    return result
 
 
 def _blocks(subgraphs: Sequence[Subgraph], hops: int) -> tuple[Block, ...]:
@@ -60,8 +58,8 @@ def _blocks(subgraphs: Sequence[Subgraph], hops: int) -> tuple[Block, ...]:
         cut = list(zip(subgraphs, edges.tolist(), strict=True))
         blocks.append(
             Block(
-                offsets=torch.cat([torch.zeros(1, dtype=torch.int32), join(ends, starts_of(edges), np.int32)]),
-                sequence=torch.from_numpy(np.repeat(np.arange(len(nodes), dtype=np.int32), nodes)),
+                offsets=np.concatenate([np.zeros(1, np.int32), join(ends, starts_of(edges), np.int32)]),
+                sequence=np.repeat(np.arange(len(nodes), dtype=np.int32), nodes),
                 entity=join([subgraph.entity[:count] for subgraph, count in cut], dtype=np.int32),
                 relation=join([subgraph.relation[:count] for subgraph, count in cut], dtype=np.int32),
                 previous_row=None if below is None else join([sub.row[:count] for sub, count in cut], below, np.int32),
@@ -71,14 +69,14 @@ def _blocks(subgraphs: Sequence[Subgraph], hops: int) -> tuple[Block, ...]:
     return tuple(blocks)
 
 
-def keeping(batch: Batch, read: Sequence[Tensor]) -> Rows:
+def keeping(batch: Batch, read: Sequence[np.ndarray]) -> Rows:
     """For token dropping: the tokens that a head reads, those that carry a mention, and each sequence's first."""
-    offsets = batch.token_layout.offsets.numpy()
+    offsets = batch.token_layout.offsets
     index = np.unique(np.concatenate([offsets[:-1], batch.mention_token, *read], dtype=np.int64))
     return Rows(
-        index=torch.from_numpy(index),
+        index=index,
         layout=SequenceLayout.of(np.diff(index.searchsorted(offsets)), keys=np.diff(offsets)),
-        mention_row=torch.from_numpy(index.searchsorted(batch.mention_token.numpy())),
+        mention_row=index.searchsorted(batch.mention_token),
     )
 
 
@@ -91,8 +89,8 @@ def collate(items: Sequence[Item], hops: int) -> Batch:
     roots = [item.subgraph.roots for item in items]
     return Batch(
         tokens=join([item.tokens for item in items]),
-        positions=torch.from_numpy(positions),
-        token_types=torch.from_numpy((positions >= seconds).astype(np.int64)),
+        positions=positions,
+        token_types=(positions >= seconds).astype(np.int64),
         token_layout=SequenceLayout.of(lengths),
         mention_token=join([item.mention_token for item in items], starts),
         mention_root=join([item.mention_root for item in items], starts_of(np.array([len(r) for r in roots]))),

@@ -11,10 +11,10 @@ from typing import Any, Self
 import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
+from dkplm.batching.batch import Batch, Tensors
 from dkplm.batching.order import BLOCK
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import starts_of
-from dkplm.model.batch import Batch, Tensors
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 """A rank takes these as a request to save and stop, so its workers must outlive them."""
@@ -33,7 +33,7 @@ class MicroBatch(Tensors):
     def of(cls, batch: Batch, *, real: bool, **inputs: Any) -> Self:
         """A batch that is not `real` counts for nothing. It lets an idle rank join the others' collectives."""
         layouts = batch.token_layout, batch.kept.layout if batch.kept and batch.kept.layout else batch.token_layout
-        lengths, kept = (np.diff(layout.offsets.numpy()).astype(np.float64) * real for layout in layouts)
+        lengths, kept = (np.diff(layout.offsets).astype(np.float64) * real for layout in layouts)
         counts = {"tokens": lengths.sum(), "token_pairs": lengths @ lengths}
         counts |= {"kept_tokens": kept.sum(), "kept_pairs": kept @ lengths}
         return cls(inputs={"batch": batch, **inputs}, counts={name: float(count) for name, count in counts.items()})

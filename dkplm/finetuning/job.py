@@ -19,7 +19,7 @@ from dkplm.finetuning.identity import BRAT_MARKS, LINKER, check_rerun, command_i
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import learn_task, new_task_model
 from dkplm.finetuning.splits import prepare_split, remove_splits
-from dkplm.model.saving import WEIGHTS_FILE
+from dkplm.saved.files import WEIGHTS_FILE
 from dkplm.storage.checkpoints import Checkpoints
 from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.run_folder import RunFolder

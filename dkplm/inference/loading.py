@@ -11,8 +11,9 @@ from dkplm.core.precision import Precision, choose_dtype
 from dkplm.linker.index.anchors import count_folders
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.model.saving import GRAPH_FOLDER, Resources
+from dkplm.model.saving import Resources
 from dkplm.pretraining.model import DkplmForPreTraining
+from dkplm.saved.files import GRAPH_FOLDER
 from dkplm.storage.graph_link import adopt_vectors
 from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.source import ModelSource

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer, BatchEncoding
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.data.tables import memory_records
 from dkplm.model.backbones.loading import loading
-from dkplm.model.saving import fetch_model
+from dkplm.saved.files import fetch_model
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
 from dkplm.tasks.featuriser import Featuriser

@@ -2,7 +2,7 @@
 
 import os
 
-from dkplm.model.batch import Batch
+from dkplm.batching.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 from dkplm.model.task_heads import (

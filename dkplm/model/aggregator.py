@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from dkplm.model.batch import Batch, Rows
+from dkplm.batching.batch import Batch, Rows
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.sublayers import Residual, SelfAttention, select

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dkplm.model.batch import Batch
+from dkplm.batching.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmOutput
 from dkplm.model.scorers import NAME_MATCH, RelationQuery

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dkplm.model.batch import SequenceLayout
+from dkplm.batching.batch import SequenceLayout
 from dkplm_kernels import keep_mask
 
 FLASH_ALIGNMENT = 8

@@ -10,9 +10,9 @@ from torch.utils.checkpoint import checkpoint
 from transformers import initialization as init
 from transformers.utils import ModelOutput
 
+from dkplm.batching.batch import Batch, Rows
 from dkplm.core.errors import DkplmError
 from dkplm.model.backbones import family_named
-from dkplm.model.batch import Batch, Rows
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.saving import ModelWithGraph

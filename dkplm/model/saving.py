@@ -3,7 +3,6 @@
 import logging
 import shutil
 import tempfile
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,33 +11,31 @@ from typing import Any
 from huggingface_hub import HfApi
 from safetensors.torch import save_file
 from transformers import PreTrainedModel
-from transformers.utils import CONFIG_NAME, cached_file
+from transformers.utils import CONFIG_NAME
 
 from dkplm.core.atomic import flush, remove, scratch, writing
 from dkplm.core.errors import DkplmError
-from dkplm.core.fingerprint import fingerprint
-from dkplm.core.integrity import checksums_of, user_cache, verify_checksums
-from dkplm.data.files import read_json
-from dkplm.data.formats import Format
-from dkplm.graph import store
 from dkplm.graph.store import Graph
-from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER
-from dkplm.graph.vectors import Vectors, has_vectors, load_vectors, save_vectors, vectors_folder
-from dkplm.linker.index.cache import FOLDER as INDEX_FOLDER
-from dkplm.linker.stored import linker_files, linking_to_save
+from dkplm.graph.vectors import Vectors, load_vectors
+from dkplm.linker.stored import linking_to_save
 from dkplm.model.backbones.loading import public_name
-from dkplm.model.config import FORMAT_VERSION, DkplmConfig
-from dkplm.model.vectors import VECTORS_FILE, Tables, tables_of
+from dkplm.model.config import DkplmConfig
+from dkplm.model.vectors import Tables, tables_of
+from dkplm.saved.files import (
+    COPY_AGAIN,
+    GRAPH_FOLDER,
+    MANIFEST,
+    TOKENIZER_FILES,
+    VECTORS_FILE,
+    WEIGHTS_FILE,
+    copy_graph,
+    fetch_model,
+    remove_paths,
+    write_manifest,
+)
 from dkplm.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
-
-MANIFEST = Format(kind="model", file="manifest.json", version=FORMAT_VERSION, made_by="dkplm export")
-WEIGHTS_FILE = "model.safetensors"
-GRAPH_FOLDER = "graph"
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
-HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
-COPY_AGAIN = "Copy or download the whole model folder again."
 
 
 @dataclass(frozen=True)
@@ -48,81 +45,6 @@ class Resources:
     tokenizer: Tokenizer
     graph: Graph | None = None
     vectors: Vectors | None = None
-
-
-def copy_graph(graph: Graph, vectors: Vectors, anchors: list[str], target: Path) -> None:
-    """Copies a graph's own files, and nothing else that its folder may hold.
-
-    The vectors and the named anchors are those that the model was trained with. The graph may have others by now.
-    """
-    own = (graph.path / store.FORMAT.file, *graph.path.glob("*.npy"), *linker_files(graph, anchors))
-    copies = {target / file.relative_to(graph.path): file for file in own}
-    if is_current := has_vectors(graph) and load_vectors(graph).fingerprint == vectors.fingerprint:
-        copies |= {target / VECTORS_FOLDER / file.name: file for file in vectors_folder(graph).iterdir()}
-    # `copytree` would carry over a read-only mode, which makes the copy hard to remove.
-    for copy, file in copies.items():
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
-    if not is_current:
-        save_vectors(Graph(target), vectors.entity, vectors.relation, space=vectors.space)
-
-
-def _note(graph_fingerprint: str) -> Path:
-    return user_cache() / "graphs" / fingerprint(graph_fingerprint)
-
-
-def noted_place(graph_fingerprint: str) -> str | None:
-    """Where this user's saved models had that graph of their pre-training, against which scored rows are checked."""
-    with suppress(OSError):
-        return _note(graph_fingerprint).read_text(encoding="utf-8", errors="surrogateescape")
-    return None
-
-
-def remove_paths(config: DkplmConfig) -> None:
-    """A saved model may travel, so where its graphs were is noted in the user's cache instead."""
-    for record in config.graph_records():
-        record.pop("relative_path", None)
-        if (path := record.pop("path", None)) and Path(path, store.FORMAT.file).exists():
-            with suppress(OSError):
-                (note := _note(record["fingerprint"])).parent.mkdir(parents=True, exist_ok=True)
-                note.write_text(path, encoding="utf-8", errors="surrogateescape")
-
-
-def write_manifest(folder: Path) -> None:
-    """Lists the files of a new folder. Those that transformers rewrites, or that users edit, get no checksum."""
-    names = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
-    names = {name for name in names if not name.startswith(f"{GRAPH_FOLDER}/{INDEX_FOLDER}/")}
-    editable = names & {CONFIG_NAME, *TOKENIZER_FILES}
-    MANIFEST.write(folder, {"checksums": checksums_of(folder, names - editable), "editable": sorted(editable)})
-
-
-def fetch_model(name: str, **options: Any) -> Path:
-    """The local folder of a model's path or hub id, checked for damage. `options` are those of `from_pretrained`."""
-    hub = {key: options[key] for key in HUB_OPTIONS if key in options}
-
-    def fetch(file: str) -> str | None:
-        return cached_file(name, file, _raise_exceptions_for_missing_entries=False, **hub)
-
-    if (config := fetch(CONFIG_NAME)) is None:
-        raise DkplmError(f"{name}: has no {CONFIG_NAME}, so it is not a model. Check the name or the folder.")
-    folder = Path(config).parent
-    if not Path(name).is_dir():
-        # The snapshot's folder is named by its commit. Asking for that keeps all the files from one commit.
-        hub["revision"] = Path(config).parents[len(Path(hub.get("subfolder") or "").parts)].name
-    if read_json(config).get("format_version") == 1:
-        for file in (WEIGHTS_FILE, VECTORS_FILE, *TOKENIZER_FILES):
-            fetch(file)
-        return folder
-    if fetch(MANIFEST.file) is None:
-        raise DkplmError(f"{folder / MANIFEST.file}: is missing. {COPY_AGAIN}")
-    manifest = MANIFEST.read(folder)
-    for file in (*manifest["checksums"], *manifest["editable"]):
-        if Path(file).is_absolute() or ".." in Path(file).parts:
-            raise DkplmError(f"{folder / MANIFEST.file}: lists {file!r}, which is outside the model. {COPY_AGAIN}")
-        if fetch(file) is None:
-            raise DkplmError(f"{folder / file}: is missing. {COPY_AGAIN}")
-    verify_checksums(folder, manifest["checksums"], COPY_AGAIN)
-    return folder
 
 
 class ModelWithGraph(PreTrainedModel):

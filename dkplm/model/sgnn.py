@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dkplm.model.batch import Batch, Block
+from dkplm.batching.batch import Batch, Block
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.scorers import NamedScorer, PaperScorer

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dkplm.batching.batch import Rows, SequenceLayout
 from dkplm.model.attention import FLASH_ALIGNMENT, attention, can_flash, flash_attention, grouped_attention
-from dkplm.model.batch import Rows, SequenceLayout
 from dkplm.model.config import DkplmConfig
 from dkplm_kernels import ACTIVATIONS, add_norm, linear, project, project_qkv
 

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
+from dkplm.batching.batch import Batch
 from dkplm.model.ask_head import AskHead
-from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 from dkplm.model.scorers import RelationQuery

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dkplm.model.batch import Batch, Rows
+from dkplm.batching.batch import Batch, Rows
 from dkplm.model.config import DkplmConfig
 from dkplm.model.sublayers import activation_of
 from dkplm_kernels import FeedForward, MentionIndex, feed_forward, resolve_backend

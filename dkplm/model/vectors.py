@@ -1,7 +1,6 @@
 """What the model holds of its graph, outside its parameters: the frozen TransE vectors and the relations' names."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,17 +11,12 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from dkplm.core.ragged import starts_of
+from dkplm.batching.tables import table_arrays
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors
-from dkplm.graph.walks import Walker
-from dkplm.text.graph_sentences import relation_phrases
+from dkplm.saved.files import VECTORS_FILE
 from dkplm.text.tokenizer import Tokenizer
-
-VECTORS_FILE = "vectors.safetensors"
-NAME_TOKENS = 64
-"""The most tokens of a relation's label and aliases that its key holds."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +31,11 @@ class Tables:
     """[relations + attributes]: where each one's token ids start."""
 
     @classmethod
-    def from_numpy(cls, entity: np.ndarray, relation: np.ndarray, names: Sequence[np.ndarray]) -> Self:
+    def from_numpy(cls, arrays: dict[str, np.ndarray]) -> Self:
         """Shares the arrays' memory, so ranks on a node share the pages of a memory-mapped table."""
-        starts = starts_of(np.array([len(ids) for ids in names]))[:-1]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return cls(*map(torch.from_numpy, (entity, relation, np.concatenate(names, dtype=np.int64), starts)))
+            return cls(**{name: torch.from_numpy(array) for name, array in arrays.items()})
 
     @classmethod
     def load(cls, file: str) -> Self:
@@ -73,7 +66,4 @@ class Tables:
 
 
 def tables_of(vectors: Vectors, graph: Graph, tokenizer: Tokenizer) -> Tables:
-    walker = Walker(graph)
-    texts = [" ".join(relation_phrases(walker, relation)) for relation in range(walker.relations)]
-    names = [tokens.ids[:NAME_TOKENS] for tokens in tokenizer.encode([f" {text}" for text in texts])]
-    return Tables.from_numpy(vectors.entity, vectors.signed_relations(), names)
+    return Tables.from_numpy(table_arrays(vectors, graph, tokenizer))

@@ -72,4 +72,4 @@ class PretrainingBatches:
         micro = MicroBatch.of(batch, real=examples.items[0].sample is not self._filler, labels=labels)
         for one in labels.values():
             micro.counts |= one.counts
-        return micro
+        return micro.to("cpu")

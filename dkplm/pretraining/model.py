@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
+from dkplm.batching.batch import Batch
 from dkplm.core.errors import DkplmError
-from dkplm.model.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 from dkplm.pretraining.objectives import OBJECTIVES

@@ -20,8 +20,7 @@ from dkplm.graph.vectors import Vectors, find_vectors, load_vectors
 from dkplm.linker.stored import linking_inputs
 from dkplm.model.backbones.loading import loading
 from dkplm.model.config import DkplmConfig
-from dkplm.model.saving import COPY_AGAIN, GRAPH_FOLDER, fetch_model, noted_place
-from dkplm.model.vectors import VECTORS_FILE
+from dkplm.saved.files import COPY_AGAIN, GRAPH_FOLDER, VECTORS_FILE, fetch_model, noted_place
 from dkplm.storage.run_folder import RunFolder
 
 

@@ -9,7 +9,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.lease import PREFIX
 from dkplm.data.formats import Format
 from dkplm.model.config import DkplmConfig
-from dkplm.model.saving import WEIGHTS_FILE
+from dkplm.saved.files import WEIGHTS_FILE
 from dkplm.storage.checkpoints import Checkpoints
 from dkplm.text.tokenizer import Tokenizer
 

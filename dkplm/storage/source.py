@@ -17,7 +17,7 @@ from dkplm.linker.stored import linking_inputs
 from dkplm.model.backbones.loading import load_backbone, loading
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.model.saving import WEIGHTS_FILE, fetch_model
+from dkplm.saved.files import WEIGHTS_FILE, fetch_model
 from dkplm.storage.graph_link import adopt_vectors, read_config, recorded_graph, remembered_graph, vectors_in_space
 from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.run_folder import RunFolder

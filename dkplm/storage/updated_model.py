@@ -9,7 +9,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.linker.stored import linking_inputs
 from dkplm.model.backbones.loading import loading
-from dkplm.model.saving import GRAPH_FOLDER, MANIFEST, fetch_model, remove_paths, write_manifest
+from dkplm.saved.files import GRAPH_FOLDER, MANIFEST, fetch_model, remove_paths, write_manifest
 from dkplm.storage.graph_link import read_config
 from dkplm.storage.model_folder import CARD_FILE
 from dkplm.storage.run_folder import RunFolder

@@ -12,8 +12,8 @@ from dkplm.data.chunks import in_chunks
 from dkplm.data.records import Record
 from dkplm.data.tables import RowSource
 from dkplm.graph.store import Graph
-from dkplm.model.config import DkplmConfig
 from dkplm.questions.reading import QuestionReader
+from dkplm.saved.settings import Settings
 from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.features.links import RowLinker, warn_of_unknown
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, consecutive
@@ -64,7 +64,7 @@ def _plain_row(record: Record) -> Row:
 class Featuriser:
     """Messages call the model `name`."""
 
-    def __init__(self, config: DkplmConfig, tokenizer: Tokenizer, graph: Graph | None, name: str) -> None:
+    def __init__(self, config: Settings, tokenizer: Tokenizer, graph: Graph | None, name: str) -> None:
         self.config, self.tokenizer, self.graph, self.name = config, tokenizer, graph, name
         self.collator = Collator(config, graph)
         self.plain_shape = Shape(tokenizer, config.vocab_size, config.max_tokens)

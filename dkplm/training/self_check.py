@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dkplm.batching.batch import SequenceLayout
 from dkplm.core.errors import DkplmError, first_line
 from dkplm.model.attention import FLASH_ALIGNMENT, attention, can_flash, flash_attention, grouped_attention
-from dkplm.model.batch import SequenceLayout
 from dkplm.model.config import DkplmConfig
 from dkplm.model.sublayers import activation_of
 from dkplm_kernels import (

@@ -11,7 +11,7 @@ from dkplm.graph.readers.literals import date_text
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors, save_vectors
 from dkplm.graph.writer.build import build_graph
-from dkplm.model.saving import copy_graph
+from dkplm.saved.files import copy_graph
 from tests.graph.support import PREFIXES, facts_of, names_of, values_of
 
 TOWN = [("oslo", "in", "norway")]

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModel, AutoModelForPreTraining
 
+from dkplm.batching.batch import SequenceLayout
 from dkplm.batching.order import Order
 from dkplm.core.errors import DkplmError
 from dkplm.model import DkplmModel
 from dkplm.model.attention import flash_attention, grouped_attention
-from dkplm.model.batch import SequenceLayout
 from tests.world import ALONE, inputs_of
 
 
@@ -82,7 +82,7 @@ def test_packed_attention_is_each_sequences_own(lengths):
     for query, key, value in (part.permute(1, 2, 0, 3) for part in qkv.split(lengths)):
         expected.append(((query @ key.mT / 2).softmax(-1) @ value).transpose(0, 1))
     torch.testing.assert_close(
-        grouped_attention(*qkv.unbind(1), SequenceLayout.of(np.array(lengths)), 0.0), torch.cat(expected)
+        grouped_attention(*qkv.unbind(1), SequenceLayout.of(np.array(lengths)).to("cpu"), 0.0), torch.cat(expected)
     )
 
 

@@ -61,12 +61,12 @@ def test_dropped_tokens_keep_their_states_and_are_still_attended_to(world, monke
 
 
 def test_sequences_of_one_length_may_keep_different_numbers_of_tokens(world):
+    from dkplm.batching.batch import SequenceLayout
     from dkplm.model.attention import grouped_attention
-    from dkplm.model.batch import SequenceLayout
     from tests.model.test_fast_paths import plain_flash
 
     for keys, queries in (([40, 40, 40], [1, 7, 3]), ([90, 2, 40], [2, 2, 2]), ([5, 5], [2, 2])):
-        layout, fewer = SequenceLayout.of(np.array(keys)), SequenceLayout.of(np.array(queries), np.array(keys))
+        layout, fewer = (SequenceLayout.of(np.array(one), np.array(keys)).to("cpu") for one in (keys, queries))
         arguments = torch.randn(sum(queries), 2, 8), *torch.randn(2, sum(keys), 2, 8), layout, 0.0
         torch.testing.assert_close(grouped_attention(*arguments, queries=fewer), plain_flash(*arguments, queries=fewer))
 

@@ -187,7 +187,7 @@ def test_a_very_long_text_makes_several_samples_whose_logits_are_weighed_by_thei
 def test_a_relation_rows_subgraph_lacks_the_edge_that_it_asks_for(world, prepare, keep):
     record = {"text": "Lyon or France", "spans": [[0, 4], [8, 14]], "label": "in"}
     _, example = prepare("relation", record, train=[record | {"label": "near"}], keep_asked_facts=keep)
-    batch = Collator(DkplmConfig(max_neighbours=0), world.graph).batch(example.windows)
+    batch = Collator(DkplmConfig(max_neighbours=0), world.graph).batch(example.windows).to("cpu")
     asked = set(world.graph.find(["lyon", "france"]).tolist())
     for block in batch.blocks:
         near = block.entity[block.offsets[:-1]].repeat_interleave(block.offsets.diff())

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dkplm.batching.batch import Batch
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
 from dkplm.data.records import Place, Record
@@ -17,7 +18,6 @@ from dkplm.graph.store import Graph
 from dkplm.inference.explain.explanation import Explanation
 from dkplm.inference.explain.facts import Choice, ExplainedMention, Group, MarkedSpan, Neighbour
 from dkplm.inference.pointing import count_blanks, read_with_blank
-from dkplm.model.batch import Batch
 from dkplm.model.sgnn import RelationScores
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import EncodedRow
@@ -74,7 +74,7 @@ def run(loaded: LoadedModel, record: Record) -> Pass:
     item = for_task or _plain(loaded, record)
     if len(item.windows) > 1 or item.windows[0].rest or item.is_cut:
         raise record.place.error("is longer than the model reads at once. Explain a part of it.")
-    batch, prediction = loaded.collator.batch(item.windows), None
+    batch, prediction = loaded.collator.batch(item.windows).to("cpu"), None
     outputs: list[Any] = []
     token = _outputs.set(outputs)
     try:

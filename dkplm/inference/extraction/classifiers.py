@@ -121,7 +121,7 @@ class PreTrained(PairClassifier):
     @torch.no_grad()
     def _logits(self, windows: Sequence[Window]) -> np.ndarray:
         """Each pair is cut as in pre-training, so the head judges the text and does not recall the graph's fact."""
-        batch = self.loaded.collator.batch(windows, hide_vector=True)
+        batch = self.loaded.collator.batch(windows, hide_vector=True).to("cpu")
         markers = torch.from_numpy(np.concatenate([one.readouts for one in windows])) + batch.first_tokens[:, None]
         encoding = Encoding.of(self.loaded.encoder, batch, markers.flatten().to(self.loaded.model.device))
         return self.head.logits(encoding.hidden, encoding).cpu().numpy()

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
+from dkplm.batching.batch import Batch, Rows
 from dkplm.model.aggregator import Aggregator
 from dkplm.model.backbones.family import Family
-from dkplm.model.batch import Batch, Rows
 from dkplm.model.config import BACKBONE_FIELDS, DkplmConfig
 from dkplm.model.sublayers import Residual, SelfAttention
 from dkplm.model.text_encoder import InputEmbeddings, TextLayer

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
+from dkplm.batching.batch import Batch, Rows
 from dkplm.model.aggregator import Aggregator
 from dkplm.model.attention import attention
 from dkplm.model.backbones.family import Family
-from dkplm.model.batch import Batch, Rows
 from dkplm.model.config import DkplmConfig
 from dkplm.model.sublayers import select
 from dkplm.model.text_encoder import InputEmbeddings, TextLayer

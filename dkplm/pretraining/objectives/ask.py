@@ -94,7 +94,7 @@ class Ask(Objective):
     def labels(self, examples: Examples) -> AskLabels:
         noted = examples.noted_by(self.name)
         readouts = [examples.token_starts[at] + example.notes[self.name][0] for at, example in noted]
-        tokens = np.unique(join([NOTHING, *readouts]).numpy())
+        tokens = np.unique(join([NOTHING, *readouts]))
         meanings = indices([example.notes[self.name][1] for _, example in noted])
         return AskLabels(
             tokens=indices(tokens),

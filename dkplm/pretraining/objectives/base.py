@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
+from dkplm.batching.batch import Batch, Tensors
 from dkplm.model.backbones import family_named
-from dkplm.model.batch import Batch, Tensors
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmOutput
 from dkplm.model.sgnn import RelationScores

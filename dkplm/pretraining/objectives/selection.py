@@ -63,10 +63,10 @@ class Selection(Objective):
 
     def labels(self, examples: Examples) -> SelectionLabels:
         facts = [self._stated(example) for example in examples.items]
-        near = join([some[:, 0] for some in facts], examples.root_starts).numpy()
+        near = join([some[:, 0] for some in facts], examples.root_starts)
         roots, row = np.unique(near, return_inverse=True)
         stated = np.zeros((len(roots), signed.count(self.data.graph.num_relations)), bool)
-        stated[row, join([some[:, 1] for some in facts]).numpy()] = True
+        stated[row, join([some[:, 1] for some in facts])] = True
         edges = np.zeros(stated.shape, np.uint8)
         for at, place in enumerate(examples.root_starts.searchsorted(roots, "right") - 1):
             subgraph, root = examples.items[place].subgraph, roots[at] - examples.root_starts[place]

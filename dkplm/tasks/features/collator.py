@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
+from dkplm.batching.batch import Batch, to_device
 from dkplm.batching.collate import Item, collate, empty_subgraph, padded
 from dkplm.batching.markers import cut_pair
 from dkplm.graph.store import Graph
 from dkplm.graph.subgraph import subgraphs
-from dkplm.model.batch import Batch
-from dkplm.model.config import DkplmConfig
+from dkplm.saved.settings import Settings
 from dkplm.tasks.features.windows import Window
 
 
 class Collator:
     """It also serves as the `data_collator` of `transformers.Trainer`."""
 
-    def __init__(self, config: DkplmConfig, graph: Graph | None) -> None:
+    def __init__(self, config: Settings, graph: Graph | None) -> None:
         self.graph, self.hops, self.max_neighbours = graph, config.subgraph_hops, config.max_neighbours
 
     def batch(self, windows: Sequence[Window], *, hide_vector: bool = False) -> Batch:
@@ -39,15 +38,19 @@ class Collator:
             items.append(Item(one.tokens, one.second, tokens, places, tree))
         return collate(items, self.hops)
 
-    def __call__(self, windows: Sequence[Window]) -> dict[str, Any]:
-        batch = self.batch(windows)
+    def inputs(self, windows: Sequence[Window], *, hide_vector: bool = False) -> dict[str, Any]:
+        batch = self.batch(windows, hide_vector=hide_vector)
         sequences = [sequence for window in windows for sequence in window.sequences]
         placed = zip(sequences, batch.first_tokens.tolist(), strict=True)
         inputs = {"batch": batch, "readouts": padded([sequence.readouts + start for sequence, start in placed])}
         if len(sequences) > len(windows):
-            inputs["window_counts"] = torch.tensor([len(window.sequences) for window in windows])
+            inputs["window_counts"] = np.array([len(window.sequences) for window in windows])
         for name in ("numbers", "labels"):
             if getattr(windows[0], name) is not None:
-                values = torch.from_numpy(np.concatenate([getattr(window, name) for window in windows]))
-                inputs[name] = values if values.dtype == torch.int64 else values.float()
+                values = np.concatenate([getattr(window, name) for window in windows])
+                inputs[name] = values if values.dtype == np.int64 else values.astype(np.float32)
         return inputs
+
+    def __call__(self, windows: Sequence[Window]) -> dict[str, Any]:
+        """`inputs` as tensors."""
+        return to_device(self.inputs(windows), "cpu")

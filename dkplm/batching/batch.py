@@ -1,46 +1,65 @@
 """What the model reads.
 
 Sequences lie end to end with no padding, and so do mentions and edges. Every size is known on the host when a batch
-is made, so the model never has to ask the device for one.
+is made, so the model never has to ask the device for one. Collation makes numpy arrays, and needs no torch.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dkplm.core.ragged import starts_of
-from dkplm_kernels import MentionIndex
+
+if TYPE_CHECKING:
+    import torch
+
+    from dkplm_kernels import MentionIndex
+
+Array: TypeAlias = Any
+"""A numpy array as it is collated, and a tensor after `to`."""
 
 
-def _map(value: Any, function: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Tensor | np.ndarray):
-        return function(value)
+def map_arrays(value: Any, function: Callable[[Any], Any]) -> Any:
+    """The same nest of records, tuples and dicts, with `function` applied to each array or tensor."""
     if isinstance(value, Tensors):
-        return value.map(function)
+        return replace(value, **{one.name: map_arrays(getattr(value, one.name), function) for one in fields(value)})
     if isinstance(value, tuple):
-        return tuple(_map(item, function) for item in value)
+        return tuple(map_arrays(item, function) for item in value)
     if isinstance(value, dict):
-        return {key: _map(item, function) for key, item in value.items()}
-    return value
+        return {key: map_arrays(item, function) for key, item in value.items()}
+    return function(value) if hasattr(value, "__dlpack__") else value
+
+
+def to_device(value: Any, device: "torch.device | str") -> Any:
+    import torch
+
+    def move(array: Array) -> torch.Tensor:
+        return (torch.from_numpy(array) if isinstance(array, np.ndarray) else array).to(device, non_blocking=True)
+
+    return map_arrays(value, move)
 
 
 @dataclass(kw_only=True)
 class Tensors:
-    """A record whose tensors move together."""
+    """A record whose arrays move together."""
 
     def map(self, function: Callable[[Any], Any]) -> Self:
-        return replace(self, **{field.name: _map(getattr(self, field.name), function) for field in fields(self)})
+        return map_arrays(self, function)
 
-    def to(self, device: torch.device | str) -> Self:
-        return self.map(lambda tensor: torch.as_tensor(tensor).to(device, non_blocking=True))
+    def to(self, device: "torch.device | str") -> Self:
+        return to_device(self, device)
 
     def pin_memory(self) -> Self:
-        return self.map(lambda tensor: torch.as_tensor(tensor).pin_memory())
+        return self.to("cpu").map(lambda tensor: tensor.pin_memory())
+
+
+def _mention_index(row: Array, tokens: Array) -> "MentionIndex":
+    from dkplm_kernels import MentionIndex
+
+    return MentionIndex(row, tokens.shape[0])
 
 
 @dataclass(kw_only=True)
@@ -50,14 +69,14 @@ class SequenceLayout(Tensors):
     Flash attention reads `offsets`. Elsewhere sequences of like length are padded together, for attention alone.
     """
 
-    offsets: Tensor
+    offsets: Array
     """[sequences + 1], int32."""
     longest: int
-    masks: tuple[Tensor, ...]
+    masks: tuple[Array, ...]
     """One [sequences, length] mask a group, true at real rows."""
-    gather: Tensor | None
+    gather: Array | None
     """The row for each padded slot, group after group. None where all sequences have one length."""
-    scatter: Tensor | None
+    scatter: Array | None
     """The padded slot of each row."""
 
     @classmethod
@@ -65,7 +84,7 @@ class SequenceLayout(Tensors):
         """For queries that are fewer than their keys, `keys` has the keys' lengths, and both are grouped alike."""
         offsets, keys = starts_of(lengths), lengths if keys is None else keys
         longest = int(lengths.max(initial=0))
-        shared: dict[str, Any] = {"offsets": torch.from_numpy(offsets).int(), "longest": longest}
+        shared: dict[str, Any] = {"offsets": offsets.astype(np.int32), "longest": longest}
         if np.all(lengths == longest) and np.all(keys == keys[:1]):
             return cls(**shared, masks=(), gather=None, scatter=None)
         waiting = np.argsort(-keys, kind="stable")[: np.count_nonzero(keys)]
@@ -82,57 +101,52 @@ class SequenceLayout(Tensors):
         real = np.flatnonzero(np.concatenate([mask.ravel() for mask in masks]))
         scatter = np.empty(len(real), np.int64)
         scatter[gather[real]] = real
-        return cls(
-            **shared,
-            masks=tuple(map(torch.from_numpy, masks)),
-            gather=torch.from_numpy(gather),
-            scatter=torch.from_numpy(scatter),
-        )
+        return cls(**shared, masks=tuple(masks), gather=gather, scatter=scatter)
 
 
 @dataclass(kw_only=True)
 class Rows(Tensors):
     """The tokens that a layer computes. The others serve it only as attention's keys and values."""
 
-    index: Tensor
+    index: Array
     """[K], among the T."""
     layout: SequenceLayout | None = None
     """Their sequences, if `index` rises. Without it they may repeat and come in any order."""
-    mention_row: Tensor | None = None
+    mention_row: Array | None = None
     """[M]: each mention's place among them, if they hold every mention."""
 
     @cached_property
-    def mention_index(self) -> MentionIndex | None:
-        return None if self.mention_row is None else MentionIndex(self.mention_row, len(self.index))
+    def mention_index(self) -> "MentionIndex | None":
+        return None if self.mention_row is None else _mention_index(self.mention_row, self.index)
 
 
 @dataclass(kw_only=True)
 class Block(Tensors):
     """One S-GNN layer's edges, in the terms of `sgnn_aggregate`. A segment is one entity of one sequence."""
 
-    offsets: Tensor
-    sequence: Tensor
-    entity: Tensor
-    relation: Tensor
-    previous_row: Tensor | None
+    offsets: Array
+    sequence: Array
+    entity: Array
+    relation: Array
+    previous_row: Array | None
     """For each edge, its neighbour's segment in the block below. None in the lowest block."""
 
 
 @dataclass(kw_only=True)
 class Batch(Tensors):
-    tokens: Tensor
+    tokens: Array
     """[T] ids."""
-    positions: Tensor
+    positions: Array
     """[T], from 0 in each sequence."""
-    token_types: Tensor
+    token_types: Array
     """[T]."""
     token_layout: SequenceLayout
-    mention_token: Tensor
+    mention_token: Array
     """[M]: the token, among the T, that each mention sits on."""
-    mention_root: Tensor
+    mention_root: Array
     """[M]: each mention's place in `roots`."""
     mention_layout: SequenceLayout
-    roots: Tensor
+    roots: Array
     """The graph rows of each sequence's distinct entities. They are the top block's segments."""
     blocks: tuple[Block, ...]
     """One a hop, lowest S-GNN layer first."""
@@ -144,10 +158,10 @@ class Batch(Tensors):
         return len(self.tokens)
 
     @property
-    def first_tokens(self) -> Tensor:
+    def first_tokens(self) -> Array:
         return self.token_layout.offsets[:-1]
 
     @cached_property
-    def mention_index(self) -> MentionIndex:
+    def mention_index(self) -> "MentionIndex":
         """The aggregators share it, so the mentions are sorted once a pass."""
-        return MentionIndex(self.mention_token, len(self.tokens))
+        return _mention_index(self.mention_token, self.tokens)
