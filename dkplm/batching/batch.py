@@ -152,6 +152,10 @@ class Batch(Tensors):
     """One a hop, lowest S-GNN layer first."""
     kept: Rows | None = None
     """With token dropping, the tokens that go through the upper layers."""
+    embeds: Array | None = None
+    """[T, hidden], in place of the tokens' own embeddings."""
+    states: list[Array] | None = None
+    """If this is a list, the encoder appends the states of all T tokens: each layer's input, and the last output."""
 
     def numel(self) -> int:
         """`transformers.Trainer` counts tokens with this."""

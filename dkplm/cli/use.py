@@ -10,6 +10,7 @@ from tyro.conf import OmitArgPrefixes
 
 from dkplm.core.atomic import refuse_existing
 from dkplm.core.errors import DkplmError
+from dkplm.core.hub import HubOptions, take_hub_options
 from dkplm.core.precision import Precision
 from dkplm.data.files import read_json
 from dkplm.data.readings import collect_readings
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loading:
+class Loading(HubOptions):
     """How the model is loaded."""
 
     graph: Path | None = None
@@ -61,15 +62,13 @@ class Reading(TableOptions):
     label_column: str | None = None
     """classify, tag, ask: the column of the labels. By default, as in training."""
 
-    def check_first_row(self, model: str, file: Path, *, labelled: bool) -> None:
+    def check_first_row(self, model: str, file: Path, loading: Loading, *, labelled: bool) -> None:
         """Most faults of a file show in its first row, and finding them needs only the model's config."""
-        config = Path(model, "config.json")
-        try:
-            if not Path(model).exists():
-                from huggingface_hub import hf_hub_download
+        from dkplm.saved.files import CONFIG_FILE, find_file
 
-                config = Path(hf_hub_download(model, config.name))
-            task = make_task(**read_json(config)["task"])
+        try:
+            config = find_file(model, CONFIG_FILE, **take_hub_options(asdict(loading)))
+            task = make_task(**read_json(config or "")["task"])
         except (DkplmError, OSError, ValueError, KeyError, TypeError):
             # Loading the model will say what is wrong with it.
             return
@@ -78,7 +77,9 @@ class Reading(TableOptions):
             required_label(row)
 
 
-def export(model: str, /, *, out: Path, graph: Path | None = None, learnt_names: bool = False) -> None:
+def export(
+    model: str, /, *, out: Path, graph: Path | None = None, learnt_names: bool = False, hub: OmitArgPrefixes[HubOptions]
+) -> None:
     """Write a model folder that needs nothing else: weights, tokenizer, graph, vectors, linker and a model card.
 
     Args:
@@ -89,7 +90,7 @@ def export(model: str, /, *, out: Path, graph: Path | None = None, learnt_names:
     """
     from dkplm.inference.loading import export
 
-    export(model, out, graph=graph, learnt_names=learnt_names)
+    export(model, out, graph=graph, learnt_names=learnt_names, **asdict(hub))
     print(f"Wrote {out}.")
 
 
@@ -111,7 +112,7 @@ def evaluate(
     """
 
     with collect_readings():
-        reading.check_first_row(model, file, labelled=True)
+        reading.check_first_row(model, file, loading, labelled=True)
         scores = loading.load(model).evaluate(file, keep_asked_facts=keep_asked_facts, **asdict(reading))
     print(json.dumps(scores, indent=2, ensure_ascii=False))
 
@@ -136,7 +137,7 @@ def predict(
     if out:
         refuse_existing(out)
     with collect_readings():
-        reading.check_first_row(model, file, labelled=False)
+        reading.check_first_row(model, file, loading, labelled=False)
         write_lines(loading.load(model).predict_stream(file, **asdict(reading)), out)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from dkplm.core.atomic import new_folder
 from dkplm.core.errors import StrPath
+from dkplm.core.hub import take_hub_options
 from dkplm.data.tables import RowSource
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import learn_task, new_task_model
@@ -19,11 +20,11 @@ from dkplm.tasks.preparation import Preparation
 class Prepared:
     """Made by `dkplm.prepare`."""
 
-    def __init__(self, options: FinetuneOptions, train: RowSource) -> None:
+    def __init__(self, options: FinetuneOptions, train: RowSource, hub: dict[str, Any]) -> None:
         # The rows are read twice: for the labels, and then for the windows.
         train = list(train) if isinstance(train, Iterator) else train
         learnt = learn_task(options, train)
-        self._loaded = new_task_model(ModelSource.load(options.init), options, learnt)
+        self._loaded = new_task_model(ModelSource.load(options.init, **hub), options, learnt)
         self.model, self.collator = self._loaded.model, self._loaded.collator
         self.train_dataset = self.dataset(train, training=True, format=options.format)
 
@@ -51,5 +52,9 @@ class Prepared:
 
 
 def prepare(task: str, *, init: StrPath, train: RowSource, **options: Any) -> Prepared:
-    """A model with a new head, and its data. `options` are those of `dkplm finetune` that shape the model or task."""
-    return Prepared(FinetuneOptions(task=task, init=str(init), train=Path(), out=Path(), **options), train)
+    """A model with a new head, and its data. `options` are those of `dkplm finetune` that shape the model or task.
+
+    They may also have `revision` and the other fields of `HubOptions`.
+    """
+    hub = take_hub_options(options)
+    return Prepared(FinetuneOptions(task=task, init=str(init), train=Path(), out=Path(), **options), train, hub)

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from typing import Any
 
 import torch
 
@@ -52,22 +53,25 @@ def choose_kernels(config: DkplmConfig, device: torch.device, dtype: torch.dtype
 def resources_of(model: DkplmPreTrainedModel) -> Resources:
     """For a model of format version 1, `from_pretrained` gives only the vectors, so the rest is looked up here."""
     if model.resources is None:
-        if not model.name_or_path:
+        if not model.loaded_from:
             raise DkplmError("The model has no tokenizer and no graph. Load it with `from_pretrained`.")
-        source = ModelSource.load_trained(model.name_or_path)
+        source = ModelSource.load_trained(str(model.loaded_from))
         graph = source.graph_for_prediction(None)
         model.attach(source.tokenizer, graph, adopt_vectors(source.config, graph, source.name) if graph else None)
     assert model.resources is not None
     return model.resources
 
 
-def export(model: StrPath, out: StrPath, *, graph: StrPath | None = None, learnt_names: bool = False) -> None:
+def export(
+    model: StrPath, out: StrPath, *, graph: StrPath | None = None, learnt_names: bool = False, **hub: Any
+) -> None:
     """Writes a model, or a run's newest whole checkpoint, in fp32, with its tokenizer, its graph and a model card.
 
     An export is for sharing, so it holds what the linker learnt from a corpus only with `learnt_names`.
+    `hub` is as for `load`.
     """
     refuse_existing(out)
-    source = ModelSource.load_trained(str(model))
+    source = ModelSource.load_trained(str(model), **hub)
     loaded = LoadedModel(build_trained(source, graph), source.name)
     with new_folder(out) as folder:
         # The scores were measured with the model's own graph, and its own links.

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from dkplm.core.errors import StrPath
+from dkplm.core.hub import take_hub_options
 from dkplm.core.precision import Precision
 from dkplm.core.progress import progress, tracked
 from dkplm.data.chunks import in_chunks
@@ -134,12 +135,14 @@ def load(
     graph: StrPath | None = None,
     device: torch.device | str | None = None,
     precision: Precision = "auto",
+    **hub: Any,
 ) -> Predictor:
     """Opens a model's folder or hub id, or a run. By default it uses its own graph, and a GPU if there is one.
 
     The precision `auto` is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
+    `hub` has `revision` and the other fields of `HubOptions`.
     """
-    source = ModelSource.load_trained(str(model))
+    source = ModelSource.load_trained(str(model), **hub)
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     dtype = prediction_dtype(source.config, precision, device)
     return Predictor(build_trained(source, graph).to(device, dtype).eval(), source.name)
@@ -155,13 +158,14 @@ def extract(
 ) -> Iterator[Statement]:
     """Streams the facts that the files state. The arguments are those of `dkplm extract`."""
     placing = {name: options.pop(name) for name in ("device", "precision") if name in options}
+    hub = take_hub_options(options)
     reading = CorpusOptions(**{f.name: options.pop(f.name) for f in fields(CorpusOptions) if f.name in options})
     settings = ExtractOptions(**options)
     if not isinstance(model, Predictor):
-        model = load(model, graph=graph, **placing)
+        model = load(model, graph=graph, **placing, **hub)
         graph = None if model.graph else graph
     if tagger is not None and not isinstance(tagger, Predictor):
-        tagger = load(tagger, **placing)
+        tagger = load(tagger, **placing, **hub | {"revision": None, "subfolder": None})
     extractor = Extractor(model, graph, tagger, settings)
     paths = [files] if isinstance(files, str | PathLike) else files
     return extractor.facts(file_texts(paths, extractor.graph, reading, extractor.link_threshold))

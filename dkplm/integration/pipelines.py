@@ -4,19 +4,26 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sized
 from copy import deepcopy
+from functools import cached_property
 from itertools import tee
 from statistics import fmean
 from typing import Any, ClassVar
 
 import torch
-from transformers import FeatureExtractionPipeline, Pipeline, TextClassificationPipeline, TokenClassificationPipeline
+from transformers import (
+    FeatureExtractionPipeline,
+    FillMaskPipeline,
+    Pipeline,
+    TextClassificationPipeline,
+    TokenClassificationPipeline,
+)
 
 from dkplm.core.errors import DkplmError
 from dkplm.data.tables import memory_records
 from dkplm.inference.embedding import window_states
 from dkplm.inference.loading import prediction_dtype
 from dkplm.inference.predictor import Predictor
-from dkplm.integration.processor import as_row, is_one_input
+from dkplm.integration.processor import DkplmProcessor, as_row, is_one_input
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Prediction
 
@@ -32,6 +39,8 @@ class _DkplmPipeline(Pipeline):
     """The kind of head that it needs, if any."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # `pipeline` has used this one, and hands it on all the same.
+        kwargs.pop("local_files_only", None)
         super().__init__(*args, **kwargs)
         model: Any = self.model
         dtype = prediction_dtype(model.config, "auto", model.device)
@@ -134,7 +143,34 @@ class DkplmFeatureExtractionPipeline(_DkplmPipeline, FeatureExtractionPipeline):
         return states if return_tensors else states.tolist()
 
 
+class DkplmFillMaskPipeline(_DkplmPipeline, FillMaskPipeline):  # type: ignore[misc]
+    """Predicts a word piece, as for any masked language model. `fill` answers with entities."""
+
+    options: ClassVar[set[str]] = {"top_k", "targets"}
+
+    def __call__(self, inputs: Any, **given: Any) -> Any:  # type: ignore[override]
+        result = super().__call__(inputs, **given)
+        return result[0] if isinstance(inputs, list) and len(inputs) == 1 else result
+
+    @cached_property
+    def reader(self) -> DkplmProcessor:
+        loaded = self.loaded
+        return DkplmProcessor(loaded.config, loaded.tokenizer, loaded.graph, loaded.name, self.tokenizer)
+
+    @torch.no_grad()
+    def _forward(self, inputs: Iterable[dict[str, Any]], **_options: Any) -> Iterator[Any]:  # type: ignore[override]
+        for padded in map(self.reader, inputs):
+            real = padded["attention_mask"].bool()
+            self._ensure_exactly_one_mask_token(ids := padded["input_ids"][real])
+            yield {"input_ids": ids[None], "logits": self.model(**padded).logits[real][None].float().cpu()}
+
+    def postprocess(self, output: Any, top_k: int | None = None, targets: Any = None) -> Any:  # type: ignore[override]
+        target_ids = None if targets is None else self.get_target_ids(targets)
+        return super().postprocess(output, 5 if top_k is None else top_k, target_ids)
+
+
 SUBCLASSES: dict[type, type] = {
+    FillMaskPipeline: DkplmFillMaskPipeline,
     TextClassificationPipeline: DkplmTextClassificationPipeline,
     TokenClassificationPipeline: DkplmTokenClassificationPipeline,
     FeatureExtractionPipeline: DkplmFeatureExtractionPipeline,

@@ -1,43 +1,58 @@
 """What `AutoProcessor` gives for a DKPLM model."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
-from pathlib import Path
+from functools import partial
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
 from transformers import AutoTokenizer, BatchEncoding
 
 from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.hub import take_hub_options
 from dkplm.data.tables import memory_records
-from dkplm.model.backbones.loading import loading
-from dkplm.saved.files import fetch_model
+from dkplm.graph.store import Graph
+from dkplm.saved.settings import Settings
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
 from dkplm.tasks.featuriser import Featuriser
+from dkplm.text.tokenizer import Tokenizer
 
 
 class DkplmProcessor:
     """Links and tokenises text as `dkplm predict` does, and gives the padded tensors that the model takes."""
 
-    def __init__(self, reader: Featuriser, folder: Path) -> None:
-        self.reader, self._folder = reader, folder
+    def __init__(self, config: Settings, own: Tokenizer, graph: Graph | None, name: str, tokenizer: Any) -> None:
+        """`tokenizer` is transformers' form of `own`. Collators and decoding find its attributes on the processor."""
+        self.reader = Featuriser(config, own if config.task else own.reading_masks(), graph, name)
+        self.tokenizer = tokenizer
 
     @classmethod
     def from_pretrained(cls, name: StrPath, **options: Any) -> Self:
-        with loading(str(name)):
-            source = ModelSource.load_trained(str(fetch_model(str(name), **options)))
-        graph = source.graph_for_prediction(None)
-        return cls(Featuriser(source.config, source.tokenizer, graph, source.name), source.folder)
+        source = ModelSource.load_trained(str(name), **take_hub_options(options))
+        tokenizer = AutoTokenizer.from_pretrained(source.folder, **options)
+        return cls(source.config, source.tokenizer, source.graph_for_prediction(None), source.name, tokenizer)
 
-    @cached_property
-    def tokenizer(self) -> Any:
-        """The backbone's, for decoding."""
-        return AutoTokenizer.from_pretrained(self._folder)
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "tokenizer":
+            raise AttributeError(name)
+        return getattr(self.tokenizer, name)
 
-    def save_pretrained(self, folder: StrPath, **_options: Any) -> None:
+    def __len__(self) -> int:
+        return len(self.tokenizer)
+
+    @property
+    def padding_side(self) -> str:
+        return self.tokenizer.padding_side
+
+    @padding_side.setter
+    def padding_side(self, side: str) -> None:
+        self.tokenizer.padding_side = side
+
+    def save_pretrained(self, folder: StrPath, **options: Any) -> None:
         """Saves the tokenizer. The graph and its linker are saved with the model."""
-        self.reader.tokenizer.save(folder)
+        self.tokenizer.save_pretrained(folder, **options)
 
     def __call__(
         self,
@@ -48,6 +63,9 @@ class DkplmProcessor:
         padding: bool | str = True,
         truncation: bool = False,
         max_length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+        padding_side: str | None = None,
+        return_special_tokens_mask: bool = False,
         return_tensors: str | None = "pt",
         **fields: Any,
     ) -> BatchEncoding:
@@ -57,9 +75,12 @@ class DkplmProcessor:
             text: A text, a dict in the task's layout, or a list of these.
             text_pair: The second text of a pair.
             is_split_into_words: Each text is a list of words.
-            padding: Sequences are padded to the longest, or with "max_length" to that length.
+            padding: Sequences are padded to the longest, or with "max_length" to that length. Tensors always are.
             truncation: Keep only the first sequence of a long text. By default it becomes as many as it needs.
             max_length: The length for `padding="max_length"`. By default, the most that the model reads.
+            pad_to_multiple_of: As for a tokenizer.
+            padding_side: As for a tokenizer.
+            return_special_tokens_mask: As for a tokenizer.
             return_tensors: "pt", "np", or None for lists.
             fields: More fields of the task's row, such as `spans`, `mentions` or `question`. With a list of texts,
                 these and `text_pair` are lists too.
@@ -73,6 +94,8 @@ class DkplmProcessor:
             each sequence is from, if any text took more than one.
         """
         fields = {name: value for name, value in {"text_pair": text_pair, **fields}.items() if value is not None}
+        if unknown := (fields.keys() - {"text_pair"}) & signature(self.tokenizer.__call__).parameters.keys():
+            raise DkplmError(f"The processor has no option {min(unknown)}. Its `tokenizer` has, but finds no entities.")
         if is_one_input(text, is_split_into_words):
             text, fields = [text], {name: [value] for name, value in fields.items()}
         texts = list(text)
@@ -95,16 +118,25 @@ class DkplmProcessor:
             raise DkplmError(
                 f"max_length is {max_length}, and a sequence has {longest} tokens. Leave it out: the model sets it."
             )
-        length = (max_length or self.reader.shape.max_length) if padding == "max_length" else longest
-        inputs = self._pad([one for of_text in sequences for one in of_text], max(length, longest))
+        inputs: dict[str, Any] = self._inputs([one for of_text in sequences for one in of_text])
         if len(inputs["input_ids"]) > len(rows):
-            inputs["overflow_to_sample_mapping"] = np.repeat(np.arange(len(rows)), list(map(len, sequences)))
-        if by_text[0][0].numbers is not None:
-            inputs["numbers"] = np.concatenate([windows[0].numbers for windows in by_text])
-        return BatchEncoding(
-            inputs if return_tensors else {name: array.tolist() for name, array in inputs.items()},
-            tensor_type=return_tensors,
+            inputs["overflow_to_sample_mapping"] = np.repeat(np.arange(len(rows)), list(map(len, sequences))).tolist()
+        if return_special_tokens_mask:
+            special = partial(self.tokenizer.get_special_tokens_mask, already_has_special_tokens=True)
+            inputs["special_tokens_mask"] = list(map(special, inputs["input_ids"]))
+        length = max(max_length or self.reader.shape.max_length, longest) if padding == "max_length" else None
+        inputs = self.tokenizer.pad(
+            inputs,
+            padding=True if return_tensors and padding in (False, "do_not_pad") else padding,
+            max_length=length,
+            pad_to_multiple_of=pad_to_multiple_of,
+            padding_side=padding_side,
+            return_attention_mask=True,
         )
+        if by_text[0][0].numbers is not None:
+            numbers = np.concatenate([windows[0].numbers for windows in by_text])
+            inputs["numbers"] = numbers if return_tensors else numbers.tolist()
+        return BatchEncoding(dict(inputs), tensor_type=return_tensors)
 
     def _windows(self, rows: list[dict[str, Any]]) -> list[list[Window]]:
         """Rows that mark no span for a task that needs one are read as plain text, which suits the encoder alone."""
@@ -115,21 +147,23 @@ class DkplmProcessor:
             items = reader.encode(list(reader.rows(map(reader.record_of, rows))))
         return [item.windows for item in items]
 
-    def _pad(self, sequences: Sequence[Window], length: int) -> dict[str, np.ndarray]:
-        fills = {"input_ids": self.reader.tokenizer.pad_id, "attention_mask": 0, "token_type_ids": 0, "entity_ids": -1}
-        inputs = {name: np.full((len(sequences), length), fill) for name, fill in (fills | {"readout_mask": 0}).items()}
-        for at, one in enumerate(sequences):
-            end = len(one.tokens)
-            inputs["input_ids"][at, :end], inputs["attention_mask"][at, :end] = one.tokens, 1
-            inputs["token_type_ids"][at, one.second or end : end] = 1
-            inputs["entity_ids"][at, one.mention_token] = one.mention_entity
-            inputs["readout_mask"][at, one.readouts.ravel()] = 1
-        task = self.reader.task if self.reader.config.task else None
-        if not (task and task.head.reads_words):
-            del inputs["readout_mask"]
-        if task and task.relations:
-            inputs["withheld_pairs"] = np.array([one.asked or (-1, -1) for one in sequences])
-        return inputs
+    def _inputs(self, sequences: Sequence[Window]) -> dict[str, list[Any]]:
+        """Not yet padded."""
+        inputs, task = defaultdict(list), self.reader.task if self.reader.config.task else None
+        for one in sequences:
+            places, entities = np.arange(len(one.tokens)), np.full(len(one.tokens), -1)
+            entities[one.mention_token] = one.mention_entity
+            # The linker may take the mask's spelling for a name.
+            entities[one.tokens == self.reader.tokenizer.mask_id] = -1
+            arrays = {"input_ids": one.tokens, "token_type_ids": places >= (one.second or len(places))}
+            arrays["entity_ids"] = entities
+            if task and task.head.reads_words:
+                arrays["readout_mask"] = np.isin(places, one.readouts)
+            if task and task.relations:
+                arrays["withheld_pairs"] = np.array(one.asked or (-1, -1))
+            for name, array in arrays.items():
+                inputs[name].append(array.astype(int).tolist())
+        return dict(inputs)
 
 
 def is_one_input(value: Any, is_split_into_words: bool) -> bool:

@@ -12,33 +12,38 @@ from types import ModuleType
 from typing import Any
 
 import transformers
-from torch import Tensor
-from wrapt import register_post_import_hook
+from wrapt import register_post_import_hook, wrap_function_wrapper
 
+from dkplm.batching.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel
+from dkplm.model.masked_lm import DkplmForMaskedLM
 from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering, DkplmForTokenClassification
+from dkplm.text.tokenizer import OUR_KEY
 
+POSITIONAL = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
 PADDED_INPUTS = (
-    *("input_ids", "attention_mask", "token_type_ids", "entity_ids"),
-    *("readout_mask", "withheld_pairs", "overflow_to_sample_mapping", "return_dict"),
+    *(*POSITIONAL, "inputs_embeds", "entity_ids", "readout_mask", "withheld_pairs", "overflow_to_sample_mapping"),
+    *("output_hidden_states", "return_dict"),
 )
+TOKEN_FILLS = {"entity_ids": -1, "readout_mask": 0}
+"""What pads the inputs that the processor adds to a tokenizer's."""
 
 
-def _also_padded(forward: Callable[..., Any]) -> Callable[..., Any]:
+def _also_padded(forward: Callable[..., Any], *more: str) -> Callable[..., Any]:
     """Lets a `forward` that takes a packed batch take `input_ids` and the other padded inputs in its place."""
 
     @wraps(forward)
     def either(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if "input_ids" in kwargs or (args and isinstance(args[0], Tensor)):
-            from dkplm.integration.padded import padded_forward
+        if "batch" in kwargs or (args and isinstance(args[0], Batch)):
+            return forward(model, *args, **kwargs)
+        from dkplm.integration.padded import padded_forward
 
-            return padded_forward(model, forward, *args, **kwargs)
-        return forward(model, *args, **kwargs)
+        return padded_forward(model, forward, dict(**dict(zip(POSITIONAL[: len(args)], args, strict=True)), **kwargs))
 
     # Trainer drops the columns of a data set that the signature does not name.
-    signature = inspect.signature(forward)
-    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in PADDED_INPUTS]
+    signature, names = inspect.signature(forward), PADDED_INPUTS + more
+    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]
     either.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *added])  # type: ignore[attr-defined]
     return either
 
@@ -61,22 +66,41 @@ def _new_pipeline(kind: type, /, *args: Any, **kwargs: Any) -> Any:
     return object.__new__(kind)
 
 
+def _extend_trainer(module: ModuleType) -> None:
+    from dkplm.integration.trainer import WRAPPERS
+
+    for method, wrapper in WRAPPERS.items():
+        wrap_function_wrapper(module.Trainer, method, wrapper)
+
+
 @cache
-def _extend_pipelines() -> None:
+def _extend_transformers() -> None:
     """Makes a stock pipeline class give its subclass for a model of ours, which the stock one would not link for.
 
-    transformers picks the class by the task alone, unless the caller names one or passes `trust_remote_code`.
+    transformers picks the class by the task alone, unless the caller names one or passes `trust_remote_code`. Nor does
+    Trainer ask a model what to push.
     """
     register_post_import_hook(
         lambda base: setattr(base.Pipeline, "__new__", staticmethod(_new_pipeline)),
         "transformers.pipelines.base",
     )
+    register_post_import_hook(_extend_trainer, "transformers.trainer")
 
 
 def _new_model(kind: type, /, *_args: Any, **_kwargs: Any) -> Any:
-    """A process that makes no model of ours keeps its pipelines exactly as they are."""
-    _extend_pipelines()
+    """A process that makes no model of ours keeps its pipelines and its Trainer exactly as they are."""
+    _extend_transformers()
     return object.__new__(kind)
+
+
+def _pad_links(pad: Callable[..., Any], tokenizer: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Wraps the method that pads one sequence. A model's folder names the backbone's class, which knows no links."""
+    row = pad(*args, **kwargs)
+    for name in TOKEN_FILLS.keys() & row.keys() if OUR_KEY in tokenizer.init_kwargs else ():
+        fill = [TOKEN_FILLS[name]] * (len(row["input_ids"]) - len(row[name]))
+        is_left = (kwargs.get("padding_side") or tokenizer.padding_side) == "left"
+        row[name] = [*fill, *row[name]] if is_left else [*row[name], *fill]
+    return row
 
 
 def _register_processor(processors: ModuleType) -> None:
@@ -84,13 +108,19 @@ def _register_processor(processors: ModuleType) -> None:
 
 
 DkplmModel.__new__ = staticmethod(_new_model)  # type: ignore[method-assign, assignment]
-for _kind in (DkplmModel, DkplmForClassification, DkplmForQuestionAnswering):
+for _kind in (DkplmModel, DkplmForClassification, DkplmForMaskedLM):
     _kind.forward = _also_padded(_kind.forward)  # type: ignore[method-assign]
+DkplmForQuestionAnswering.forward = _also_padded(DkplmForQuestionAnswering.forward, "start_positions", "end_positions")  # type: ignore[method-assign]
 
 transformers.AutoConfig.register("dkplm", DkplmConfig)
 transformers.AutoModel.register(DkplmConfig, DkplmModel)
 transformers.AutoModelForPreTraining.register(DkplmConfig, _deferred("dkplm.pretraining.model:DkplmForPreTraining"))
+transformers.AutoModelForMaskedLM.register(DkplmConfig, DkplmForMaskedLM)
 transformers.AutoModelForSequenceClassification.register(DkplmConfig, DkplmForClassification)
 transformers.AutoModelForTokenClassification.register(DkplmConfig, DkplmForTokenClassification)
 transformers.AutoModelForQuestionAnswering.register(DkplmConfig, DkplmForQuestionAnswering)
+register_post_import_hook(
+    lambda base: wrap_function_wrapper(base.PreTrainedTokenizerBase, "_pad", _pad_links),
+    "transformers.tokenization_utils_base",
+)
 register_post_import_hook(_register_processor, "transformers.models.auto.processing_auto")

@@ -5,6 +5,7 @@ import os
 from dkplm.batching.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
+from dkplm.model.masked_lm import DkplmForMaskedLM
 from dkplm.model.task_heads import (
     DkplmForAsking,
     DkplmForClassification,
@@ -17,6 +18,7 @@ __all__ = [
     "DkplmConfig",
     "DkplmForAsking",
     "DkplmForClassification",
+    "DkplmForMaskedLM",
     "DkplmForQuestionAnswering",
     "DkplmForTokenClassification",
     "DkplmModel",

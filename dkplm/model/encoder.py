@@ -1,6 +1,8 @@
 """Figure 2: the text encoder, the S-GNN and the aggregators in one model."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self, cast
 
 import torch
@@ -12,6 +14,7 @@ from transformers.utils import ModelOutput
 
 from dkplm.batching.batch import Batch, Rows
 from dkplm.core.errors import DkplmError
+from dkplm.data.files import read_json
 from dkplm.model.backbones import family_named
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
@@ -21,6 +24,7 @@ from dkplm.model.sgnn import RelationScores, Sgnn
 from dkplm.model.sublayers import select
 from dkplm.model.text_encoder import TextLayer
 from dkplm.model.vectors import Tables
+from dkplm.saved.files import CONFIG_FILE
 from dkplm_kernels import put_rows
 
 
@@ -38,6 +42,8 @@ class DkplmPreTrainedModel(ModelWithGraph):
             init.copy_(module.weight, module.first_weight())
         else:
             super()._init_weights(module)
+        if hasattr(module, "init_own_weights"):
+            module.init_own_weights()  # type: ignore[operator]
 
     @property
     def encoder(self) -> "DkplmModel":
@@ -58,7 +64,7 @@ class DkplmOutput(ModelOutput):
 
 
 class DkplmModel(DkplmPreTrainedModel):
-    def __init__(self, config: DkplmConfig) -> None:
+    def __init__(self, config: DkplmConfig, add_pooling_layer: bool = False) -> None:
         super().__init__(config)
         depth, family = config.num_hidden_layers, family_named(config.family)
         self.text_layers = depth if config.knowledge == "none" else config.text_layers
@@ -68,10 +74,20 @@ class DkplmModel(DkplmPreTrainedModel):
             (family.layer if index < self.text_layers else family.aggregator)(config, index) for index in range(depth)
         )
         self.final_norm = family.final_norm(config)
+        self.nsp_head = None
+        if add_pooling_layer:
+            # BERT's pooler, under the name that pre-training gives it.
+            self.nsp_head = nn.ModuleDict({"pooler": nn.Linear(config.hidden_size, config.hidden_size)})
+            config.trained_pooler = True
         self.gradient_checkpointing = False
         self.vectors: Tables | None = None
         self.placed_vectors: Tables | None = None
         self.post_init()
+
+    @classmethod
+    def _options_for(cls, folder: Path, weights: Collection[str]) -> dict[str, Any]:
+        trained = read_json(folder / CONFIG_FILE).get("trained_pooler", True)
+        return {"add_pooling_layer": trained and "nsp_head.pooler.weight" in weights}
 
     def get_input_embeddings(self) -> nn.Module:
         return self.embeddings.word
@@ -122,6 +138,8 @@ class DkplmModel(DkplmPreTrainedModel):
         tokens, entities, scores, keys = self.embeddings(batch), None, None, None
         last, first_dropping = len(self.layers) - 1, self.config.first_dropping_layer
         for index, layer in enumerate(self.layers):
+            if batch.states is not None:
+                batch.states.append(tokens)
             if index == self.text_layers and self.sgnn is not None:
                 # Where layers normalise their inputs, a few tokens' outputs are thousands of times as large as others.
                 text = tokens if self.final_norm is None else F.layer_norm(tokens, tokens.shape[1:])
@@ -129,14 +147,16 @@ class DkplmModel(DkplmPreTrainedModel):
                 entities, scores, text = self.sgnn(text, batch, self.tables_like(text), keys)
                 tokens = text if self.final_norm is None else tokens
             kept = batch.kept if index >= first_dropping else None
-            computed = kept or (wanted if index == last else None)
+            computed = kept or (wanted if index == last and batch.states is None else None)
             if entities is None:
                 output = self._run(layer, tokens, batch, computed)
             else:
                 output, entities = self._run(layer, tokens, entities, batch, computed)
             # A dropped token keeps its last state.
             tokens = output if kept is None else put_rows(tokens, kept.index, output)
-        if batch.kept is not None:
+        if batch.states is not None:
+            batch.states.append(tokens if self.final_norm is None else self.final_norm(tokens))
+        if batch.kept is not None or batch.states is not None:
             tokens = select(tokens, wanted)
         return DkplmOutput(
             last_hidden_state=tokens if self.final_norm is None else self.final_norm(tokens),

@@ -2,24 +2,26 @@
 
 import logging
 import shutil
-import tempfile
+from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi
+from safetensors import safe_open
 from safetensors.torch import save_file
 from transformers import PreTrainedModel
 from transformers.utils import CONFIG_NAME
 
 from dkplm.core.atomic import flush, remove, scratch, writing
 from dkplm.core.errors import DkplmError
+from dkplm.core.hub import take_hub_options
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, load_vectors
 from dkplm.linker.stored import linking_to_save
 from dkplm.model.backbones.loading import public_name
 from dkplm.model.config import DkplmConfig
+from dkplm.model.pushing import PUSH_OPTIONS, push
 from dkplm.model.vectors import Tables, tables_of
 from dkplm.saved.files import (
     COPY_AGAIN,
@@ -53,6 +55,9 @@ class ModelWithGraph(PreTrainedModel):
     config: DkplmConfig
     has_auto_dtype = False
     """Whether it was loaded with `dtype="auto"`, as a pipeline loads it. The pipeline then chooses its precision."""
+    loaded_from: Path | None = None
+    push_learnt_names = False
+    """Whether a push, also one of Trainer's, carries the names that `link --learn` learnt."""
 
     @property
     def resources(self) -> Resources | None:
@@ -76,10 +81,8 @@ class ModelWithGraph(PreTrainedModel):
         """A failed write leaves the folder as it was. The weights are the last file to appear.
 
         With `learnt_names=False`, the graph's copy lacks what `link --learn` learnt. `keep_paths` is for a folder
-        that stays where its other graphs are.
+        that stays where its other graphs are. With `push_to_hub`, the options of that method apply.
         """
-        if kwargs.get("push_to_hub"):
-            raise DkplmError("save_pretrained(push_to_hub=True) would leave out the graph. Call `push_to_hub`.")
         if not is_main_process:
             return
         folder = Path(save_directory)
@@ -92,6 +95,10 @@ class ModelWithGraph(PreTrainedModel):
             stage.mkdir()
             save_file(weights, stage / WEIGHTS_FILE, {"format": "pt"})
             config = self._write_resources(stage, kwargs.get("learnt_names", True))
+            if config.objectives and not config.task:
+                # `dkplm.load` would give a random head to an objective whose own was not loaded.
+                held = {name for name, _ in self.named_children()}
+                config.objectives = [name for name in config.objectives if f"{name}_head" in held]
             config.dtype, config.backbone = next(iter(weights.values())).dtype, public_name(config.backbone)
             # A model that holds only vectors finds its graph by the path.
             if not (kwargs.get("keep_paths") or (stage / VECTORS_FILE).exists()):
@@ -99,6 +106,9 @@ class ModelWithGraph(PreTrainedModel):
             config.save_pretrained(stage)
             write_manifest(stage)
             self._publish(stage, folder)
+        if kwargs.get("push_to_hub"):
+            pushing = {name: value for name, value in kwargs.items() if name in PUSH_OPTIONS}
+            self.push_to_hub(kwargs.get("repo_id") or folder.resolve().name, state_dict=weights, **pushing)
 
     def _write_resources(self, stage: Path, learnt_names: bool) -> DkplmConfig:
         """Gives the config that describes them."""
@@ -142,20 +152,24 @@ class ModelWithGraph(PreTrainedModel):
             path.replace(target)
         flush(folder)
 
-    def push_to_hub(self, repo_id: str, *, private: bool | None = None, token: Any = None, **kwargs: Any) -> Any:
-        """transformers' own method leaves out nested folders. `kwargs` are `learnt_names`, or `upload_folder`'s."""
-        hub = HfApi(token=token)
-        with tempfile.TemporaryDirectory() as folder:
-            self.save_pretrained(folder, learnt_names=kwargs.pop("learnt_names", False))
-            repo_id = hub.create_repo(repo_id, private=private, exist_ok=True).repo_id
-            return hub.upload_folder(repo_id=repo_id, folder_path=folder, **kwargs)
+    def push_to_hub(self, repo_id: str, **options: Any) -> Any:
+        """It takes transformers' options, and `learnt_names`."""
+        return push(self, repo_id, **options)
+
+    @classmethod
+    def _options_for(cls, folder: Path, weights: Collection[str]) -> dict[str, Any]:
+        """The defaults of `from_pretrained` for a model with these weights."""
+        return {}
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        folder = fetch_model(str(pretrained_model_name_or_path), **kwargs)
-        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        name = str(pretrained_model_name_or_path)
+        folder = fetch_model(name, **take_hub_options(kwargs))
+        with safe_open(folder / WEIGHTS_FILE, "pt") as weights:
+            loaded = super().from_pretrained(folder, *args, **cls._options_for(folder, weights.keys()) | kwargs)
         model: Any = loaded[0] if isinstance(loaded, tuple) else loaded
-        model.has_auto_dtype = kwargs.get("dtype") == "auto"
+        model.has_auto_dtype, model.loaded_from = kwargs.get("dtype") == "auto", folder
+        model.name_or_path = model.config.name_or_path = name
         if model.config.knowledge == "none":
             if (folder / TOKENIZER_FILES[0]).exists():
                 model.attach(Tokenizer.load(folder), None, None)

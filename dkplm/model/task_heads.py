@@ -23,6 +23,11 @@ class TaskOutput(ModelOutput):
     logits: Tensor | None = None
 
 
+def mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Over the labels that are not -100, and zero if there are none."""
+    return F.cross_entropy(logits.float(), labels, reduction="sum") / (labels != -100).sum().clamp(min=1)
+
+
 def _group_means(values: Tensor, sizes: Tensor) -> Tensor:
     """The mean of each run of consecutive rows, in fp32. An empty run gives zeros."""
     groups = torch.repeat_interleave(sizes, output_size=len(values))

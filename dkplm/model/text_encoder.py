@@ -1,5 +1,6 @@
 """The text encoder (Eq. 1): the embeddings and the lower layers. Each family in `backbones` subclasses them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,25 +19,36 @@ Recomputing saves a quarter of a layer's memory, and adds a tenth to its element
 """
 
 
+class WordEmbedding(nn.Embedding):
+    """It also looks up the markers, whose ids follow the vocabulary's."""
+
+    marker: Sequence[nn.Embedding] = ()
+    """Their table, if any. In a list it is no submodule, so it is saved under one name only."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if not self.marker:
+            return super().forward(tokens)
+        marker, words = tokens - self.num_embeddings, super().forward(tokens.clamp(max=self.num_embeddings - 1))
+        return torch.where((marker >= 0)[..., None], self.marker[0](marker.clamp(min=0)), words)
+
+
 class InputEmbeddings(nn.Module):
     """A subclass's `forward` takes the batch, and gives [T, hidden]."""
 
     def __init__(self, config: DkplmConfig) -> None:
         super().__init__()
         self.config = config
-        self.word = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.word = WordEmbedding(config.vocab_size, config.hidden_size)
         self.marker = nn.Embedding(config.markers, config.hidden_size) if config.markers else None
+        self.word.marker = [self.marker] if self.marker else ()
 
-    def look_up(self, tokens: Tensor) -> Tensor:
-        """The embeddings of words and of markers, whose ids follow the vocabulary's."""
-        if self.marker is None:
-            return self.word(tokens)
-        if resolve_backend(self.config.kernel, tokens.device) == "triton":
+    def look_up(self, batch: Batch) -> Tensor:
+        if batch.embeds is not None:
+            return batch.embeds
+        if self.marker is not None and resolve_backend(self.config.kernel, batch.tokens.device) == "triton":
             # With a GPU's large batches, joining the tables moves less memory than two lookups for every token.
-            return F.embedding(tokens, torch.cat([self.word.weight, self.marker.weight]))
-        marker = tokens - self.config.vocab_size
-        words = self.word(tokens.clamp(max=self.config.vocab_size - 1))
-        return torch.where((marker >= 0)[:, None], self.marker(marker.clamp(min=0)), words)
+            return F.embedding(batch.tokens, torch.cat([self.word.weight, self.marker.weight]))
+        return self.word(batch.tokens)
 
 
 class TextLayer(nn.Module):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.utils import ModelOutput
 
 from dkplm.batching.batch import Batch
@@ -33,11 +33,6 @@ class DkplmForPreTraining(DkplmPreTrainedModel):
                 raise DkplmError(f"The model was pre-trained with an unknown objective, {name!r}. Upgrade dkplm.")
             self.add_module(f"{name}_head", OBJECTIVES[name].head(config))
         self.post_init()
-
-    def _init_weights(self, module: nn.Module) -> None:
-        super()._init_weights(module)
-        if hasattr(module, "init_own_weights"):
-            module.init_own_weights()  # type: ignore[operator]
 
     def forward(self, batch: Batch, labels: dict[str, Labels]) -> PretrainingOutput:
         """`labels` are by the objective's name."""

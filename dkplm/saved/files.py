@@ -7,6 +7,7 @@ from typing import Any
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.fingerprint import fingerprint
+from dkplm.core.hub import locate
 from dkplm.core.integrity import checksums_of, user_cache, verify_checksums
 from dkplm.data.files import read_json
 from dkplm.data.formats import Format
@@ -22,7 +23,6 @@ MANIFEST = Format(kind="model", file="manifest.json", version=FORMAT_VERSION, ma
 CONFIG_FILE, WEIGHTS_FILE, VECTORS_FILE = "config.json", "model.safetensors", "vectors.safetensors"
 GRAPH_FOLDER = "graph"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
-HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
 COPY_AGAIN = "Copy or download the whole model folder again."
 
 
@@ -72,10 +72,11 @@ def write_manifest(folder: Path) -> None:
     MANIFEST.write(folder, {"checksums": checksums_of(folder, names - editable), "editable": sorted(editable)})
 
 
-def find_file(name: str, file: str, **hub: Any) -> str | None:
+def find_file(name: str, file: str, **options: Any) -> str | None:
     """A file of a folder or of a hub repository, or None if it has no such file."""
+    name, hub = locate(name, **options)
     if Path(name).is_dir():
-        return str(path) if (path := Path(name, hub.get("subfolder") or "", file)).is_file() else None
+        return str(path) if (path := Path(name, file)).is_file() else None
     from huggingface_hub import errors, hf_hub_download
 
     try:
@@ -87,8 +88,8 @@ def find_file(name: str, file: str, **hub: Any) -> str | None:
 
 
 def fetch_model(name: str, **options: Any) -> Path:
-    """The local folder of a model's path or hub id, checked for damage. `options` are those of `from_pretrained`."""
-    hub = {key: options[key] for key in HUB_OPTIONS if key in options}
+    """The local folder of a model's path or hub id, checked for damage. `options` are those of `HubOptions`."""
+    name, hub = locate(name, **options)
 
     def fetch(file: str) -> str | None:
         return find_file(name, file, **hub)

@@ -38,6 +38,10 @@ class Settings:
     """RoBERTa counts positions from 2."""
     nsp: bool = False
     """Whether the backbone was trained with next-sentence prediction."""
+    trained_pooler: bool = True
+    """False if the NSP head's pooler was made anew, and so may have had no pair to learn from."""
+    tied_decoder: bool = True
+    """Whether the MLM head decodes with the word embeddings."""
     objectives: list[str] | None = None
     """What the weights were pre-trained with. None for a plain backbone."""
     text_layers: int = 5

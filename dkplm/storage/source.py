@@ -12,6 +12,7 @@ from transformers import PreTrainedConfig
 from transformers.initialization import no_init_weights
 
 from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.hub import locate
 from dkplm.graph.store import Graph
 from dkplm.linker.stored import linking_inputs
 from dkplm.model.backbones.loading import load_backbone, loading
@@ -57,7 +58,10 @@ class ModelSource:
     """None for a run that is resuming, as the loop restores them."""
 
     @classmethod
-    def load(cls, name: str) -> Self:
+    def load(cls, name: str, **options: Any) -> Self:
+        """`options` are those of `HubOptions`."""
+        place, hub = locate(name, **options)
+        name = name if hub else place
         run = RunFolder(Path(name))
         if run.is_unfinished():
             run.read()
@@ -71,22 +75,22 @@ class ModelSource:
             logger.info("Reading the weights of %s.", run.checkpoints.path(step))
             return cls.of_run(run, run.checkpoints.state(step).weights())
         with loading(name):
-            settings, _ = PreTrainedConfig.get_config_dict(name)
+            settings, _ = PreTrainedConfig.get_config_dict(place, **hub)
             if settings.get("model_type") != DkplmConfig.model_type:
-                config, weights = load_backbone(name)
-                return cls(name=name, folder=Path(name), config=config, tokenizer=Tokenizer.load(name), weights=weights)
-            folder = fetch_model(name)
+                (config, weights), tokenizer = load_backbone(name, **hub), Tokenizer.load(name, **hub)
+                return cls(name=name, folder=Path(name), config=config, tokenizer=tokenizer, weights=weights)
+            folder = fetch_model(name, **hub)
             weights = load_file(folder / WEIGHTS_FILE)
         if "embeddings.word.weight" in weights:
-            # Saved from a DkplmModel, which has no head and so no prefix.
-            weights = {f"dkplm.{key}": tensor for key, tensor in weights.items()}
+            # Saved from a DkplmModel, whose own weights have no prefix.
+            weights = {key if "_head." in key else f"dkplm.{key}": tensor for key, tensor in weights.items()}
         return cls(
             name=name, folder=folder, config=read_config(folder), tokenizer=Tokenizer.load(folder), weights=weights
         )
 
     @classmethod
-    def load_trained(cls, name: str) -> Self:
-        source = cls.load(name)
+    def load_trained(cls, name: str, **hub: Any) -> Self:
+        source = cls.load(name, **hub)
         if source.config.knowledge != "none" and source.config.vector_space is None:
             raise DkplmError(f"{name}: is a plain backbone. Name the output of `dkplm pretrain` or `finetune`.")
         return source
@@ -123,6 +127,7 @@ class ModelSource:
         }
         if lost := sorted(name for name, component in new.items() if component is None):
             raise DkplmError(f"{self.name}: has no {lost[0]} of the shape that its config gives. Copy it again.")
+        config.trained_pooler &= "nsp_head.pooler.weight" not in new
         components = ", ".join(component for component in COMPONENTS if component in new.values())
         logger.info("%s lacks weights for these, so they are newly initialised: %s.", self.name, components)
         return model

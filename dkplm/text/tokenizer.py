@@ -15,12 +15,13 @@ from dkplm.core.atomic import staged, write_json
 from dkplm.core.backbones import FAMILIES, SUPPORTED
 from dkplm.core.errors import DkplmError, StrPath, first_line
 from dkplm.core.fingerprint import fingerprint
+from dkplm.core.hub import locate
 from dkplm.data.files import open_text, read_json
 from dkplm.text.document import whole_characters
 from dkplm.text.encoding import Tokens, WordEncoder, encode_whole, words_are_independent
 
 _PIPELINE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
-_OUR_KEY = "dkplm_backbone"
+OUR_KEY = "dkplm_backbone"
 
 
 class Tokenizer:
@@ -28,8 +29,8 @@ class Tokenizer:
 
     def __init__(self, pipeline: str, settings: dict[str, Any]) -> None:
         self._pipeline, self._settings = pipeline, settings
-        self.family: str = settings[_OUR_KEY]["family"]
-        self.max_length: int = settings[_OUR_KEY]["max_length"]
+        self.family: str = settings[OUR_KEY]["family"]
+        self.max_length: int = settings[OUR_KEY]["max_length"]
         """The most tokens that the backbone has positions for, special tokens included."""
 
         backend = tokenizers.Tokenizer.from_str(pipeline)
@@ -58,11 +59,11 @@ class Tokenizer:
         return Tokenizer, (self._pipeline, self._settings)
 
     @classmethod
-    def load(cls, name_or_folder: StrPath) -> "Tokenizer":
+    def load(cls, name_or_folder: StrPath, **hub: Any) -> "Tokenizer":
         """The tokenizer of a backbone's checkpoint, on the hub or in a folder, or one that `save` wrote."""
         folder = Path(name_or_folder)
-        if not (folder / _SETTINGS).is_file() or _OUR_KEY not in (settings := read_json(folder / _SETTINGS)):
-            return cls(*_from_checkpoint(str(name_or_folder)))
+        if not (folder / _SETTINGS).is_file() or OUR_KEY not in (settings := read_json(folder / _SETTINGS)):
+            return cls(*_from_checkpoint(*locate(str(name_or_folder), **hub)))
         with open_text(folder / _PIPELINE) as stream:
             pipeline = stream.read()
         try:
@@ -75,6 +76,13 @@ class Tokenizer:
         with staged(Path(folder, _PIPELINE)) as stage:
             stage.write_text(self._pipeline, encoding="utf-8")
         write_json(Path(folder, _SETTINGS), self._settings)
+
+    def reading_masks(self) -> "Tokenizer":
+        """A copy for which a text that spells the mask token means that token. It is not for saving."""
+        spec = orjson.loads(self._pipeline)
+        for token in spec["added_tokens"]:
+            token["special"] &= token["id"] != self.mask_id
+        return Tokenizer(orjson.dumps(spec).decode(), self._settings)
 
     @cached_property
     def vocabulary(self) -> list[str]:
@@ -114,14 +122,14 @@ def _without_defaults(rule: Any) -> Any:
     return {key: _without_defaults(value) for key, value in rule.items() if value and key != "trim_offsets"}
 
 
-def _from_checkpoint(name: str) -> tuple[str, dict[str, Any]]:
+def _from_checkpoint(name: str, hub: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     from transformers import AutoTokenizer, PreTrainedConfig
 
     remedy = f"Name a {SUPPORTED} checkpoint, such as FacebookAI/roberta-base, or a folder that holds one."
     if name.startswith(("/", ".")) and not Path(name).is_dir():
         raise DkplmError(f"{name}: no such folder. {remedy}")
     try:
-        config, _ = PreTrainedConfig.get_config_dict(name)
+        config, _ = PreTrainedConfig.get_config_dict(name, **hub)
         if not config:
             raise DkplmError(f"{name}: has no config.json. {remedy}")
         # The earliest BERT checkpoints do not name their type.
@@ -129,7 +137,7 @@ def _from_checkpoint(name: str) -> tuple[str, dict[str, Any]]:
         if kind not in FAMILIES:
             raise DkplmError(f"{name}: is a model of type {kind!r}. {remedy}")
         loaded = AutoTokenizer.from_pretrained(
-            name, trust_remote_code=False, tokenizer_type=None if "model_type" in config else kind
+            name, trust_remote_code=False, tokenizer_type=None if "model_type" in config else kind, **hub
         )
     except (OSError, ValueError, ImportError) as error:
         raise DkplmError(f"{name}: cannot load this backbone ({first_line(error)}). {remedy}") from None
@@ -150,6 +158,6 @@ def _from_checkpoint(name: str) -> tuple[str, dict[str, Any]]:
         settings[key] = str(getattr(loaded, key))
     # RoBERTa's positions start after its padding id.
     unused = config.get("pad_token_id", 1) + 1 if FAMILIES[kind] == "roberta" else 0
-    settings[_OUR_KEY] = {"family": FAMILIES[kind], "max_length": config.get("max_position_embeddings", 512) - unused}
+    settings[OUR_KEY] = {"family": FAMILIES[kind], "max_length": config.get("max_position_embeddings", 512) - unused}
     spec = json.loads(loaded.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
     return json.dumps(spec, ensure_ascii=False), settings

@@ -23,7 +23,7 @@ class BertEmbeddings(InputEmbeddings):
 
     def forward(self, batch: Batch) -> Tensor:
         config, norm = self.config, self.norm
-        words, places, bias = self.look_up(batch.tokens), self.position(batch.positions + config.first_position), None
+        words, places, bias = self.look_up(batch), self.position(batch.positions + config.first_position), None
         if self.token_type is not None and config.type_vocab_size == 1:
             # RoBERTa has one token type, for both texts of a pair.
             bias = self.token_type.weight.flatten()

@@ -39,7 +39,7 @@ class Family(ABC):
         return config.hidden_act
 
     def our_name(self, name: str) -> str | None:
-        """None for a weight that we have no use for, such as a decoder that is tied to the word embeddings."""
+        """None for a weight that we have no use for, and for the decoder, which `load_backbone` finds itself."""
         for pattern, replacement in self.renames:
             name = re.sub(pattern, replacement, name)
         return name if name.startswith(("dkplm.", "mlm_head.", "nsp_head.")) else None

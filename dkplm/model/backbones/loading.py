@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -14,6 +15,7 @@ from transformers.utils import logging as transformers_logging
 
 from dkplm.core.backbones import FAMILIES, SUPPORTED
 from dkplm.core.errors import DkplmError, first_line
+from dkplm.core.hub import locate
 from dkplm.model.backbones import family_named
 from dkplm.model.config import DkplmConfig
 
@@ -39,14 +41,15 @@ def loading(name: str) -> Iterator[None]:
         with quietly():
             yield
     except (OSError, ValueError, SafetensorError) as error:
-        raise DkplmError(
-            f"{name}: cannot be loaded as a model ({first_line(error)}). Check the name or the folder."
-        ) from None
+        remedy = "Check the name or the folder." + " A private repository needs a token." * ("token=" in str(error))
+        raise DkplmError(f"{name}: cannot be loaded as a model ({first_line(error)}). {remedy}") from None
 
 
 def public_name(backbone: str) -> str:
     """A hub id, or only the last part of a path, which says nothing of the author's disk."""
-    is_hub_id = re.fullmatch(r"(\w[\w.-]*/)?[\w.-]*", backbone) and not (backbone and Path(backbone).exists())
+    is_hub_id = re.fullmatch(r"(\w[\w.-]*/)?[\w.-]*(@[\w./-]+)?", backbone) and not (
+        backbone and Path(backbone).exists()
+    )
     return backbone if is_hub_id else Path(backbone).name
 
 
@@ -63,13 +66,14 @@ def config_for(backbone: PreTrainedConfig, name: str) -> DkplmConfig:
     return DkplmConfig(**settings, backbone=public_name(name), family=family.name, text_layers=text_layers)
 
 
-def load_backbone(name: str) -> tuple[DkplmConfig, dict[str, Tensor]]:
+def load_backbone(name: str, **options: Any) -> tuple[DkplmConfig, dict[str, Tensor]]:
     """A config, and the released weights under the names of `DkplmForPreTraining`. Absent heads are left out."""
+    place, hub = locate(name, **options)
     with loading(name):
-        config = config_for(transformers.AutoConfig.from_pretrained(name, trust_remote_code=False), name)
+        config = config_for(transformers.AutoConfig.from_pretrained(place, trust_remote_code=False, **hub), name)
         family = family_named(config.family)
         auto_class = getattr(transformers, family.auto_class)
-        model, report = auto_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+        model, report = auto_class.from_pretrained(place, dtype=torch.float32, output_loading_info=True, **hub)
     weights = {}
     for key, tensor in model.state_dict().items():
         if (ours := family.our_name(key)) is None:
@@ -81,6 +85,15 @@ def load_backbone(name: str) -> tuple[DkplmConfig, dict[str, Tensor]]:
     for query in [key for key in weights if ".query." in key]:
         parts = [weights.pop(query.replace(".query.", f".{part}.")) for part in ("query", "key", "value")]
         weights[query.replace(".query.", ".qkv.")] = torch.cat(parts)
+    if "mlm_head.transform.dense.weight" in weights:
+        decoder = model.get_output_embeddings()
+        for key, tensor in model.named_parameters(remove_duplicate=False):
+            if key in report["missing_keys"]:
+                continue
+            if tensor is decoder.bias:
+                weights["mlm_head.bias"] = tensor.detach()
+            elif tensor is decoder.weight and not tensor.equal(weights["dkplm.embeddings.word.weight"]):
+                weights["mlm_head.decoder.weight"], config.tied_decoder = tensor.detach(), False
     family.complete(weights, config)
     return config, weights
 

@@ -46,7 +46,7 @@ class ModernBertEmbeddings(InputEmbeddings):
 
     def forward(self, batch: Batch) -> Tensor:
         dropout = self.config.hidden_dropout_prob if self.training else 0.0
-        return add_dropped(None, self.norm(self.look_up(batch.tokens)), dropout)
+        return add_dropped(None, self.norm(self.look_up(batch)), dropout)
 
 
 class ModernBertLayer(TextLayer):

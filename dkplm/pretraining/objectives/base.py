@@ -7,10 +7,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 from torch import Tensor, nn
-from transformers.activations import ACT2FN
 
 from dkplm.batching.batch import Batch, Tensors
-from dkplm.model.backbones import family_named
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmOutput
 from dkplm.model.sgnn import RelationScores
@@ -102,16 +100,3 @@ class Objective(ABC):
     @abstractmethod
     def summarise(self, scores: dict[str, float]) -> str | None:
         """A few words on a validation's scores. A mean over nothing is absent from them."""
-
-
-class Transform(nn.Module):
-    """LayerNorm(gelu(W x + b)). [rows, hidden] -> [rows, hidden]."""
-
-    def __init__(self, config: DkplmConfig) -> None:
-        super().__init__()
-        self.dense = nn.Linear(config.hidden_size, config.hidden_size)
-        self.activation = ACT2FN[family_named(config.family).head_activation(config)]
-        self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        return self.norm(self.activation(self.dense(hidden)))

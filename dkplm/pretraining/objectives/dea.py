@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from dkplm.batching.collate import NOTHING, join
 from dkplm.graph.subgraph import Subgraph
 from dkplm.model.config import DkplmConfig
+from dkplm.model.masked_lm import Transform
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example, Examples, indices
-from dkplm.pretraining.objectives.base import Encoding, Labels, Objective, Transform
+from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 
 DROPPED, SWAPPED = 0.15, 0.05
 NEGATIVES = 1024

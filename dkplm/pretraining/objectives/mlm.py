@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from transformers import initialization as init
+from torch import Tensor
 
 from dkplm.batching.collate import join
-from dkplm.model.config import DkplmConfig
+from dkplm.model.masked_lm import WordHead
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example, Examples
-from dkplm.pretraining.objectives.base import Encoding, Labels, Objective, Transform
+from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 from dkplm_kernels import vocabulary_loss
 
 PREDICTED, MASKED, REPLACED = 0.15, 0.8, 0.1
@@ -23,19 +21,11 @@ class MlmLabels(Labels):
     """The true id at each of `tokens`."""
 
 
-class MlmHead(nn.Module):
-    """The masked tokens' states [P, hidden] -> their summed loss. It decodes with the word embeddings."""
+class MlmHead(WordHead):
+    """The masked tokens' states [P, hidden] -> their summed loss."""
 
-    def __init__(self, config: DkplmConfig) -> None:
-        super().__init__()
-        self.transform = Transform(config)
-        self.bias = nn.Parameter(torch.zeros(config.vocab_size))
-
-    def init_own_weights(self) -> None:
-        init.zeros_(self.bias)
-
-    def forward(self, hidden: Tensor, labels: MlmLabels, encoding: Encoding) -> dict[str, Tensor]:
-        words, backend = encoding.encoder.embeddings.word.weight, encoding.encoder.config.kernel
+    def forward(self, hidden: Tensor, labels: MlmLabels, encoding: Encoding) -> dict[str, Tensor]:  # type: ignore[override]
+        words, backend = self.words(encoding.encoder), encoding.encoder.config.kernel
         return {"mlm_loss": vocabulary_loss(self.transform(hidden), words, self.bias, labels.words, backend=backend)}
 
 
