@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,10 @@ def shell(tmp_path_factory):
         [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder / "site", source], check=True
     )
     shutil.rmtree(source)
+    # An installation has no Triton unless torch brings one, so everything here must work without it.
+    [metadata] = distributions(path=[str(folder / "site")])
+    assert not [need for need in metadata.requires if need.startswith("triton") and "extra ==" not in need]
+    (folder / "site/sitecustomize.py").write_text("import sys\nsys.modules['triton'] = None\n")
     variables = {
         "PATH": f"{folder}/site/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(folder / "site"),
