@@ -165,7 +165,8 @@ def extract(
         model = load(model, graph=graph, **placing, **hub)
         graph = None if model.graph else graph
     if tagger is not None and not isinstance(tagger, Predictor):
-        tagger = load(tagger, **placing, **hub | {"revision": None, "subfolder": None})
+        hub |= dict.fromkeys(("revision", "subfolder"))
+        tagger = load(tagger, **placing, **hub)
     extractor = Extractor(model, graph, tagger, settings)
     paths = [files] if isinstance(files, str | PathLike) else files
     return extractor.facts(file_texts(paths, extractor.graph, reading, extractor.link_threshold))

@@ -52,7 +52,8 @@ def upload(
         for file in filter_repo_objects(files, ignore_patterns=left_out):
             (stage / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / file, stage / file)
-        result = hf_api().upload_folder(folder_path=stage, **{"delete_patterns": f"{GRAPH_FOLDER}/*"} | options)
+        options.setdefault("delete_patterns", f"{GRAPH_FOLDER}/*")
+        result = hf_api().upload_folder(folder_path=stage, **options)
         if isinstance(result, Future):
             kept = stack.pop_all()
             result.add_done_callback(lambda _: kept.close())
