@@ -14,6 +14,7 @@ COMMANDS = {
     "demo": ("train:demo", "run the whole pipeline on a small sample"),
     "teach": ("ask:teach", "go from a graph's files to a model that answers questions"),
     "ask": ("ask:ask", "answer a question from the graph's facts"),
+    "serve": ("serve:serve", "serve a model over HTTP, with a page, or as a tool by MCP"),
     "graph build": ("graph:build", "store triples as a graph"),
     "graph embed": ("graph:embed", "fit or import a graph's vectors"),
     "graph update": ("graph:update", "add and remove facts, in a graph or a model"),

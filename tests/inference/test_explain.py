@@ -1,13 +1,10 @@
 import json
-import os
-import shutil
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from playwright.sync_api import sync_playwright
 from sklearn.metrics import f1_score
 
 import dkplm
@@ -15,6 +12,7 @@ from dkplm.cli.main import main
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.writer.build import build_graph
 from dkplm.inference.explain.relevance import best_threshold, relevance
+from tests.browser import chromium
 from tests.world import write_rows
 
 HOSTILE = '<img src=x onerror="document.title=1">[red]{{ 7*7 }}\x1b[2J'
@@ -116,13 +114,9 @@ def test_text_and_labels_stay_text_in_the_terminal(hostile):
 
 
 def test_the_page_in_a_real_browser(hostile, tmp_path):
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        assert not os.environ.get("CI"), "CI must install a browser"
-        pytest.skip("needs Chromium or Chrome on PATH")
     (tmp_path / "page.html").write_text(hostile.html(), encoding="utf-8")
-    with sync_playwright() as driver:
-        offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        page, requests = driver.chromium.launch(executable_path=browser, args=offline).new_page(), []
+    with chromium() as browser:
+        page, requests = browser.new_page(), []
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "page.html").as_uri())
         assert requests == [page.url]

@@ -1,0 +1,1 @@
+"""A loaded model behind HTTP or MCP. Nothing here imports torch."""
