@@ -7,6 +7,7 @@ import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Thread
 
 from tyro.conf import OmitArgPrefixes
 
@@ -64,7 +65,9 @@ def serve(
         from dkplm.serving.tool import make_tool_server
 
         with (batcher := start()).model.watching():
-            make_tool_server(batcher).run("stdio")
+            # The SDK cannot stop while it waits for input, so a signal must find the main thread elsewhere.
+            (session := Thread(target=make_tool_server(batcher).run, daemon=True)).start()
+            session.join()
     else:
         from dkplm.serving import server
 

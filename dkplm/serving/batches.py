@@ -13,8 +13,9 @@ from dkplm.serving.operations import Fields, Refusal
 
 MOST_IN_BATCH = 32
 LONG_BYTES = 4096
-"""A larger request may take seconds, so it runs alone, on a thread that the short ones do not wait for. So does
-a search, which reads every name of the graph."""
+"""A larger request may take seconds, so it runs alone, on a thread that the short ones do not wait for."""
+_SOONER = {"extract": 512, "entities": 0}
+"""Extraction runs the model on every pair of mentions, and a search reads every name of the graph."""
 
 
 class Job(NamedTuple):
@@ -35,7 +36,7 @@ class Batcher:
         """Raises a `Refusal`. `size` is the request's, in bytes."""
         job = Job(name, fields, Future())
         try:
-            (self.long if size > LONG_BYTES or name == "entities" else self.short).put_nowait(job)
+            (self.long if size > _SOONER.get(name, LONG_BYTES) else self.short).put_nowait(job)
         except Full:
             raise Refusal(503, "Too many requests are waiting. Try again shortly.") from None
         if isinstance(result := await asyncio.wrap_future(job.result), Refusal):

@@ -1,5 +1,6 @@
 """The model that a folder holds now: loaded from a private copy, and again whenever the folder changes."""
 
+import atexit
 import gc
 import logging
 import os
@@ -63,6 +64,13 @@ def _copy(folder: Path, names: list[str], copy: Path) -> None:
             shutil.copyfile(file, target)
 
 
+def _tidy() -> None:
+    """Frees what is left of other models. Later collections skip the rest, or each would stall every thread."""
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+
+
 @dataclass
 class WatchedModel:
     name: str
@@ -74,13 +82,18 @@ class WatchedModel:
 
     def __post_init__(self) -> None:
         self._tried = self._seen = _stamp(Path(self.name))
-        self._retired: weakref.ref[Operations] | None = None
+        self._dropped = threading.Event()
+        """Set when a model is no longer used, or has failed to load."""
         self._removals: list[Callable[[], object]] = []
         self._open()
+        gc.freeze()
+        # Triton's bindings would report frozen objects as leaks.
+        atexit.register(gc.unfreeze)
 
     def _open(self) -> None:
         folder = Path(self.name).resolve()
         with ExitStack() as stack:
+            stack.callback(self._dropped.set)
             place = str(folder) if folder.is_dir() else self.name
             if not self.in_place and (names := _listed(folder)):
                 place = str(stack.enter_context(scratch(Path(tempfile.gettempdir(), "dkplm-serve"))))
@@ -96,14 +109,13 @@ class WatchedModel:
 
     def check(self) -> None:
         """Loads the folder if it has changed, and has then stayed the same since the last check."""
-        if self._retired and not self._retired():
-            # The old model's objects refer to each other, and a full collection may otherwise be long in coming.
-            self._retired = None
-            gc.collect()
+        if self._dropped.is_set():
+            self._dropped.clear()
+            _tidy()
         before, self._seen = self._seen, _stamp(Path(self.name))
         if not before or self._seen != before or before == self._tried:
             return
-        self._tried, old = before, weakref.ref(self.operations)
+        self._tried = before
         try:
             self._open()
         except Exception as error:
@@ -111,7 +123,7 @@ class WatchedModel:
             self.update_failed = True
         else:
             logger.info("Took up the updated %s.", self.name)
-            self.update_failed, self._retired = False, old
+            self.update_failed = False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
