@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from dkplm.core.errors import DkplmError
     from dkplm.finetuning.comparison.job import compare
     from dkplm.finetuning.trainer import prepare
-    from dkplm.inference.loading import export
+    from dkplm.inference.export.folder import export
     from dkplm.inference.predictor import Predictor, extract, load
 
 __all__ = ["DkplmError", "Predictor", "compare", "export", "extract", "load", "prepare", "teach"]
@@ -22,7 +22,7 @@ _MODULES = {
     "DkplmError": "core.errors",
     "Predictor": "inference.predictor",
     "compare": "finetuning.comparison.job",
-    "export": "inference.loading",
+    "export": "inference.export.folder",
     "extract": "inference.predictor",
     "load": "inference.predictor",
     "prepare": "finetuning.trainer",

@@ -174,7 +174,7 @@ def teach(files: StrPath | Sequence[StrPath], out: StrPath, **keywords: Any) -> 
             log.info("[1/4] Building the graph and its vectors.")
             trained = _train(_graph(files, work, options, reading), work, options)
             log.info("[4/4] Writing %s.", out)
-            from dkplm.inference.loading import export
+            from dkplm.inference.export.folder import export
             from dkplm.inference.predictor import load
 
             export(trained, out)

@@ -5,7 +5,7 @@ is made, so the model never has to ask the device for one. Collation makes numpy
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -169,3 +169,15 @@ class Batch(Tensors):
     def mention_index(self) -> "MentionIndex":
         """The aggregators share it, so the mentions are sorted once a pass."""
         return _mention_index(self.mention_token, self.tokens)
+
+
+@dataclass(kw_only=True)
+class Labels(Tensors):
+    """One objective's targets for one batch."""
+
+    tokens: Array
+    """The tokens, among the batch's, whose last states the head reads."""
+    counts: dict[str, float]
+    """The denominator of each sum that the head gives."""
+    baselines: dict[str, float] = field(default_factory=dict)
+    """Further sums, which need no model. Each with a denominator in `counts` is reported as a mean."""

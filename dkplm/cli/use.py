@@ -11,7 +11,7 @@ from tyro.conf import OmitArgPrefixes
 from dkplm.core.atomic import refuse_existing
 from dkplm.core.errors import DkplmError
 from dkplm.core.hub import HubOptions, take_hub_options
-from dkplm.core.precision import Precision
+from dkplm.core.precision import ExportPrecision, Precision
 from dkplm.data.files import read_json
 from dkplm.data.readings import collect_readings
 from dkplm.data.selection import TableOptions
@@ -78,7 +78,16 @@ class Reading(TableOptions):
 
 
 def export(
-    model: str, /, *, out: Path, graph: Path | None = None, learnt_names: bool = False, hub: OmitArgPrefixes[HubOptions]
+    model: str,
+    /,
+    *,
+    out: Path,
+    graph: Path | None = None,
+    learnt_names: bool = False,
+    onnx: bool = False,
+    precision: ExportPrecision = "auto",
+    dev: Path | None = None,
+    hub: OmitArgPrefixes[HubOptions],
 ) -> None:
     """Write a model folder that needs nothing else: weights, tokenizer, graph, vectors, linker and a model card.
 
@@ -87,10 +96,13 @@ def export(
         out: The folder to make.
         graph: A graph in the same vector space, in place of the model's own.
         learnt_names: Include the names that `link --learn` learnt, which reveal words of their corpus.
+        onnx: Write it for ONNX Runtime, which predicts faster on a CPU and starts without torch. It cannot be trained.
+        precision: With --onnx. auto is int8 if that is measured to do no harm, on --dev or on made-up sentences.
+        dev: Labelled rows, on which int8 may lose half a point at most.
     """
-    from dkplm.inference.loading import export
+    from dkplm.inference.export.folder import export
 
-    export(model, out, graph=graph, learnt_names=learnt_names, **asdict(hub))
+    export(model, out, graph=graph, learnt_names=learnt_names, onnx=onnx, precision=precision, dev=dev, **asdict(hub))
     print(f"Wrote {out}.")
 
 

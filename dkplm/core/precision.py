@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import torch
 
 Precision = Literal["auto", "fp32", "bf16"]
+ExportPrecision = Literal["auto", "fp32", "int8"]
 TrainingPrecision = Literal["auto", "fp32", "bf16", "fp8"]
 
 

@@ -3,27 +3,29 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from dkplm.batching.batch import Array
 from dkplm.data.chunks import in_chunks
 from dkplm.data.records import Record
 from dkplm.tasks.features.windows import EncodedRow, Window
-from dkplm.tasks.loaded_model import BATCH_TOKENS, LoadedModel, in_batches
+from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.rows import Span
 from dkplm.text.document import Mention
 
-States = tuple[Tensor, Tensor]
+States = tuple[Array, Array]
 """Those of a window's tokens and of its mentions, on the CPU in fp32."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Embeddings:
-    tokens: Tensor
+    """The states are tensors, or numpy arrays from an ONNX export."""
+
+    tokens: Array
     """[tokens, hidden], without the special tokens."""
     offsets: list[Span]
     """Each token's characters."""
-    entities: Tensor
+    entities: Array
     """[mentions, entity]."""
     mentions: list[Mention]
     """The mentions that the model read: they are in the graph, and do not overlap."""
@@ -32,28 +34,28 @@ class Embeddings:
 def window_states(loaded: LoadedModel, records: Iterable[Record]) -> Iterator[tuple[EncodedRow, list[States]]]:
     """Each record as plain text, and the states of each of its windows."""
 
-    @torch.no_grad()
     def forward(windows: list[Window]) -> Iterator[States]:
-        output = loaded.encoder(loaded.collator.batch(windows))
-        entities = output.entity_hidden_state
-        if entities is None:
-            entities = torch.zeros(0, loaded.config.entity_size)
+        batch, native = loaded.collator.batch(windows), loaded.network.native
+        tokens, *mentions = loaded.network.run("states", {"batch": batch})
+        [entities] = mentions or [np.zeros((0, loaded.config.entity_size), np.float32)]
         return zip(
-            output.last_hidden_state.float().cpu().split([len(window.tokens) for window in windows]),
-            entities.float().cpu().split([len(window.mention_token) for window in windows]),
+            map(native, np.split(tokens, batch.token_layout.offsets[1:-1])),
+            map(native, np.split(entities, batch.mention_layout.offsets[1:-1])),
             strict=True,
         )
 
-    for items in in_chunks(loaded.encode_plain(records), size=BATCH_TOKENS, size_of=lambda item: item.size):
-        yield from in_batches(items, forward)
+    for items in in_chunks(
+        loaded.encode_plain(records), size=loaded.network.batch_tokens, size_of=lambda item: item.size
+    ):
+        yield from loaded.in_batches(items, forward)
 
 
 def embed(loaded: LoadedModel, record: Record) -> Embeddings:
     [(item, states)] = window_states(loaded, [record])
     [text] = item.texts
     return Embeddings(
-        tokens=torch.cat([tokens[1:-1] for tokens, _ in states]),
+        tokens=loaded.network.native(np.concatenate([tokens[1:-1] for tokens, _ in states])),
         offsets=list(zip(text.tokens.starts.tolist(), text.tokens.ends.tolist(), strict=True)),
-        entities=torch.cat([entities for _, entities in states]),
+        entities=loaded.network.native(np.concatenate([entities for _, entities in states])),
         mentions=list(text.token_links().values()),
     )

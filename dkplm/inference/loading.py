@@ -1,24 +1,19 @@
-"""Builds a trained model from a folder or a run, to predict with or to export."""
+"""Builds a trained model in PyTorch, from a folder or a run."""
 
 import logging
-import shutil
 from typing import Any
 
 import torch
 
-from dkplm.core.atomic import new_folder, refuse_existing
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.precision import Precision, choose_dtype
-from dkplm.linker.index.anchors import count_folders
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.saving import Resources
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.saved.files import GRAPH_FOLDER
 from dkplm.storage.graph_link import adopt_vectors
-from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.source import ModelSource
-from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.registry import make_task
 from dkplm.training.self_check import REMEDY, check_device
 
@@ -62,20 +57,17 @@ def resources_of(model: DkplmPreTrainedModel) -> Resources:
     return model.resources
 
 
-def export(
-    model: StrPath, out: StrPath, *, graph: StrPath | None = None, learnt_names: bool = False, **hub: Any
-) -> None:
-    """Writes a model, or a run's newest whole checkpoint, in fp32, with its tokenizer, its graph and a model card.
+def make_ready(model: DkplmPreTrainedModel) -> None:
+    resources_of(model)
+    if model.device.type == "cuda":
+        choose_kernels(model.config, model.device, model.dtype)
 
-    An export is for sharing, so it holds what the linker learnt from a corpus only with `learnt_names`.
-    `hub` is as for `load`.
-    """
-    refuse_existing(out)
-    source = ModelSource.load_trained(str(model), **hub)
-    loaded = LoadedModel(build_trained(source, graph), source.name)
-    with new_folder(out) as folder:
-        # The scores were measured with the model's own graph, and its own links.
-        links_alike = learnt_names or not (loaded.graph and count_folders(loaded.graph))
-        if graph is None and links_alike and (source.folder / METRICS_FILE).exists():
-            shutil.copyfile(source.folder / METRICS_FILE, folder / METRICS_FILE)
-        loaded.write(folder, learnt_names=learnt_names)
+
+def open_weights(
+    name: str, graph: StrPath | None, device: torch.device | str | None, precision: Precision, **hub: Any
+) -> tuple[DkplmPreTrainedModel, str]:
+    """The model, ready to predict, and its name. The arguments are those of `load`."""
+    source = ModelSource.load_trained(name, **hub)
+    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    dtype = prediction_dtype(source.config, precision, device)
+    return build_trained(source, graph).to(device, dtype).eval(), source.name

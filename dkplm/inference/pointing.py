@@ -7,20 +7,18 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-import torch
 
+from dkplm.batching.blanks import Candidates, blank_labels
 from dkplm.core.ragged import ranges
 from dkplm.data.records import Record
 from dkplm.graph.store import Graph
 from dkplm.graph.walks import Walker
 from dkplm.linker import Linker
-from dkplm.pretraining.objectives.base import Encoding
-from dkplm.pretraining.objectives.blank import Candidates, attention_logits, blank_labels
 from dkplm.tasks.features.windows import EncodedRow, Window, consecutive
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.text.encoding import Tokens
 
-BATCH_TOKENS, BATCH_EDGES = 4096, 2**17
+BATCH_EDGES = 2**17
 LEAST_SCORE = 0.03
 MASK = re.compile(r"\[mask\]|<mask>", re.IGNORECASE)
 _STAND_IN = "x" * len("[MASK]")
@@ -89,33 +87,30 @@ def _read(loaded: LoadedModel, graph: Graph, record: Record) -> _Question:
     return _Question(window, 1 + blank, entities, window.mention_token[places], table)
 
 
-def _batches(questions: Iterable[_Question]) -> Iterator[list[_Question]]:
-    """Each question's edges are padded to the batch's most, so a hub goes in a small batch."""
+def _batches(questions: Iterable[_Question], tokens: int) -> Iterator[list[_Question]]:
+    """Each question's tokens and edges are padded to the batch's most, so a hub goes in a small batch."""
     batch: list[_Question] = []
-    tokens = most = 0
+    most = 0.0
     for question in questions:
-        tokens, most = tokens + len(question.window.tokens), max(most, len(question.edges))
-        if batch and (tokens > BATCH_TOKENS or most * (len(batch) + 1) > BATCH_EDGES):
+        share = max(len(question.window.tokens) / tokens, len(question.edges) / BATCH_EDGES)
+        if batch and (most := max(most, share)) * (len(batch) + 1) > 1:
             yield batch
-            batch, tokens, most = [], len(question.window.tokens), len(question.edges)
+            batch = []
+        most = most if batch else share
         batch.append(question)
     if batch:
         yield batch
 
 
-@torch.no_grad()
 def _logits(loaded: LoadedModel, graph: Graph, questions: Sequence[_Question]) -> np.ndarray:
-    """[questions, edges]. A model with no head for blanks, such as a fine-tuned one, points by its attention alone."""
+    """[questions, edges]."""
     batch, blanks, first_root = loaded.collator.batch([question.window for question in questions]), [], 0
     for one, start in zip(questions, batch.first_tokens.tolist(), strict=True):
         roots = first_root + np.arange(len(one.entities))
         blanks.append(Candidates(start + one.blank, roots, start + one.entity_tokens, one.edges))
         first_root += len(roots)
-    labels = blank_labels(graph, blanks, [-1] * len(blanks)).to(loaded.model.device)
-    encoding = Encoding.of(loaded.encoder, batch, labels.tokens)
-    head = getattr(loaded.model, "blank_head", None)
-    logits = attention_logits(labels, encoding) if head is None else head.logits(encoding.hidden, labels, encoding)
-    return logits.double().cpu().numpy()
+    inputs = {"batch": batch, "labels": blank_labels(graph, blanks, [-1] * len(blanks))}
+    return loaded.network.run("point", inputs)[0].astype(np.float64)
 
 
 def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, top: int) -> list[Filler]:
@@ -147,6 +142,6 @@ def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, to
 def point(loaded: LoadedModel, records: Iterable[Record], top: int) -> Iterator[list[Filler]]:
     """The `top` answers for each record's `text`, likeliest first. A record with no `mentions` is linked."""
     graph = loaded.graph_of_facts()
-    for questions in _batches(_read(loaded, graph, record) for record in records):
+    for questions in _batches((_read(loaded, graph, record) for record in records), loaded.network.batch_tokens):
         for question, logits in zip(questions, _logits(loaded, graph, questions), strict=True):
             yield _answers(graph, question, logits[: len(question.edges)], loaded.config.max_neighbours, top)

@@ -1,13 +1,12 @@
 """A trained model, ready for text."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
-from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from dkplm.core.errors import StrPath
 from dkplm.core.hub import take_hub_options
@@ -19,22 +18,26 @@ from dkplm.inference.ask import Asker, can_ask
 from dkplm.inference.embedding import Embeddings, embed
 from dkplm.inference.explain.explanation import Explanation, SideBySide
 from dkplm.inference.explain.facts import TOP_FACTS
-from dkplm.inference.explain.trace import explain, note_output
+from dkplm.inference.explain.trace import explain
 from dkplm.inference.extraction.documents import file_texts, memory_texts
 from dkplm.inference.extraction.extractor import Extractor, Statement
 from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.inference.fill import fill
-from dkplm.inference.loading import build_trained, choose_kernels, prediction_dtype, resources_of
 from dkplm.inference.pointing import Filler
-from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.questions.answers import Answer
-from dkplm.storage.source import ModelSource
+from dkplm.saved.files import ONNX, find_file
 from dkplm.tasks.featuriser import CHUNK_ROWS
 from dkplm.tasks.loaded_model import LoadedModel
+from dkplm.tasks.network import Network
 from dkplm.tasks.preparation import Preparation
 from dkplm.tasks.rows import Span
 from dkplm.tasks.task import Prediction
 from dkplm.text.readers.options import CorpusOptions
+
+if TYPE_CHECKING:
+    import torch
+
+    from dkplm.model.encoder import DkplmPreTrainedModel
 
 GivenMentions = Sequence[Mapping[str, Any]] | Mapping[str, str] | None
 
@@ -46,12 +49,12 @@ class Predictor(LoadedModel):
     their `format`, `sheet`, `where`, `text_columns` and `label_column`.
     """
 
-    def __init__(self, model: DkplmPreTrainedModel, name: str) -> None:
-        resources_of(model)
-        if model.device.type == "cuda":
-            choose_kernels(model.config, model.device, model.dtype)
+    def __init__(self, model: "DkplmPreTrainedModel | Network", name: str) -> None:
+        if not isinstance(model, Network):
+            from dkplm.inference.loading import make_ready
+
+            make_ready(model)
         super().__init__(model, name)
-        self.encoder.register_forward_hook(note_output)
 
     def predict(self, text: str | None = None, **fields: Any) -> Prediction:
         """One prediction. The other arguments are the fields of a JSON Lines row, such as `spans` and `mentions`."""
@@ -68,7 +71,7 @@ class Predictor(LoadedModel):
     def evaluate(self, path: RowSource, *, keep_asked_facts: bool = False, **reading: Any) -> dict[str, Any]:
         """The task's scores on labelled rows, with the settings and the counts behind them."""
         if can_ask(self) and not self.config.task:
-            return self.asker.evaluate(path, **reading)
+            return Asker(self).evaluate(path, **reading)
         preparation = Preparation(self, scored=True, keep_asked_facts=keep_asked_facts, **reading)
         (file, coverage), tallies = preparation.open(path), []
         with progress("Scoring", file.num_rows, "row") as bar:
@@ -90,13 +93,9 @@ class Predictor(LoadedModel):
         """`explain_many` of these texts. It is unrelated to `dkplm.compare`."""
         return self.explain_many(texts)
 
-    @cached_property
-    def asker(self) -> Asker:
-        return Asker(self)
-
     def ask(self, question: str, mentions: GivenMentions = None) -> Answer:
         """All the answers that the graph has, each with its chain of facts, or the reason that there are none."""
-        return next(self.asker.answers(memory_records([{"question": question, "mentions": mentions}]), strict=True))
+        return next(Asker(self).answers(memory_records([{"question": question, "mentions": mentions}]), strict=True))
 
     def ask_many(self, rows: RowSource, **reading: Any) -> list[Answer]:
         """`ask` for each question, or row of `question` and perhaps `mentions`. A bad row is declined."""
@@ -104,8 +103,9 @@ class Predictor(LoadedModel):
 
     def ask_stream(self, rows: RowSource, **reading: Any) -> Iterator[Answer]:
         """As `ask_many`, but only a chunk of the rows is in memory at a time."""
+        asker = Asker(self)
         return tracked(
-            self.asker.answers(self.asker.task.reading(**reading).records(rows, labelled=False)), "Asking", "questions"
+            asker.answers(asker.task.reading(**reading).records(rows, labelled=False)), "Asking", "questions"
         )
 
     def fill(self, text: str, mentions: GivenMentions = None, top: int = 5) -> list[Filler]:
@@ -129,23 +129,34 @@ class Predictor(LoadedModel):
         return embed(self, next(memory_records([{"text": text, "spans": spans, "mentions": mentions}])))
 
 
+def _is_onnx(name: str, **hub: Any) -> bool:
+    # Opening it as any other model will say what is wrong.
+    with suppress(OSError, ValueError):
+        return find_file(name, ONNX.file, **hub) is not None
+    return False
+
+
 def load(
     model: StrPath,
     *,
     graph: StrPath | None = None,
-    device: torch.device | str | None = None,
+    device: "torch.device | str | None" = None,
     precision: Precision = "auto",
     **hub: Any,
 ) -> Predictor:
     """Opens a model's folder or hub id, or a run. By default it uses its own graph, and a GPU if there is one.
 
     The precision `auto` is bf16 if the model was trained in bf16 and the device has instructions for it, else fp32.
+    An ONNX export runs on the CPU, in the precision that it was exported in.
     `hub` has `revision` and the other fields of `HubOptions`.
     """
-    source = ModelSource.load_trained(str(model), **hub)
-    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    dtype = prediction_dtype(source.config, precision, device)
-    return Predictor(build_trained(source, graph).to(device, dtype).eval(), source.name)
+    if _is_onnx(str(model), **hub):
+        from dkplm.inference.onnx_network import open_export
+
+        return Predictor(open_export(str(model), graph, device, precision, **hub), str(model))
+    from dkplm.inference.loading import open_weights
+
+    return Predictor(*open_weights(str(model), graph, device, precision, **hub))
 
 
 def extract(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import wrap_torch_function
 
 from dkplm.batching.batch import SequenceLayout
 from dkplm_kernels import keep_mask
@@ -130,10 +131,11 @@ class _PadAndUnbind(torch.autograd.Function):
         return torch.stack([grad[..., : ctx.width] for grad in grads], dim=1), None
 
 
+@wrap_torch_function(lambda qkv, *_, **__: (qkv,))
 def attention(
     qkv: Tensor, layout: SequenceLayout, dropout: float, window: int | None = None, backend: str = "auto"
 ) -> Tensor:
-    """Flash attention where it can run, unless `backend` is "reference"."""
+    """Flash attention where it can run, unless `backend` is "reference". An ONNX export overrides this function."""
     width = qkv.shape[-1]
     if layout.longest == 0:
         # No rows, but the projection must still get a gradient: ZeRO waits for one on every rank.

@@ -1,11 +1,11 @@
 """The model's settings, as transformers takes them."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from transformers import PreTrainedConfig
 
-from dkplm.core.errors import DkplmError
-from dkplm.saved.settings import FORMAT_VERSION, Settings
+from dkplm.saved.settings import Settings
 
 BACKBONE_FIELDS = (
     "vocab_size",
@@ -31,10 +31,11 @@ class DkplmConfig(Settings, PreTrainedConfig):
         if self.format_version == 1:
             self._upgrade_from_1(kwargs)
         super().__post_init__(**kwargs)
-        if self.format_version != FORMAT_VERSION:
-            raise DkplmError(
-                f"The model has format version {self.format_version}, and we read {FORMAT_VERSION}. Upgrade dkplm."
-            )
+        self.check_version()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.from_pretrained(folder)
 
     def _upgrade_from_1(self, retired: dict[str, Any]) -> None:
         self.format_version = 2

@@ -1,11 +1,14 @@
 """The files of a model's folder, and its manifest, which has every file's checksum."""
 
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from dkplm.core.errors import DkplmError
+from safetensors import SafetensorError
+
+from dkplm.core.errors import DkplmError, first_line
 from dkplm.core.fingerprint import fingerprint
 from dkplm.core.hub import locate
 from dkplm.core.integrity import checksums_of, user_cache, verify_checksums
@@ -22,8 +25,33 @@ from dkplm.saved.settings import FORMAT_VERSION, Settings
 MANIFEST = Format(kind="model", file="manifest.json", version=FORMAT_VERSION, made_by="dkplm export")
 CONFIG_FILE, WEIGHTS_FILE, VECTORS_FILE = "config.json", "model.safetensors", "vectors.safetensors"
 GRAPH_FOLDER = "graph"
+ONNX = Format(kind="onnx", file="onnx.json", version=1, made_by="dkplm export --onnx")
+"""A model's folder that has this file holds ONNX networks in place of WEIGHTS_FILE."""
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 COPY_AGAIN = "Copy or download the whole model folder again."
+
+
+def onnx_only(name: str) -> DkplmError:
+    return DkplmError(
+        f"{name}: is an ONNX export, which holds no PyTorch weights. For this, use the model that it was exported from."
+    )
+
+
+def weights_file(folder: Path, name: str) -> Path:
+    if (folder / ONNX.file).exists():
+        raise onnx_only(name)
+    return folder / WEIGHTS_FILE
+
+
+@contextmanager
+def opening(name: str) -> Iterator[None]:
+    """Turns a failure into one line."""
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise DkplmError(
+            f"{name}: cannot be loaded as a model ({first_line(error)}). Check the name or the folder."
+        ) from None
 
 
 def copy_graph(graph: Graph, vectors: Vectors, anchors: list[str], target: Path) -> None:
@@ -67,7 +95,7 @@ def remove_paths(config: Settings) -> None:
 def write_manifest(folder: Path) -> None:
     """Lists the files of a new folder. Those that transformers rewrites, or that users edit, get no checksum."""
     names = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
-    names = {name for name in names if not name.startswith(f"{GRAPH_FOLDER}/{INDEX_FOLDER}/")}
+    names = {name for name in names if not name.startswith(f"{GRAPH_FOLDER}/{INDEX_FOLDER}/")} - {MANIFEST.file}
     editable = names & {CONFIG_FILE, *TOKENIZER_FILES}
     MANIFEST.write(folder, {"checksums": checksums_of(folder, names - editable), "editable": sorted(editable)})
 

@@ -1,7 +1,11 @@
 """The model's shape, and what it was made from."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+from dkplm.core.errors import DkplmError
+from dkplm.data.files import read_json
 
 FORMAT_VERSION = 2
 
@@ -82,6 +86,20 @@ class Settings:
     pair_head: bool = False
     """Whether the classifier reads the pre-trained pair head's query in place of the tokens' states."""
     task: dict[str, Any] | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Of a config in format 1, this gives only the fields that kept their meaning. `DkplmConfig` gives all."""
+        stored = read_json(folder / "config.json")
+        settings = cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+        settings.check_version()
+        return settings
+
+    def check_version(self) -> None:
+        if self.format_version not in range(1, FORMAT_VERSION + 1):
+            raise DkplmError(
+                f"The model has format version {self.format_version}, and we read {FORMAT_VERSION}. Upgrade dkplm."
+            )
 
     def graph_records(self) -> list[dict[str, Any]]:
         return list(filter(None, (self.graph, self.pretraining_graph, *(self.earlier_graphs or ()))))

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dkplm.core.atomic import flush, staged, write_json
 from dkplm.core.errors import DkplmError
@@ -12,7 +13,9 @@ from dkplm.core.fingerprint import file_checksum
 from dkplm.core.precision import Precision
 from dkplm.data.files import read_json
 from dkplm.data.formats import Format
-from dkplm.storage.zero_files import ZeroState, rank_of
+
+if TYPE_CHECKING:
+    from dkplm.storage.zero_files import ZeroState
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +39,8 @@ class Checkpoints:
 
     def seal(self, step: int, rank: int) -> None:
         """Flushes the files that this rank staged, and notes their checksums."""
+        from dkplm.storage.zero_files import rank_of
+
         files = [file for file in self.stage(step).glob("*.pt") if rank_of(file) == rank]
         for file in files:
             flush(file)
@@ -100,5 +105,7 @@ class Checkpoints:
         """The precision that the run had when it saved, which DeepSpeed puts in the names of its files."""
         return "bf16" if any(self.path(step).glob("bf16_*_optim_states.pt")) else "fp32"
 
-    def state(self, step: int) -> ZeroState:
+    def state(self, step: int) -> "ZeroState":
+        from dkplm.storage.zero_files import ZeroState  # It imports torch.
+
         return ZeroState(self.path(step))

@@ -6,7 +6,7 @@ A saved model holds a copy of its graph. A run, and a model of format version 1,
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -18,16 +18,17 @@ from dkplm.graph import signed, store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors, find_vectors, load_vectors
 from dkplm.linker.stored import linking_inputs
-from dkplm.model.backbones.loading import loading
-from dkplm.model.config import DkplmConfig
-from dkplm.saved.files import COPY_AGAIN, GRAPH_FOLDER, VECTORS_FILE, fetch_model, noted_place
+from dkplm.saved.files import COPY_AGAIN, GRAPH_FOLDER, VECTORS_FILE, fetch_model, noted_place, opening
+from dkplm.saved.settings import Settings
 from dkplm.storage.run_folder import RunFolder
 
+Config = TypeVar("Config", bound=Settings)
 
-def read_config(folder: Path) -> DkplmConfig:
+
+def read_config(folder: Path, kind: type[Config]) -> Config:
     """A model's or a run's config. A saved model gives no path for a graph, so that is filled in."""
-    with loading(str(folder)):
-        config = DkplmConfig.from_pretrained(folder)
+    with opening(str(folder)):
+        config = kind.read(folder)
     own = (config.graph or {}).get("fingerprint")
     for record in config.graph_records():
         noted = record["fingerprint"] != own and noted_place(record["fingerprint"])
@@ -36,7 +37,7 @@ def read_config(folder: Path) -> DkplmConfig:
     return config
 
 
-def remembered_graph(config: DkplmConfig, owner: Path) -> Graph | None:
+def remembered_graph(config: Settings, owner: Path) -> Graph | None:
     """The graph of the model or run in `owner`: where it was, or where it is if the two were moved together."""
     if config.graph is None:
         return None
@@ -58,7 +59,7 @@ def remembered_graph(config: DkplmConfig, owner: Path) -> Graph | None:
 def recorded_graph(record: dict[str, Any] | None, owner: Path) -> Graph | None:
     """The graph that a record in the form of `config.graph` names, if it can still be found."""
     with suppress(DkplmError):
-        return remembered_graph(DkplmConfig(graph=record), owner)
+        return remembered_graph(Settings(graph=record), owner)
     return None
 
 
@@ -67,7 +68,7 @@ def graph_record(graph: Graph, owner: Path) -> dict[str, Any]:
     return {"path": str(graph.path), "relative_path": relative, "fingerprint": graph.fingerprint}
 
 
-def remember_graph(config: DkplmConfig, graph: Graph, owner: Path) -> None:
+def remember_graph(config: Settings, graph: Graph, owner: Path) -> None:
     """Records, for the run in `owner`, where its graph is and how that graph links."""
     config.graph = graph_record(graph, owner) | {"linking": linking_inputs(graph)}
 
@@ -86,7 +87,7 @@ def _version_1_vectors(owner: Path, graph: Graph) -> Vectors | None:
     config = read_json(owner / "config.json")
     if config["graph"]["fingerprint"] != graph.fingerprint:
         return None
-    with loading(str(owner)):
+    with opening(str(owner)):
         tables = load_file(owner / VECTORS_FILE)
     entity, relation = tables["entity"], tables["relation"][signed.incoming(np.arange(graph.num_relations))]
     values, run = fingerprint(entity, relation), RunFolder(owner)
@@ -95,7 +96,7 @@ def _version_1_vectors(owner: Path, graph: Graph) -> Vectors | None:
     return Vectors(entity=entity, relation=relation, space=config["vector_space"], fingerprint=values)
 
 
-def adopt_vectors(config: DkplmConfig, graph: Graph, owner: str) -> Vectors:
+def adopt_vectors(config: Settings, graph: Graph, owner: str) -> Vectors:
     """The graph's vectors in the space that the weights of `owner` know. New weights take on the graph's space.
 
     A run gets the very vectors that it began with, if the graph has or once had them.
@@ -120,9 +121,9 @@ def adopt_vectors(config: DkplmConfig, graph: Graph, owner: str) -> Vectors:
 
 def graph_and_vectors(name: StrPath) -> tuple[Graph, Vectors]:
     """The graph and the vectors that a model or a run was trained with. Its weights are not loaded."""
-    with loading(str(name)):
+    with opening(str(name)):
         folder = Path(name) if RunFolder(Path(name)).is_unfinished() else fetch_model(str(name))
-    config = read_config(folder)
+    config = read_config(folder, Settings)
     if config.knowledge == "none" or (graph := remembered_graph(config, folder)) is None:
         raise DkplmError(f"{name}: was trained without a graph, so it has no vectors. Name a model that has.")
     return graph, adopt_vectors(config, graph, str(name))

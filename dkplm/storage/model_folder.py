@@ -4,19 +4,21 @@ import json
 import re
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
-from torch import Tensor
 
 from dkplm.core.atomic import staged
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.linker.stored import describe_linker
-from dkplm.model.backbones.loading import public_name
-from dkplm.model.config import DkplmConfig
-from dkplm.model.encoder import DkplmPreTrainedModel
+from dkplm.saved.settings import Settings
 from dkplm.storage.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from dkplm.model.encoder import DkplmPreTrainedModel
 
 METRICS_FILE, CARD_FILE = "metrics.json", "README.md"
 SHOWN_LABELS = 30
@@ -29,7 +31,9 @@ def _code(value: object) -> str:
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
-def _facts(config: DkplmConfig, graph: Graph | None, learnt_names: bool) -> list[str]:
+def _facts(config: Settings, graph: Graph | None, learnt_names: bool) -> list[str]:
+    from dkplm.model.backbones.loading import public_name
+
     backbone = public_name(config.backbone)
     facts = [f"Backbone: {_code(backbone)}, {config.num_hidden_layers} layers of width {config.hidden_size}."]
     if config.task:
@@ -66,7 +70,7 @@ def _scores(metrics: dict[str, Any]) -> list[str]:
     return ["## Scores", "\n".join(f"| {' | '.join(row)} |" for row in rows), note]
 
 
-def _card(model: DkplmPreTrainedModel, metrics: dict[str, Any], pipeline: str | None, learnt_names: bool) -> str:
+def _card(model: "DkplmPreTrainedModel", metrics: dict[str, Any], pipeline: str | None, learnt_names: bool) -> str:
     config, graph = model.config, model.resources.graph if model.resources else None
     task = config.task
     header = {"library_name": "dkplm", "tags": ["dkplm"] + ["knowledge-graph"] * bool(graph)}
@@ -100,9 +104,9 @@ def _card(model: DkplmPreTrainedModel, metrics: dict[str, Any], pipeline: str | 
 
 
 def write_model(
-    model: DkplmPreTrainedModel,
+    model: "DkplmPreTrainedModel",
     folder: Path,
-    weights: dict[str, Tensor] | None,
+    weights: "dict[str, Tensor] | None",
     pipeline: str | None,
     learnt_names: bool,
 ) -> None:

@@ -2,16 +2,18 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dkplm.core.atomic import write_json
 from dkplm.core.errors import DkplmError
 from dkplm.core.lease import PREFIX
 from dkplm.data.formats import Format
-from dkplm.model.config import DkplmConfig
 from dkplm.saved.files import WEIGHTS_FILE
 from dkplm.storage.checkpoints import Checkpoints
 from dkplm.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from dkplm.model.config import DkplmConfig
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +60,7 @@ class RunFolder:
                 )
 
     def record(
-        self, identity: dict[str, Any], schedule: dict[str, float], config: DkplmConfig, tokenizer: Tokenizer
+        self, identity: dict[str, Any], schedule: dict[str, float], config: "DkplmConfig", tokenizer: Tokenizer
     ) -> None:
         if self.has_weights():
             for name, before in self.read()["schedule"].items():

@@ -11,16 +11,16 @@ from torch import Tensor
 from transformers import PreTrainedConfig
 from transformers.initialization import no_init_weights
 
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import DkplmError
 from dkplm.core.hub import locate
 from dkplm.graph.store import Graph
-from dkplm.linker.stored import linking_inputs
 from dkplm.model.backbones.loading import load_backbone, loading
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.saved.files import WEIGHTS_FILE, fetch_model
-from dkplm.storage.graph_link import adopt_vectors, read_config, recorded_graph, remembered_graph, vectors_in_space
+from dkplm.saved.files import fetch_model, weights_file
+from dkplm.storage.graph_link import adopt_vectors, read_config
 from dkplm.storage.model_folder import METRICS_FILE
+from dkplm.storage.origin import Origin
 from dkplm.storage.run_folder import RunFolder
 from dkplm.text.tokenizer import Tokenizer
 
@@ -37,23 +37,11 @@ COMPONENTS = {
     "the markers": ".marker.",
     "the task head": "classifier.",
 }
-LINKING_CHANGES = {
-    "anchors": "the graph's learnt anchors",
-    "profile": "the linker's profile",
-    "language": "the linker's language",
-    "linker_version": "the version of dkplm's linker",
-    "wordfreq": "the version of the wordfreq package",
-}
-"""The inputs of linking that a user may change without meaning to, and how a warning names them."""
 
 
 @dataclass(kw_only=True)
-class ModelSource:
-    name: str
-    folder: Path
-    """Where its files are. For a hub id, that is in the hub's cache."""
+class ModelSource(Origin):
     config: DkplmConfig
-    tokenizer: Tokenizer
     weights: dict[str, Tensor] | None
     """None for a run that is resuming, as the loop restores them."""
 
@@ -80,13 +68,12 @@ class ModelSource:
                 (config, weights), tokenizer = load_backbone(name, **hub), Tokenizer.load(name, **hub)
                 return cls(name=name, folder=Path(name), config=config, tokenizer=tokenizer, weights=weights)
             folder = fetch_model(name, **hub)
-            weights = load_file(folder / WEIGHTS_FILE)
+            weights = load_file(weights_file(folder, name))
         if "embeddings.word.weight" in weights:
             # Saved from a DkplmModel, whose own weights have no prefix.
             weights = {key if "_head." in key else f"dkplm.{key}": tensor for key, tensor in weights.items()}
-        return cls(
-            name=name, folder=folder, config=read_config(folder), tokenizer=Tokenizer.load(folder), weights=weights
-        )
+        config, tokenizer = read_config(folder, DkplmConfig), Tokenizer.load(folder)
+        return cls(name=name, folder=folder, config=config, tokenizer=tokenizer, weights=weights)
 
     @classmethod
     def load_trained(cls, name: str, **hub: Any) -> Self:
@@ -97,7 +84,7 @@ class ModelSource:
 
     @classmethod
     def of_run(cls, run: RunFolder, weights: dict[str, Tensor] | None) -> Self:
-        config, tokenizer = read_config(run.path), Tokenizer.load(run.path)
+        config, tokenizer = read_config(run.path, DkplmConfig), Tokenizer.load(run.path)
         return cls(name=str(run.path), folder=run.path, config=config, tokenizer=tokenizer, weights=weights)
 
     def build_with(self, kind: type[Model], config: DkplmConfig, graph: Graph | None) -> Model:
@@ -131,53 +118,3 @@ class ModelSource:
         components = ", ".join(component for component in COMPONENTS if component in new.values())
         logger.info("%s lacks weights for these, so they are newly initialised: %s.", self.name, components)
         return model
-
-    def choose_graph(self, named: StrPath | None) -> Graph | None:
-        """The graph that the user named, or else the source's own.
-
-        The source's own also stands in for the same graph with other vectors, as `graph embed --replace` leaves it.
-        """
-        if named is None:
-            return remembered_graph(self.config, self.folder)
-        graph, space = Graph(named), self.config.vector_space
-        if space and not vectors_in_space(graph, space):
-            trained = self._own_twin(graph)
-            if trained and vectors_in_space(trained, space):
-                logger.info("%s lacks the vectors that %s knows, so %s is used.", named, self.name, trained.path)
-                return trained
-        return graph
-
-    def graph_for_prediction(self, named: StrPath | None) -> Graph | None:
-        """As `choose_graph`, but never one that lacks the anchors that the model linked with in training."""
-        if self.config.knowledge == "none" or (graph := self.choose_graph(named)) is None:
-            return None
-        if named is None and not (self.config.graph or {}).get("linking"):
-            return graph
-        then, now = self._linking_in_training(), linking_inputs(graph)
-        differs = named and then and (set(then["anchors"]) - set(now["anchors"]) or then["profile"] != now["profile"])
-        if differs and (own := self._own_twin(graph)):
-            logger.info("%s would link otherwise than %s did in training, so %s is used.", named, self.name, own.path)
-            graph, now = own, linking_inputs(own)
-        if self.config.task and set(then.get("anchors", ())) - set(now["anchors"]):
-            raise DkplmError(
-                f"{graph.path}: lacks the learnt anchors that {self.name} linked with in training. Carry them over "
-                f"with `dkplm graph embed {graph.path} --replace --from {self.name}`, or leave out --graph."
-            )
-        if changed := [words for key, words in LINKING_CHANGES.items() if key in then and then[key] != now[key]]:
-            logger.warning(
-                "Links may differ from those that %s was trained with. Changed: %s.", self.name, ", ".join(changed)
-            )
-        return graph
-
-    def _own_twin(self, graph: Graph) -> Graph | None:
-        """The graph that the source was trained with, if it lies elsewhere and has this one's edges and names."""
-        own = recorded_graph(self.config.graph, self.folder)
-        if own is None or own.path == graph.path or own.fingerprint != graph.fingerprint:
-            return None
-        return own if linking_inputs(own)["names"] == linking_inputs(graph)["names"] else None
-
-    def _linking_in_training(self) -> dict[str, Any]:
-        """Format version 1 did not record this, so the best evidence is the graph that it remembers."""
-        if recorded := (self.config.graph or {}).get("linking"):
-            return recorded
-        return linking_inputs(trained) if (trained := recorded_graph(self.config.graph, self.folder)) else {}

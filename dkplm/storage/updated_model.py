@@ -5,11 +5,13 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from dkplm.core.atomic import write_json
 from dkplm.core.errors import DkplmError
+from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.linker.stored import linking_inputs
-from dkplm.model.backbones.loading import loading
-from dkplm.saved.files import GRAPH_FOLDER, MANIFEST, fetch_model, remove_paths, write_manifest
+from dkplm.saved.files import CONFIG_FILE, GRAPH_FOLDER, MANIFEST, fetch_model, opening, remove_paths, write_manifest
+from dkplm.saved.settings import Settings
 from dkplm.storage.graph_link import read_config
 from dkplm.storage.model_folder import CARD_FILE
 from dkplm.storage.run_folder import RunFolder
@@ -17,8 +19,8 @@ from dkplm.storage.run_folder import RunFolder
 
 def write_updated_model(name: str, out: Path, update: Callable[[Graph, Path], Graph]) -> None:
     """`update` writes the new graph from the model's own."""
-    if not Path(name).exists() or (Path(name, "config.json").exists() and not RunFolder(Path(name)).is_unfinished()):
-        with loading(name):
+    if not Path(name).exists() or (Path(name, CONFIG_FILE).exists() and not RunFolder(Path(name)).is_unfinished()):
+        with opening(name):
             folder = fetch_model(name)
     else:
         folder = Path(name)
@@ -32,10 +34,11 @@ def write_updated_model(name: str, out: Path, update: Callable[[Graph, Path], Gr
         if file.parts[0] != GRAPH_FOLDER:
             (out / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder / file, out / file)
-    config = read_config(folder)
+    config = read_config(folder, Settings)
     config.graph = {"fingerprint": graph.fingerprint, "linking": linking_inputs(graph)}
     remove_paths(config)
-    config.save_pretrained(out)
+    graphs = {key: getattr(config, key) for key in ("graph", "pretraining_graph", "earlier_graphs")}
+    write_json(out / CONFIG_FILE, read_json(folder / CONFIG_FILE) | graphs)
     write_manifest(out)
     if (folder / CARD_FILE).exists():
         # The scores were measured with the old graph.

@@ -124,12 +124,12 @@ class Ask(Task):
         """One for each reading."""
         if len(texts[0].tokens) + 3 > shape.max_length:
             raise row.place.error(f"is longer than the {shape.max_length} tokens that the model reads. Shorten it.")
-        text, windows = row.texts[0].text, []
-        for topic, conditions, _ in self._readings(row):
+        text, windows, readings = row.texts[0].text, [], self._readings(row)
+        for topic, conditions, _ in readings:
             span = topic and _with_quotes(text, topic.start, topic.end)
             encoded = encode_question(texts[0].tokens, shape.tokenizer, span, [name.start for name in conditions])
             windows.append(self._window(*encoded, topic and topic.nodes[0]))
-        if (first := self._readings(row)[0].topic) and len(windows[0].mention_entity):
+        if (first := readings[0].topic) and len(windows[0].mention_entity):
             texts[0].links = {
                 Mention(first.start, first.end, self.reader.walker.node_id(first.nodes[0])): first.nodes[0]
             }
@@ -158,12 +158,17 @@ class Ask(Task):
     def _rehearsal(self, shape: Shape, random: Random) -> list[Window]:
         if random.random() > REHEARSED:
             return []
+        window = self.spelled(random, shape)
+        return [window] if window.size <= shape.max_length else []
+
+    def spelled(self, random: Random, shape: Shape) -> Window:
+        """A question that is spelled from the graph."""
         one = self._maker(random)
         [tokens] = shape.tokenizer.encode([one.text])
         ids, readouts = encode_question(tokens, shape.tokenizer, one.topic, list(one.conditions))
         window = self._window(ids, readouts, one.node if one.topic else None)
         window.labels = only_meaning(one.meaning(self.reader.hops)).reshape(1, -1)
-        return [window] if len(ids) <= shape.max_length else []
+        return window
 
     def predict(self, item: EncodedRow, logits: Sequence[np.ndarray], top: int | None = None) -> Prediction:
         scores, reader = [scores for [scores] in logits], self.reader

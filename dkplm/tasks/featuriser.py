@@ -88,6 +88,13 @@ class Featuriser:
         task.questions = self.questions
         return task
 
+    @cached_property
+    def asking(self) -> Any:
+        """The task `ask`, which a pre-trained model may do too."""
+        task = make_task({"task": "ask"})
+        task.questions = self.questions
+        return task
+
     def linker_for(self, graph: Graph) -> RowLinker:
         return RowLinker(graph, self.task.options.link_threshold, bool(self.task.head.marks))
 

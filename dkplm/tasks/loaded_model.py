@@ -3,28 +3,30 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.progress import progress
 from dkplm.graph.store import Graph
-from dkplm.model.encoder import DkplmPreTrainedModel
+from dkplm.saved.files import onnx_only
 from dkplm.storage.model_folder import write_model
 from dkplm.tasks.features.links import RowLinker, warn_of_unknown
 from dkplm.tasks.features.windows import EncodedRow, Window
 from dkplm.tasks.featuriser import Featuriser, chunked
+from dkplm.tasks.network import Network
 from dkplm.tasks.rows import Row
 from dkplm.tasks.task import Prediction
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from torch import Tensor
 
-BATCH_TOKENS = 4096
+    from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -37,30 +39,33 @@ def _by_row(items: Sequence[EncodedRow], by_window: Iterator[T]) -> Iterator[tup
     return ((item, list(islice(by_window, len(item.windows)))) for item in items)
 
 
-def in_batches(
-    items: Sequence[EncodedRow], forward: Callable[[list[Window]], Iterable[T]]
-) -> Iterator[tuple[EncodedRow, list[T]]]:
-    """Each row, with what `forward` gives for each of its windows.
-
-    Batches are bounded in tokens, so short rows share one and a long row may take several.
-    """
-    windows = windows_of(items)
-    batch_of = np.cumsum([window.size for window in windows]) // BATCH_TOKENS
-    batches = ([windows[at] for at in places] for _, places in groupby(range(len(windows)), batch_of.__getitem__))
-    return _by_row(items, (output for batch in batches for output in forward(batch)))
-
-
-def _by_window(windows: Sequence[Window], logits: Tensor) -> Iterator[np.ndarray]:
-    return iter(np.split(logits.double().cpu().numpy(), np.cumsum([len(one.readouts) for one in windows[:-1]])))
+def _by_window(windows: Sequence[Window], logits: np.ndarray) -> Iterator[np.ndarray]:
+    starts = accumulate((len(window.readouts) for window in windows), initial=0)
+    return (logits[start:end] for start, end in pairwise(starts))
 
 
 class LoadedModel(Featuriser):
     """A pre-trained or fine-tuned model that has its tokenizer and graph attached."""
 
-    def __init__(self, model: DkplmPreTrainedModel, name: str) -> None:
-        assert model.resources is not None
-        super().__init__(model.config, model.resources.tokenizer, model.resources.graph, name)
-        self.model, self.encoder, self.vectors = model, model.encoder, model.resources.vectors
+    def __init__(self, model: "DkplmPreTrainedModel | Network", name: str) -> None:
+        if isinstance(model, Network):
+            self.network = model
+        else:
+            from dkplm.tasks.passes import TorchNetwork
+
+            self.network = TorchNetwork(model)
+        super().__init__(self.network.config, self.network.tokenizer, self.network.graph, name)
+        self.vectors = self.network.vectors
+
+    @property
+    def model(self) -> "DkplmPreTrainedModel":
+        if not hasattr(self.network, "model"):
+            raise onnx_only(self.name)
+        return self.network.model
+
+    @property
+    def encoder(self) -> "DkplmModel":
+        return self.model.encoder
 
     def settings(self) -> dict[str, Any]:
         """What a reader of the scores should know about how they came about."""
@@ -73,7 +78,7 @@ class LoadedModel(Featuriser):
             "graph": self.graph and self.graph.fingerprint,
         }
 
-    def write(self, folder: Path, weights: dict[str, Tensor] | None = None, *, learnt_names: bool = True) -> None:
+    def write(self, folder: Path, weights: "dict[str, Tensor] | None" = None, *, learnt_names: bool = True) -> None:
         pipeline: str | None = "feature-extraction"
         if self.config.task:
             pipeline = None if self.task.head.marks else self.task.head.pipeline
@@ -88,25 +93,46 @@ class LoadedModel(Featuriser):
             )
         return self.graph
 
-    @torch.no_grad()
-    def _logits(self, windows: list[Window]) -> Iterator[np.ndarray]:
-        inputs = {name: value.to(self.model.device) for name, value in self.collator(windows).items()}
+    def in_batches(
+        self, items: Sequence[EncodedRow], forward: Callable[[list[Window]], Iterable[T]]
+    ) -> Iterator[tuple[EncodedRow, list[T]]]:
+        """Each row, with what `forward` gives for each of its windows.
+
+        Batches are bounded in tokens and hold windows of like length, so a long row may take several.
+        """
+        windows, outputs = windows_of(items), dict[int, T]()
+        longest = [max(len(sequence.tokens) for sequence in window.sequences) for window in windows]
+        order, most = sorted(range(len(windows)), key=lambda at: -longest[at]), self.network.batch_tokens
+        while len(outputs) < len(order):
+            batch, width = [], longest[order[len(outputs)]]
+            tokens = 0
+            for at in order[len(outputs) : len(outputs) + most // width + 1]:
+                if (tokens := tokens + width * len(windows[at].sequences)) > most and batch:
+                    break
+                batch.append(at)
+            outputs.update(zip(batch, forward([windows[at] for at in batch]), strict=True))
+        return _by_row(items, map(outputs.pop, range(len(windows))))
+
+    def logits(self, windows: list[Window], name: str | None = None, **options: bool) -> Iterator[np.ndarray]:
+        """Each window's, from the pass of that name or else the model's own head. `options` are the collator's."""
+        inputs = self.collator.inputs(windows, **options)
         inputs.pop("labels", None)
-        return _by_window(windows, self.model(**inputs).logits)
+        [logits] = self.network.run(name or ("ask" if "ask" in self.network.passes else "task"), inputs)
+        return _by_window(windows, logits.astype(np.float64))
 
     def predictions(self, items: Sequence[EncodedRow], linker: RowLinker | None = None) -> list[Prediction]:
         """With a `linker`, predicted spans get their entities."""
-        predictions = [self.task.predict(item, logits) for item, logits in in_batches(items, self._logits)]
+        predictions = [self.task.predict(item, logits) for item, logits in self.in_batches(items, self.logits)]
         if linker:
             linker.link_predictions([item.row for item in items], predictions)
         return predictions
 
-    def tallies(self, items: Sequence[EncodedRow], logits: Tensor | None = None) -> list[list[float]]:
+    def tallies(self, items: Sequence[EncodedRow], logits: "Tensor | None" = None) -> list[list[float]]:
         """Runs the model, unless given the `logits` of all the items' windows."""
         if logits is None:
-            found = in_batches(items, self._logits)
+            found = self.in_batches(items, self.logits)
         else:
-            found = _by_row(items, _by_window(windows_of(items), logits))
+            found = _by_row(items, _by_window(windows_of(items), logits.double().cpu().numpy()))
         return [self.task.tally(item.row, self.task.predict(item, own)) for item, own in found]
 
     def predict_rows(self, rows: Iterable[Row]) -> Iterator[Prediction]:

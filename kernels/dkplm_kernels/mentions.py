@@ -28,6 +28,9 @@ class MentionIndex:
 
         The order of the sum is fixed. On a GPU `index_add` uses atomics, so its rounding differs from run to run.
         """
+        if torch.jit.is_tracing():
+            # For an export, in which a product is the one sum over repeated rows that is both quick and safe.
+            return (torch.arange(self.rows)[:, None] == self.row).to(values.dtype) @ values
         return _Sum.apply(values, self.row, *self.by_row[1:])
 
 

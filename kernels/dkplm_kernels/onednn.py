@@ -43,6 +43,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     The autograd graph does not depend on the number of rows, as ZeRO needs the gradients in one order on every rank.
     """
-    if HAS_ONEDNN and x.is_cpu and x.ndim == 2 and matmul_dtype(x) == weight.dtype == torch.float32:
+    is_plain = not HAS_ONEDNN or not x.is_cpu or x.ndim != 2 or torch.jit.is_tracing()
+    if not is_plain and matmul_dtype(x) == weight.dtype == torch.float32:
         return _OneDnnLinear.apply(x, weight, bias) if torch.is_grad_enabled() else _product(x, weight, bias)
     return F.linear(x, weight, bias)

@@ -55,7 +55,7 @@ def test_rows_prepared_by_workers_give_the_batches_and_scores_of_rows_in_memory(
     torch.testing.assert_close(tensors(model.collator(stored[:])), tensors(inputs))
 
     whole, tallies = model.predictions(items), model.tallies(items, model.model(**inputs).logits.detach())
-    monkeypatch.setattr(loaded_model, "BATCH_TOKENS", 20)
+    monkeypatch.setattr(model.network, "batch_tokens", 20)
     assert list(map(model.task.verdict, model.predict_rows(rows))) == list(map(model.task.verdict, whole))
     expected = model.task.scores(np.array(tallies, np.float64))
     assert model.evaluate(records).items() >= expected.items()

@@ -7,7 +7,7 @@ import torch
 
 import dkplm
 from dkplm.core import precision
-from dkplm.inference.loading import export
+from dkplm.inference.export.folder import export
 from dkplm.storage.source import ModelSource
 from tests.launch import last_state, succeed
 

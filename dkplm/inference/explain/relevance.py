@@ -27,8 +27,8 @@ def _importance(graph: Graph, done: Pass, fact: Record) -> float:
         if near not in mentioned:
             raise fact.place.error(f"neither end of the fact {excerpt(names)} is mentioned. Give the row's mentions.")
         if row in graph.relations_between(near, far):
-            (table, rows), own = done.scores[-1], graph.relations[graph.offsets[near] : graph.offsets[near + 1]]
-            return float(softmax(table[rows[mentioned.index(near)]].double().numpy()[own])[own == row][0])
+            own = graph.relations[graph.offsets[near] : graph.offsets[near + 1]]
+            return float(softmax(done.scores[mentioned.index(near), own])[own == row][0])
     raise fact.place.error(f"the fact {excerpt(names)} is not in {graph.path}. Remove it, or name another --graph.")
 
 

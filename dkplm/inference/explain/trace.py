@@ -1,13 +1,11 @@
-"""Reads, from one forward pass, which facts the S-GNN chose for each mention."""
+"""Reads which facts the S-GNN chose for each mention."""
 
 import logging
 from collections.abc import Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from dkplm.batching.batch import Batch
 from dkplm.core.errors import DkplmError
@@ -18,32 +16,26 @@ from dkplm.graph.store import Graph
 from dkplm.inference.explain.explanation import Explanation
 from dkplm.inference.explain.facts import Choice, ExplainedMention, Group, MarkedSpan, Neighbour
 from dkplm.inference.pointing import count_blanks, read_with_blank
-from dkplm.model.sgnn import RelationScores
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import EncodedRow
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.task import Prediction
-from dkplm_kernels import sgnn_weights
 
 logger = logging.getLogger(__name__)
 
 SHOWN_HOPS = 2
 
-_outputs: ContextVar[list[Any]] = ContextVar("encoder_outputs")
-
-
-def note_output(_encoder: object, _inputs: object, output: object) -> None:
-    """The encoder's forward hook. Threads share the encoder, so the hook stays, and each has its own list."""
-    _outputs.get([]).append(output)
-
 
 @dataclass(frozen=True)
 class Pass:
-    """One row as the model read it, and each S-GNN layer's scores, lowest first."""
+    """One row as the model read it, and what the S-GNN made of it."""
 
     item: EncodedRow
     batch: Batch
-    scores: list[RelationScores]
+    scores: np.ndarray
+    """[roots, signed relations]."""
+    weights: list[np.ndarray]
+    """Of each block's edges, from the top layer down."""
     prediction: Prediction | None
     """None if it was read as plain text."""
 
@@ -66,26 +58,15 @@ def _plain(loaded: LoadedModel, record: Record) -> EncodedRow:
     return read_with_blank(loaded, record)[0] if has_blank else next(loaded.encode_plain([record]))
 
 
-@torch.no_grad()
 def run(loaded: LoadedModel, record: Record) -> Pass:
-    """`loaded` is a `Predictor`, whose encoder has the hook."""
     loaded.graph_of_facts()
     for_task = _for_task(loaded, record) if loaded.config.task and loaded.task.head.gives != "path" else None
     item = for_task or _plain(loaded, record)
     if len(item.windows) > 1 or item.windows[0].rest or item.is_cut:
         raise record.place.error("is longer than the model reads at once. Explain a part of it.")
-    batch, prediction = loaded.collator.batch(item.windows).to("cpu"), None
-    outputs: list[Any] = []
-    token = _outputs.set(outputs)
-    try:
-        if for_task:
-            [prediction] = loaded.predictions([item], loaded.linker)
-        else:
-            loaded.encoder(batch)
-    finally:
-        _outputs.reset(token)
-    scores = [RelationScores(table.cpu(), rows.cpu()) for table, rows in outputs[0].relation_scores]
-    return Pass(item, batch, scores, prediction)
+    batch = loaded.collator.batch(item.windows)
+    scores, *weights = (output.astype(np.float64) for output in loaded.network.run("attention", {"batch": batch}))
+    return Pass(item, batch, scores, weights, loaded.predictions([item], loaded.linker)[0] if for_task else None)
 
 
 def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:
@@ -102,18 +83,14 @@ class _ChoiceReader:
 
     def __init__(self, graph: Graph, done: Pass, top: int) -> None:
         self.graph, self.blocks, self.top = graph, done.batch.blocks[::-1][:SHOWN_HOPS], top
-        self.asked = done.item.windows[0].asked
-        self.weights = [
-            sgnn_weights(block.offsets, scores.rows, block.relation, scores.table).double().numpy()
-            for block, scores in zip(self.blocks, done.scores[::-1], strict=False)
-        ]
+        self.asked, self.weights = done.item.windows[0].asked, done.weights
 
     def choice(self, segment: int, hop: int = 0) -> Choice:
         block, graph = self.blocks[hop], self.graph
         first, last = block.offsets[segment : segment + 2].tolist()
         # The first edge is the self edge, which is always listed.
         relations, group_of, sizes = np.unique(
-            block.relation[first + 1 : last].numpy(), return_inverse=True, return_counts=True
+            block.relation[first + 1 : last], return_inverse=True, return_counts=True
         )
         order = np.argsort(-np.bincount(group_of, self.weights[hop][first + 1 : last]), kind="stable")
         quotas = _quotas(sizes[order], self.top)

@@ -4,21 +4,19 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-import torch
 from scipy.special import log_softmax, softmax
 
 from dkplm.batching.markers import NO_RELATION
 from dkplm.core.errors import DkplmError
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
-from dkplm.pretraining.objectives.base import Encoding
-from dkplm.pretraining.objectives.pair import PairHead
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
 from dkplm.tasks.featuriser import featurise
-from dkplm.tasks.loaded_model import LoadedModel, in_batches
+from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.relation_labels import RelationLabels
 from dkplm.tasks.rows import Row
 
@@ -98,8 +96,8 @@ class PreTrained(PairClassifier):
 
     threshold = 0.2
 
-    def __init__(self, loaded: LoadedModel, head: PairHead, graph: Graph) -> None:
-        self.loaded, self.head, self.graph, self.prior = loaded, head, graph, log_prior(graph)
+    def __init__(self, loaded: LoadedModel, graph: Graph) -> None:
+        self.loaded, self.graph, self.prior = loaded, graph, log_prior(graph)
         self.shape = replace(loaded.shape, max_length=min(LONGEST_WINDOW, loaded.shape.max_length))
         self.labels = [None] * len(self.prior)
         for relation in range(graph.num_relations):
@@ -114,17 +112,11 @@ class PreTrained(PairClassifier):
         """The head's log-probabilities, averaged over both orders, since it favours the first mention as head."""
         swapped = [replace(row, spans=row.spans[::-1]) for row in rows]
         items = featurise([*rows, *swapped], _marked_pair, self.shape, self.loaded.linker, Counter())
-        logits = [of_row for _, [of_row] in in_batches(items, self._logits)]
+        # Each pair is cut as in pre-training, so the head judges the text and does not recall the graph's fact.
+        found = self.loaded.in_batches(items, partial(self.loaded.logits, name="pair", hide_vector=True))
+        logits = [of_row for _, [[of_row]] in found]
         forward, backward = np.split(log_softmax(logits, axis=1), 2)
         return (forward + backward[:, np.r_[NO_RELATION, signed.reverse(np.arange(1, len(self.prior)))]]) / 2
-
-    @torch.no_grad()
-    def _logits(self, windows: Sequence[Window]) -> np.ndarray:
-        """Each pair is cut as in pre-training, so the head judges the text and does not recall the graph's fact."""
-        batch = self.loaded.collator.batch(windows, hide_vector=True).to("cpu")
-        markers = torch.from_numpy(np.concatenate([one.readouts for one in windows])) + batch.first_tokens[:, None]
-        encoding = Encoding.of(self.loaded.encoder, batch, markers.flatten().to(self.loaded.model.device))
-        return self.head.logits(encoding.hidden, encoding).cpu().numpy()
 
 
 def classifier_for(loaded: LoadedModel, graph: Graph | None) -> PairClassifier:
@@ -135,10 +127,9 @@ def classifier_for(loaded: LoadedModel, graph: Graph | None) -> PairClassifier:
             f"{loaded.name}: was fine-tuned with --task {task.options.task}, so it names no relations. Give a model "
             "from `dkplm finetune --task relation`, or a pre-trained one. A tagger goes after --tagger."
         )
-    head = getattr(loaded.model, "pair_head", None)
-    if head is None or loaded.graph is None:
+    if "pair" not in loaded.network.passes or loaded.graph is None:
         raise DkplmError(
             f"{loaded.name}: was pre-trained without the pair objective, so it names no relations. Pre-train with "
             "`pair` among --objectives, or run `dkplm finetune --task relation`."
         )
-    return PreTrained(loaded, head, loaded.graph)
+    return PreTrained(loaded, loaded.graph)

@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
 from torch import Tensor
 from transformers import PreTrainedConfig
 from transformers.utils import logging as transformers_logging
 
 from dkplm.core.backbones import FAMILIES, SUPPORTED
-from dkplm.core.errors import DkplmError, first_line
+from dkplm.core.errors import DkplmError
 from dkplm.core.hub import locate
 from dkplm.model.backbones import family_named
 from dkplm.model.config import DkplmConfig
+from dkplm.saved.files import opening
 
 
 @contextmanager
@@ -37,12 +37,8 @@ def quietly() -> Iterator[None]:
 @contextmanager
 def loading(name: str) -> Iterator[None]:
     """Loads quietly, and turns a failure into one line."""
-    try:
-        with quietly():
-            yield
-    except (OSError, ValueError, SafetensorError) as error:
-        remedy = "Check the name or the folder." + " A private repository needs a token." * ("token=" in str(error))
-        raise DkplmError(f"{name}: cannot be loaded as a model ({first_line(error)}). {remedy}") from None
+    with opening(name), quietly():
+        yield
 
 
 def public_name(backbone: str) -> str:

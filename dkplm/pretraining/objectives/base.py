@@ -1,32 +1,20 @@
 """What every objective provides."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 from torch import Tensor, nn
 
-from dkplm.batching.batch import Batch, Tensors
+from dkplm.batching.batch import Batch, Labels
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmOutput
 from dkplm.model.sgnn import RelationScores
 from dkplm.model.vectors import Tables
 from dkplm.pretraining.data import PretrainingData
 from dkplm.pretraining.example import Example, Examples
-
-
-@dataclass(kw_only=True)
-class Labels(Tensors):
-    """One objective's targets for one batch."""
-
-    tokens: Tensor
-    """The tokens, among the batch's, whose last states the head reads."""
-    counts: dict[str, float]
-    """The denominator of each sum that the head gives."""
-    baselines: dict[str, float] = field(default_factory=dict)
-    """Further sums, which need no model. Each with a denominator in `counts` is reported as a mean."""
 
 
 @dataclass

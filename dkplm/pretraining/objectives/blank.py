@@ -1,85 +1,21 @@
 """Blanked entities: an entity's mentions become one mask each, and the model points at the fact that leads to it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dkplm.batching.collate import NOTHING, join
+from dkplm.batching.blanks import BlankLabels, Candidates, blank_labels
 from dkplm.graph import signed
-from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.model.scorers import RelationQuery
-from dkplm.pretraining.example import Example, Examples, indices
-from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
+from dkplm.pretraining.example import Example, Examples
+from dkplm.pretraining.objectives.base import Encoding, Objective
 
 HEAD_ODDS = 0.15
 """The odds of blanking a fact's head against blanking its tail. A tail often has thousands of heads to choose among."""
 DEGREE_SCALE = 10.0
 """Brings the log of a degree to about the size of an entity vector, which is 1."""
-
-
-class Candidates(NamedTuple):
-    """The edges that may fill one blank. Tokens and roots count within the batch."""
-
-    blank: int
-    """The mask's token."""
-    roots: np.ndarray
-    """The roots that the edges start from."""
-    root_tokens: np.ndarray
-    """Each of those roots' first mention."""
-    edges: np.ndarray
-    """[edges, 3]: the root's place in `roots`, the signed relation, and the far entity's row in the graph."""
-
-
-@dataclass(kw_only=True)
-class BlankLabels(Labels):
-    """`tokens` has the N blanks, and then a mention of each of the Q `roots`. Each blank has C edges, with padding."""
-
-    roots: Tensor
-    """[Q], among the batch's."""
-    root_blank: Tensor
-    """[Q]: the blank that each root may answer."""
-    score: Tensor
-    """[N, C]: each edge's place in the flattened [Q, signed relations] scores."""
-    entity: Tensor
-    """[N, C]."""
-    log_degree: Tensor
-    """[N, C], of `entity`."""
-    padding: Tensor
-    """[N, C]."""
-    wrong: Tensor
-    """[N, C], false at the edges that lead to the blanked entity."""
-
-
-def blank_labels(graph: Graph, blanks: Sequence[Candidates], answers: Sequence[int]) -> BlankLabels:
-    sizes = np.array([len(blank.edges) for blank in blanks], np.int64)
-    real = np.arange(sizes.max(initial=1)) < sizes[:, None]
-    score, entity = np.zeros((2, *real.shape), np.int64)
-    first = 0
-    for at, blank in enumerate(blanks):
-        root, relation, far = blank.edges.T
-        score[at, : len(far)], entity[at, : len(far)] = (
-            (first + root) * signed.count(graph.num_relations) + relation,
-            far,
-        )
-        first += len(blank.roots)
-    degree = graph.offsets[entity + 1] - graph.offsets[entity]
-    return BlankLabels(
-        tokens=join([np.array([blank.blank for blank in blanks]), *(blank.root_tokens for blank in blanks)]),
-        roots=join([NOTHING, *(blank.roots for blank in blanks)]),
-        root_blank=indices([at for at, blank in enumerate(blanks) for _ in blank.roots]),
-        score=torch.from_numpy(score),
-        entity=torch.from_numpy(entity),
-        log_degree=torch.from_numpy(np.log(degree, dtype=np.float32)),
-        padding=torch.from_numpy(~real),
-        wrong=torch.from_numpy(~real | (entity != np.array(answers)[:, None])),
-        counts=dict.fromkeys(("blank_loss", "blank_accuracy"), len(blanks)),
-    )
 
 
 def attention_logits(labels: BlankLabels, encoding: Encoding, extra: Tensor | None = None) -> Tensor:

@@ -10,7 +10,7 @@ def weights(offsets: Tensor, sequence: Tensor, relation: Tensor, scores: Tensor)
     segment = torch.repeat_interleave(offsets.diff().long(), output_size=relation.shape[0])
     # The gradient of index_select is summed in a fixed order on a CPU, and that of scores[i, j] is not.
     logits = scores.flatten().index_select(0, (sequence.long() * scores.shape[1])[segment] + relation)
-    peak = logits.new_zeros(sequence.shape).scatter_reduce(0, segment, logits.detach(), "amax", include_self=False)
+    peak = logits.new_full(sequence.shape, -torch.inf).scatter_reduce(0, segment, logits.detach(), "amax")
     mass = (logits - peak[segment]).exp()
     # A hub's terms are added one after another, so in fp32 its weights would not sum to one.
     total = torch.zeros_like(peak, dtype=torch.float64).index_add(0, segment, mass.double()).to(mass.dtype)

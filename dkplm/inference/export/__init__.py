@@ -1,0 +1,1 @@
+"""Writes a model for others to use, for PyTorch or for ONNX Runtime."""

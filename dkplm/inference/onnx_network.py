@@ -1,0 +1,107 @@
+"""Runs an ONNX export, with neither torch nor transformers."""
+
+import os
+import threading
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dkplm.batching.batch import Tensors
+from dkplm.batching.tables import table_arrays
+from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.workers import usable_cores
+from dkplm.graph.store import Graph
+from dkplm.graph.vectors import Vectors
+from dkplm.saved.files import ONNX, fetch_model, opening
+from dkplm.saved.settings import Settings
+from dkplm.storage.graph_link import adopt_vectors, read_config
+from dkplm.storage.origin import Origin
+from dkplm.tasks.network import Network
+from dkplm.text.tokenizer import Tokenizer
+
+DATA_FILE = "weights.onnx_data"
+KEYS = "keys"
+"""The graph that gives the relation keys. It runs once, and the others take its output."""
+SETTINGS = {
+    # The sessions share the file's pages.
+    "session.use_external_initializer_file_buffers_directly": "1",
+    # On an x86 CPU without VNNI, the quickest int8 products would overflow.
+    "session.x64quantprecision": "1",
+    # Idle threads would take the cores from the linker, and from other sessions.
+    "session.force_spinning_stop": "1",
+}
+
+
+def named_arrays(value: Any, path: str = "") -> dict[str, Any]:
+    """The arrays of a nest, in the order of `map_arrays`, under names such as `batch.blocks.0.entity`."""
+    if isinstance(value, Tensors):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if not isinstance(value, dict | tuple):
+        return {path[1:]: value} if hasattr(value, "__dlpack__") else {}
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    return {name: array for key, part in parts for name, array in named_arrays(part, f"{path}.{key}").items()}
+
+
+def _threads() -> int:
+    """Left to itself, ONNX Runtime would pin a thread to each of the machine's cores, whatever the process may use."""
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return int(limit) if limit.isdecimal() and int(limit) else usable_cores()
+
+
+class OnnxNetwork(Network):
+    """A pass's session is made when it is first needed, but from the files as they were when this was made."""
+
+    batch_tokens = 1024
+
+    def __init__(
+        self, folder: Path, config: Settings, tokenizer: Tokenizer, graph: Graph | None, vectors: Vectors | None
+    ) -> None:
+        self.name_or_path, self.config, self.tokenizer = str(folder), config, tokenizer
+        self.graph, self.vectors = graph, vectors
+        self._graphs = {name: (folder / f"{name}.onnx").read_bytes() for name in ONNX.read(folder)["graphs"]}
+        self._data = np.memmap(folder / DATA_FILE, mode="r")
+        self._sessions: dict[str, tuple[Any, list[str]]] = {}
+        self._lock, self.passes = threading.Lock(), self._graphs.keys() - {KEYS}
+        self._constants = named_arrays({"tables": table_arrays(vectors, graph, tokenizer)}) if graph and vectors else {}
+        if KEYS in self._graphs:
+            [self._constants[KEYS]] = self.run(KEYS, {})
+
+    def _session(self, name: str) -> tuple[Any, list[str]]:
+        with self._lock:
+            if name not in self._sessions:
+                # Unless this is set before it is imported, ONNX Runtime reports its use to Microsoft.
+                os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+                import onnxruntime
+
+                options = onnxruntime.SessionOptions()
+                options.intra_op_num_threads, options.log_severity_level = _threads(), 3
+                for key, value in SETTINGS.items():
+                    options.add_session_config_entry(key, value)
+                options.add_external_initializers_from_files_in_memory([DATA_FILE], [self._data], [len(self._data)])
+                session = onnxruntime.InferenceSession(self._graphs[name], options, ["CPUExecutionProvider"])
+                self._sessions[name] = session, [one.name for one in session.get_inputs()]
+            return self._sessions[name]
+
+    def run(self, name: str, inputs: dict[str, Any]) -> list[np.ndarray]:
+        (session, wanted), arrays = self._session(name), self._constants | named_arrays(inputs)
+        if "window_counts" in wanted:
+            arrays.setdefault("window_counts", np.ones(len(inputs["readouts"]), np.int64))
+        return session.run(None, {one: arrays[one] for one in wanted})
+
+
+def open_export(name: str, graph: StrPath | None, device: object, precision: str, **hub: Any) -> OnnxNetwork:
+    """The arguments are those of `load`."""
+    with opening(name):
+        folder = fetch_model(name, **hub)
+    own = "int8" if ONNX.read(folder)["int8"] else "fp32"
+    if str(device or "cpu") != "cpu" or precision not in ("auto", own):
+        raise DkplmError(
+            f"{name}: is an ONNX export, which runs on the CPU in {own}. Leave out --device and --precision, or use "
+            "the model that it was exported from."
+        )
+    origin = Origin(name=name, folder=folder, config=read_config(folder, Settings), tokenizer=Tokenizer.load(folder))
+    opened = origin.graph_for_prediction(graph)
+    vectors = adopt_vectors(origin.config, opened, name) if opened else None
+    return OnnxNetwork(folder, origin.config, origin.tokenizer, opened, vectors)
