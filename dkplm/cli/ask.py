@@ -1,4 +1,4 @@
-"""The commands that answer from a graph: `teach`, `ask` and `fill`."""
+"""The commands that answer from a graph: `ask` and `fill`."""
 
 from dataclasses import asdict
 from json import dumps
@@ -6,42 +6,13 @@ from pathlib import Path
 
 from tyro.conf import OmitArgPrefixes
 
-from dkplm.api import teaching
-from dkplm.cli.train import training
 from dkplm.cli.use import Loading, Reading
 from dkplm.core.atomic import refuse_existing
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.data.files import check_readable
 from dkplm.data.tables import memory_records
-from dkplm.graph.options import BuildOptions
 from dkplm.inference.output import write_lines
 from dkplm.questions.answers import describe
-
-
-def teach(
-    files: list[Path],
-    /,
-    *,
-    out: Path,
-    options: OmitArgPrefixes[teaching.TeachOptions],
-    reading: OmitArgPrefixes[BuildOptions],
-) -> None:
-    """Go from a graph's files to a model that answers questions. After an interruption, the same command resumes.
-
-    Args:
-        files: Any files that `dkplm graph build` reads, or the folder of a built graph.
-        out: The model's folder, to be made.
-    """
-    with training():
-        model = teaching.teach(files, out, **asdict(options), **asdict(reading))
-        for question, answer in teaching.examples(model):
-            print(f"\n{question}\n{describe(answer, most=3)}")
-        if cryptic := teaching.cryptic_relations(model.graph_of_facts()):
-            print(
-                f"\n{len(cryptic):,} relation(s) have names too cryptic to be understood: {excerpt(cryptic, 400)}. "
-                "Name them with --relation-labels, or teach them with --pairs."
-            )
-        print(f'\nWrote {out}. Ask it with: dkplm ask {out} "QUESTION"')
 
 
 def _mentions(text: str, given: tuple[str, ...]) -> dict[str, str] | None:

@@ -12,7 +12,7 @@ from dkplm.core.errors import DkplmError
 
 COMMANDS = {
     "demo": ("train:demo", "run the whole pipeline on a small sample"),
-    "teach": ("ask:teach", "go from a graph's files to a model that answers questions"),
+    "teach": ("teach:teach", "go from a graph's files to a model that answers questions"),
     "ask": ("ask:ask", "answer a question from the graph's facts"),
     "serve": ("serve:serve", "serve a model over HTTP, with a page, or as a tool by MCP"),
     "graph build": ("graph:build", "store triples as a graph"),

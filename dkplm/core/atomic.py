@@ -16,7 +16,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from dkplm.core.errors import DkplmError, StrPath, WriteError
 from dkplm.core.fingerprint import fingerprint
@@ -65,6 +64,8 @@ def remove_leftovers(folder: Path) -> None:
 def _is_abandoned(path: Path, match: re.Match[str]) -> bool:
     if match["machine"] != fingerprint(this_machine()):
         return time.time() - max(part.lstat().st_mtime for part in (path, *path.rglob("*"))) > ABANDONED_SECONDS
+    import psutil
+
     try:
         return psutil.Process(int(match["pid"])).status() == psutil.STATUS_ZOMBIE
     except psutil.Error as error:

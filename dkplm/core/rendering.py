@@ -5,9 +5,7 @@ import shutil
 from collections.abc import Iterable
 from typing import Any
 
-import jinja2
 from markupsafe import Markup
-from rich.console import Console, RenderableType
 
 PAGE = Markup("""<!doctype html>
 <html lang="en">
@@ -27,6 +25,8 @@ PAGE = Markup("""<!doctype html>
 
 def fill_template(package: str, template: str, **values: Any) -> str:
     """Renders a file of the package's `templates` folder, and escapes the values."""
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(package),
         autoescape=True,
@@ -50,8 +50,10 @@ def printable(text: str) -> str:
     )
 
 
-def terminal_text(blocks: Iterable[RenderableType]) -> str:
+def terminal_text(blocks: Iterable[Any]) -> str:
     """Lays out paragraphs and tables to the terminal's width, with no colour and no markup."""
+    from rich.console import Console
+
     stream = io.StringIO()
     width = shutil.get_terminal_size((110, 24)).columns
     console = Console(

@@ -44,9 +44,10 @@ class Strings:
         return len(self.offsets) - 1
 
     def __getitem__(self, row: int) -> str:
-        if not 0 <= row < len(self):
+        offsets = self.offsets.data
+        if not 0 <= row < len(offsets) - 1:
             raise IndexError(f"row {row} is not among the {len(self):,} stored")
-        return str(self.bytes[self.offsets[row] : self.offsets[row + 1]], "utf-8")
+        return str(self.bytes[offsets[row] : offsets[row + 1]], "utf-8")
 
     def __iter__(self) -> Iterator[str]:
         return map(bytes.decode, self.encoded())

@@ -4,20 +4,19 @@ A node is an entity's row, or the number of entities plus a value's row. A step 
 count as further relations.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from dkplm.core.ragged import ranges
+from dkplm.core.ragged import ranges, starts_of
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 
 FIRST_EDGES = 256
 """A node's edges come in turn from each signed relation, so this many show all but a few hubs' relations."""
-SAMPLED_NODES = 30_000
+SAMPLED_NODES, CACHED_SHARES = 30_000, 2**23
 
 
 class Edges(NamedTuple):
@@ -55,10 +54,13 @@ class Walker:
         return node >= self.graph.num_entities
 
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
-        return np.concatenate([sizes for _, sizes in self._spans(nodes)]).reshape(3, -1).sum(0)
+        return reduce(np.add, (sizes for _, sizes in self._spans(nodes)))
 
     def _spans(self, nodes: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """The start and the size of each node's facts, of its values, and of the entities that hold it."""
+        if not self.values.count:
+            starts = self.graph.offsets[nodes] + 1
+            return [(starts, self.graph.offsets[nodes + 1] - starts)]
         is_entity = nodes < self.graph.num_entities
         entities, values = nodes * is_entity, (nodes - self.graph.num_entities) * ~is_entity
         tables = (self.graph.offsets, entities, 1), (self.values.offsets, entities, 0)
@@ -71,7 +73,7 @@ class Walker:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Owners and places. Statements are sorted by their `attributes`, so the first alone could all have one."""
         few = sizes if most is None else sizes.clip(max=most)
-        near, places = [np.repeat(np.arange(len(few)), few)], [ranges(starts, few)]
+        near, places = [np.arange(len(few)).repeat(few)], [ranges(starts, few)]
         if attributes is not None:
             for at in np.flatnonzero(few < sizes).tolist():
                 own = attributes[starts[at] : starts[at] + sizes[at]]
@@ -83,8 +85,8 @@ class Walker:
     def edges(self, nodes: np.ndarray, most: int | None = None) -> Edges:
         """All but the self edges, or the first so many of each node's facts and values, and one of each attribute."""
         graph, values = self.graph, self.values
-        spans = zip(self._spans(nodes), (None, values.attributes, values.holder_attributes), strict=True)
-        taken = [self._first(*span, most, attributes) for span, attributes in spans][: 3 if values.count else 1]
+        spans = zip(self._spans(nodes), (None, values.attributes, values.holder_attributes), strict=False)
+        taken = [self._first(*span, most, attributes) for span, attributes in spans]
         near, (facts, *literal) = np.concatenate([near for near, _ in taken]), [places for _, places in taken]
         steps, far = [graph.relations[facts]], [graph.neighbours[facts]]
         if literal:
@@ -119,26 +121,34 @@ class Walker:
         return levels
 
     @cached_property
-    def together(self) -> sparse.csr_array:
-        """[steps, steps]: of the nodes that have the row's step, the share that has the column's, in a sample.
-
-        This stands in for a schema. It tells a fact that is missing from one that such an entity could not have.
-        """
+    def _sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Some nodes' distinct steps: whose each is, which it is, and where each node's start."""
         graph, total = self.graph, self.graph.num_entities + self.values.count
         # Sampling by edges too brings in the hubs, of which there are few.
         hubs = graph.neighbours[:: len(graph.neighbours) // SAMPLED_NODES * 4 + 1]
         nodes = np.union1d(np.arange(0, total, total // SAMPLED_NODES + 1), hubs)
         edges = self.edges(nodes, most=FIRST_EDGES // 4)
-        has = sparse.csr_array((np.ones(len(edges.near), bool), (edges.near, edges.step)), (len(nodes), self.steps))
-        counts = has.T.astype(np.float32) @ has.astype(np.float32)
-        return sparse.csr_array(sparse.diags_array(1 / counts.diagonal().clip(min=1)) @ counts)
+        pairs = np.sort(edges.near << 32 | edges.step)
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        return pairs >> 32, pairs & 0xFFFFFFFF, starts_of(np.bincount(pairs >> 32))
+
+    def _share_beside(self, step: int) -> np.ndarray:
+        """[steps]: of the sampled nodes that have this step, the share that has each."""
+        owners, steps, starts = self._sample
+        nodes = owners[steps == step]
+        counts = np.bincount(steps[ranges(starts[nodes], starts[nodes + 1] - starts[nodes])], minlength=self.steps)
+        return counts / max(len(nodes), 1)
+
+    @cached_property
+    def _beside(self) -> Callable[[int], np.ndarray]:
+        return lru_cache(CACHED_SHARES // self.steps)(self._share_beside)
 
     def usual(self, steps: np.ndarray) -> np.ndarray:
-        """[steps]: how usual each step is for nodes that have these."""
-        table, shares = self.together, np.zeros(self.steps)
-        entries = ranges(table.indptr[steps], table.indptr[steps + 1] - table.indptr[steps])
-        np.maximum.at(shares, table.indices[entries], table.data[entries])
-        return shares
+        """[steps]: how usual each step is for nodes that have these.
+
+        This stands in for a schema. It tells a fact that is missing from one that such an entity could not have.
+        """
+        return reduce(np.maximum, map(self._beside, steps.tolist()), np.zeros(self.steps))
 
     def node_id(self, node: int) -> str:
         """A value's text serves as its id."""

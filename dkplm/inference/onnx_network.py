@@ -2,13 +2,12 @@
 
 import os
 import threading
-from dataclasses import fields
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dkplm.batching.batch import Tensors
 from dkplm.batching.tables import table_arrays
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.workers import usable_cores
@@ -34,14 +33,9 @@ SETTINGS = {
 }
 
 
-def named_arrays(value: Any, path: str = "") -> dict[str, Any]:
-    """The arrays of a nest, in the order of `map_arrays`, under names such as `batch.blocks.0.entity`."""
-    if isinstance(value, Tensors):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
-    if not isinstance(value, dict | tuple):
-        return {path[1:]: value} if hasattr(value, "__dlpack__") else {}
-    parts = value.items() if isinstance(value, dict) else enumerate(value)
-    return {name: array for key, part in parts for name, array in named_arrays(part, f"{path}.{key}").items()}
+def _part(value: Any, key: str) -> Any:
+    """An input's name is its path in the nest of inputs, such as `batch.blocks.0.entity`."""
+    return value[key] if isinstance(value, dict) else value[int(key)] if key.isdecimal() else getattr(value, key)
 
 
 def _threads() -> int:
@@ -62,13 +56,15 @@ class OnnxNetwork(Network):
         self.graph, self.vectors = graph, vectors
         self._graphs = {name: (folder / f"{name}.onnx").read_bytes() for name in ONNX.read(folder)["graphs"]}
         self._data = np.memmap(folder / DATA_FILE, mode="r")
-        self._sessions: dict[str, tuple[Any, list[str]]] = {}
+        self._sessions: dict[str, tuple[Any, dict[str, list[str]]]] = {}
         self._lock, self.passes = threading.Lock(), self._graphs.keys() - {KEYS}
-        self._constants = named_arrays({"tables": table_arrays(vectors, graph, tokenizer)}) if graph and vectors else {}
+        self._constants: dict[str, Any] = (
+            {"tables": table_arrays(vectors, graph, tokenizer)} if graph and vectors else {}
+        )
         if KEYS in self._graphs:
             [self._constants[KEYS]] = self.run(KEYS, {})
 
-    def _session(self, name: str) -> tuple[Any, list[str]]:
+    def _session(self, name: str) -> tuple[Any, dict[str, list[str]]]:
         with self._lock:
             if name not in self._sessions:
                 # Unless this is set before it is imported, ONNX Runtime reports its use to Microsoft.
@@ -81,14 +77,14 @@ class OnnxNetwork(Network):
                     options.add_session_config_entry(key, value)
                 options.add_external_initializers_from_files_in_memory([DATA_FILE], [self._data], [len(self._data)])
                 session = onnxruntime.InferenceSession(self._graphs[name], options, ["CPUExecutionProvider"])
-                self._sessions[name] = session, [one.name for one in session.get_inputs()]
+                self._sessions[name] = session, {one.name: one.name.split(".") for one in session.get_inputs()}
             return self._sessions[name]
 
     def run(self, name: str, inputs: dict[str, Any]) -> list[np.ndarray]:
-        (session, wanted), arrays = self._session(name), self._constants | named_arrays(inputs)
+        (session, wanted), arrays = self._session(name), self._constants | inputs
         if "window_counts" in wanted:
             arrays.setdefault("window_counts", np.ones(len(inputs["readouts"]), np.int64))
-        return session.run(None, {one: arrays[one] for one in wanted})
+        return session.run(None, {one: reduce(_part, path, arrays) for one, path in wanted.items()})
 
 
 def open_export(name: str, graph: StrPath | None, device: object, precision: str, **hub: Any) -> OnnxNetwork:

@@ -19,8 +19,6 @@ from dkplm.inference.embedding import Embeddings, embed
 from dkplm.inference.explain.explanation import Explanation, SideBySide
 from dkplm.inference.explain.facts import TOP_FACTS
 from dkplm.inference.explain.trace import explain
-from dkplm.inference.extraction.documents import file_texts, memory_texts
-from dkplm.inference.extraction.extractor import Extractor, Statement
 from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.inference.fill import fill
 from dkplm.inference.pointing import Filler
@@ -29,7 +27,6 @@ from dkplm.saved.files import ONNX, find_file
 from dkplm.tasks.featuriser import CHUNK_ROWS
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.network import Network
-from dkplm.tasks.preparation import Preparation
 from dkplm.tasks.rows import Span
 from dkplm.tasks.task import Prediction
 from dkplm.text.readers.options import CorpusOptions
@@ -37,6 +34,7 @@ from dkplm.text.readers.options import CorpusOptions
 if TYPE_CHECKING:
     import torch
 
+    from dkplm.inference.extraction.extractor import Statement
     from dkplm.model.encoder import DkplmPreTrainedModel
 
 GivenMentions = Sequence[Mapping[str, Any]] | Mapping[str, str] | None
@@ -72,6 +70,8 @@ class Predictor(LoadedModel):
         """The task's scores on labelled rows, with the settings and the counts behind them."""
         if can_ask(self) and not self.config.task:
             return Asker(self).evaluate(path, **reading)
+        from dkplm.tasks.preparation import Preparation
+
         preparation = Preparation(self, scored=True, keep_asked_facts=keep_asked_facts, **reading)
         (file, coverage), tallies = preparation.open(path), []
         with progress("Scoring", file.num_rows, "row") as bar:
@@ -118,8 +118,11 @@ class Predictor(LoadedModel):
 
     def extract(
         self, texts: Any, *, tagger: LoadedModel | None = None, graph: StrPath | None = None, **options: Any
-    ) -> Iterator[Statement]:
+    ) -> Iterator["Statement"]:
         """Streams the facts of one text, or of texts or rows in memory. `dkplm.extract` does so for files."""
+        from dkplm.inference.extraction.documents import memory_texts
+        from dkplm.inference.extraction.extractor import Extractor
+
         extractor = Extractor(self, graph, tagger, ExtractOptions(**options))
         rows = [texts] if isinstance(texts, str | dict) else texts
         return extractor.facts(memory_texts(rows, extractor.link_threshold))
@@ -166,8 +169,11 @@ def extract(
     tagger: StrPath | Predictor | None = None,
     graph: StrPath | None = None,
     **options: Any,
-) -> Iterator[Statement]:
+) -> Iterator["Statement"]:
     """Streams the facts that the files state. The arguments are those of `dkplm extract`."""
+    from dkplm.inference.extraction.documents import file_texts
+    from dkplm.inference.extraction.extractor import Extractor
+
     placing = {name: options.pop(name) for name in ("device", "precision") if name in options}
     hub = take_hub_options(options)
     reading = CorpusOptions(**{f.name: options.pop(f.name) for f in fields(CorpusOptions) if f.name in options})

@@ -9,8 +9,8 @@ from itertools import accumulate
 from random import Random
 
 import numpy as np
-import yaml
 
+from dkplm.core.deferred import Deferred
 from dkplm.graph import signed
 from dkplm.graph.walks import FIRST_EDGES, Walker
 from dkplm.questions import words
@@ -18,6 +18,7 @@ from dkplm.questions.meaning import REFUSALS, meaning_of
 from dkplm.questions.wording import End, Wording, foreign_wordings, wordings_of
 from dkplm.text.graph_sentences import FREQUENCY_POWER
 
+yaml = Deferred("yaml")
 DECLINED = {
     "unknown": 0.08,
     "ranking": 0.04,

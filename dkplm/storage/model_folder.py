@@ -6,8 +6,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
 from dkplm.core.atomic import staged
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
@@ -71,6 +69,8 @@ def _scores(metrics: dict[str, Any]) -> list[str]:
 
 
 def _card(model: "DkplmPreTrainedModel", metrics: dict[str, Any], pipeline: str | None, learnt_names: bool) -> str:
+    import yaml
+
     config, graph = model.config, model.resources.graph if model.resources else None
     task = config.task
     header = {"library_name": "dkplm", "tags": ["dkplm"] + ["knowledge-graph"] * bool(graph)}

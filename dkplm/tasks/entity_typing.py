@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit
 
 from dkplm.core.errors import DkplmError
 from dkplm.data.records import Record
@@ -101,7 +100,7 @@ class Typing(Task):
         chosen[scores.argmax()] |= self.options.at_least_one_label
         return {
             "labels": [self.labels[number] for number in np.flatnonzero(chosen)],
-            "probabilities": dict(zip(self.labels, expit(scores).tolist(), strict=True)),
+            "probabilities": dict(zip(self.labels, np.exp(-np.logaddexp(0, -scores)).tolist(), strict=True)),
         }
 
     def verdict(self, prediction: Prediction) -> str:

@@ -4,9 +4,9 @@ import zlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, excerpt
+from dkplm.core.logits import softmax
 from dkplm.tasks.features.windows import EncodedRow
 from dkplm.tasks.labels import UNKNOWN_LABEL, count_labels, unknown_labels
 from dkplm.tasks.rows import Row

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
 from dkplm.core.errors import excerpt
+from dkplm.core.logits import log_softmax
 from dkplm.data.cells import cell_text, is_whole
 from dkplm.data.records import Place, Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
@@ -158,7 +158,7 @@ class QuestionAnswering(Task):
         context, tokens = item.row.texts[1].text, item.texts[1].tokens
         best, start, end, nowhere = -np.inf, 0, 0, 0.0
         for window, [scores] in zip(item.windows, logits, strict=True):
-            chances = log_softmax(scores[: window.readouts.size], axis=0)
+            chances = log_softmax(scores[: window.readouts.size].T).T
             (starts, ends), nowhere = chances[1:].T, min(nowhere, chances[0].sum())
             lengths = np.arange(len(ends)) - np.arange(len(starts))[:, None]
             part = slice(window.start, window.start + len(starts))

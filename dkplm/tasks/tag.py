@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, excerpt
+from dkplm.core.logits import softmax
 from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
 from dkplm.tasks.labels import UNKNOWN_LABEL, count_labels, unknown_labels
@@ -94,7 +94,7 @@ class Tag(Task):
         return {
             "words": [text[start:end] for start, end in row.spans],
             "tags": tags,
-            "probabilities": softmax(scores, axis=1).max(1).tolist() if tags else [],
+            "probabilities": softmax(scores).max(1).tolist() if tags else [],
             "spans": [
                 {"start": start, "end": end, "type": kind, "text": text[start:end]} for start, end, kind in spans
             ],

@@ -47,6 +47,9 @@ def _tokens(encoding: tokenizers.Encoding) -> Tokens:
 
 
 def encode_whole(backend: tokenizers.Tokenizer, texts: Sequence[str]) -> list[Tokens]:
+    if len(texts) == 1:
+        # A batch would wake the library's threads.
+        return [_tokens(backend.encode(texts[0], add_special_tokens=False))]
     return [_tokens(encoding) for encoding in backend.encode_batch(texts, add_special_tokens=False)]
 
 

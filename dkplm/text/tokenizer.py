@@ -22,6 +22,8 @@ from dkplm.text.encoding import Tokens, WordEncoder, encode_whole, words_are_ind
 
 _PIPELINE, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
 OUR_KEY = "dkplm_backbone"
+SHORT_TEXT = 2000
+"""One text of fewer characters repeats too few words to repay caching them."""
 
 
 class Tokenizer:
@@ -108,6 +110,8 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         """Each text's tokens, whole, with no special token added."""
+        if len(texts) == 1 and len(texts[0]) < SHORT_TEXT:
+            return encode_whole(self._backend, [whole_characters(texts[0])])
         return self.encoder()(texts)
 
 

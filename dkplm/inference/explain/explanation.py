@@ -4,9 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rich import box
-from rich.table import Column, Table
-
 from dkplm.core.rendering import fill_template, printable, terminal_text, whole_page
 from dkplm.inference.explain.facts import ExplainedMention, Group, MarkedSpan, TwoHops
 
@@ -69,7 +66,7 @@ class SideBySide:
         return fill_template(__package__, "explanation.html", **shown)
 
     def __str__(self) -> str:
-        blocks: list[str | Table] = []
+        blocks: list[Any] = []
         for number, explanation in enumerate(self.explanations, 1):
             blocks.append(f"Text{f' {number}' * (len(self.explanations) > 1)}: {printable(explanation.text)}")
             blocks += [f"{span.role.capitalize()}: {printable(span.text)}" for span in explanation.marked]
@@ -88,8 +85,11 @@ def _weights(by_text: Sequence[Mapping[Any, Group | TwoHops]], key: Any) -> list
     return [f"{of_text[key].weight:.1%}" if key in of_text else "" for of_text in by_text]
 
 
-def _entity_table(mentions: list[ExplainedMention | None]) -> Table:
+def _entity_table(mentions: list[ExplainedMention | None]) -> Any:
     """One entity's facts, like the paper's Table 2, with a column of importances for each text that mentions it."""
+    from rich import box
+    from rich.table import Column, Table
+
     present = {number: mention for number, mention in enumerate(mentions, 1) if mention}
     headers = [f"Text {number}" if len(mentions) > 1 else "Importance" for number in present]
     columns = [

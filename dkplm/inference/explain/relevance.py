@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.core.logits import softmax
 from dkplm.data.records import Record
 from dkplm.data.tables import read_table
 from dkplm.graph import signed

@@ -10,12 +10,14 @@ from torch import Tensor
 from dkplm.batching.tables import table_arrays
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.precision import ExportPrecision
+from dkplm.graph.store import Graph
 from dkplm.inference.export.probes import Probes
 from dkplm.inference.export.tracing import trace
 from dkplm.inference.export.weights import is_quantised, write_graphs
 from dkplm.inference.onnx_network import KEYS, OnnxNetwork
 from dkplm.inference.predictor import Predictor
-from dkplm.saved.files import ONNX, WEIGHTS_FILE, write_manifest
+from dkplm.linker.index.cache import kept_index, open_index
+from dkplm.saved.files import GRAPH_FOLDER, ONNX, WEIGHTS_FILE, write_manifest
 from dkplm.storage.model_folder import CARD_FILE, METRICS_FILE
 from dkplm.tasks import passes
 
@@ -126,3 +128,6 @@ def convert(original: Predictor, folder: Path, precision: ExportPrecision, dev: 
     with (folder / CARD_FILE).open("a", encoding="utf-8") as card:
         card.write(f"\n## ONNX\n\nThis export runs on ONNX Runtime, in {uses}. It cannot be trained.{scores}\n")
     write_manifest(folder)
+    if original.graph:
+        # Otherwise the first text would wait for it.
+        open_index(Graph(folder / GRAPH_FOLDER), like=kept_index(original.graph))

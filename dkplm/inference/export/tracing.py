@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields
 from typing import Any, cast
 from unittest.mock import patch
 
@@ -17,9 +18,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from dkplm.batching.batch import Batch, SequenceLayout, map_arrays, to_device
+from dkplm.batching.batch import Batch, SequenceLayout, Tensors, map_arrays, to_device
 from dkplm.graph.signed import SELF
-from dkplm.inference.onnx_network import named_arrays
 from dkplm.model.attention import attention
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.vectors import Tables
@@ -151,6 +151,16 @@ def _of_edges_alone(scorer: Any, keys: Tensor, count: Any) -> Callable[..., tupl
         return table.index_select(1, is_read.cumsum(0) - 1), tokens
 
     return score
+
+
+def named_arrays(value: Any, path: str = "") -> dict[str, Any]:
+    """The arrays of a nest, in the order of `map_arrays`, under names such as `batch.blocks.0.entity`."""
+    if isinstance(value, Tensors):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if not isinstance(value, dict | tuple):
+        return {path[1:]: value} if hasattr(value, "__dlpack__") else {}
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    return {name: array for key, part in parts for name, array in named_arrays(part, f"{path}.{key}").items()}
 
 
 class _Flat(nn.Module):

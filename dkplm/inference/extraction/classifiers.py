@@ -8,10 +8,10 @@ from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 
 from dkplm.batching.markers import NO_RELATION
 from dkplm.core.errors import DkplmError
+from dkplm.core.logits import log_softmax, softmax
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
@@ -106,7 +106,7 @@ class PreTrained(PairClassifier):
             self.labels[signed.incoming(relation)] = Label(*names, is_reversed=True)
 
     def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
-        return softmax(self.evidence(rows) + self.prior, axis=1)
+        return softmax(self.evidence(rows) + self.prior)
 
     def evidence(self, rows: Sequence[Row]) -> np.ndarray:
         """The head's log-probabilities, averaged over both orders, since it favours the first mention as head."""
@@ -115,7 +115,7 @@ class PreTrained(PairClassifier):
         # Each pair is cut as in pre-training, so the head judges the text and does not recall the graph's fact.
         found = self.loaded.in_batches(items, partial(self.loaded.logits, name="pair", hide_vector=True))
         logits = [of_row for _, [[of_row]] in found]
-        forward, backward = np.split(log_softmax(logits, axis=1), 2)
+        forward, backward = np.split(log_softmax(np.array(logits)), 2)
         return (forward + backward[:, np.r_[NO_RELATION, signed.reverse(np.arange(1, len(self.prior)))]]) / 2
 
 

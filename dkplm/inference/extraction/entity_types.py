@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import softmax
 
+from dkplm.core.logits import softmax
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 

@@ -8,13 +8,14 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from dkplm.core.deferred import Deferred
 from dkplm.core.ragged import ranges
 from dkplm.graph.store import Graph
 from dkplm.linker.matching.lexicon import read_pairs
 from dkplm.text.document import whole_characters
 
+pc = Deferred("pyarrow.compute")
 LABEL, ALIAS, NATIONALITY, SHORTENED, ANCHOR, PLURAL, VARIANT, TYPED = range(8)
 """Where a name comes from, the most trusted first. Titles and readable ids count as labels.
 

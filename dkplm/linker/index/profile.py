@@ -6,14 +6,15 @@ from itertools import chain, islice
 from typing import Literal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from dkplm.core.deferred import Deferred
 from dkplm.core.errors import DkplmError
 from dkplm.data.formats import Format
 from dkplm.graph.store import Graph
 from dkplm.linker.index.names import exact_names
 from dkplm.linker.matching.lexicon import read_list
 
+pc = Deferred("pyarrow.compute")
 ProfileChoice = Literal["auto", "narrow", "broad"]
 
 FORMAT = Format(kind="linker", file="linker.json", version=1, made_by="dkplm graph profile")

@@ -4,6 +4,7 @@ The dictionary is a trie flattened into two sorted arrays of 64-bit hashes. Unli
 memory-mapped, so it opens at once and processes share it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +52,11 @@ def look_up(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.where(ordered[places] == values, places, -1)
 
 
+def is_among(values: np.ndarray, few: Sequence[int] | np.ndarray) -> np.ndarray:
+    """`np.isin`, which takes far longer over one short text."""
+    return (np.asarray(few)[:, None] == values).any(0)
+
+
 def is_nested(spans: Spans, others: Spans) -> np.ndarray:
     """Whether a longer one of the others covers each span's first or last word."""
     sizes = others.stop - others.first
@@ -81,7 +87,7 @@ def find_phrases(words: Words, keys: np.ndarray, prefixes: np.ndarray) -> Spans:
         # Sorted queries, each asked once, touch far fewer pages of a large dictionary.
         asked, back = np.unique(key, return_inverse=True) if size > 1 else words.vocabulary
         row = look_up(keys, asked)[back]
-        found.append(np.stack([first, first + size, row])[:, row >= 0])
+        found.append(np.array([first, first + size, row])[:, row >= 0])
         going = (look_up(prefixes, asked) >= 0)[back] & ~words.opens_paragraph[first + size]
         first = first[going]
         key = extend(key[going], words.hash[first + size])

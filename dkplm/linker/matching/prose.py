@@ -3,7 +3,7 @@
 import numpy as np
 
 from dkplm.linker.matching import lexicon
-from dkplm.linker.matching.phrases import Spans, distinct, look_up
+from dkplm.linker.matching.phrases import Spans, distinct, is_among, look_up
 from dkplm.linker.matching.words import CAPITAL, CASELESS, LETTER, LOWER, SYMBOL, UPPER, Words, count_in, extend
 
 _BEFORE_SENTENCE = np.array([ord(mark) for mark in '.!?:"“«•*>|。'])
@@ -24,7 +24,7 @@ class Passages(Words):
         is_all_capitals = (smalls == 0) & (capitals > np.maximum(1, np.diff(self.bounds) / 3))
         self.ignores_case = ((capitals == 0) | is_all_capitals)[self.text]
         """The word's passage is all in one case, so case says nothing."""
-        self.opens_sentence = self.opens_line[:-1] | np.roll(np.isin(self.initial, _BEFORE_SENTENCE), 1)
+        self.opens_sentence = self.opens_line[:-1] | self.before(is_among(self.initial, _BEFORE_SENTENCE))
         hashes, back = self.vocabulary
         self._lists = lexicon.lists_of(hashes)[back]
         is_acronym = (self.word_case == UPPER) & ~self.ignores_case
@@ -45,10 +45,10 @@ class Passages(Words):
 
     def before(self, flags: np.ndarray) -> np.ndarray:
         """Whether the word before each, on its line, has the flag."""
-        return np.roll(flags, 1) & ~self.opens_line[:-1]
+        return np.concatenate([flags[-1:], flags[:-1]]) & ~self.opens_line[:-1]
 
     def after(self, flags: np.ndarray) -> np.ndarray:
-        return np.roll(flags, -1) & ~self.opens_line[1:]
+        return np.concatenate([flags[1:], flags[:1]]) & ~self.opens_line[1:]
 
     def elsewhere(self, flags: np.ndarray, words: np.ndarray) -> np.ndarray:
         """Whether each of these words occurs with the flag in its passage."""

@@ -147,8 +147,8 @@ class Words:
     def case(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         capitals, smalls, _, _ = self.tally(first, stop)
         later = self.tally(np.minimum(first + 1, stop), stop)[0]
-        tests = [(capitals > 1) & (smalls == 0), later > 0, capitals > 0, smalls > 0]
-        return np.select(tests, [UPPER, TITLE, CAPITAL, LOWER], CASELESS)
+        plain = np.where(later, TITLE, np.where(capitals, CAPITAL, np.where(smalls, LOWER, CASELESS)))
+        return np.where((capitals > 1) & (smalls == 0), UPPER, plain)
 
     def accents(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """One of 16 bits for each span's accents, the lowest for none. A name's spellings are an OR of these."""

@@ -17,7 +17,7 @@ from dkplm.linker.index.names import ALIAS, ANCHOR, CATEGORY, LABEL, NATIONALITY
 from dkplm.linker.index.table import Index
 from dkplm.linker.matching import lexicon
 from dkplm.linker.matching.ids import find_ids
-from dkplm.linker.matching.phrases import Spans, find_phrases, is_nested, run_starts
+from dkplm.linker.matching.phrases import Spans, find_phrases, is_among, is_nested, run_starts
 from dkplm.linker.matching.prose import Passages
 from dkplm.linker.matching.words import CAPITAL, LOWER, SYMBOL, TITLE, UPPER, count_in
 from dkplm.linker.scoring.features import Features
@@ -88,7 +88,7 @@ class QuestionScorer:
                 "other_accents": accents & np.append(index.accents[sense], accents[len(named) :]) == 0,
                 "alias": (source == ALIAS) | (source == ANCHOR),
                 "shortened": source == SHORTENED,
-                "variant": np.isin(source, [PLURAL, VARIANT, NATIONALITY, TYPED]),
+                "variant": is_among(source, [PLURAL, VARIANT, NATIONALITY, TYPED]),
                 "degree": np.log(degree),
                 "familiar_degree": np.log(degree) * familiar,
                 # The more names a graph has, the more common words are among them by chance.
@@ -118,7 +118,7 @@ class QuestionScorer:
         bounds = words.bounds[words.text[first]], words.bounds[words.text[first] + 1]
         capitals, content = count_in(is_capital, first, stop), count_in(is_content, first, stop)
         is_cased = count_in(is_capital & ~opens, *bounds) > 0
-        is_quote = np.isin(words.initial, [ord(mark) for mark in "\"'“”‘’«»[]"])
+        is_quote = is_among(words.initial, [ord(mark) for mark in "\"'“”‘’«»[]"])
         is_joined = np.append(False, (words.start[1:] == words.end[:-1]) & ~opens[1:])[: len(words)]
         is_covered = np.bincount(ranges(first, stop - first), minlength=len(words)) > 0
         summed = np.append(0, np.cumsum(np.rint(100 * rarity)))
