@@ -25,7 +25,7 @@ from dkplm.model.sublayers import select
 from dkplm.model.text_encoder import TextLayer
 from dkplm.model.vectors import Tables
 from dkplm.saved.files import CONFIG_FILE
-from dkplm_kernels import put_rows
+from dkplm_kernels import constant, put_rows
 
 
 class DkplmPreTrainedModel(ModelWithGraph):
@@ -79,7 +79,7 @@ class DkplmModel(DkplmPreTrainedModel):
             # BERT's pooler, under the name that pre-training gives it.
             self.nsp_head = nn.ModuleDict({"pooler": nn.Linear(config.hidden_size, config.hidden_size)})
             config.trained_pooler = True
-        self.gradient_checkpointing = False
+        self.gradient_checkpointing, self.changes_of_mode = False, 0
         self.vectors: Tables | None = None
         self.placed_vectors: Tables | None = None
         self.post_init()
@@ -99,6 +99,7 @@ class DkplmModel(DkplmPreTrainedModel):
                 "The layers read their weights directly, so an adapter on one of their modules would never run. "
                 "Merge the adapter into the weights, or fine-tune the model itself."
             )
+        self.changes_of_mode += 1
         return super().train(mode)
 
     def train_in_fp8(self) -> None:
@@ -123,7 +124,7 @@ class DkplmModel(DkplmPreTrainedModel):
         return placed
 
     def relation_keys(self, hidden: Tensor) -> Tensor:
-        return relation_keys(self.embeddings.word.weight, self.tables_like(hidden))
+        return constant(relation_keys, self.embeddings.word.weight, self.tables_like(hidden))
 
     def _run(self, layer: nn.Module, *inputs: Any) -> Any:
         if self.gradient_checkpointing and self.training:
@@ -131,7 +132,7 @@ class DkplmModel(DkplmPreTrainedModel):
             return checkpoint(layer, *inputs, use_reentrant=True)
         return layer(*inputs)
 
-    def forward(self, batch: Batch, rows: Tensor | None = None) -> DkplmOutput:
+    def forward(self, batch: Batch, rows: Tensor | None = None, *, scores_only: bool = False) -> DkplmOutput:
         """`rows` names the tokens whose last states are wanted, in any order. The last layer skips the others."""
         batch = batch.to(self.device)
         wanted = None if rows is None else Rows(index=rows.to(self.device, non_blocking=True))
@@ -145,6 +146,8 @@ class DkplmModel(DkplmPreTrainedModel):
                 text = tokens if self.final_norm is None else F.layer_norm(tokens, tokens.shape[1:])
                 keys = self.relation_keys(text) if self.config.has_named_scorer else None
                 entities, scores, text = self.sgnn(text, batch, self.tables_like(text), keys)
+                if scores_only:
+                    return DkplmOutput(relation_scores=scores)
                 tokens = text if self.final_norm is None else tokens
             kept = batch.kept if index >= first_dropping else None
             computed = kept or (wanted if index == last and batch.states is None else None)

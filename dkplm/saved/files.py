@@ -1,7 +1,7 @@
 """The files of a model's folder, and its manifest, which has every file's checksum."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -92,10 +92,13 @@ def remove_paths(config: Settings) -> None:
                 note.write_text(path, encoding="utf-8", errors="surrogateescape")
 
 
-def write_manifest(folder: Path) -> None:
+def write_manifest(folder: Path, without: Collection[str] = ()) -> None:
     """Lists the files of a new folder. Those that transformers rewrites, or that users edit, get no checksum."""
     names = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
-    names = {name for name in names if not name.startswith(f"{GRAPH_FOLDER}/{INDEX_FOLDER}/")} - {MANIFEST.file}
+    names = {name for name in names if not name.startswith(f"{GRAPH_FOLDER}/{INDEX_FOLDER}/")} - {
+        MANIFEST.file,
+        *without,
+    }
     editable = names & {CONFIG_FILE, *TOKENIZER_FILES}
     MANIFEST.write(folder, {"checksums": checksums_of(folder, names - editable), "editable": sorted(editable)})
 

@@ -13,7 +13,7 @@ from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.pretraining.objectives.base import Encoding
 from dkplm.pretraining.objectives.blank import attention_logits
 from dkplm.tasks.network import Network
-from dkplm_kernels import sgnn_weights
+from dkplm_kernels import keeping_constants, sgnn_weights
 
 Pass = Callable[..., Sequence[Tensor]]
 
@@ -48,7 +48,7 @@ def states(model: Any, batch: Batch) -> list[Tensor]:
 
 def attention(model: Any, batch: Batch) -> list[Tensor]:
     """Each root's score for every signed relation, and then each block's edges' weights, from the top layer down."""
-    scores = model.encoder(batch, rows=batch.first_tokens.long()).relation_scores
+    scores = model.encoder(batch, scores_only=True).relation_scores
     layers = zip(batch.blocks, scores, strict=True)
     weights = [sgnn_weights(block.offsets, rows, block.relation, table) for block, (table, rows) in layers]
     return [scores[-1].table.index_select(0, scores[-1].rows), *reversed(weights)]
@@ -75,11 +75,14 @@ class TorchNetwork(Network):
         assert resources is not None
         self.model, self.config, self.name_or_path = model, model.config, model.name_or_path
         self.tokenizer, self.graph, self.vectors = resources.tokenizer, resources.graph, resources.vectors
-        self.passes = passes_of(model)
+        self.passes, self._constants = passes_of(model), (-1, dict[Any, Any]())
 
     @torch.inference_mode()
     def run(self, name: str, inputs: dict[str, Any]) -> list[np.ndarray]:
-        outputs = self.passes[name](self.model, **to_device(inputs, self.model.device))
+        if self._constants[0] != (changes := self.model.encoder.changes_of_mode):
+            self._constants = changes, {}
+        with keeping_constants(None if self.model.training else self._constants[1]):
+            outputs = self.passes[name](self.model, **to_device(inputs, self.model.device))
         return [output.float().cpu().numpy() for output in outputs]
 
     def native(self, array: np.ndarray) -> Tensor:

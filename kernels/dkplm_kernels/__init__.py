@@ -4,6 +4,7 @@ from dkplm_kernels.activation.api import ACTIVATIONS, FeedForward, feed_forward
 from dkplm_kernels.activation.check import check_feed_forward
 from dkplm_kernels.backend import resolve_backend
 from dkplm_kernels.comparison import KernelMismatchError
+from dkplm_kernels.constants import constant, keeping_constants
 from dkplm_kernels.fp8.api import ALIGNMENT as FP8_ALIGNMENT
 from dkplm_kernels.fp8_check import check_fp8
 from dkplm_kernels.mentions import MentionIndex
@@ -31,8 +32,10 @@ __all__ = [
     "check_kernels",
     "check_projection",
     "check_vocabulary_loss",
+    "constant",
     "feed_forward",
     "keep_mask",
+    "keeping_constants",
     "linear",
     "project",
     "project_qkv",

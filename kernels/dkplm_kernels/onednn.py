@@ -7,8 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dkplm_kernels.backend import matmul_dtype
+from dkplm_kernels.constants import constant, keeps_constants
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+PACKED_DTYPES = (torch.float32, *[torch.bfloat16] * torch.cpu._is_avx512_bf16_supported())
 
 MIN_PRODUCTS = 2**22
 """oneDNN prepares a kernel for each new shape, which a smaller product does not repay."""
@@ -19,6 +21,11 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if len(x) * weight.numel() < MIN_PRODUCTS:
         return F.linear(x, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def _packed(weight: Tensor) -> Tensor:
+    """The weight in the order that oneDNN reads. Otherwise each product makes this copy."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 64)
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -44,6 +51,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     The autograd graph does not depend on the number of rows, as ZeRO needs the gradients in one order on every rank.
     """
     is_plain = not HAS_ONEDNN or not x.is_cpu or x.ndim != 2 or torch.jit.is_tracing()
+    if not is_plain and keeps_constants() and len(x) and x.dtype == weight.dtype in PACKED_DTYPES:
+        return torch.ops.mkldnn._linear_pointwise.default(x, constant(_packed, weight), bias, "none", [], "")
     if not is_plain and matmul_dtype(x) == weight.dtype == torch.float32:
         return _OneDnnLinear.apply(x, weight, bias) if torch.is_grad_enabled() else _product(x, weight, bias)
     return F.linear(x, weight, bias)

@@ -64,9 +64,9 @@ def test_facts_have_names_and_directions_and_the_cap_is_reported(world):
     assert (peru.choice.left_out, model.explain("We left Peru.").mentions[0].choice.left_out) == (0, 5)
 
 
-def test_the_facts_and_the_prediction_come_from_one_pass(typer):
+def test_the_upper_layers_run_only_for_the_prediction(typer):
     model, passes = dkplm.load(typer), []
-    model.encoder.register_forward_hook(lambda *_: passes.append(1))
+    model.encoder.layers[-1].register_forward_hook(lambda *_: passes.append(1))
     assert model.explain("We flew to Turin.").prediction
     assert len(passes) == 1
 

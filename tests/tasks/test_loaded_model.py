@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import count, cycle, islice
 
 import numpy as np
@@ -7,6 +8,8 @@ from transformers import Trainer, TrainingArguments
 
 import dkplm
 from dkplm.core.errors import DkplmError
+from dkplm.model import encoder
+from dkplm.model.scorers import relation_keys
 from dkplm.model.task_heads import TaskOutput
 from dkplm.tasks import loaded_model, preparation
 from dkplm.tasks.featuriser import CHUNK_ROWS
@@ -104,3 +107,31 @@ def test_trainer_scores_every_word_at_any_batch_size(prepare, tmp_path, monkeypa
         arguments = TrainingArguments(tmp_path, per_device_eval_batch_size=size, disable_tqdm=True, use_cpu=True)
         result = Trainer(model.model, arguments, model.collator).predict(dataset)
         assert (len(result.predictions), result.label_ids.tolist()) == (9, [2, 2, 0] * 3)
+
+
+def test_constants_are_kept_between_predictions_until_the_weights_or_the_graph_change(make, monkeypatch):
+    model, made = make("relation"), []
+    monkeypatch.setattr(encoder, "relation_keys", lambda *given: made.append(1) or relation_keys(*given))
+
+    def predicts_anew():
+        found, count = model.predict_many(ROWS["relation"]), len(made)
+        assert found == dkplm.Predictor(model.model, "new").predict_many(ROWS["relation"])
+        del made[count:]
+        return found
+
+    first = predicts_anew()
+    assert (predicts_anew(), len(made)) == (first, 1)
+    weights = model.encoder.embeddings.word.weight, model.encoder.layers[0].intermediate.weight
+    with torch.no_grad():
+        for weight in weights:
+            weight.normal_()
+    assert predicts_anew() != first
+    # As DeepSpeed's optimizer does, this leaves the weights' versions as they are.
+    model.model.train()
+    for weight in weights:
+        weight.data.normal_()
+    model.model.eval()
+    predicts_anew()
+    model.encoder.vectors = replace(model.encoder.vectors, relation=-model.encoder.vectors.relation)
+    predicts_anew()
+    assert len(made) == 4

@@ -127,7 +127,7 @@ def convert(original: Predictor, folder: Path, precision: ExportPrecision, dev: 
     scores = " The scores above are the original's." * (folder / METRICS_FILE).exists()
     with (folder / CARD_FILE).open("a", encoding="utf-8") as card:
         card.write(f"\n## ONNX\n\nThis export runs on ONNX Runtime, in {uses}. It cannot be trained.{scores}\n")
-    write_manifest(folder)
+    write_manifest(folder, without=(CARD_FILE, METRICS_FILE))
     if original.graph:
         # Otherwise the first text would wait for it.
         open_index(Graph(folder / GRAPH_FOLDER), like=kept_index(original.graph))

@@ -68,7 +68,6 @@ def test_the_prior_follows_the_graphs_frequencies(world):
 
 
 def test_a_model_without_the_pair_head_is_refused(world):
-    model = dkplm.load(world.bert_model)
-    del model.model.pair_head
+    model = dkplm.Predictor(world.model(objectives=["mlm"])[0], "model")
     with pytest.raises(DkplmError, match="without the pair objective"):
         model.extract("Lima is in Peru.")
