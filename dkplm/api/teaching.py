@@ -54,7 +54,7 @@ class TeachOptions:
     pairs: Path | None = None
     """Rows of question and answers to fine-tune on."""
     backbone: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """The encoder to start from, by name or folder."""
+    """The encoder to start from: a folder, or a hub id, which may end in @REVISION."""
     questions: int | None = None
     """How many questions to spell and train on. By default, from 30,000 to 200,000 as the relations grow."""
     question_hops: int = DEFAULT_HOPS

@@ -19,7 +19,7 @@ class FinetuneOptions(TaskOptions, TrainingOptions):
     task: Annotated[str, arg(metavar=f"{{{','.join(TASKS)}}}")]
     """Entity typing, relation classification, text classification or similarity, spans, tags, or questions."""
     init: str
-    """A pre-training run, an exported model, or a backbone such as BERT or RoBERTa."""
+    """A pre-training run, an exported model, or a backbone such as BERT or RoBERTa. A hub id may end in @REVISION."""
     train: Path
     """The rows to train on."""
     dev: Path | None = None

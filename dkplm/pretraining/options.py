@@ -13,9 +13,9 @@ class PretrainOptions(TrainingOptions):
     shards: tuple[str, ...]
     """Folders or fsspec URLs that `dkplm shards build` wrote."""
     backbone: str | None = None
-    """An encoder's checkpoint. By default, the one that the shards were built for."""
+    """An encoder's folder, or its hub id, which may end in @REVISION. By default, the one that the shards were built for."""
     init: str | None = None
-    """A run or model whose weights start this one, in place of --backbone."""
+    """A run or model whose weights start this one, in place of --backbone. A hub id may end in @REVISION."""
     objectives: tuple[str, ...] | None = None
     """Any of mlm, dea, nsp, selection, pair, ask and blank, or paper for the first three. By default, all that suit."""
     token_dropping: float | None = None

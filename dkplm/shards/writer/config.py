@@ -15,7 +15,7 @@ class ShardConfig(CorpusOptions):
     """The settings of a build. All but `workers` and `max_bad_records` affect the shards' content."""
 
     backbone: str
-    """The checkpoint whose tokenizer to use, by name or folder."""
+    """The checkpoint whose tokenizer to use: a folder, or a hub id, which may end in @REVISION."""
     _: KW_ONLY
     hops: int = 2
     """The depth of each subgraph. The shards also serve models of fewer hops."""
