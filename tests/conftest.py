@@ -10,9 +10,33 @@ if not torch.cuda.is_available():
     # Triton reads this when it is imported.
     os.environ["TRITON_INTERPRET"] = "1"
 
+TESTS = Path(__file__).parent
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(TESTS / "site"))))
+
+SLOWEST_FIRST = (
+    *("test_manual", "test_gpu_benchmark", "questions/test_ask", "kernels", "inference", "training", "finetuning"),
+    *("model", "pretraining", "released", "serving", "integration", "linker", ""),
+)
+"""A slow module that started last would leave the other workers idle."""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.register_profile("thorough", deadline=None, database=None, max_examples=1000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A module's tests go to one worker, and so do all that need the tutorial, so that each fixture is made once."""
+
+    def rank(item):
+        name = os.path.relpath(item.path, TESTS)
+        return next(rank for rank, start in enumerate(SLOWEST_FIRST) if name.startswith(start))
+
+    items.sort(key=rank)
+    with_tutorial = {item.path for item in items if "tutorial" in item.fixturenames}
+    for item in items:
+        group = "tutorial" if item.path in with_tutorial else os.path.relpath(item.path, TESTS)
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(autouse=True)

@@ -37,7 +37,8 @@ def shell(tmp_path_factory):
     # An installation has no Triton unless torch brings one, so everything here must work without it.
     [metadata] = distributions(path=[str(folder / "site")])
     assert not [need for need in metadata.requires if need.startswith("triton") and "extra ==" not in need]
-    (folder / "site/sitecustomize.py").write_text("import sys\nsys.modules['triton'] = None\n")
+    usual = (ROOT / "tests/site/sitecustomize.py").read_text(encoding="utf-8")
+    (folder / "site/sitecustomize.py").write_text(f"{usual}import sys\nsys.modules['triton'] = None\n")
     variables = {
         "PATH": f"{folder}/site/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": str(folder / "site"),

@@ -13,7 +13,7 @@ class PretrainOptions(TrainingOptions):
     shards: tuple[str, ...]
     """Folders or fsspec URLs that `dkplm shards build` wrote."""
     backbone: str | None = None
-    """An encoder's folder, or its hub id, which may end in @REVISION. By default, the one that the shards were built for."""
+    """An encoder's folder or hub id, which may end in @REVISION. By default, the one that the shards are for."""
     init: str | None = None
     """A run or model whose weights start this one, in place of --backbone. A hub id may end in @REVISION."""
     objectives: tuple[str, ...] | None = None
