@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
@@ -43,6 +44,13 @@ def serve(
     """
     if not 0 <= port < 2**16 or min(max_bytes, queue) < 1:
         raise DkplmError("Give a --port from 0 to 65535, and a --max-bytes and a --queue of 1 or more.")
+    if loading.token:
+        raise DkplmError(
+            "--token would not guard the server. Give its token in --token-file, and the hub's in HF_TOKEN."
+        )
+    if loading.subfolder and Path(model).is_dir():
+        # That is the folder to copy and to watch.
+        model, loading = str(Path(model, loading.subfolder)), replace(loading, subfolder=None)
     token = (token_file.read_text("utf-8-sig", "replace") if token_file else os.environ.get("DKPLM_TOKEN", "")).strip()
     if token_file and not token:
         raise DkplmError(f"{token_file}: is empty. Write a long random token in it.")
