@@ -16,6 +16,7 @@ from dkplm.pretraining.objectives import choose_objectives
 from dkplm.storage.graph_link import remember_graph
 from dkplm.storage.source import ModelSource
 from tests.launch import succeed
+from tests.training.test_zero import eager_zero3
 
 TEXTS = ["We saw Turin.", "From Lyon to Osaka, and then on to Lima."]
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 24}
@@ -151,7 +152,8 @@ def test_the_fill_mask_pipeline_reads_the_graph(world):
 def test_an_untied_decoder_is_trained_and_exported(world, made, tmp_path):
     backbone, new = made("bert", False)
     options = {"steps": 1, "batch_size": 4, "valid_samples": 0, "workers": 0, "lr": 1e-4, "warmup": 0}
-    succeed("pretrain", shards=world.shards(), backbone=backbone, out=tmp_path / "run", **options)
+    options["deepspeed_config"] = eager_zero3(tmp_path)
+    succeed("pretrain", 2, shards=world.shards(), backbone=backbone, out=tmp_path / "run", **options)
     dkplm.export(tmp_path / "run", tmp_path / "model")
     before, after = (hf.AutoModelForMaskedLM.from_pretrained(one).mlm_head.decoder for one in (new, tmp_path / "model"))
     assert 0 < (after.weight - before.weight).abs().max() < 2e-4
