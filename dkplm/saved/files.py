@@ -49,9 +49,8 @@ def opening(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
-        raise DkplmError(
-            f"{name}: cannot be loaded as a model ({first_line(error)}). Check the name or the folder."
-        ) from None
+        remedy = "Check the name or the folder." + " A private repository needs a token." * ("token=" in str(error))
+        raise DkplmError(f"{name}: cannot be loaded as a model ({first_line(error)}). {remedy}") from None
 
 
 def copy_graph(graph: Graph, vectors: Vectors, anchors: list[str], target: Path) -> None:

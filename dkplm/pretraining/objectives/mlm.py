@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from dkplm.batching.batch import Array
 from dkplm.batching.collate import join
 from dkplm.model.masked_lm import WordHead
 from dkplm.pretraining.data import PretrainingData
@@ -17,7 +18,7 @@ PREDICTED, MASKED, REPLACED = 0.15, 0.8, 0.1
 
 @dataclass(kw_only=True)
 class MlmLabels(Labels):
-    words: Tensor
+    words: Array
     """The true id at each of `tokens`."""
 
 
