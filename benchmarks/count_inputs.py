@@ -95,6 +95,7 @@ class CountInputs:
         config = config_for(self.backbone, "counted")
         config.update({"knowledge": "none" if name == "none" else "attention", "scorer": "paper" if paper else "named"})
         config.update({"kernel": "triton", "num_labels": LABELS, "entity_size": self.width})
+        config.summary = "none" if paper else "relations"
         if job == "pre-training":
             config.question_hops = DEFAULT_HOPS
             choose_objectives(config, ["paper"] if paper else None)
@@ -109,7 +110,7 @@ class CountInputs:
             [micro] = PretrainingBatches(data, 0).training(order, BatchPlan(batch_size=batch_size), 1, drops_tokens)
         else:
             items = [Example(sample, data.finder).item() for sample in data.train.take(np.arange(batch_size))]
-            batch = collate(items, config.subgraph_hops).to("cpu")
+            batch = collate(items, config.subgraph_hops, summaries=config.has_summaries).to("cpu")
             micro = MicroBatch(
                 inputs={"batch": batch, "readouts": batch.first_tokens[:, None].long()}, counts={"loss": 1}
             )

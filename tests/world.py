@@ -51,8 +51,10 @@ def randomise_knowledge(model):
     """At its first values the graph has no effect, so a broken S-GNN would pass any comparison."""
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            if "entity_intermediate" in name or ".scorer." in name:
-                parameter.normal_(std=0.05 if "sgnn.scorer" in name else 0.3)
+            if "sgnn.scorer" in name or ".summary." in name:
+                parameter.normal_(std=0.05)
+            elif "entity_intermediate" in name or ".scorer." in name:
+                parameter.normal_(std=0.3)
 
 
 class World:
@@ -84,7 +86,7 @@ class World:
         """A pre-training model in evaluation mode, and its batches."""
         source = ModelSource.load(self.backbones[family])
         folder = ShardFolder(str(shards or self.shards(family)))
-        source.config.update({"question_hops": folder.manifest.question_hops} | changes)
+        source.config.update({"question_hops": folder.manifest.question_hops, "summary": "relations"} | changes)
         choose_objectives(source.config, objectives)
         adopt_vectors(source.config, self.graph, source.name)
         torch.manual_seed(0)

@@ -4,7 +4,7 @@ import json
 import random
 import re
 from collections.abc import Iterator, Sequence
-from itertools import combinations, pairwise
+from itertools import combinations, compress, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,15 @@ from dkplm.graph import signed
 from dkplm.graph.pairs import FactFinder
 from dkplm.graph.store import Graph
 from dkplm.linker import Linker
+from dkplm.linker.scoring.weights import THRESHOLDS
 from dkplm.text.graph_sentences import patterns_for, relation_phrases
 from dkplm.text.sentences import sentence_starts
 
-LONGEST = 220
+LONGEST = 300
 """Characters in a sentence. Longer ones cost more tokens for each fact, and state it less often."""
-SENTENCES_A_RELATION = 500
+SENTENCES_A_RELATION = 700
+DOUBTFUL = 0.02
+"""A link with this score or more is kept where a fact joins it to a sure link of its sentence."""
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
@@ -73,10 +76,10 @@ def split_sentences(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def with_more_links(rows: list[dict[str, Any]], linker: Linker) -> list[dict[str, Any]]:
-    """The corpora link few of their names, so the linker adds those that overlap no link."""
+    """The corpora link few of their names, so the linker adds those that overlap no link, with their scores."""
     for row, found in zip(rows, linker.link([row["text"] for row in rows]), strict=True):
         new = [link for link in found if not any(link.overlaps(old["start"], old["end"]) for old in row["mentions"])]
-        row["mentions"] += [{"start": link.start, "end": link.end, "entity": link.entity} for link in new]
+        row["mentions"] += [{key: getattr(link, key) for key in ("start", "end", "entity", "score")} for link in new]
     return rows
 
 
@@ -85,7 +88,7 @@ def training_sentences(data: Path, graph: Graph, held_out: HeldOut) -> Iterator[
 
     A sentence is left out if each of its relations has enough sentences already.
     """
-    finder, linker, seen, taken = FactFinder(graph), Linker(graph), set(), np.zeros(graph.num_relations, int)
+    finder, linker, seen, taken = FactFinder(graph), Linker(graph, DOUBTFUL), set(), np.zeros(graph.num_relations, int)
     trex, featured = (
         with_more_links(read_rows(data / f"linked-text/{name}.jsonl.gz"), linker)
         for name in ("trex", "wikipedia-featured")
@@ -93,10 +96,17 @@ def training_sentences(data: Path, graph: Graph, held_out: HeldOut) -> Iterator[
     rows = [*trex, *(sentence for paragraph in featured for sentence in split_sentences(paragraph))]
     random.Random(0).shuffle(rows)
     for row in rows:
-        if len(row["mentions"]) > 1 and len(row["text"]) <= LONGEST and row["text"] not in seen:
-            entities = np.unique(graph.find([mention["entity"] for mention in row["mentions"]]))
-            relations = signed.relation_of(finder.among(entities[entities >= 0])[:, 1])
-            if (taken[relations] < SENTENCES_A_RELATION).any() and not held_out.touches(row):
-                seen.add(row["text"])
-                taken[relations] += 1
-                yield {"text": row["text"], "mentions": row["mentions"]}
+        if len(row["mentions"]) < 2 or len(row["text"]) > LONGEST or row["text"] in seen:
+            continue
+        found = graph.find([mention["entity"] for mention in row["mentions"]])
+        sure = np.array([mention.pop("score", 1) >= THRESHOLDS[linker.profile] for mention in row["mentions"]])
+        entities = np.unique(found[found >= 0])
+        facts = finder.among(entities)
+        is_sure = np.isin(entities, found[sure])
+        facts = facts[is_sure[facts[:, 0]] | is_sure[facts[:, 2]]]
+        mentions = list(compress(row["mentions"], sure | np.isin(found, entities[facts[:, 0]])))
+        sentence, relations = {"text": row["text"], "mentions": mentions}, signed.relation_of(facts[:, 1])
+        if (taken[relations] < SENTENCES_A_RELATION).any() and not held_out.touches(sentence):
+            seen.add(row["text"])
+            taken[relations] += 1
+            yield sentence

@@ -7,7 +7,7 @@ is made, so the model never has to ask the device for one. Collation makes numpy
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -133,6 +133,20 @@ class Block(Tensors):
 
 
 @dataclass(kw_only=True)
+class Summaries(Tensors):
+    """Three bags of signed relations for each root: those of its edges, and then, of the two-hop paths that join it
+    to another root, the edge at its own end and the edge at the other's."""
+
+    BAGS: ClassVar[int] = 3
+
+    starts: Array
+    """[3 × roots]: where each bag's entries start."""
+    relation: Array
+    weight: Array
+    """log(1 + count), scaled so that each bag has unit length."""
+
+
+@dataclass(kw_only=True)
 class Batch(Tensors):
     tokens: Array
     """[T] ids."""
@@ -150,6 +164,7 @@ class Batch(Tensors):
     """The graph rows of each sequence's distinct entities. They are the top block's segments."""
     blocks: tuple[Block, ...]
     """One a hop, lowest S-GNN layer first."""
+    summaries: Summaries | None = None
     kept: Rows | None = None
     """With token dropping, the tokens that go through the upper layers."""
     embeds: Array | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dkplm.batching.batch import Batch, Block, Rows, SequenceLayout
+from dkplm.batching.summaries import summarise
 from dkplm.core.ragged import starts_of
 from dkplm.graph.subgraph import Subgraph
 
@@ -80,14 +81,14 @@ def keeping(batch: Batch, read: Sequence[np.ndarray]) -> Rows:
     )
 
 
-def collate(items: Sequence[Item], hops: int) -> Batch:
+def collate(items: Sequence[Item], hops: int, *, summaries: bool = False) -> Batch:
     """`hops` may be fewer than the subgraphs have, and 0 gives the roots alone."""
     lengths = np.array([len(item.tokens) for item in items])
     starts = starts_of(lengths)
     positions = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
     seconds = np.repeat([item.second or len(item.tokens) for item in items], lengths)
     roots = [item.subgraph.roots for item in items]
-    return Batch(
+    batch = Batch(
         tokens=join([item.tokens for item in items]),
         positions=positions,
         token_types=(positions >= seconds).astype(np.int64),
@@ -98,3 +99,6 @@ def collate(items: Sequence[Item], hops: int) -> Batch:
         roots=join(roots),
         blocks=_blocks([item.subgraph for item in items], hops),
     )
+    if summaries:
+        batch.summaries = summarise(batch.blocks[-1], batch.mention_root)
+    return batch

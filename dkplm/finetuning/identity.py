@@ -24,7 +24,7 @@ from dkplm.training.setup import run_identity
 
 INIT_NAME, INIT_WEIGHTS, LINKER = "--backbone or --init", "set of weights in --init", "linker"
 BRAT_MARKS = "set of events and negations"
-_MODEL_OPTIONS = ("knowledge", "scorer", "hops", "text_layers", "dropout")
+_MODEL_OPTIONS = ("knowledge", "scorer", "summary", "hops", "text_layers", "dropout")
 _MAY_CHANGE_ON_RESUME = ("--weight-decay", "--precision", LINKER)
 """Like the schedule, these may change while a run is unfinished. A finished run is the result of its own."""
 _BLOCK = 2**22

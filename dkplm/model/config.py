@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from transformers import PreTrainedConfig
 
-from dkplm.saved.settings import Settings
+from dkplm.saved.settings import FORMAT_VERSION, Settings
 
 BACKBONE_FIELDS = (
     "vocab_size",
@@ -32,13 +32,13 @@ class DkplmConfig(Settings, PreTrainedConfig):
             self._upgrade_from_1(kwargs)
         super().__post_init__(**kwargs)
         self.check_version()
+        self.format_version = FORMAT_VERSION
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         return cls.from_pretrained(folder)
 
     def _upgrade_from_1(self, retired: dict[str, Any]) -> None:
-        self.format_version = 2
         self.readout_tokens = retired.pop("anchors", 1)
         self.scorer = "paper"
         self.family = "roberta" if self.first_position else "bert"

@@ -60,7 +60,7 @@ class DkplmOutput(ModelOutput):
     relation_scores: tuple[RelationScores, ...] | None = None
     """For each S-GNN layer, lowest first."""
     relation_keys: Tensor | None = None
-    """[steps, key], where the scorer has read them."""
+    """[steps, key], where the scorer or the summary has read them."""
 
 
 class DkplmModel(DkplmPreTrainedModel):
@@ -137,6 +137,10 @@ class DkplmModel(DkplmPreTrainedModel):
         batch = batch.to(self.device)
         wanted = None if rows is None else Rows(index=rows.to(self.device, non_blocking=True))
         tokens, entities, scores, keys = self.embeddings(batch), None, None, None
+        if self.config.has_named_scorer or self.config.has_summaries:
+            keys = self.relation_keys(tokens)
+        if self.sgnn is not None and self.sgnn.summary is not None:
+            tokens = self.sgnn.summary(tokens, batch, keys)
         last, first_dropping = len(self.layers) - 1, self.config.first_dropping_layer
         for index, layer in enumerate(self.layers):
             if batch.states is not None:
@@ -144,7 +148,6 @@ class DkplmModel(DkplmPreTrainedModel):
             if index == self.text_layers and self.sgnn is not None:
                 # Where layers normalise their inputs, a few tokens' outputs are thousands of times as large as others.
                 text = tokens if self.final_norm is None else F.layer_norm(tokens, tokens.shape[1:])
-                keys = self.relation_keys(text) if self.config.has_named_scorer else None
                 entities, scores, text = self.sgnn(text, batch, self.tables_like(text), keys)
                 if scores_only:
                     return DkplmOutput(relation_scores=scores)

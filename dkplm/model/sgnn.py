@@ -9,6 +9,7 @@ from dkplm.batching.batch import Batch, Block
 from dkplm.model.config import DkplmConfig
 from dkplm.model.preset import PresetLinear
 from dkplm.model.scorers import NamedScorer, PaperScorer
+from dkplm.model.summary import Summary
 from dkplm.model.vectors import Tables
 from dkplm_kernels import sgnn_aggregate
 
@@ -62,6 +63,8 @@ class Sgnn(nn.Module):
         self.scorer = NamedScorer(config) if config.has_named_scorer else None
         self.layers = nn.ModuleList(SgnnLayer(config) for _ in range(config.subgraph_hops))
         self.norm = nn.LayerNorm(config.entity_size)
+        self.summary = Summary(config) if config.has_summaries else None
+        """The encoder calls it, long before the layers."""
 
     def _scores(
         self, tokens: Tensor, batch: Batch, tables: Tables, keys: Tensor | None

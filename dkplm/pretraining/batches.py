@@ -65,7 +65,8 @@ class PretrainingBatches:
         return examples
 
     def _batch(self, examples: Examples, drops_tokens: bool = False) -> MicroBatch:
-        batch = collate([example.item() for example in examples.items], self.data.config.subgraph_hops)
+        items, config = [example.item() for example in examples.items], self.data.config
+        batch = collate(items, config.subgraph_hops, summaries=config.has_summaries)
         labels = {name: objective.labels(examples) for name, objective in self.objectives.items()}
         if drops_tokens:
             batch.kept = keeping(batch, [one.tokens for one in labels.values()])

@@ -7,7 +7,7 @@ from typing import Any, Self
 from dkplm.core.errors import DkplmError
 from dkplm.data.files import read_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -54,6 +54,8 @@ class Settings:
     """attention, mean, static or none."""
     scorer: str = "named"
     """What gives attention its scores: named or paper."""
+    summary: str = "none"
+    """What a mention's token is told of its entity before the first layer: relations or none."""
     hops: int = 2
     max_neighbours: int = 20
     question_hops: int = 0
@@ -122,6 +124,10 @@ class Settings:
     @property
     def has_named_scorer(self) -> bool:
         return self.knowledge == "attention" and self.scorer == "named"
+
+    @property
+    def has_summaries(self) -> bool:
+        return self.summary == "relations" and self.subgraph_hops > 0
 
     @property
     def key_size(self) -> int:

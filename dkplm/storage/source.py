@@ -32,6 +32,7 @@ COMPONENTS = {
     "the MLM head": "mlm_head.",
     "the NSP head": "nsp_head.",
     "the heads of the knowledge objectives": "_head.",
+    "the summary": ".sgnn.summary.",
     "the S-GNN": ".sgnn.",
     "the entity stream": ".entity_",
     "the markers": ".marker.",

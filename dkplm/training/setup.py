@@ -16,6 +16,12 @@ def configure(source: ModelSource, options: TrainingOptions, **changes: Any) -> 
     asked = {name: getattr(options, name) for name in ("knowledge", "scorer", "hops", "text_layers", "kernel")}
     asked |= dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), options.dropout)
     config.update(changes | {name: value for name, value in asked.items() if value is not None})
+    if options.summary or source.config.vector_space is None:
+        config.summary = options.summary or (
+            "relations" if config.scorer == "named" and config.subgraph_hops else "none"
+        )
+    if options.summary == "relations" and not config.subgraph_hops:
+        raise DkplmError(f"--summary relations needs --knowledge attention or mean, not {config.knowledge}.")
     if config.knowledge != "none" and config.text_layers >= config.num_hidden_layers:
         raise DkplmError(
             f"{source.name}: has {config.num_hidden_layers} layers, so {config.text_layers} text layers leave "
@@ -31,6 +37,7 @@ def run_identity(name: str, config: DkplmConfig, vectors: Vectors | None, option
         "model shape": f"knowledge {config.knowledge}, {config.hops} hops, {config.text_layers} text layers",
         # Runs of format version 1 have the paper's scorer, and do not name it.
         "--scorer": "named" if config.has_named_scorer else None,
+        "--summary": "relations" if config.has_summaries else None,
         "set of vectors": vectors and vectors.fingerprint,
         "--batch-size": options.batch_size,
         "--seed": options.seed,

@@ -19,6 +19,7 @@ class Collator:
 
     def __init__(self, config: Settings, graph: Graph | None) -> None:
         self.graph, self.hops, self.max_neighbours = graph, config.subgraph_hops, config.max_neighbours
+        self.summaries = config.has_summaries
 
     def batch(self, windows: Sequence[Window], *, hide_vector: bool = False) -> Batch:
         """`hide_vector` is as for `cut_pair`."""
@@ -36,7 +37,7 @@ class Collator:
                 for root in bare:
                     tokens, places = tokens[places != root], places[places != root]
             items.append(Item(one.tokens, one.second, tokens, places, tree))
-        return collate(items, self.hops)
+        return collate(items, self.hops, summaries=self.summaries)
 
     def inputs(self, windows: Sequence[Window], *, hide_vector: bool = False) -> dict[str, Any]:
         batch = self.batch(windows, hide_vector=hide_vector)
