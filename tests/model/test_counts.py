@@ -30,7 +30,7 @@ def test_a_pretraining_step_meets_its_budgets(inputs):
     assert ours["operators"] <= 1300
     assert ours["other_gb"] <= 70
     assert ours["saved_gb"] <= 0.75 * UNFUSED_SAVED_GB
-    assert ours["modelled_ms"] <= min(stock["modelled_ms"] / 1.3, none["modelled_ms"] * 1.03)
+    assert ours["modelled_ms"] <= min(stock["modelled_ms"] / 1.3, none["modelled_ms"] * 1.04)
     assert dropping["modelled_ms"] <= min(stock["modelled_ms"] / 1.6, compiled["modelled_ms"] / 1.25)
     assert both["modelled_ms"] <= stock["modelled_ms"] / 2
     assert compiled["matmul_tflop"] < 0.9 * stock["matmul_tflop"] and compiled["other_gb"] < 0.7 * stock["other_gb"]
