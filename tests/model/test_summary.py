@@ -79,7 +79,7 @@ def prepared(world, **options):
 
 def test_the_fact_that_a_row_asks_for_is_in_no_summary(world):
     """The head is a city, which has one fact of each of its relations."""
-    head, relation, tail = world.graph.triples()[0]
+    head, relation, _ = world.graph.triples()[0]
     for keeps in (True, False):
         ready = prepared(world, keep_asked_facts=keeps)
         batch = ready.collator([ready.train_dataset[0]])["batch"]
