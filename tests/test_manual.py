@@ -76,6 +76,11 @@ def test_the_demo_needs_no_download_and_shows_that_the_graph_helps(demo):
     assert output.endswith("No answer. The question asks for a ranking, which is not supported.\n")
 
 
+def test_the_wheel_holds_the_servers_page(shell, tmp_path):
+    script = "import os, dkplm.serving as it; print(*sorted(os.listdir(it.__path__[0] + '/page')))"
+    assert shell(script, tmp_path, "python").split() == sorted(os.listdir(ROOT / "dkplm/serving/page"))  # noqa: PTH208
+
+
 def test_the_python_page_runs(shell, demo):
     assert "['Europe']" in shell(blocks("docs/python.md", "python"), demo[0], "python")
 

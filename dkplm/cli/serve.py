@@ -5,15 +5,22 @@ import os
 import signal
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
 
-from tyro.conf import OmitArgPrefixes
+from tyro.conf import OmitArgPrefixes, Suppress
 
 from dkplm.cli.use import Loading
 from dkplm.core.errors import DkplmError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServedLoading(Loading):
+    """How the model is loaded. --token is the server's, so a private repository's comes from HF_TOKEN."""
+
+    token: Suppress[None] = None
 
 
 def serve(
@@ -22,12 +29,13 @@ def serve(
     *,
     port: int = 8000,
     host: str = "127.0.0.1",
+    token: str | None = None,
     token_file: Path | None = None,
     mcp: bool = False,
     max_bytes: int = 2**20,
     queue: int = 256,
     in_place: bool = False,
-    loading: OmitArgPrefixes[Loading],
+    loading: OmitArgPrefixes[ServedLoading],
 ) -> None:
     """Serve a model over HTTP, with a page to try it on. When its folder changes, the new model takes over.
 
@@ -35,7 +43,8 @@ def serve(
         model: A model's folder or hub id, or a run.
         port: 0 takes any free one.
         host: The address to listen on. Any but loopback needs a token.
-        token_file: Holds the token that requests must bear. By default it is the variable DKPLM_TOKEN, if that is set.
+        token: What requests must bear. Other users can read a command line, so prefer the variable DKPLM_TOKEN.
+        token_file: A file that holds the token, in place of either.
         mcp: In place of HTTP, offer `ask` as a tool on standard input and output, by the Model Context Protocol.
         max_bytes: The largest request.
         queue: How many short requests may wait, and how many long ones. Any more get status 503.
@@ -44,18 +53,15 @@ def serve(
     """
     if not 0 <= port < 2**16 or min(max_bytes, queue) < 1:
         raise DkplmError("Give a --port from 0 to 65535, and a --max-bytes and a --queue of 1 or more.")
-    if loading.token:
-        raise DkplmError(
-            "--token would not guard the server. Give its token in --token-file, and the hub's in HF_TOKEN."
-        )
+    given = token_file.read_text("utf-8-sig", "replace") if token_file else token
+    if given is not None and not given.strip():
+        raise DkplmError(f"{token_file or '--token'}: is empty. Give a long random token.")
+    token = (given or os.environ.get("DKPLM_TOKEN", "")).strip()
+    if not all(map(find_spec, ["mcp"] if mcp else ["fastapi", "uvicorn"])):
+        raise DkplmError("Serving needs the extra `serve`. In dkplm's folder, run: pip install '.[serve]'")
     if loading.subfolder and Path(model).is_dir():
         # That is the folder to copy and to watch.
         model, loading = str(Path(model, loading.subfolder)), replace(loading, subfolder=None)
-    token = (token_file.read_text("utf-8-sig", "replace") if token_file else os.environ.get("DKPLM_TOKEN", "")).strip()
-    if token_file and not token:
-        raise DkplmError(f"{token_file}: is empty. Write a long random token in it.")
-    if not all(map(find_spec, ["mcp"] if mcp else ["fastapi", "uvicorn"])):
-        raise DkplmError("Serving needs the extra `serve`. In dkplm's folder, run: pip install '.[serve]'")
     from dkplm.serving.batches import Batcher
     from dkplm.serving.folder import WatchedModel
 

@@ -1,6 +1,7 @@
 """The model that a folder holds now: loaded from a private copy, and again whenever the folder changes."""
 
 import atexit
+import ctypes
 import gc
 import logging
 import os
@@ -69,6 +70,9 @@ def _tidy() -> None:
     gc.unfreeze()
     gc.collect()
     gc.freeze()
+    # glibc would keep the freed memory, which is about a model's size.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 @dataclass

@@ -165,11 +165,6 @@ def test_commands_take_them_too(options, folder, tmp_path, capsys):
     assert (tmp_path / "out/model.safetensors").read_bytes() == (folder / "model.safetensors").read_bytes()
 
 
-def test_the_hubs_token_is_not_taken_for_the_servers(folder):
-    with pytest.raises(SystemExit, match="--token would not guard the server"):
-        main(["serve", str(folder), "--token", TOKEN])
-
-
 def test_any_hub_id_may_name_its_revision(hub, world, folder, tmp_path):
     for name, source in (("me/bert", world.backbones["bert"]), ("me/typer", folder)):
         hub.commit(name, "main", {})

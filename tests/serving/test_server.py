@@ -5,11 +5,12 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import mcp
@@ -33,6 +34,17 @@ from tests.test_manual import blocks
 JSON = {"Content-Type": "application/json"}
 TEXT, EX = "Low Tide is by North Studio.", "http://example.org/"
 PAIR = {"text": TEXT, "spans": [[0, 8], [15, 27]]}
+NO_TORCH = """
+import sys
+
+class Hider:
+    def find_spec(self, name, *_):
+        assert name not in ("torch", "transformers")
+
+sys.meta_path.insert(0, Hider())
+from dkplm.cli.main import main
+main()
+"""
 
 
 def rounded(value):
@@ -276,7 +288,18 @@ def test_the_command_refuses_before_it_listens(asker, tmp_path, monkeypatch):
     monkeypatch.setattr(socket.socket, "bind", lambda *_: pytest.fail("It took the address."))
     for host in ("0.0.0.0", "::", "0"):
         assert "needs a token" in refusal("--host", host)
+    assert "--token: is empty" in refusal("--token", "")
     assert "is empty" in refusal("--host", "0.0.0.0", "--token-file", tmp_path / "token")
+
+
+def test_the_token_flag_is_the_servers_and_never_reaches_the_hub(monkeypatch):
+    tokens = []
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr("dkplm.serving.server.bind", lambda host, port, token: tokens.append(token) or nullcontext())
+    monkeypatch.setattr("dkplm.cli.use.Loading.load", lambda loading, _: sys.exit(tokens.append(loading.token)))
+    with pytest.raises(SystemExit):
+        main(["serve", "someone/model", "--token", TOKEN])
+    assert tokens == [TOKEN, None]
 
 
 @pytest.fixture(scope="module")
@@ -372,8 +395,31 @@ def test_the_command_takes_a_token_follows_an_update_and_drains_on_sigterm(taugh
     assert len(copies) == 2 and not any(map(os.path.exists, copies))
 
 
-def test_an_mcp_client_calls_ask(asker, taught):
-    words = ["-m", "dkplm", "serve", str(taught), "--mcp", "--precision", "fp32", "--device", "cpu"]
+@pytest.fixture(scope="module")
+def without_torch(taught, tmp_path_factory):
+    """Python's arguments to serve an ONNX export, where neither torch nor transformers can be imported."""
+    dkplm.export(taught, out := tmp_path_factory.mktemp("onnx") / "model", onnx=True, precision="fp32")
+    return ["-c", NO_TORCH, "serve", str(out)]
+
+
+def test_an_onnx_export_is_served_without_torch(asker, without_torch):
+    command, environment = [sys.executable, *without_torch, "--port", "0"], os.environ | {"DKPLM_TOKEN": TOKEN}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            client = Client(next(line.split()[-1] for line in process.stderr if line.startswith("Serving")))
+            assert client.get("/model").status_code == 401
+            client.headers["Authorization"] = f"Bearer {TOKEN}"
+            assert client.get("/model").json() == asker.get("/model").json()
+            assert client.get("/openapi.json").status_code == 200
+            calls = {"ask": {"question": DIRECTOR}, "explain": {"text": TEXT}, "entities": {"name": "reef"}}
+            for name, fields in calls.items():
+                assert client.call(name, **fields) == rounded(asker.call(name, **fields))
+        finally:
+            process.terminate()
+
+
+def test_an_mcp_client_calls_ask(asker, without_torch):
+    words = [*without_torch, "--mcp"]
     films, strays = "What has the director North Studio?", []
 
     async def note(message):
