@@ -85,7 +85,7 @@ class SequenceLayout(Tensors):
         offsets, keys = starts_of(lengths), lengths if keys is None else keys
         longest = int(lengths.max(initial=0))
         shared: dict[str, Any] = {"offsets": offsets.astype(np.int32), "longest": longest}
-        if np.all(lengths == longest) and np.all(keys == keys[:1]):
+        if len(lengths) == 1 or (np.all(lengths == longest) and np.all(keys == keys[:1])):
             return cls(**shared, masks=(), gather=None, scatter=None)
         waiting = np.argsort(-keys, kind="stable")[: np.count_nonzero(keys)]
         masks, slots = [], []

@@ -34,7 +34,7 @@ def empty_subgraph(hops: int) -> Subgraph:
 def join(arrays: Sequence[np.ndarray], shifts: np.ndarray | None = None, dtype: type = np.int64) -> np.ndarray:
     """The arrays end to end, each raised by its shift."""
     joined: np.ndarray = np.concatenate(arrays, dtype=dtype, casting="unsafe")
-    if shifts is not None:
+    if shifts is not None and (len(arrays) > 1 or shifts[0]):
         joined += np.repeat(shifts[: len(arrays)].astype(dtype), [len(array) for array in arrays])
     return joined
 

@@ -109,6 +109,8 @@ class Walker:
             # A condition may have ruled out the start, and then there are no edges either.
             taken &= edges.far != levels[0].nodes
         near = edges.near[taken]
+        if len(near) == 1:
+            return Level(edges.far[taken], near, levels[-1].chains[near])
         nodes, first, place = np.unique(edges.far[taken], return_index=True, return_inverse=True)
         return Level(nodes, near[first], np.bincount(place, levels[-1].chains[near], len(nodes)))
 

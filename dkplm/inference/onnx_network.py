@@ -21,13 +21,11 @@ from dkplm.tasks.network import Network
 from dkplm.text.tokenizer import Tokenizer
 
 DATA_FILE = "weights.onnx_data"
-KEYS = "keys"
-"""The graph that gives the relation keys. It runs once, and the others take its output."""
+KEYS, OVERFLOW = "keys", "overflow"
+"""The graphs that run once. One gives the relation keys, and the other a product of the largest 8-bit numbers."""
 SETTINGS = {
     # The sessions share the file's pages.
     "session.use_external_initializer_file_buffers_directly": "1",
-    # On an x86 CPU without VNNI, the quickest int8 products would overflow.
-    "session.x64quantprecision": "1",
     # Idle threads would take the cores from the linker, and from other sessions.
     "session.force_spinning_stop": "1",
 }
@@ -47,7 +45,7 @@ def _threads() -> int:
 class OnnxNetwork(Network):
     """A pass's session is made when it is first needed, but from the files as they were when this was made."""
 
-    batch_tokens = 1024
+    batch_tokens = 512
 
     def __init__(
         self, folder: Path, config: Settings, tokenizer: Tokenizer, graph: Graph | None, vectors: Vectors | None
@@ -57,10 +55,17 @@ class OnnxNetwork(Network):
         self._graphs = {name: (folder / f"{name}.onnx").read_bytes() for name in ONNX.read(folder)["graphs"]}
         self._data = np.memmap(folder / DATA_FILE, mode="r")
         self._sessions: dict[str, tuple[Any, dict[str, list[str]]]] = {}
-        self._lock, self.passes = threading.Lock(), self._graphs.keys() - {KEYS}
+        self._lock, self.passes = threading.Lock(), self._graphs.keys() - {KEYS, OVERFLOW}
         self._constants: dict[str, Any] = (
             {"tables": table_arrays(vectors, graph, tokenizer)} if graph and vectors else {}
         )
+        self._settings = dict(SETTINGS)
+        if (
+            OVERFLOW in self._graphs
+            and self.run(OVERFLOW, {"x": np.full((4, 64), 255, np.uint8)})[0].min() < 64 * 255 * 127
+        ):
+            # The CPU is an x86 without VNNI. The products that are right there take half as long again.
+            self._settings["session.x64quantprecision"] = "1"
         if KEYS in self._graphs:
             [self._constants[KEYS]] = self.run(KEYS, {})
 
@@ -73,7 +78,7 @@ class OnnxNetwork(Network):
 
                 options = onnxruntime.SessionOptions()
                 options.intra_op_num_threads, options.log_severity_level = _threads(), 3
-                for key, value in SETTINGS.items():
+                for key, value in self._settings.items():
                     options.add_session_config_entry(key, value)
                 options.add_external_initializers_from_files_in_memory([DATA_FILE], [self._data], [len(self._data)])
                 session = onnxruntime.InferenceSession(self._graphs[name], options, ["CPUExecutionProvider"])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -124,11 +125,13 @@ def answer(
     ):
         return declined(_ALTERNATIVES, _mentions(walker, text, [topic, *search.reading.conditions]))
     # Where another entity of the same name has other answers, the question may have meant that one.
-    agrees = [np.array_equal(other.levels[-1].nodes, found.levels[-1].nodes) for _, other, _ in options]
+    agrees = [
+        other is found or np.array_equal(other.levels[-1].nodes, found.levels[-1].nodes) for _, other, _ in options
+    ]
     return {
         "answers": _listed(walker, found, top),
         "count": len(found.levels[-1].nodes),
-        "confidence": confidence * float(np.average(agrees, weights=masses)) ** FLATTENING,
+        "confidence": confidence * float(sum(compress(masses, agrees)) / sum(masses)) ** FLATTENING,
         "mentions": _mentions(walker, text, [search.reading.topic, *(name for name, _, _ in found.conditions)]),
         "declined": None,
     }

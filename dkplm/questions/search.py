@@ -158,5 +158,6 @@ class Search:
         nodes, mass = found.levels[-1].nodes, 0.0
         for other in rivals:
             theirs = other.levels[-1].nodes
-            mass += other.mass * len(np.intersect1d(nodes, theirs, assume_unique=True)) / max(len(nodes), len(theirs))
+            shared = nodes if other is found else np.intersect1d(nodes, theirs, assume_unique=True)
+            mass += other.mass * len(shared) / max(len(nodes), len(theirs))
         return mass / self.total

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -137,9 +138,12 @@ class LoadedModel(Featuriser):
 
     def predict_rows(self, rows: Iterable[Row]) -> Iterator[Prediction]:
         """In order, each with its row's `id` if it has one. Only a chunk of the rows is in memory at a time."""
-        cut, unknown = 0, False
-        with progress("Predicting", unit="row") as bar:
+        cut, done, unknown, bar = 0, 0, False, None
+        with ExitStack() as stack:
             for chunk in chunked(rows):
+                if done and bar is None:
+                    # Making one takes a twentieth of a short text's time.
+                    bar = stack.enter_context(progress("Predicting", unit="row", initial=done))
                 items = self.encode(chunk, Counter())
                 if not unknown:
                     warn_of_unknown(id for item in items for id in item.unknown)
@@ -148,6 +152,8 @@ class LoadedModel(Featuriser):
                         prediction["not_in_graph"], unknown = item.unknown, True
                     yield prediction if item.row.id is None else {"id": item.row.id, **prediction}
                 cut += sum(item.is_cut for item in items)
-                bar.update(len(chunk))
+                done += len(chunk)
+                if bar is not None:
+                    bar.update(len(chunk))
         if cut:
             logger.warning("%d row(s) were cut to the model's %d tokens.", cut, self.shape.max_length)

@@ -31,6 +31,9 @@ class MentionIndex:
         if torch.jit.is_tracing():
             # For an export, in which a product is the one sum over repeated rows that is both quick and safe.
             return (torch.arange(self.rows)[:, None] == self.row).to(values.dtype) @ values
+        if values.is_cpu and not torch.is_grad_enabled():
+            sums = torch.zeros(self.rows, values.shape[1], dtype=torch.promote_types(values.dtype, torch.float32))
+            return sums.index_add_(0, self.row, values.to(sums.dtype)).to(values.dtype)
         return _Sum.apply(values, self.row, *self.by_row[1:])
 
 

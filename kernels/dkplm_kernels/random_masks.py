@@ -44,5 +44,5 @@ def add_dropped(skip: Tensor | None, x: Tensor, probability: float) -> Tensor:
     if probability and x.is_cpu:
         mask, scale = keep_mask(x, probability)
         return (x * mask).mul_(scale) if skip is None else skip.add(x * mask, alpha=scale)
-    x = F.dropout(x, probability, True)
+    x = F.dropout(x, probability, True) if probability else x
     return x if skip is None else skip + x

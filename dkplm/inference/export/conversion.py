@@ -13,8 +13,8 @@ from dkplm.core.precision import ExportPrecision
 from dkplm.graph.store import Graph
 from dkplm.inference.export.probes import Probes
 from dkplm.inference.export.tracing import trace
-from dkplm.inference.export.weights import is_quantised, write_graphs
-from dkplm.inference.onnx_network import KEYS, OnnxNetwork
+from dkplm.inference.export.weights import is_quantised, overflow_graph, write_graphs
+from dkplm.inference.onnx_network import KEYS, OVERFLOW, OnnxNetwork
 from dkplm.inference.predictor import Predictor
 from dkplm.linker.index.cache import kept_index, open_index
 from dkplm.saved.files import GRAPH_FOLDER, ONNX, WEIGHTS_FILE, write_manifest
@@ -114,6 +114,7 @@ def convert(original: Predictor, folder: Path, precision: ExportPrecision, dev: 
     (folder / WEIGHTS_FILE).unlink()
     _check(original, exact := write([]), probes)
     if precision != "fp32" and any(is_quantised(*item) for item in weights.items()):
+        graphs[OVERFLOW] = overflow_graph()
         measured = _measure(exact, write(sorted(exact.passes)), probes, dev)
         int8 = sorted(exact.passes) if precision == "int8" else [name for name in measured if measured[name]["is_safe"]]
         write(int8)

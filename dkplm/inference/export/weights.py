@@ -8,7 +8,14 @@ from typing import BinaryIO
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, numpy_helper
-from onnx.helper import make_node, make_opsetid, np_dtype_to_tensor_dtype
+from onnx.helper import (
+    make_graph,
+    make_model,
+    make_node,
+    make_opsetid,
+    make_tensor_value_info,
+    np_dtype_to_tensor_dtype,
+)
 
 from dkplm.inference.onnx_network import DATA_FILE
 
@@ -25,8 +32,8 @@ for _name, (_zero, _least) in RANGES.items():
 
 
 def is_quantised(name: str, weight: np.ndarray) -> bool:
-    """The heads stay in fp32, as nothing averages out their errors."""
-    return name.startswith("model.dkplm.layers.") and weight.size >= SMALLEST_QUANTISED
+    """The classifier stays in fp32, as nothing averages out its errors."""
+    return not name.startswith(("model.classifier.", "model.dkplm.embeddings.")) and weight.size >= SMALLEST_QUANTISED
 
 
 def _int8_product(x: str, weight: str, out: str, kind: str) -> Iterator[NodeProto]:
@@ -92,10 +99,19 @@ def _with_weights(traced: onnx.ModelProto, store: _Store, int8: bool) -> onnx.Mo
     constants = [numpy_helper.from_array(array, name) for name, array in CONSTANTS.items() if name in used]
     stored = [store.tensor(name) for name in used if name.partition("/")[0] in weights]
     inputs = [one for one in given if one.name not in weights]
-    model.graph.CopyFrom(onnx.helper.make_graph(nodes, "dkplm", inputs, graph.output, constants + stored))
+    model.graph.CopyFrom(make_graph(nodes, "dkplm", inputs, graph.output, [*graph.initializer, *constants, *stored]))
     if "com.microsoft" not in [one.domain for one in model.opset_import]:
         model.opset_import.append(make_opsetid("com.microsoft", 1))
     return model
+
+
+def overflow_graph() -> onnx.ModelProto:
+    x, y = (
+        make_tensor_value_info(name, kind, None) for name, kind in (("x", TensorProto.UINT8), ("y", TensorProto.INT32))
+    )
+    weight = numpy_helper.from_array(np.full((64, 64), 127, np.int8), "weight")
+    graph = make_graph([make_node("MatMulInteger", ["x", "weight"], ["y"])], "overflow", [x], [y], [weight])
+    return make_model(graph, ir_version=9, opset_imports=[make_opsetid("", 20)])
 
 
 def write_graphs(

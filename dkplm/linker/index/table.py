@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkplm.linker.matching.phrases import look_up
+from dkplm.linker.matching.phrases import look_up, once_each
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ class Index:
 
 def _values(keys: np.ndarray, values: np.ndarray, asked: np.ndarray) -> np.ndarray:
     """The values of the keys asked for, and 0 for those that are missing."""
-    asked, back = np.unique(asked, return_inverse=True)
+    asked, back = once_each(asked)
     rows = look_up(keys, asked)[back]
     found = np.zeros((len(rows), *values.shape[1:]))
     found[rows >= 0] = values[rows[rows >= 0]]

@@ -21,10 +21,13 @@ def find_ids(graph: Graph, texts: Sequence[str], words: Words) -> Spans:
     """The spans with a digit, or with no two letters together, that spell an id. Their `row` is the entity's."""
     each = np.arange(len(words))
     letters = words.tally(each, each + 1)[2]
+    is_alphanumeric = (words.kind == LETTER) & (words.width > letters)
+    if not (is_alphanumeric | (letters < 2)).any():
+        return Spans(each[:0], each[:0], each[:0])
     first = np.repeat(each, MAX_WORDS)
     stop = first + 1 + np.arange(len(first)) % MAX_WORDS
     first, stop = (ends[stop <= words.bounds[words.text[first] + 1]] for ends in (first, stop))
-    has_digit = count_in((words.kind == LETTER) & (words.width > letters), first, stop) > 0
+    has_digit = count_in(is_alphanumeric, first, stop) > 0
     first, stop = (ends[has_digit | (count_in(letters > 1, first, stop) == 0)] for ends in (first, stop))
     places = zip(words.text[first].tolist(), words.start[first].tolist(), words.end[stop - 1].tolist(), strict=True)
     typed = [texts[text][start:end] for text, start, end in places]

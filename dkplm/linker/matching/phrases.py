@@ -52,6 +52,11 @@ def look_up(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.where(ordered[places] == values, places, -1)
 
 
+def once_each(values: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
+    """What to look up, and each value's place in that. Many sorted queries, each asked once, touch far fewer pages."""
+    return np.unique(values, return_inverse=True) if len(values) > 256 else (values, slice(None))
+
+
 def is_among(values: np.ndarray, few: Sequence[int] | np.ndarray) -> np.ndarray:
     """`np.isin`, which takes far longer over one short text."""
     return (np.asarray(few)[:, None] == values).any(0)
@@ -84,8 +89,7 @@ def find_phrases(words: Words, keys: np.ndarray, prefixes: np.ndarray) -> Spans:
     first, key, size = np.arange(len(words)), words.hash, 1
     found = [np.empty((3, 0), np.int64)]
     while len(first):
-        # Sorted queries, each asked once, touch far fewer pages of a large dictionary.
-        asked, back = np.unique(key, return_inverse=True) if size > 1 else words.vocabulary
+        asked, back = once_each(key) if size > 1 else words.vocabulary
         row = look_up(keys, asked)[back]
         found.append(np.array([first, first + size, row])[:, row >= 0])
         going = (look_up(prefixes, asked) >= 0)[back] & ~words.opens_paragraph[first + size]

@@ -14,6 +14,12 @@ from dkplm.saved.settings import Settings
 from dkplm.tasks.features.windows import Window
 
 
+def _distinct(entities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """They in order, and each one's place there. `np.unique` takes several times as long for so few."""
+    roots = np.array(sorted(set(entities.tolist())), np.int64)
+    return roots, roots.searchsorted(entities)
+
+
 class Collator:
     """It also serves as the `data_collator` of `transformers.Trainer`."""
 
@@ -24,7 +30,7 @@ class Collator:
     def batch(self, windows: Sequence[Window], *, hide_vector: bool = False) -> Batch:
         """`hide_vector` is as for `cut_pair`."""
         sequences = [sequence for window in windows for sequence in window.sequences]
-        distinct = [np.unique(sequence.mention_entity, return_inverse=True) for sequence in sequences]
+        distinct = [_distinct(sequence.mention_entity) for sequence in sequences]
         if self.graph is None:
             trees = [empty_subgraph(self.hops)] * len(sequences)
         else:
