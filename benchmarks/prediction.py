@@ -90,7 +90,7 @@ def _stock(backbone: str) -> Side:
 
 
 def _facts(graph: Graph, entity: int) -> str:
-    """A fact for each of some of its signed relations. Only an outgoing one names its other end, if that has a label."""
+    """A fact for each of some of its signed relations. Only an outgoing one names its other end."""
     edges = slice(graph.offsets[entity] + 1, graph.offsets[entity + 1]) if entity >= 0 else slice(0)
     ends = dict(zip(graph.relations[edges][:FACTS].tolist(), graph.neighbours[edges][:FACTS].tolist(), strict=True))
     named = ((graph.relation_label(signed.relation_of(step)), step, end) for step, end in ends.items())

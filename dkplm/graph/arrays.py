@@ -1,5 +1,6 @@
 """What a graph folder is made of: memory-mapped arrays, lists of strings, and indexes into those."""
 
+from bisect import bisect_left
 from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 CHUNK = 65_536
+FEW = 12
+"""Fewer strings are found sooner one by one than by array operations."""
 
 
 def open_array(path: Path, length: int | None = None, mode: Literal["r", "c"] = "r") -> np.ndarray:
@@ -78,9 +81,20 @@ class IndexedStrings(Strings):
         hashes = np.fromiter(map(crc32, strings.encoded()), np.uint64, len(strings))
         save_array(folder / f"{name}.index.npy", np.sort(hashes << 32 | np.arange(len(strings), dtype=np.uint64)))
 
+    def _find_one(self, key: bytes) -> int:
+        index, offsets, code = self.index.data, self.offsets.data, crc32(key) << 32
+        for at in range(bisect_left(index, code), len(index)):
+            if (row := index[at] - code) >> 32:
+                break
+            if self.bytes[offsets[row] : offsets[row + 1]] == key:
+                return row
+        return -1
+
     def find(self, texts: Sequence[str]) -> np.ndarray:
         """Each text's row, or -1."""
         keys = [text.encode(errors="surrogatepass") for text in texts]
+        if len(keys) < FEW:
+            return np.fromiter(map(self._find_one, keys), np.int64, len(keys))
         hashes = np.fromiter(map(crc32, keys), np.uint64, len(keys)) << 32
         first = self.index.searchsorted(hashes)
         sizes = self.index.searchsorted(hashes | 0xFFFFFFFF) - first

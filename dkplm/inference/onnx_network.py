@@ -33,7 +33,7 @@ SETTINGS = {
 
 def _part(value: Any, key: str) -> Any:
     """An input's name is its path in the nest of inputs, such as `batch.blocks.0.entity`."""
-    return value[key] if isinstance(value, dict) else value[int(key)] if key.isdecimal() else getattr(value, key)
+    return value[int(key)] if type(value) is tuple else (value if type(value) is dict else vars(value))[key]
 
 
 def _threads() -> int:

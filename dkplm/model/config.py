@@ -27,6 +27,9 @@ BACKBONE_FIELDS = (
 class DkplmConfig(Settings, PreTrainedConfig):
     model_type = "dkplm"
 
+    # The layers read it a hundred times a pass, and transformers' own method looks for aliases, of which it has none.
+    __getattribute__ = object.__getattribute__
+
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version == 1:
             self._upgrade_from_1(kwargs)

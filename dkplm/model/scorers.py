@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dkplm.batching.batch import Batch
 from dkplm.model.config import DkplmConfig
-from dkplm.model.preset import PresetLinear
+from dkplm.model.preset import Linear, PresetLinear
 from dkplm.model.vectors import Tables
 from dkplm_kernels import MentionIndex
 
@@ -57,8 +57,8 @@ class RelationQuery(nn.Module):
 
     def __init__(self, config: DkplmConfig, inner: int | None = None) -> None:
         super().__init__()
-        self.dense = nn.Linear(2 * config.hidden_size, inner or config.hidden_size)
-        self.query = nn.Linear(inner or config.hidden_size, config.key_size)
+        self.dense = Linear(2 * config.hidden_size, inner or config.hidden_size)
+        self.query = Linear(inner or config.hidden_size, config.key_size)
 
     def make_query(self, states: Tensor) -> Tensor:
         return self.query(F.gelu(self.dense(states)))

@@ -4,7 +4,7 @@ from dkplm_kernels.activation.api import ACTIVATIONS, FeedForward, feed_forward
 from dkplm_kernels.activation.check import check_feed_forward
 from dkplm_kernels.backend import resolve_backend
 from dkplm_kernels.comparison import KernelMismatchError
-from dkplm_kernels.constants import constant, keeping_constants
+from dkplm_kernels.constants import constant, keeping_constants, keeps_constants
 from dkplm_kernels.fp8.api import ALIGNMENT as FP8_ALIGNMENT
 from dkplm_kernels.fp8_check import check_fp8
 from dkplm_kernels.mentions import MentionIndex
@@ -36,6 +36,7 @@ __all__ = [
     "feed_forward",
     "keep_mask",
     "keeping_constants",
+    "keeps_constants",
     "linear",
     "project",
     "project_qkv",

@@ -25,9 +25,14 @@ def keeps_constants() -> bool:
     return not torch.compiler.is_compiling() and _store.get() is not None
 
 
+def _is_stable(weight: Tensor) -> bool:
+    """A view is another object in each call, and a tensor that was made in inference mode does not count its writes."""
+    return isinstance(weight, torch.nn.Parameter) and not weight.is_inference()
+
+
 def constant(compute: Callable[..., Tensor], weight: Tensor, *others: object) -> Tensor:
     """`compute(weight, *others)`. It is computed again if the weight is written or moved, or any other is replaced."""
-    if not keeps_constants() or (store := _store.get()) is None or weight.is_inference():
+    if not keeps_constants() or (store := _store.get()) is None or not _is_stable(weight):
         return compute(weight, *others)
     key, stamp = (compute, id(weight)), (weight._version, weight.data_ptr(), weight.dtype, *map(id, others))
     if (kept := store.get(key)) is None or kept[0] != stamp:

@@ -11,7 +11,7 @@ from dkplm_kernels.constants import constant, keeps_constants
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 PACKED_DTYPES = (torch.float32, *[torch.bfloat16] * torch.cpu._is_avx512_bf16_supported())
-
+ROW_STEP = 8
 MIN_PRODUCTS = 2**22
 """oneDNN prepares a kernel for each new shape, which a smaller product does not repay."""
 
@@ -51,8 +51,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     The autograd graph does not depend on the number of rows, as ZeRO needs the gradients in one order on every rank.
     """
     is_plain = not HAS_ONEDNN or not x.is_cpu or x.ndim != 2 or torch.jit.is_tracing()
-    if not is_plain and keeps_constants() and len(x) and x.dtype == weight.dtype in PACKED_DTYPES:
-        return torch.ops.mkldnn._linear_pointwise.default(x, constant(_packed, weight), bias, "none", [], "")
+    if not is_plain and keeps_constants() and (rows := x.shape[0]) and x.dtype == weight.dtype in PACKED_DTYPES:
+        # oneDNN compiles a kernel for each number of rows, and keeps few.
+        extra = -rows % ROW_STEP if rows > ROW_STEP // 2 else 0
+        x, packed = torch.constant_pad_nd(x, (0, 0, 0, extra)) if extra else x, constant(_packed, weight)
+        product = torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
+        return product[:rows] if extra else product
     if not is_plain and matmul_dtype(x) == weight.dtype == torch.float32:
         return _OneDnnLinear.apply(x, weight, bias) if torch.is_grad_enabled() else _product(x, weight, bias)
     return F.linear(x, weight, bias)

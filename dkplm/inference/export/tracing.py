@@ -69,9 +69,11 @@ def _embedding_bag(
     values = table.index_select(0, rows)
     values = values if per_sample_weights is None else values * per_sample_weights[:, None]
     sums = F.pad(values, (0, 0, 1, 0)).double().cumsum(0)
-    ends = torch.cat([offsets.long(), rows.shape[0].view(1)])[1:]
-    sums = (sums.index_select(0, ends) - sums.index_select(0, offsets)).float()
-    return sums / (ends - offsets).clamp(min=1)[:, None] if mode == "mean" else sums
+    # The last running sum, at -1, ends the last bag.
+    ends = F.pad(offsets, (0, 1), value=-1)[1:]
+    sums = (sums[ends] - sums[offsets]).float()
+    sizes = torch.where(ends < 0, rows.shape[0], ends) - offsets
+    return sums / sizes.clamp(min=1)[:, None] if mode == "mean" else sums
 
 
 def _searchsorted(ordered: Tensor, values: Tensor, right: bool = False, out_int32: bool = False) -> Tensor:

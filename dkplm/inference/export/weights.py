@@ -23,12 +23,15 @@ ALIGNMENT = 64
 SMALLEST_QUANTISED = 2**16
 """Smaller matrices cost little time."""
 
-RANGES = {"signed": (128, 1e-12), "gelu": (24, 0.17 * 231 / 24)}
-"""The byte that stands for zero, and the least scale of a row. GELU's outputs are above -0.17."""
-CONSTANTS = {"last_axis": np.array([-1])}
-for _name, (_zero, _least) in RANGES.items():
-    CONSTANTS[f"{_name}_zero"], CONSTANTS[f"{_name}_least"] = np.array(_zero, np.uint8), np.array(_least, np.float32)
-    CONSTANTS[f"{_name}_unit"] = np.array(1 / (255 - _zero), np.float32)
+CONSTANTS = {
+    "last_axis": np.array([-1]),
+    "signed_zero": np.array(128, np.uint8),
+    "signed_unit": np.array(1 / 127, np.float32),
+    # GELU's outputs are above -0.17, so most of the bytes can stand for positive numbers.
+    "gelu_zero": np.array(24, np.uint8),
+    "gelu_unit": np.array(1 / 231, np.float32),
+    "gelu_least": np.array(0.17 * 231 / 24, np.float32),
+}
 
 
 def is_quantised(name: str, weight: np.ndarray) -> bool:
@@ -39,9 +42,12 @@ def is_quantised(name: str, weight: np.ndarray) -> bool:
 def _int8_product(x: str, weight: str, out: str, kind: str) -> Iterator[NodeProto]:
     """Each row of `x` has its own scale. ONNX Runtime's usual one for the whole batch would let rows affect others."""
     if kind == "signed":
+        # A row of zeros gives any bytes, and its scale then makes the product zero.
         yield make_node("Abs", [x], [f"{out}/abs"])
-    yield make_node("ReduceMax", [f"{out}/abs" if kind == "signed" else x, "last_axis"], [f"{out}/max"])
-    yield make_node("Max", [f"{out}/max", f"{kind}_least"], [f"{out}/scale"])
+        yield make_node("ReduceMax", [f"{out}/abs", "last_axis"], [f"{out}/scale"])
+    else:
+        yield make_node("ReduceMax", [x, "last_axis"], [f"{out}/max"])
+        yield make_node("Max", [f"{out}/max", "gelu_least"], [f"{out}/scale"])
     yield make_node("Div", [x, f"{out}/scale"], [f"{out}/scaled"])
     yield make_node("QuantizeLinear", [f"{out}/scaled", f"{kind}_unit", f"{kind}_zero"], [f"{out}/uint8"])
     operands = [f"{out}/uint8", f"{weight}/int8", f"{kind}_unit", f"{weight}/scale", f"{kind}_zero"]

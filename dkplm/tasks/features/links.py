@@ -122,6 +122,8 @@ class RowLinker:
     def link_predictions(self, rows: Sequence[Row], predictions: Sequence[dict[str, Any]]) -> None:
         """Looks up any predicted `spans` as names. A span's `entity` is None unless a link covers half of it."""
         found = [(row, one["spans"]) for row, one in zip(rows, predictions, strict=True) if one.get("spans")]
+        if not found:
+            return
         marked = [replace(row, spans=tuple((span["start"], span["end"]) for span in spans)) for row, spans in found]
         for row, [links, *_], (_, spans) in zip(marked, self.link(marked, marks_spans=True), found, strict=True):
             for span, link in zip(spans, best_links(links, row.spans), strict=True):
