@@ -16,7 +16,7 @@ from dkplm.inference.export.tracing import trace
 from dkplm.inference.export.weights import is_quantised, overflow_graph, write_graphs
 from dkplm.inference.onnx_network import KEYS, OVERFLOW, OnnxNetwork
 from dkplm.inference.predictor import Predictor
-from dkplm.linker.index.cache import kept_index, open_index
+from dkplm.linker.index.cache import carry_index
 from dkplm.saved.files import GRAPH_FOLDER, ONNX, WEIGHTS_FILE, write_manifest
 from dkplm.storage.model_folder import CARD_FILE, METRICS_FILE
 from dkplm.tasks import passes
@@ -131,4 +131,4 @@ def convert(original: Predictor, folder: Path, precision: ExportPrecision, dev: 
     write_manifest(folder, without=(CARD_FILE, METRICS_FILE))
     if original.graph:
         # Otherwise the first text would wait for it.
-        open_index(Graph(folder / GRAPH_FOLDER), like=kept_index(original.graph))
+        carry_index(original.graph, Graph(folder / GRAPH_FOLDER))

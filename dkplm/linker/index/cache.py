@@ -93,6 +93,15 @@ def kept_index(graph: Graph) -> Index | None:
     return next(filter(None, map(_load, _places(graph))), None)
 
 
+def carry_index(old: Graph, new: Graph) -> None:
+    """Gives a copy of a graph its index, which is made only if the original has none from the same inputs."""
+    index, place = kept_index(old), _places(new)[0]
+    if index and place.name == _places(old)[0].name:
+        _store(index, place)
+    else:
+        open_index(new, like=index)
+
+
 def open_index(graph: Graph, like: Index | None = None) -> Index:
     """`like` is an index with the same profile and language, which saves reading the words' frequencies."""
     places = _places(graph)
