@@ -60,14 +60,15 @@ class OnnxNetwork(Network):
             {"tables": table_arrays(vectors, graph, tokenizer)} if graph and vectors else {}
         )
         self._settings = dict(SETTINGS)
-        if (
-            OVERFLOW in self._graphs
-            and self.run(OVERFLOW, {"x": np.full((4, 64), 255, np.uint8)})[0].min() < 64 * 255 * 127
-        ):
-            # The CPU is an x86 without VNNI. The products that are right there take half as long again.
+        largest = np.full((4, 64), 255, np.uint8)
+        if OVERFLOW in self._graphs and self.run(OVERFLOW, {"x": largest})[0].min() < 64 * 255 * 127:
+            # The CPU is an x86 without VNNI. The products that are right there are slower.
             self._settings["session.x64quantprecision"] = "1"
         if KEYS in self._graphs:
             [self._constants[KEYS]] = self.run(KEYS, {})
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return OnnxNetwork, (Path(self.name_or_path), self.config, self.tokenizer, self.graph, self.vectors)
 
     def _session(self, name: str) -> tuple[Any, dict[str, list[str]]]:
         with self._lock:
@@ -78,6 +79,8 @@ class OnnxNetwork(Network):
 
                 options = onnxruntime.SessionOptions()
                 options.intra_op_num_threads, options.log_severity_level = _threads(), 3
+                # Batches seldom repeat a shape, so the plans of memory that it keeps for each would only grow.
+                options.enable_mem_pattern = False
                 for key, value in self._settings.items():
                     options.add_session_config_entry(key, value)
                 options.add_external_initializers_from_files_in_memory([DATA_FILE], [self._data], [len(self._data)])

@@ -77,6 +77,10 @@ class TorchNetwork(Network):
         self.tokenizer, self.graph, self.vectors = resources.tokenizer, resources.graph, resources.vectors
         self.passes, self._constants = passes_of(model), (-1, dict[Any, Any]())
 
+    def __reduce__(self) -> tuple[type, tuple[DkplmPreTrainedModel]]:
+        """Packed weights cannot be copied."""
+        return TorchNetwork, (self.model,)
+
     @torch.inference_mode()
     def run(self, name: str, inputs: dict[str, Any]) -> list[np.ndarray]:
         if self._constants[0] != (changes := self.model.encoder.changes_of_mode):

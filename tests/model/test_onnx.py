@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -76,7 +77,7 @@ def test_an_export_predicts_as_its_model_does(world, tmp_path, task, family, opt
     for rows in (ROWS[task] * 3, ROWS[task][1:]):
         assert_alike(exported.predict_many(rows), original.predict_many(rows))
     assert_alike(exported.evaluate(ROWS[task]), original.evaluate(ROWS[task]))
-    assert_embeds_alike(exported, original)
+    assert_embeds_alike(deepcopy(exported), deepcopy(original))
     if original.config.subgraph_hops:
         assert_alike(exported.fill("Lyon is in [MASK]."), original.fill("Lyon is in [MASK]."))
 

@@ -78,9 +78,8 @@ def _noise(exact: OnnxNetwork, rounded: OnnxNetwork, name: str, probes: Probes) 
 
 def _score(network: OnnxNetwork, name: str, dev: StrPath) -> float:
     loaded = Predictor(network, name)
-    return loaded.evaluate(dev, keep_asked_facts=True)[
-        (loaded.task if loaded.config.task else loaded.asking).main_score
-    ]
+    task = loaded.task if loaded.config.task else loaded.asking
+    return loaded.evaluate(dev, keep_asked_facts=True)[task.main_score]
 
 
 def _measure(exact: OnnxNetwork, rounded: OnnxNetwork, probes: Probes, dev: StrPath | None) -> dict[str, Any]:
@@ -104,7 +103,7 @@ def convert(original: Predictor, folder: Path, precision: ExportPrecision, dev: 
     probes = Probes(original)
     graphs = _trace_all(original, probes)
     weights = {f"model.{name}": tensor.numpy() for name, tensor in original.model.state_dict().items()}
-    int8, measured = [], {}
+    int8, measured = list[str](), dict[str, Any]()
 
     def write(int8: list[str]) -> OnnxNetwork:
         write_graphs(folder, graphs, weights, int8)
@@ -121,10 +120,9 @@ def convert(original: Predictor, folder: Path, precision: ExportPrecision, dev: 
     uses = "int8" if int8 else "fp32"
     if int8 and precision == "auto":
         uses = f"int8 for {' and '.join(DECIDING[name] for name in int8)}, and otherwise in fp32"
-    advice = " For int8, give labelled rows with --dev, or pass --precision int8." * bool(
-        measured and not (int8 or dev)
-    )
-    logger.info("The export matches the model, and runs in %s.%s", uses, advice)
+    logger.info("The export matches the model, and runs in %s.", uses)
+    if measured and not (int8 or dev):
+        logger.info("For int8, give labelled rows with --dev, or pass --precision int8.")
     scores = " The scores above are the original's." * (folder / METRICS_FILE).exists()
     with (folder / CARD_FILE).open("a", encoding="utf-8") as card:
         card.write(f"\n## ONNX\n\nThis export runs on ONNX Runtime, in {uses}. It cannot be trained.{scores}\n")

@@ -39,6 +39,8 @@ def export(
         check_readable(dev)
     source = ModelSource.load_trained(str(model), **hub)
     loaded = Predictor(build_trained(source, graph).eval(), source.name)
+    if dev and not {"task", "ask"} & set(loaded.network.passes):
+        raise DkplmError(f"{source.name}: has no task and answers no questions, so it has no score. Leave out --dev.")
     with new_folder(out) as folder:
         # The scores were measured with the model's own graph, and its own links.
         links_alike = learnt_names or not (loaded.graph and count_folders(loaded.graph))

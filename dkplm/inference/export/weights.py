@@ -7,15 +7,8 @@ from typing import BinaryIO
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, numpy_helper
-from onnx.helper import (
-    make_graph,
-    make_model,
-    make_node,
-    make_opsetid,
-    make_tensor_value_info,
-    np_dtype_to_tensor_dtype,
-)
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx.helper import make_node
 
 from dkplm.inference.onnx_network import DATA_FILE
 
@@ -78,7 +71,7 @@ class _Store:
             self.written[name] = TensorProto(
                 name=name,
                 dims=array.shape,
-                data_type=np_dtype_to_tensor_dtype(array.dtype),
+                data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
                 data_location=TensorProto.EXTERNAL,
                 external_data=[{"key": key, "value": str(value)} for key, value in place.items()],
             )
@@ -93,31 +86,29 @@ def _with_weights(traced: onnx.ModelProto, store: _Store, int8: bool) -> onnx.Mo
     for node in graph.node:
         matrix = matrices.get(node.input[1]) if node.op_type == "MatMul" else None
         if matrix and int8 and is_quantised(matrix, weights[matrix]):
-            nodes += _int8_product(
-                node.input[0], matrix, node.output[0], "gelu" if node.input[0] in gelus else "signed"
-            )
+            kind = "gelu" if node.input[0] in gelus else "signed"
+            nodes += _int8_product(node.input[0], matrix, node.output[0], kind)
         # The exporter defines a weight that equals another as a copy of that one.
         elif node.output[0] not in matrices and node.output[0] not in weights:
-            inputs = [f"{matrices[name]}/transposed" if name in matrices else name for name in node.input]
-            node.input[:] = inputs
+            node.input[:] = [f"{matrices[name]}/transposed" if name in matrices else name for name in node.input]
             nodes.append(node)
-    used, given = dict.fromkeys(name for node in nodes for name in node.input), graph.input
+    used = dict.fromkeys(name for node in nodes for name in node.input)
     constants = [numpy_helper.from_array(array, name) for name, array in CONSTANTS.items() if name in used]
     stored = [store.tensor(name) for name in used if name.partition("/")[0] in weights]
-    inputs = [one for one in given if one.name not in weights]
-    model.graph.CopyFrom(make_graph(nodes, "dkplm", inputs, graph.output, [*graph.initializer, *constants, *stored]))
+    inputs = [one for one in graph.input if one.name not in weights]
+    model.graph.CopyFrom(
+        helper.make_graph(nodes, "dkplm", inputs, graph.output, [*graph.initializer, *constants, *stored])
+    )
     if "com.microsoft" not in [one.domain for one in model.opset_import]:
-        model.opset_import.append(make_opsetid("com.microsoft", 1))
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     return model
 
 
 def overflow_graph() -> onnx.ModelProto:
-    x, y = (
-        make_tensor_value_info(name, kind, None) for name, kind in (("x", TensorProto.UINT8), ("y", TensorProto.INT32))
-    )
+    x, y = helper.make_tensor_value_info("x", TensorProto.UINT8, None), helper.make_empty_tensor_value_info("y")
     weight = numpy_helper.from_array(np.full((64, 64), 127, np.int8), "weight")
-    graph = make_graph([make_node("MatMulInteger", ["x", "weight"], ["y"])], "overflow", [x], [y], [weight])
-    return make_model(graph, ir_version=9, opset_imports=[make_opsetid("", 20)])
+    graph = helper.make_graph([make_node("MatMulInteger", ["x", "weight"], ["y"])], "overflow", [x], [y], [weight])
+    return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
 
 
 def write_graphs(
