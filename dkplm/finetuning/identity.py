@@ -73,7 +73,7 @@ def _linking_digest(graph: Graph) -> str:
 def command_identity(options: FinetuneOptions, start: ModelSource | None, loaded: LoadedModel) -> dict[str, Any]:
     """`start` is what --init holds now, or None if a run that has begun can no longer read it."""
     config, graph = loaded.config, loaded.graph
-    identity = run_identity(options.init, config, loaded.vectors, options)
+    identity = run_identity(options.init, loaded.model.config, loaded.vectors, options)
     settings = dict.fromkeys(SELECTING_OPTIONS) | options.task_settings()
     identity |= {_flag(name): value for name, value in settings.items()}
     identity |= {"graph": graph and graph.fingerprint, "--max-neighbours": config.max_neighbours}

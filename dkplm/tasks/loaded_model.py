@@ -105,8 +105,7 @@ class LoadedModel(Featuriser):
         longest = [max(len(sequence.tokens) for sequence in window.sequences) for window in windows]
         order, most = sorted(range(len(windows)), key=lambda at: -longest[at]), self.network.batch_tokens
         while len(outputs) < len(order):
-            batch, width = [], longest[order[len(outputs)]]
-            tokens = 0
+            batch, tokens, width = list[int](), 0, longest[order[len(outputs)]]
             for at in order[len(outputs) : len(outputs) + most // width + 1]:
                 if (tokens := tokens + width * len(windows[at].sequences)) > most and batch:
                     break

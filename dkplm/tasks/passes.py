@@ -73,7 +73,7 @@ class TorchNetwork(Network):
     def __init__(self, model: DkplmPreTrainedModel) -> None:
         resources = model.resources
         assert resources is not None
-        self.model, self.config, self.name_or_path = model, model.config, model.name_or_path
+        self.model, self.config, self.name_or_path = model, model.config, model.name_or_path or ""
         self.tokenizer, self.graph, self.vectors = resources.tokenizer, resources.graph, resources.vectors
         self.passes, self._constants = passes_of(model), (-1, dict[Any, Any]())
 

@@ -45,7 +45,7 @@ def _taught_graphs(loaded: LoadedModel) -> Iterator[Graph]:
     for record in filter(None, [loaded.config.pretraining_graph, *(loaded.config.earlier_graphs or ())]):
         if loaded.graph and loaded.graph.fingerprint == record["fingerprint"]:
             yield loaded.graph
-        elif "path" in record and (graph := recorded_graph(record, Path(loaded.network.name_or_path or ""))):
+        elif "path" in record and (graph := recorded_graph(record, Path(loaded.network.name_or_path))):
             yield graph
         else:
             place = record.get("path", record["fingerprint"])

@@ -15,6 +15,7 @@ from dkplm.linker.stored import describe_linker
 from dkplm.text.linker import Linker, linker_fingerprint, prepare_linker
 from tests.graph.support import values_of
 from tests.launch import succeed
+from tests.released.make_onnx import results
 from tests.released.make_questions import TRAINING, path_scores
 from tests.world import read_rows
 
@@ -62,6 +63,11 @@ def test_questions_in_shards_and_the_head_that_reads_them_mean_what_they_did(sto
     assert path_scores(dkplm.load("model")) == pytest.approx(expected["scores"], abs=1e-4)
     succeed("pretrain", out="again", init="model", **TRAINING)
     assert read_rows(stored / "again/metrics.jsonl")[0]["loss"] == pytest.approx(expected["loss"], abs=1e-4)
+
+
+@pytest.mark.parametrize("stored", ["onnx-1.tar.xz"], indirect=True)
+def test_an_onnx_export_gives_what_it_did(stored):
+    assert results(dkplm.load(stored / "export")) == pytest.approx(read_json(stored / "expected.json"), abs=1e-4)
 
 
 def test_shards_verify_and_a_run_goes_on_from_them(stored):

@@ -14,7 +14,7 @@ from dkplm.tasks.features.windows import Encoded, Window, frame, mark
 from dkplm.tasks.featuriser import featurise
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.rows import Row
-from dkplm.text.document import Document
+from dkplm.text.document import Document, Mention
 from dkplm.text.graph_sentences import SentenceMaker, draw_facts
 
 TEXTS, BATCH = 128, 8
@@ -40,11 +40,15 @@ class Probes:
             sentences = [make(fact, self.random) for fact in facts]
         else:
             words = self.random.choice(list(filter(str.isalnum, loaded.tokenizer.vocabulary)), (3 * TEXTS, 8))
-            sentences = [Document(" ".join(some), []) for some in words]
+            sentences = [Document(" ".join(some), self._mention(some[0])) for some in words]
         passages = [_joined(sentences[3 * at :][: 1 + at % 3]) for at in range(TEXTS)] + [_joined(sentences[:40])]
         rows = [Row(place=Place("a probe", "its text"), texts=(passage,)) for passage in passages]
         items = featurise(rows, lambda *_: [], loaded.shape, loaded.plain_linker)
         *self.texts, self.long = (item.texts[0] for item in items)
+
+    def _mention(self, word: str) -> list[Mention]:
+        graph = self.loaded.graph
+        return [Mention(0, len(word), graph.entity_id(self.random.integers(graph.num_entities)))] if graph else []
 
     @cached_property
     def _questions(self) -> list[Window]:

@@ -81,7 +81,7 @@ def _searchsorted(ordered: Tensor, values: Tensor, right: bool = False, out_int3
     return places.int() if out_int32 else places
 
 
-def _repeat_interleave(sizes: Tensor, *, output_size: Tensor) -> Tensor:
+def _repeat_interleave(sizes: Tensor, *, output_size: int) -> Tensor:
     ends = sizes.cumsum(0)
     return _scatter(torch.zeros(output_size + 1, dtype=torch.int64), 0, ends, torch.ones_like(ends)).cumsum(0)[:-1]
 
@@ -114,8 +114,8 @@ SPELLINGS: dict[Callable[..., Any], Callable[..., Any]] = {
     Tensor.index_add: _scatter,
     Tensor.index_add_: _scatter,
     Tensor.scatter_reduce: _scatter,
-    Tensor.mT.__get__: lambda x: x.transpose(x.ndim - 2, x.ndim - 1),
-    Tensor.T.__get__: Tensor.t,
+    cast("Any", Tensor.mT).__get__: lambda x: x.transpose(x.ndim - 2, x.ndim - 1),
+    cast("Any", Tensor.T).__get__: Tensor.t,
     Tensor.unflatten: _unflatten,
 }
 

@@ -98,7 +98,7 @@ class Ask(Objective):
         meanings = indices([example.notes[self.name][1] for _, example in noted])
         return AskLabels(
             tokens=indices(tokens),
-            readouts=padded([tokens.searchsorted(one)[None] for one in readouts], 2 + CONDITIONS),
+            readouts=torch.from_numpy(padded([tokens.searchsorted(one)[None] for one in readouts], 2 + CONDITIONS)),
             topics=indices([one[0] for one in readouts]),
             meanings=meanings.view(len(noted), 1 + self.data.config.question_hops + CONDITIONS),
             counts=dict.fromkeys(["ask_loss", *["ask_accuracy"] * examples.validating], len(noted)),
