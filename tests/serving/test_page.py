@@ -98,7 +98,7 @@ def test_each_fact_is_an_arrow_from_its_head_to_its_tail(visit, asker, device, m
 
     # Three hops and three conditions are more than the tiny model can read.
     chain = [
-        ["Reef", "director", "South Studio"],
+        ["Overboard", "director", "South Studio"],
         ["Reef Buoy", "director", "South Studio"],
         ["Reef Buoy", "year", "1987"],
         ["Tern", "starred_in_the_first_release_of", "Reef Buoy"],
@@ -112,6 +112,8 @@ def test_each_fact_is_an_arrow_from_its_head_to_its_tail(visit, asker, device, m
     monkeypatch.setattr(asker.model, "ask", lambda **_: result)
     ask(page, DIRECTOR)
     assert arrows(page, 6) == sorted(chain)
+    heights = [page.locator(".node").get_by_text(word).bounding_box()["height"] for word in ("Overboard", "Varn")]
+    assert heights[0] == heights[1], "A word was broken."
     page.get_by_role("button", name="and 18 more").click()
     expect(page.locator(".answer")).to_have_count(30)
 
