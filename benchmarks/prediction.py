@@ -195,5 +195,7 @@ def int8(work: Path, pairs: list[Path], /, save: bool = False) -> None:
 
 
 if __name__ == "__main__":
+    # Stock would otherwise share our smaller caches of kernels. These are its own defaults.
+    os.environ |= {"OMP_NUM_THREADS": "1", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "1024", "LRU_CACHE_CAPACITY": "1024"}
     torch.set_num_threads(1)
     tyro.extras.subcommand_cli_from_dict({"speed": speed, "int8": int8}, args=joined(sys.argv[1:], speed, int8))

@@ -32,7 +32,8 @@ def _is_stable(weight: Tensor) -> bool:
 
 def constant(compute: Callable[..., Tensor], weight: Tensor, *others: object) -> Tensor:
     """`compute(weight, *others)`. It is computed again if the weight is written or moved, or any other is replaced."""
-    if not keeps_constants() or (store := _store.get()) is None or not _is_stable(weight):
+    store = None if torch.compiler.is_compiling() else _store.get()
+    if store is None or not _is_stable(weight):
         return compute(weight, *others)
     key, stamp = (compute, id(weight)), (weight._version, weight.data_ptr(), weight.dtype, *map(id, others))
     if (kept := store.get(key)) is None or kept[0] != stamp:
