@@ -11,7 +11,8 @@ from dkplm_kernels.constants import constant, keeps_constants
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 PACKED_DTYPES = (torch.float32, *[torch.bfloat16] * torch.cpu._is_avx512_bf16_supported())
-ROW_STEP = 8
+ROW_STEP, MOST_PACKED = 8, 512
+"""With more rows, packing the weight again costs little beside the product."""
 MIN_PRODUCTS = 2**22
 """oneDNN prepares a kernel for each new shape, which a smaller product does not repay."""
 
@@ -51,7 +52,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     The autograd graph does not depend on the number of rows, as ZeRO needs the gradients in one order on every rank.
     """
     is_plain = not HAS_ONEDNN or not x.is_cpu or x.ndim != 2 or torch.jit.is_tracing()
-    if not is_plain and keeps_constants() and (rows := x.shape[0]) and x.dtype == weight.dtype in PACKED_DTYPES:
+    packs = not is_plain and keeps_constants()
+    if packs and 0 < (rows := x.shape[0]) <= MOST_PACKED and x.dtype == weight.dtype in PACKED_DTYPES:
         # oneDNN compiles a kernel for each number of rows, and keeps few.
         extra = -rows % ROW_STEP if rows > ROW_STEP // 2 else 0
         x, packed = torch.constant_pad_nd(x, (0, 0, 0, extra)) if extra else x, constant(_packed, weight)

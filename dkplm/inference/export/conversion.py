@@ -1,6 +1,7 @@
 """Turns a saved model's folder into an ONNX export, checks that against the model, and chooses its precision."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -50,11 +51,11 @@ def _trace_all(original: Predictor, probes: Probes) -> dict[str, Any]:
     return graphs
 
 
-def _check(original: Predictor, network: OnnxNetwork, probes: Probes) -> None:
-    for name in network.passes:
+def _check(original: Predictor, network: OnnxNetwork, probes: Probes, names: Iterable[str], share: float) -> None:
+    for name in names:
         for case, inputs in probes.to_check(name).items():
             for wanted, found in zip(original.network.run(name, inputs), network.run(name, inputs), strict=True):
-                limit = TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
+                limit = share * np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3)
                 if wanted.shape != found.shape or not np.allclose(found, wanted, rtol=0, atol=limit):
                     raise DkplmError(
                         f"{original.name}: its ONNX export gives other results than the model, in the pass {name!r} "
@@ -111,12 +112,14 @@ def convert(original: Predictor, folder: Path, precision: ExportPrecision, dev: 
         return OnnxNetwork(folder, original.config, original.tokenizer, original.graph, original.vectors)
 
     (folder / WEIGHTS_FILE).unlink()
-    _check(original, exact := write([]), probes)
+    exact = write([])
+    _check(original, exact, probes, exact.passes, TOLERANCE)
     if precision != "fp32" and any(is_quantised(*item) for item in weights.items()):
         graphs[OVERFLOW] = overflow_graph()
         measured = _measure(exact, write(sorted(exact.passes)), probes, dev)
         int8 = sorted(exact.passes) if precision == "int8" else [name for name in measured if measured[name]["is_safe"]]
-        write(int8)
+        # Its noise is measured already. This finds a shape that it cannot take.
+        _check(original, write(int8), probes, int8, 1)
     uses = "int8" if int8 else "fp32"
     if int8 and precision == "auto":
         uses = f"int8 for {' and '.join(DECIDING[name] for name in int8)}, and otherwise in fp32"
