@@ -8,6 +8,9 @@ import pytest
 import dkplm
 from dkplm.cli.main import log_to_stderr
 from dkplm.data.files import read_json
+from dkplm.storage.run_folder import FORMAT as RUN_FORMAT
+from dkplm.storage.source import ModelSource
+from dkplm.training.setup import configure
 from tests.launch import succeed
 from tests.world import read_rows, write_rows
 
@@ -71,3 +74,19 @@ def test_what_cannot_be_compared_is_refused_before_training(world, tmp_path):
         with pytest.raises(dkplm.DkplmError, match=words):
             dkplm.compare(**options | changes)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.html"]
+
+
+def test_the_arms_with_a_graph_have_the_same_kind_of_summary(world, tmp_path, monkeypatch):
+    def summaries(**more):
+        runs = []
+        monkeypatch.setattr("dkplm.finetuning.comparison.job.finetune", runs.append)
+        dkplm.compare(**world.typing_options(), init=backbone, graph=world.graph.path, out=tmp_path, seeds=2, **more)
+        return [configure(ModelSource.load(str(backbone)), run).has_summaries for run in runs]
+
+    backbone = world.backbones["bert"]
+    assert summaries() == summaries(summary="relations") == [True, False, True] * 2
+    # An earlier release trained the first run, which keeps its own config.
+    (first := tmp_path / "graph" / "seed-0").mkdir(parents=True)
+    RUN_FORMAT.write(first, {"identity": {"--scorer": "named"}})
+    (first / "model.safetensors").touch()
+    assert summaries()[1:] == [False] * 5
