@@ -1,7 +1,6 @@
 """A trained model, ready for text."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import fields
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -23,7 +22,7 @@ from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.inference.fill import fill
 from dkplm.inference.pointing import Filler
 from dkplm.questions.answers import Answer
-from dkplm.saved.files import ONNX, find_file
+from dkplm.saved.files import is_onnx
 from dkplm.tasks.featuriser import CHUNK_ROWS
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.network import Network
@@ -132,13 +131,6 @@ class Predictor(LoadedModel):
         return embed(self, next(memory_records([{"text": text, "spans": spans, "mentions": mentions}])))
 
 
-def _is_onnx(name: str, **hub: Any) -> bool:
-    # Opening it as any other model will say what is wrong.
-    with suppress(OSError, ValueError):
-        return find_file(name, ONNX.file, **hub) is not None
-    return False
-
-
 def load(
     model: StrPath,
     *,
@@ -153,7 +145,7 @@ def load(
     An ONNX export runs on the CPU, in the precision that it was exported in.
     `hub` has `revision` and the other fields of `HubOptions`.
     """
-    if _is_onnx(str(model), **hub):
+    if is_onnx(str(model), **hub):
         from dkplm.inference.onnx_network import open_export
 
         return Predictor(open_export(str(model), graph, device, precision, **hub), str(model))

@@ -26,7 +26,7 @@ MANIFEST = Format(kind="model", file="manifest.json", version=FORMAT_VERSION, ma
 CONFIG_FILE, WEIGHTS_FILE, VECTORS_FILE = "config.json", "model.safetensors", "vectors.safetensors"
 GRAPH_FOLDER = "graph"
 ONNX = Format(kind="onnx", file="onnx.json", version=1, made_by="dkplm export --onnx")
-"""A model's folder that has this file holds ONNX networks in place of WEIGHTS_FILE."""
+"""A model whose manifest lists this file holds ONNX networks in place of WEIGHTS_FILE."""
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 COPY_AGAIN = "Copy or download the whole model folder again."
 
@@ -37,8 +37,17 @@ def onnx_only(name: str) -> DkplmError:
     )
 
 
+def is_onnx(name: str, **options: Any) -> bool:
+    """The file itself may be left from an export that another model was copied, saved or pushed over."""
+    # Opening it as any other model will say what is wrong.
+    with suppress(DkplmError, OSError, ValueError):
+        manifest = find_file(name, MANIFEST.file, **options)
+        return manifest is not None and ONNX.file in MANIFEST.read(Path(manifest).parent).get("checksums", ())
+    return False
+
+
 def weights_file(folder: Path, name: str) -> Path:
-    if (folder / ONNX.file).exists():
+    if is_onnx(str(folder)):
         raise onnx_only(name)
     return folder / WEIGHTS_FILE
 

@@ -149,6 +149,13 @@ def test_what_an_export_cannot_do_is_refused_and_so_is_damage(pre_trained, tmp_p
     assert_embeds_alike(opened, dkplm.load(export))
 
 
+def test_a_model_that_is_copied_over_an_export_is_the_one_that_loads(pre_trained, tmp_path):
+    model, export = pre_trained
+    for source, has_weights in ((export, False), (model, True), (export, False)):
+        shutil.copytree(source, tmp_path, dirs_exist_ok=True)
+        assert hasattr(dkplm.load(tmp_path).network, "model") == has_weights
+
+
 def test_an_export_that_differs_from_its_model_is_not_written(world, tmp_path, monkeypatch):
     model = fine_tuned(world, tmp_path / "model", "tag", "bert", knowledge="none")
     monkeypatch.setitem(tracing.SPELLINGS, tracing.attention, lambda qkv, *_, **__: qkv[:, 2])
