@@ -48,7 +48,7 @@ class Probes:
 
     def _mention(self, word: str) -> list[Mention]:
         graph = self.loaded.graph
-        return [Mention(0, len(word), graph.entity_id(self.random.integers(graph.num_entities)))] if graph else []
+        return [Mention(0, len(word), graph.entity_id(int(self.random.integers(graph.num_entities))))] if graph else []
 
     @cached_property
     def _questions(self) -> list[Window]:
