@@ -21,6 +21,8 @@ from dkplm.text.document import Document, mentions_in, number
 
 POOLED_TOKENS = 4096
 """The most tokens of a text that are pooled for one loss. A longer text makes several samples, to bound memory."""
+MOST_DEVIATIONS = 1e18
+"""A numeric column's, from its mean. Far more would overflow the logits."""
 _POSITIVE = ("1", "+1", "+", "true", "yes", "pos", "positive", "spam", "duplicate", "equivalent", "acceptable")
 _NEGATIVE = ("0", "-1", "false", "no", "neg", "negative", "none", "other")
 
@@ -188,6 +190,8 @@ class Classify(OneClassTask):
             window.rest = sequences[at + count :: count]
             if row.numbers:
                 mean, deviation = self.learnt["number_scale"]
+                if (np.abs(np.subtract(row.numbers, mean)) > MOST_DEVIATIONS * np.array(deviation)).any():
+                    raise row.place.error("has a number far beyond those of the training rows. Check its units.")
                 window.numbers = ((np.array([row.numbers]) - mean) / deviation).astype(np.float32)
         return windows
 

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dkplm.core.errors import DkplmError
 from dkplm.data.records import Place, Record
 from dkplm.model.config import DkplmConfig
 from dkplm.tasks.features.collator import Collator
@@ -199,6 +200,8 @@ def test_scores_and_numbers_are_standardised_and_scores_come_back_in_their_own_u
     task, example = prepare("classify", rows[0], train=rows[1:], numeric_columns=["n"])
     assert (example.windows[0].labels.item(), example.windows[0].numbers.item()) == (-1, -1)
     assert task.predict(example, np.array([[1.0]])[:, None]) == {"score": 20.5}
+    with pytest.raises(DkplmError, match="far beyond those of the training rows"):
+        prepare("classify", {"text": "a", "n": -1e39}, learnt=task.learnt, numeric_columns=["n"])
 
 
 @pytest.mark.parametrize("forced", [False, True])
