@@ -9,6 +9,8 @@ from dkplm.core.rendering import printable
 from dkplm.data.records import Record
 from dkplm.inference.ask import Asker, can_ask
 from dkplm.inference.pointing import MASK, Filler, blank_in, point
+from dkplm.questions.reading import Name
+from dkplm.tasks.ask import BLANK
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.text.document import mentions_in
 
@@ -23,7 +25,8 @@ def _as_question(record: Record) -> Record:
     text, (start, end) = record.text("text"), blank_in(record)
     given = mentions_in(record, text)
     kept = [asdict(mention) for mention in given or () if not mention.overlaps(start, end)]
-    return Record({"question": MASK.sub(_ASKED, text), "mentions": None if given is None else kept}, record.place)
+    fields = {"question": MASK.sub(_ASKED, text), "mentions": None if given is None else kept, BLANK: Name(start, end)}
+    return Record(fields, record.place)
 
 
 def _filler(answer: dict[str, Any], probability: float) -> Filler:

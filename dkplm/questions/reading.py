@@ -157,12 +157,15 @@ class QuestionReader:
                 names[at] = names[at]._replace(nodes=names[at].nodes + value.nodes)
         return names + self._unknown(text, names + others), others
 
-    def readings(self, text: str, given: Sequence[Mention] | None, place: Place) -> list[Reading]:
-        """`given` are the user's own mentions. There is always a reading, if only one with no topic."""
-        if given is None:
-            names, others = self._names(text)
-        else:
-            names, others = [self._given(mention, place) for mention in given], []
+    def readings(
+        self, text: str, given: Sequence[Mention] | None, place: Place, blank: tuple[int, int] = (0, 0)
+    ) -> list[Reading]:
+        """`given` are the user's own mentions. There is always a reading, if only one with no topic.
+
+        The word at `blank` stands in for a mask, so it is part of no name, even where the graph has a "What?".
+        """
+        found = self._names(text) if given is None else ([self._given(mention, place) for mention in given], [])
+        names, others = ([name for name in some if not name.overlaps(Name(*blank))] for some in found)
         topics = sorted((name for name in (*names, *others) if name.nodes), key=lambda name: -name.score)[
             :MOST_READINGS
         ]

@@ -14,7 +14,7 @@ from dkplm.data.cells import cell_text, structured
 from dkplm.data.records import Record
 from dkplm.data.rows import KeyedTable, Table
 from dkplm.questions.answers import answer
-from dkplm.questions.reading import QuestionReader, Reading, encode_question
+from dkplm.questions.reading import Name, QuestionReader, Reading, encode_question
 from dkplm.questions.spelling import QuestionMaker
 from dkplm.questions.supervision import Gold, meanings, only_meaning
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window
@@ -26,6 +26,8 @@ from dkplm.text.document import Document, Mention, mentions_in
 
 QUESTIONS, ANSWERS = ("question", "questions", "text", "query", "utterance"), ("answers", "answer")
 _FAULT, _COUNTING = "\0fault", re.compile(r"\b(how many|number of|count)\b", re.IGNORECASE)
+BLANK = "\0blank"
+"""The key under which `fill` gives its blank, as a `Name`."""
 REHEARSED = 0.5
 """Spelled questions for each training row. Without them the model would forget other relations, and how to decline."""
 NOISE = 0.12
@@ -100,7 +102,8 @@ class Ask(Task):
             label = cell_text(label).split("|")
         label = label and [name for one in label if (name := cell_text(one).strip())]
         mentions = mentions_in(Record({"mentions": structured(record.get("mentions"))}, record.place), text)
-        yield Row(place=record.place, texts=(Document(text, mentions),), label=label, id=record.get("id"))
+        spans = (blank[:2],) if isinstance(blank := record.raw.get(BLANK), Name) else ()
+        yield Row(place=record.place, texts=(Document(text, mentions),), spans=spans, label=label, id=record.get("id"))
 
     def learn(self, rows: Iterable[Row]) -> None:
         answered, is_answer = Counter[str](), self.questions.nodes_named if self.questions else bool
@@ -113,7 +116,7 @@ class Ask(Task):
             )
 
     def _readings(self, row: Row) -> list[Reading]:
-        return self.reader.readings(row.texts[0].text, row.texts[0].mentions, row.place)
+        return self.reader.readings(row.texts[0].text, row.texts[0].mentions, row.place, *row.spans)
 
     def _window(self, ids: np.ndarray, readouts: np.ndarray, topic: int | None) -> Window:
         entities = np.array([topic] if topic is not None and not self.reader.walker.is_value(topic) else [], np.int64)

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +12,7 @@ from dkplm.api import graphs
 from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
 from dkplm.demo.sample import write_backbone
+from dkplm.shards.reader import ShardFolder
 from tests.launch import Launch, succeed
 from tests.world import read_rows, write_rows
 
@@ -78,6 +80,15 @@ def test_fill_shares_the_answers_and_the_declining(model, taught, capsys):
     assert model.fill("The capital of Atlantis is [MASK].") == []
     main(["fill", str(taught), "The capital of Atlantis is [MASK]."])
     assert capsys.readouterr().out == "No answer. The question names no entity of the graph.\n"
+
+
+def test_a_blank_is_no_entity_even_where_the_graph_has_one_named_what(taught, tmp_path):
+    (tmp_path / "add.tsv").write_text("What\tcapital\tPort Varn\nWhat Cheer\tcapital\tOssel\n")
+    graphs.update(taught, tmp_path / "new", add=[tmp_path / "add.tsv"])
+    model = dkplm.load(tmp_path / "new")
+    assert model.ask("the capital of what")["mentions"]
+    assert model.fill_many(["the capital of [MASK]", "The capital of [MASK] Cheer"]) == [[], []]
+    assert [one["entity"] for one in model.fill("The capital of Peru is [MASK].")] == ["lima"]
 
 
 def test_answers_follow_an_update(taught, tmp_path):
@@ -156,6 +167,13 @@ def test_pairs_teach_a_wording_with_no_paths_and_the_rest_is_kept(world, model, 
     ]
     scores = tuned.evaluate(scored)
     assert [scores[name] for name in expected] == pytest.approx([3 / 4, (0.8 + 1 + 0 + 1) / 4, 2 / 4])
+
+
+def test_a_backbone_with_few_positions_can_be_taught(world, tmp_path, monkeypatch):
+    monkeypatch.setattr("dkplm.pretraining.job.pretrain", sys.exit)
+    with pytest.raises(SystemExit):
+        dkplm.teach(world.graph.path, tmp_path / "model", backbone=str(world.backbones["roberta"]), questions=20)
+    assert ShardFolder(f"{tmp_path}/model.work/shards").manifest.max_length == 128
 
 
 def test_teaching_resumes_and_refuses_other_inputs(teaching, tmp_path):
