@@ -148,8 +148,8 @@ def _aten_kernel(name: str, arguments: dict[str, Any], inputs: list[Tensor], out
         moved = _size(outputs[0])
     elif name == "index_add_":
         moved = _size(inputs[1]) + 3 * _size(inputs[2])
-    elif name == "index_copy":
-        moved = 2 * _size(inputs[0], inputs[2])
+    elif name == "index_copy_":
+        moved = _size(inputs[1]) + 2 * _size(inputs[2])
     elif name == "index_fill_":
         moved = len(inputs[1]) * _size(inputs[0][0]) + _size(inputs[1])
     elif name == "copy_":

@@ -83,19 +83,27 @@ def qkv_bias_gradient(grad_query: Tensor, grad_value: Tensor) -> Tensor:
 
 
 def put_rows(x: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    """`x.index_copy(0, rows, values)`. Its backward pass overwrites the gradient that it is given."""
+    """`x.index_copy(0, rows, values)`, in the memory of `x`, which must not be used again.
+
+    The backward pass puts the old rows back, for whatever saved `x` earlier. So it can run only once. It also
+    overwrites the gradient that it is given.
+    """
     return _PutRows.run(x, rows, values.to(x.dtype))
 
 
 class _PutRows(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-        ctx.save_for_backward(rows)
-        return x.index_copy(0, rows, values)
+        # `data` has a version counter of its own, so autograd takes `x` for unchanged.
+        memory = x.data
+        ctx.save_for_backward(rows, memory.index_select(0, rows))
+        ctx.memory = memory.index_copy_(0, rows, values)
+        return memory.data
 
     @staticmethod
     def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        [rows] = ctx.saved_tensors
+        rows, old_values = ctx.saved_tensors
+        vars(ctx).pop("memory").index_copy_(0, rows, old_values)
         grad_values = grad.index_select(0, rows)
         return grad.index_fill_(0, rows, 0), None, grad_values
 
