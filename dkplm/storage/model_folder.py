@@ -20,6 +20,17 @@ if TYPE_CHECKING:
 
 METRICS_FILE, CARD_FILE = "metrics.json", "README.md"
 SHOWN_LABELS = 30
+USES = {
+    "ask": ('dkplm ask MODEL "QUESTION"', 'print(model.ask("QUESTION"))'),
+    "predict": (
+        "dkplm predict MODEL rows.jsonl",
+        "print(model.predict_many(rows))  # texts, or dicts in the task's layout",
+    ),
+    "embed": (
+        "dkplm finetune --init MODEL --task classify --train train.csv --out new",
+        'print(model.embed("Some text.").tokens.shape)',
+    ),
+}
 
 
 def _code(value: object) -> str:
@@ -76,16 +87,7 @@ def _card(model: "DkplmPreTrainedModel", metrics: dict[str, Any], pipeline: str 
     header = {"library_name": "dkplm", "tags": ["dkplm"] + ["knowledge-graph"] * bool(graph)}
     if pipeline:
         header["pipeline_tag"] = pipeline
-    call = (
-        "print(model.predict_many(rows))  # texts, or dicts in the task's layout"
-        if task
-        else 'print(model.embed("Some text.").tokens.shape)'
-    )
-    command = (
-        "dkplm predict MODEL rows.jsonl"
-        if task
-        else "dkplm finetune --init MODEL --task classify --train train.csv --out new"
-    )
+    command, call = USES["ask" if hasattr(model, "ask_head") else "predict" if task else "embed"]
     blocks = [
         f"---\n{yaml.safe_dump(header)}---",
         f"# A {'fine-tuned' if task else 'pre-trained'} DKPLM model",

@@ -149,6 +149,13 @@ def test_what_an_export_cannot_do_is_refused_and_so_is_damage(pre_trained, tmp_p
     assert_embeds_alike(opened, dkplm.load(export))
 
 
+def test_an_exports_card_shows_only_what_it_can_do(world, pre_trained, tmp_path):
+    dkplm.export(world.bert_model, tmp_path / "plain", onnx=True)
+    asking, plain = ((folder / "README.md").read_text() for folder in (pre_trained[1], tmp_path / "plain"))
+    assert "dkplm ask MODEL" in asking and "model.embed(" in plain
+    assert not any(words in asking + plain for words in ("finetune", "pipeline_tag"))
+
+
 def test_a_model_that_is_copied_over_an_export_is_the_one_that_loads(pre_trained, tmp_path):
     model, export = pre_trained
     for source, has_weights in ((export, False), (model, True), (export, False)):

@@ -1,6 +1,7 @@
 """Turns a saved model's folder into an ONNX export, checks that against the model, and chooses its precision."""
 
 import logging
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -127,8 +128,12 @@ def convert(original: Predictor, folder: Path, precision: ExportPrecision, dev: 
     if measured and not (int8 or dev):
         logger.info("For int8, give labelled rows with --dev, or pass --precision int8.")
     scores = " The scores above are the original's." * (folder / METRICS_FILE).exists()
-    with (folder / CARD_FILE).open("a", encoding="utf-8") as card:
-        card.write(f"\n## ONNX\n\nThis export runs on ONNX Runtime, in {uses}. It cannot be trained.{scores}\n")
+    # Pipelines and fine-tuning need PyTorch's weights.
+    card = re.sub(
+        r"(?m)^(pipeline_tag: .*|```sh\ndkplm finetune .*\n```\n)\n", "", (folder / CARD_FILE).read_text("utf-8")
+    )
+    card += f"\n## ONNX\n\nThis export runs on ONNX Runtime, in {uses}. It cannot be trained.{scores}\n"
+    (folder / CARD_FILE).write_text(card, "utf-8")
     write_manifest(folder, without=(CARD_FILE, METRICS_FILE))
     if original.graph:
         # Otherwise the first text would wait for it.
