@@ -148,6 +148,14 @@ def test_a_marked_span(linker):
         linker.link_span("Venus", 0, 6)
 
 
+@pytest.mark.parametrize(("version", "loose"), [(2, None), (3, "E:1")])
+def test_a_marked_span_that_an_earlier_graph_does_not_link_leaves_the_others_alone(tmp_path, version, loose):
+    graph = graph_of(tmp_path, [("E:1", "E:2")], {"E:1": "Varn's Ossel: Quay", "E:2": "Grey Petrel"})
+    graph.version = version
+    links = Linker(graph).link_spans([(name, 0, len(name), ()) for name in ("Varns Ossel Quay", "Grey Petrel")])
+    assert [link and link.entity for link in links] == [loose, "E:2"]
+
+
 def test_a_long_text_loses_no_name_at_a_cut(linker):
     unit = "type 2 diabetes or "
     repeats = (BATCH + PASSAGE) // len(unit)

@@ -109,7 +109,7 @@ def _best_entities(scorer: Scorer, asked: Sequence[Question], threshold: float) 
 
     linked: list[Mention | None] = [None] * len(asked)
     best, scores = found.best(), found.probability()
-    for row in best[np.bincount(found.span, scores) >= threshold].tolist():
+    for row in best[np.bincount(found.span, scores)[found.span[best]] >= threshold].tolist():
         _, start, end, _ = asked[question[row]]
         linked[question[row]] = Mention(
             start, end, scorer.graph.entity_id(found.entity[row]), float(rounded(scores[row]))
