@@ -1,6 +1,6 @@
-"""Fine-tuning with no pre-training of ours: Open Entity, each kind of knowledge, and each task.
+"""Fine-tuning with no pre-training of ours: Open Entity, and each task.
 
-    python -m benchmarks.quality DATA WORK [--parts open-entity knowledge others] [--jobs N] [--save]
+    python -m benchmarks.quality DATA WORK [--parts open-entity others] [--jobs N] [--save]
 
 Runs that have ended in WORK are not repeated. No setting was tuned.
 """
@@ -13,20 +13,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from benchmarks.quality.data import SEEDS, SMALL_BERT, SPLITS, Inputs, report_scores
-from benchmarks.tables import by_seed
+from benchmarks.quality.data import SMALL_BERT, SPLITS, Inputs, report_scores
 from dkplm.cli.flags import run_with_flags
 from dkplm.data.files import read_json
 from dkplm.tasks.registry import make_task
 
 BACKBONES = ("google-bert/bert-base-uncased", "answerdotai/ModernBERT-base")
-KNOWLEDGE: dict[str, dict[str, object]] = {
-    "`none`": {"knowledge": "none"},
-    "`static`": {"knowledge": "static"},
-    "`attention`, 1 hop": {"knowledge": "attention", "hops": 1},
-    "`mean`, 2 hops": {"knowledge": "mean", "hops": 2},
-    "`attention`, 2 hops": {"knowledge": "attention", "hops": 2},
-}
 
 
 def test_scores(inputs: Inputs, name: str, **options: object) -> dict[str, float]:
@@ -43,19 +35,6 @@ def open_entity(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]
         return {"Backbone": f"`{backbone}`"} | {heading: 100 * test[name] for heading, name in scores.items()}
 
     return list(pool.map(run, BACKBONES))
-
-
-def knowledge(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]]:
-    settings = {"task": "relation", "init": SMALL_BERT, "scorer": "paper", "precision": "fp32", **inputs.fewrel}
-    settings |= {"epochs": 6, "lr": 3e-4, "new_lr": 1e-3}
-
-    def row(number: int, name: str) -> dict[str, Any]:
-        options = settings | KNOWLEDGE[name]
-        tests = {seed: test_scores(inputs, f"knowledge-{number}-{seed}", seed=seed, **options) for seed in SEEDS}
-        accuracy = by_seed({seed: 100 * test["accuracy"] for seed, test in tests.items()})
-        return {"`--knowledge`": name, "FewRel test accuracy": accuracy}
-
-    return list(pool.map(row, range(len(KNOWLEDGE)), KNOWLEDGE))
 
 
 def trivial_score(name: str, files: dict[str, Path]) -> float:
@@ -106,14 +85,14 @@ def others(inputs: Inputs, pool: ThreadPoolExecutor) -> list[dict[str, Any]]:
     return list(pool.map(run, sets))
 
 
-PARTS = {"open-entity": open_entity, "knowledge": knowledge, "others": others}
+PARTS = {"open-entity": open_entity, "others": others}
 
 
 def main(
     data: Path,
     work: Path,
     /,
-    parts: tuple[Literal["open-entity", "knowledge", "others"], ...] = ("open-entity", "knowledge", "others"),
+    parts: tuple[Literal["open-entity", "others"], ...] = ("open-entity", "others"),
     jobs: int = 1,
     save: bool = False,
 ) -> None:
