@@ -20,7 +20,7 @@ from tests.released.make_questions import TRAINING, path_scores
 from tests.world import read_rows
 
 
-@pytest.fixture(scope="module", params=["formats-1.tar.xz", "formats-2.tar.xz"])
+@pytest.fixture(scope="module", params=["formats-1.tar.xz", "formats-2.tar.xz", "formats-3.tar.xz"])
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
     subprocess.run(["tar", "-xf", Path(__file__).with_name(request.param), "-C", folder], check=True)
