@@ -40,14 +40,11 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def restored_logger(monkeypatch):
-    """The command line redirects the package's log, which must not outlast the test that calls it."""
+def plain_logger():
+    """The command line redirects the package's log, also where a shared fixture calls it."""
     logger = logging.getLogger("dkplm")
-    for setting in ("handlers", "propagate"):
-        monkeypatch.setattr(logger, setting, getattr(logger, setting))
-    level = logger.level
-    yield
-    logger.setLevel(level)
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
