@@ -144,7 +144,7 @@ def _train(graph: store.Graph, work: Path, options: TeachOptions) -> Path:
     shared: dict[str, Any] = {"seed": options.seed, "keep": 1, "save_minutes": 2}
     objectives = ("ask", "selection", "pair") if options.text else ("ask",)
     recipe: dict[str, Any] = {"objectives": objectives, "batch_size": 64, "dropout": 0, "valid_samples": 0}
-    # Spelled questions alone give a summary nothing to teach: what one means must not depend on its topic's facts.
+    # Summaries were measured to help with pairs, which only a corpus trains here.
     recipe["summary"] = None if options.text else "none"
     pretrain(PretrainOptions(shards=(str(shards),), out=run, lr=options.lr, **shared, **recipe))
     if not options.pairs:

@@ -9,8 +9,7 @@ from dkplm.core.rendering import printable
 from dkplm.data.records import Record
 from dkplm.inference.ask import Asker, can_ask
 from dkplm.inference.pointing import MASK, Filler, blank_in, point
-from dkplm.questions.reading import Name
-from dkplm.tasks.ask import BLANK
+from dkplm.questions.reading import BLANK, Name
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.text.document import mentions_in
 

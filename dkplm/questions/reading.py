@@ -25,6 +25,8 @@ from dkplm.text.tokenizer import Tokenizer
 MOST_READINGS, MOST_NAMESAKES = 4, 8
 NAMESAKE_ODDS = 0.7
 """The odds of each entity of a name against the one before it."""
+BLANK = "\0blank"
+"""The key under which `fill` gives its blank, as a `Name`."""
 _VALUE_WORDS = 5
 _WORD = re.compile(r"(?:(?<![\w-])-(?=\d))?\w+(?:[-.,:/]\w+)*")
 

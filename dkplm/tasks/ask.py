@@ -14,7 +14,7 @@ from dkplm.data.cells import cell_text, structured
 from dkplm.data.records import Record
 from dkplm.data.rows import KeyedTable, Table
 from dkplm.questions.answers import answer
-from dkplm.questions.reading import Name, QuestionReader, Reading, encode_question
+from dkplm.questions.reading import BLANK, Name, QuestionReader, Reading, encode_question
 from dkplm.questions.spelling import QuestionMaker
 from dkplm.questions.supervision import Gold, meanings, only_meaning
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window
@@ -26,8 +26,6 @@ from dkplm.text.document import Document, Mention, mentions_in
 
 QUESTIONS, ANSWERS = ("question", "questions", "text", "query", "utterance"), ("answers", "answer")
 _FAULT, _COUNTING = "\0fault", re.compile(r"\b(how many|number of|count)\b", re.IGNORECASE)
-BLANK = "\0blank"
-"""The key under which `fill` gives its blank, as a `Name`."""
 REHEARSED = 0.5
 """Spelled questions for each training row. Without them the model would forget other relations, and how to decline."""
 NOISE = 0.12

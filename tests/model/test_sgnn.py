@@ -13,7 +13,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 def test_the_sgnn_is_the_papers_equations_on_the_graphs_own_edges(world):
     """The oracle walks the whole graph, so this also checks the stored subgraphs and their collation."""
-    model, batches = world.model(scorer="paper")
+    model, batches = world.model(scorer="paper", summary="none")
     sgnn, tables, graph = model.dkplm.sgnn, model.dkplm.vectors, world.graph
     for parameter in sgnn.layers.parameters():
         parameter.data.normal_(std=0.3)

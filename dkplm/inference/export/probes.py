@@ -81,10 +81,10 @@ class Probes:
             if name == "task" and not self.loaded.task.head.reads_words:
                 windows[1].rest = [windows.pop()]
         inputs = self.loaded.collator.inputs(windows)
-        if name in ("task", "ask", "pair"):
-            return inputs
-        if name != "point":
+        if name in ("states", "attention"):
             return {"batch": inputs["batch"]}
+        if name != "point":
+            return inputs
         batch, blanks = inputs["batch"], []
         top = batch.blocks[-1]
         for root, token in zip(batch.mention_root.tolist(), batch.mention_token.tolist(), strict=True):
