@@ -64,11 +64,11 @@ class Benchmark:
 
     def ablation(self, number: int) -> Path:
         options = list(ABLATIONS.values())[number]
-        return self.pretrain(f"ablation-{number}", steps=ABLATION_STEPS, valid_samples=0, **options)
+        return self.pretrain(f"ablation-{number}", steps=ABLATION_STEPS, valid_samples=0, summary="none", **options)
 
     def finetune(self, init: Path | None, name: str, seed: int, **options: object) -> Path:
-        """With no `init`, it starts from the backbone, split as in the recipe."""
-        start = {"init": init} if init else {"init": MINILM, "text_layers": 3}
+        """With no `init`, it starts from the backbone, shaped as in the recipe."""
+        start = {"init": init} if init else {"init": MINILM, "text_layers": 3, "summary": "relations"}
         name = f"{init.name if init else 'backbone'}-{name}-{seed}"
         return self.inputs.run("finetune", name, **start, graph=self.graph, seed=seed, **options)
 

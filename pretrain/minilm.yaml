@@ -2,6 +2,7 @@
 # It suits shards of single sentences. This backbone has no MLM or NSP head, so those objectives are left out.
 backbone: sentence-transformers/all-MiniLM-L6-v2
 objectives: [selection, pair, ask]
+summary: relations
 text_layers: 3
 batch_size: 96
 micro_batch_size: 96

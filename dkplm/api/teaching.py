@@ -144,8 +144,6 @@ def _train(graph: store.Graph, work: Path, options: TeachOptions) -> Path:
     shared: dict[str, Any] = {"seed": options.seed, "keep": 1, "save_minutes": 2}
     objectives = ("ask", "selection", "pair") if options.text else ("ask",)
     recipe: dict[str, Any] = {"objectives": objectives, "batch_size": 64, "dropout": 0, "valid_samples": 0}
-    # Summaries were measured to help with pairs, which only a corpus trains here.
-    recipe["summary"] = None if options.text else "none"
     pretrain(PretrainOptions(shards=(str(shards),), out=run, lr=options.lr, **shared, **recipe))
     if not options.pairs:
         return run

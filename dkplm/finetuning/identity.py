@@ -102,9 +102,6 @@ def check_rerun(run: RunFolder, identity: dict[str, Any], options: FinetuneOptio
     skipped = {INIT_WEIGHTS, *({BRAT_MARKS} - stored.keys()), *(() if finished else _MAY_CHANGE_ON_RESUME)}
     if (INIT_WEIGHTS in stored and INIT_WEIGHTS in identity) or Path(options.init).resolve() == run.path.resolve():
         skipped.add(INIT_NAME)
-    if stored.get("value of --summary") is None:
-        # To name the default changes nothing, and "--summary" holds what came of it.
-        skipped.add("value of --summary")
     if LINKER not in stored:
         # A run in format 1 recorded less. It also guessed at columns, which its user may now have to name.
         skipped |= {name for name in identity if name not in stored and name != "--scorer"}

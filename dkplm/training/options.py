@@ -25,7 +25,7 @@ class TrainingOptions:
     scorer: Literal["named", "paper"] | None = None
     """named has a query for each mention, and keys that hold the relations' names. By default, --init's, or named."""
     summary: Literal["relations", "none"] | None = None
-    """Whether each entity's relations join its token. By default, --init's, or relations with the named scorer."""
+    """relations adds each entity's relations to its token, which helps with pairs. By default, --init's, or none."""
     hops: int | None = None
     """The depth of the subgraphs. By default, as in --init or the shards, or else 2."""
     text_layers: int | None = None

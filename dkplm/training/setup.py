@@ -13,13 +13,11 @@ from dkplm.training.options import TrainingOptions
 def configure(source: ModelSource, options: TrainingOptions, **changes: Any) -> DkplmConfig:
     """The source's config, changed by `changes` and then by whatever the user set."""
     config = copy.deepcopy(source.config)
-    asked = {name: getattr(options, name) for name in ("knowledge", "scorer", "hops", "text_layers", "kernel")}
+    asked = {
+        name: getattr(options, name) for name in ("knowledge", "scorer", "summary", "hops", "text_layers", "kernel")
+    }
     asked |= dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), options.dropout)
     config.update(changes | {name: value for name, value in asked.items() if value is not None})
-    if options.summary or source.config.vector_space is None:
-        config.summary = options.summary or (
-            "relations" if config.scorer == "named" and config.subgraph_hops else "none"
-        )
     if options.summary == "relations" and not config.subgraph_hops:
         raise DkplmError(f"--summary relations needs --knowledge attention or mean, not {config.knowledge}.")
     if config.knowledge != "none" and config.text_layers >= config.num_hidden_layers:

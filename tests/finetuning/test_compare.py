@@ -8,7 +8,6 @@ import pytest
 import dkplm
 from dkplm.cli.main import log_to_stderr
 from dkplm.data.files import read_json
-from dkplm.storage.run_folder import FORMAT as RUN_FORMAT
 from dkplm.storage.source import ModelSource
 from dkplm.training.setup import configure
 from tests.launch import succeed
@@ -84,9 +83,5 @@ def test_the_arms_with_a_graph_have_the_same_kind_of_summary(world, tmp_path, mo
         return [configure(ModelSource.load(str(backbone)), run).has_summaries for run in runs]
 
     backbone = world.backbones["bert"]
-    assert summaries() == summaries(summary="relations") == [True, False, True] * 2
-    # An earlier release trained the first run, which keeps its own config.
-    (first := tmp_path / "graph" / "seed-0").mkdir(parents=True)
-    RUN_FORMAT.write(first, {"identity": {"--scorer": "named"}})
-    (first / "model.safetensors").touch()
-    assert summaries()[1:] == [False] * 5
+    assert summaries() == [False] * 6
+    assert summaries(summary="relations") == [True, False, True] * 2

@@ -81,7 +81,7 @@ def test_the_fact_that_a_row_asks_for_is_in_no_summary(world):
     """The head is a city, which has one fact of each of its relations."""
     head, relation, _ = world.graph.triples()[0]
     for keeps in (True, False):
-        ready = prepared(world, keep_asked_facts=keeps)
+        ready = prepared(world, keep_asked_facts=keeps, summary="relations")
         batch = ready.collator([ready.train_dataset[0]])["batch"]
         own = bags_of(batch.summaries)[3 * batch.roots.tolist().index(head)]
         assert (signed.outgoing(relation) in own) == keeps
@@ -90,15 +90,13 @@ def test_the_fact_that_a_row_asks_for_is_in_no_summary(world):
 @pytest.mark.parametrize(
     ("options", "has"),
     [
-        ({}, True),
-        ({"knowledge": "mean"}, True),
-        ({"summary": "none"}, False),
-        ({"scorer": "paper"}, False),
+        ({}, False),
+        ({"summary": "relations"}, True),
+        ({"knowledge": "mean", "summary": "relations"}, True),
         ({"scorer": "paper", "summary": "relations"}, True),
-        ({"knowledge": "static"}, False),
     ],
 )
-def test_a_new_model_has_summaries_unless_it_is_the_papers(world, tmp_path, options, has):
+def test_a_new_model_has_summaries_if_asked_and_hands_them_on(world, tmp_path, options, has):
     ready = prepared(world, **options)
     assert (ready.model.dkplm.sgnn.summary is not None) == has
     ready.save(tmp_path / "model")

@@ -22,7 +22,7 @@ COMMANDS = [
     "graph embed graph --dim 8",
     "link learnt.jsonl --graph graph --learn",
     "shards build corpus.jsonl --graph graph --backbone backbone --max-length 64 --valid-share 0.2 --out shards",
-    "pretrain --shards shards --backbone backbone --steps 2 --batch-size 4 --precision fp32 --out run",
+    "pretrain --shards shards --summary relations --steps 2 --batch-size 4 --precision fp32 --out run",
     "finetune --task typing --init run --train input/train.jsonl --epochs 2 --lr 1e-2 --precision fp32 --out model",
     "compare --task typing --init model --train rows.jsonl --test rows.jsonl --steps 2 --seeds 2 --out comparison",
 ]

@@ -106,10 +106,8 @@ def run_comparison(options: CompareOptions) -> Report | None:
     """Runs or resumes every run, on every rank. Rank 0 gets the report. Raises Stopped if a run ends early."""
     started, seeds = time.monotonic(), range(options.seed, options.seed + options.seeds)
     _check_outputs(options)
-    if not (first := RunFolder(_folder(options, "graph", seeds[0]))).exists():
+    if not RunFolder(_folder(options, "graph", seeds[0])).exists():
         _require_graph(options)
-    # An earlier release gave new models no summaries, and the runs that it left to do must be like its own.
-    alike = {"summary": "none"} if first.has_weights() and not first.read()["identity"].get("--summary") else {}
     if not (options.out / FORMAT.file).exists():
         FORMAT.write(options.out, {})
     shared: dict[str, Any] = {field.name: getattr(options, field.name) for field in fields(FinetuneOptions)}
@@ -117,7 +115,6 @@ def run_comparison(options: CompareOptions) -> Report | None:
     for number, (seed, arm) in enumerate(product(seeds, ARMS), 1):
         logger.info("Run %d of %d: %s, seed %d.", number, len(seeds) * len(ARMS), ARMS[arm].lower(), seed)
         own: dict[str, Any] = CHANGES[arm] | {"seed": seed, "out": _folder(options, arm, seed)}
-        own = own if own["out"] == first.path else alike | own
         if options.max_minutes is not None:
             own["max_minutes"] = max(options.max_minutes - (time.monotonic() - started) / 60, 0)
         metrics[arm, seed] = finetune(FinetuneOptions(**shared | own))
