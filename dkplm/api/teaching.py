@@ -107,8 +107,7 @@ def _clear(work: Path) -> None:
 def _check_pairs(options: TeachOptions, graph: store.Graph | None = None) -> None:
     """A fault in them should not wait for the end of training."""
     if options.pairs:
-        task = make_task({"task": "ask"})
-        task.questions = QuestionReader(graph, options.question_hops) if graph else None
+        task = make_task({"task": "ask"}, questions=QuestionReader(graph, options.question_hops) if graph else None)
         task.learn(task.rows(options.pairs))
 
 

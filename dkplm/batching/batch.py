@@ -171,6 +171,8 @@ class Batch(Tensors):
     """[T, hidden], in place of the tokens' own embeddings."""
     states: list[Array] | None = None
     """If this is a list, the encoder appends the states of all T tokens: each layer's input, and the last output."""
+    scores: list[Any] | None = None
+    """If this is a list, the encoder appends each S-GNN layer's relation scores, which no head gives back."""
 
     def numel(self) -> int:
         """`transformers.Trainer` counts tokens with this."""

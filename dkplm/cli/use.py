@@ -17,9 +17,9 @@ from dkplm.data.readings import collect_readings
 from dkplm.data.selection import TableOptions
 from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.inference.output import check_output, write_facts, write_lines
-from dkplm.tasks.labels import required_label
 from dkplm.tasks.options import TaskFormat
 from dkplm.tasks.registry import make_task
+from dkplm.tasks.rows import required_label
 from dkplm.text.readers.options import CorpusOptions
 
 if TYPE_CHECKING:

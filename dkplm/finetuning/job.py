@@ -25,9 +25,9 @@ from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
-from dkplm.tasks.labels import required_label
 from dkplm.tasks.preparation import Preparation
 from dkplm.tasks.registry import make_task
+from dkplm.tasks.rows import required_label
 from dkplm.tasks.store import WindowFile
 from dkplm.training.cluster import Cluster, join
 from dkplm.training.engine import Engine

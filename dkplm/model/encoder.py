@@ -149,6 +149,8 @@ class DkplmModel(DkplmPreTrainedModel):
                 # Where layers normalise their inputs, a few tokens' outputs are thousands of times as large as others.
                 text = tokens if self.final_norm is None else F.layer_norm(tokens, tokens.shape[1:])
                 entities, scores, text = self.sgnn(text, batch, self.tables_like(text), keys)
+                if batch.scores is not None:
+                    batch.scores += scores
                 if scores_only:
                     return DkplmOutput(relation_scores=scores)
                 tokens = text if self.final_norm is None else tokens

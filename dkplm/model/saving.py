@@ -33,7 +33,6 @@ from dkplm.saved.files import (
     copy_graph,
     fetch_model,
     remove_paths,
-    weights_file,
     write_manifest,
 )
 from dkplm.text.tokenizer import Tokenizer
@@ -165,8 +164,8 @@ class ModelWithGraph(PreTrainedModel):
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         name = str(pretrained_model_name_or_path)
-        folder = fetch_model(name, **take_hub_options(kwargs))
-        with safe_open(weights_file(folder, name), "pt") as weights:
+        folder = fetch_model(name, needs_weights=True, **take_hub_options(kwargs))
+        with safe_open(folder / WEIGHTS_FILE, "pt") as weights:
             loaded = super().from_pretrained(folder, *args, **cls._options_for(folder, weights.keys()) | kwargs)
         model: Any = loaded[0] if isinstance(loaded, tuple) else loaded
         model.has_auto_dtype, model.loaded_from = kwargs.get("dtype") == "auto", folder

@@ -46,12 +46,6 @@ def is_onnx(name: str, **options: Any) -> bool:
     return False
 
 
-def weights_file(folder: Path, name: str) -> Path:
-    if is_onnx(str(folder)):
-        raise onnx_only(name)
-    return folder / WEIGHTS_FILE
-
-
 @contextmanager
 def opening(name: str) -> Iterator[None]:
     """Turns a failure into one line."""
@@ -126,9 +120,9 @@ def find_file(name: str, file: str, **options: Any) -> str | None:
         raise OSError(f"{name} is neither a folder nor a hub id") from None
 
 
-def fetch_model(name: str, **options: Any) -> Path:
+def fetch_model(name: str, *, needs_weights: bool = False, **options: Any) -> Path:
     """The local folder of a model's path or hub id, checked for damage. `options` are those of `HubOptions`."""
-    name, hub = locate(name, **options)
+    given, (name, hub) = name, locate(name, **options)
 
     def fetch(file: str) -> str | None:
         return find_file(name, file, **hub)
@@ -146,6 +140,8 @@ def fetch_model(name: str, **options: Any) -> Path:
     if fetch(MANIFEST.file) is None:
         raise DkplmError(f"{folder / MANIFEST.file}: is missing. {COPY_AGAIN}")
     manifest = MANIFEST.read(folder)
+    if needs_weights and ONNX.file in manifest["checksums"]:
+        raise onnx_only(given)
     for file in (*manifest["checksums"], *manifest["editable"]):
         if Path(file).is_absolute() or ".." in Path(file).parts:
             raise DkplmError(f"{folder / MANIFEST.file}: lists {file!r}, which is outside the model. {COPY_AGAIN}")

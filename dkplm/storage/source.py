@@ -17,7 +17,7 @@ from dkplm.graph.store import Graph
 from dkplm.model.backbones.loading import load_backbone, loading
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
-from dkplm.saved.files import fetch_model, weights_file
+from dkplm.saved.files import WEIGHTS_FILE, fetch_model
 from dkplm.storage.graph_link import adopt_vectors, read_config
 from dkplm.storage.model_folder import METRICS_FILE
 from dkplm.storage.origin import Origin
@@ -68,8 +68,8 @@ class ModelSource(Origin):
             if settings.get("model_type") != DkplmConfig.model_type:
                 (config, weights), tokenizer = load_backbone(name, **hub), Tokenizer.load(name, **hub)
                 return cls(name=name, folder=Path(name), config=config, tokenizer=tokenizer, weights=weights)
-            folder = fetch_model(name, **hub)
-            weights = load_file(weights_file(folder, name))
+            folder = fetch_model(name, needs_weights=True, **hub)
+            weights = load_file(folder / WEIGHTS_FILE)
         if "embeddings.word.weight" in weights:
             # Saved from a DkplmModel, whose own weights have no prefix.
             weights = {key if "_head." in key else f"dkplm.{key}": tensor for key, tensor in weights.items()}

@@ -10,12 +10,11 @@ import numpy as np
 from dkplm.core.errors import RecordError
 from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Piece, Shape, Window, frame
-from dkplm.tasks.labels import count_labels
 from dkplm.tasks.one_class import OneClassTask, pooled_logits
 from dkplm.tasks.readers.columns import ColumnChooser
 from dkplm.tasks.readers.fields import label_of
 from dkplm.tasks.readers.sources import Source
-from dkplm.tasks.rows import Row
+from dkplm.tasks.rows import Row, count_labels
 from dkplm.tasks.task import Head, Prediction
 from dkplm.text.document import Document, mentions_in, number
 

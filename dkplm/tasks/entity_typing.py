@@ -9,13 +9,12 @@ import numpy as np
 from dkplm.core.errors import DkplmError
 from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, mark
-from dkplm.tasks.labels import count_labels, unknown_labels
 from dkplm.tasks.readers.annotated import annotated_in, typed_rows
 from dkplm.tasks.readers.conll import tagged_records
 from dkplm.tasks.readers.fields import ernie_links, spans_in
 from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.readers.tags import chunks, to_bio
-from dkplm.tasks.rows import Row, Span, join_words
+from dkplm.tasks.rows import Row, Span, count_labels, join_words, unknown_labels
 from dkplm.tasks.scores import harmonic_mean, micro_scores
 from dkplm.tasks.task import Head, Prediction, Task
 from dkplm.text.document import Document, mentions_in, span_of

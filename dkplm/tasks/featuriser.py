@@ -84,16 +84,12 @@ class Featuriser:
     def task(self) -> Task:
         if not self.config.task:
             raise DkplmError(f"{self.name}: is not fine-tuned, so it has nothing to predict. Run `dkplm finetune`.")
-        task = make_task(**self.config.task)
-        task.questions = self.questions
-        return task
+        return make_task(**self.config.task, questions=self.questions)
 
     @cached_property
     def asking(self) -> Any:
         """The task `ask`, which a pre-trained model may do too."""
-        task = make_task({"task": "ask"})
-        task.questions = self.questions
-        return task
+        return make_task({"task": "ask"}, questions=self.questions)
 
     def linker_for(self, graph: Graph) -> RowLinker:
         return RowLinker(graph, self.task.options.link_threshold, bool(self.task.head.marks))

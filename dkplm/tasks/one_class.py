@@ -8,8 +8,7 @@ import numpy as np
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.logits import softmax
 from dkplm.tasks.features.windows import EncodedRow
-from dkplm.tasks.labels import UNKNOWN_LABEL, count_labels, unknown_labels
-from dkplm.tasks.rows import Row
+from dkplm.tasks.rows import UNKNOWN_LABEL, Row, count_labels, unknown_labels
 from dkplm.tasks.scores import class_scores
 from dkplm.tasks.task import Prediction, Task
 

@@ -24,8 +24,8 @@ from dkplm.storage.graph_link import recorded_graph
 from dkplm.tasks.asked_facts import count_answered, refuse_answered
 from dkplm.tasks.coverage import Coverage
 from dkplm.tasks.featuriser import CHUNK_CHARACTERS, CHUNK_ROWS, chunked
-from dkplm.tasks.labels import required_label
 from dkplm.tasks.loaded_model import LoadedModel
+from dkplm.tasks.rows import required_label
 from dkplm.tasks.store import WindowFile, record_batch
 from dkplm.tasks.task import no_rows
 

@@ -7,6 +7,7 @@ from dkplm.core.errors import DkplmError, excerpt
 from dkplm.tasks.options import TaskOptions
 
 if TYPE_CHECKING:
+    from dkplm.questions.reading import QuestionReader
     from dkplm.tasks.task import Task
 
 TASKS = {
@@ -19,8 +20,10 @@ TASKS = {
 }
 
 
-def make_task(options: dict[str, Any], learnt: dict[str, Any] | None = None) -> "Task":
+def make_task(
+    options: dict[str, Any], learnt: dict[str, Any] | None = None, questions: "QuestionReader | None" = None
+) -> "Task":
     """Takes the two fields of a fine-tuned model's `config.task`."""
     if options["task"] not in TASKS:
         raise DkplmError(f"There is no task {excerpt(options['task'])}. Choose from {', '.join(TASKS)}.")
-    return resolve_name(TASKS[options["task"]])(TaskOptions(**options), learnt)
+    return resolve_name(TASKS[options["task"]])(TaskOptions(**options), learnt, questions)

@@ -11,7 +11,6 @@ import numpy as np
 from dkplm.data.records import Record, header_key
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
-from dkplm.tasks.labels import count_labels
 from dkplm.tasks.one_class import OneClassTask
 from dkplm.tasks.pairs import TypePairs
 from dkplm.tasks.readers.annotated import annotated_in, relation_records
@@ -28,7 +27,7 @@ from dkplm.tasks.readers.relations import (
 )
 from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.relation_labels import DIRECTION, RelationLabels
-from dkplm.tasks.rows import Row
+from dkplm.tasks.rows import Row, count_labels
 from dkplm.tasks.scores import class_counts, macro_scores
 from dkplm.tasks.task import Head, Prediction
 

@@ -9,13 +9,12 @@ from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.logits import softmax
 from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
-from dkplm.tasks.labels import UNKNOWN_LABEL, count_labels, unknown_labels
 from dkplm.tasks.readers.annotated import annotated_in, tag_records, tagged_rows
 from dkplm.tasks.readers.conll import tagged_records
 from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.readers.tag_columns import NER_TAGS, TAGS, TEXTS, WORDS, items_of
 from dkplm.tasks.readers.tags import TAGGED_WORD, chunks, to_bio
-from dkplm.tasks.rows import Row, join_words
+from dkplm.tasks.rows import UNKNOWN_LABEL, Row, count_labels, join_words, unknown_labels
 from dkplm.tasks.scores import micro_scores
 from dkplm.tasks.task import Head, Prediction, Task
 from dkplm.text.document import Document, mentions_in

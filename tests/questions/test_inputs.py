@@ -49,8 +49,7 @@ def test_an_error_cell_is_no_answer(tmp_path):
 
 @pytest.mark.parametrize(("question", "hit"), [("Count the stars of Buoy", 1), ("Which country code has Buoy?", 0)])
 def test_a_number_is_a_count_only_if_one_is_asked_for(films, question, hit):
-    task = make_task({"task": "ask"})
-    task.questions = QuestionReader(films, 3)
+    task = make_task({"task": "ask"}, questions=QuestionReader(films, 3))
     [row] = task.read([{"question": question, "answers": [1]}])
     assert task.tally(row, {"answers": [{"entity": "http://example.org/tern"}]})[0] == hit
 

@@ -20,7 +20,7 @@ GROUPS_PER_THREAD = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class FitSettings:
     group: int = 512
     """Triples that share their negatives."""
     negatives: int = 256
@@ -98,7 +98,7 @@ def fit(
     dtype = (
         torch.bfloat16 if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
     )
-    group = min(Settings.group, len(triples))
+    group = min(FitSettings.group, len(triples))
     # Large graphs take several groups a step, which keeps a GPU busy and still leaves 1,000 steps an epoch.
     groups = min(max(len(triples) // (1000 * group), 1), 32)
     steps = math.ceil(len(triples) / (groups * group))
@@ -116,7 +116,7 @@ def fit(
                     torch.embedding(entities.values, ends),
                     torch.embedding(relations.values, relation),
                     torch.embedding(entities.values, negative),
-                    Settings.scale,
+                    FitSettings.scale,
                     dtype,
                 )
                 decay = min(1.0, 2 * (1 - step / (epochs * steps)))
@@ -142,7 +142,7 @@ def _threads(most: int) -> Iterator[None]:
 def _draw_negatives(
     triples: np.ndarray, entities: int, shape: tuple[int, int], random: np.random.Generator
 ) -> np.ndarray:
-    count = round(Settings.negatives * Settings.by_degree)
+    count = round(FitSettings.negatives * FitSettings.by_degree)
     size = (*shape, count)
     by_degree = triples[random.integers(len(triples), size=size), 2 * random.integers(2, size=size)]
-    return np.concatenate([by_degree, random.integers(entities, size=(*shape, Settings.negatives - count))], -1)
+    return np.concatenate([by_degree, random.integers(entities, size=(*shape, FitSettings.negatives - count))], -1)

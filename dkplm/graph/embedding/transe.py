@@ -8,7 +8,7 @@ import numpy as np
 
 from dkplm.core.errors import DkplmError
 from dkplm.graph.embedding.changes import plan_refit
-from dkplm.graph.embedding.fit import AdagradTable, Settings, fit
+from dkplm.graph.embedding.fit import AdagradTable, FitSettings, fit
 from dkplm.graph.embedding.imported import import_vectors
 from dkplm.graph.embedding.ranking import Ranking, rank_held_out, read_held_out
 from dkplm.graph.options import EmbedOptions, ReadOptions
@@ -34,7 +34,7 @@ class EmbedReport:
 
 def default_epochs(num_triples: int) -> int:
     """20, or for a small graph enough to make 4,000 steps, up to 200."""
-    return min(max(20, math.ceil(4000 * Settings.group / max(num_triples, 1))), 200)
+    return min(max(20, math.ceil(4000 * FitSettings.group / max(num_triples, 1))), 200)
 
 
 def embed_graph(
@@ -85,8 +85,8 @@ def _fit_vectors(
         entity[entity_source >= 0] = kept.entity[entity_source[entity_source >= 0]] / radius
         relation[~free_relation] = kept.relation[relation_source[~free_relation]] / radius
 
-    entities = AdagradTable(entity, free_entity, Settings.entity_rate, unit=True)
-    relations = AdagradTable(relation, free_relation, Settings.relation_rate, unit=False)
+    entities = AdagradTable(entity, free_entity, FitSettings.entity_rate, unit=True)
+    relations = AdagradTable(relation, free_relation, FitSettings.relation_rate, unit=False)
     triples = graph.triples()
     if kept:
         triples = triples[free_entity[triples[:, 0]] | free_entity[triples[:, 2]]]
@@ -98,7 +98,7 @@ def _fit_vectors(
         relation[~free_relation] = kept.relation[relation_source[~free_relation]]
 
     origin = {"method": "transe", "epochs": epochs, "seed": seed, "from": kept and kept.fingerprint}
-    origin |= asdict(Settings())
+    origin |= asdict(FitSettings())
     space = kept.space if kept else None
     stored = save_vectors(graph, entity, relation, space=space, origin=origin, replace=options.replace)
     fitted = {"fitted_entities": int(free_entity.sum()), "fitted_relations": int(free_relation.sum())}
