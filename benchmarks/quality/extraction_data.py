@@ -6,8 +6,7 @@ from pathlib import Path
 from benchmarks.commands import dkplm
 from benchmarks.quality.data import MINILM, SMALL_BERT, Inputs, write_rows
 from dkplm.text.annotations import AnnotatedText
-from dkplm.text.readers.annotated import read_annotated
-from dkplm.text.readers.pubtator import PubTator
+from dkplm.text.readers.annotated import PubTator, read_annotated
 
 HELD_OUT = 100
 """Abstracts of the training file that nothing is fitted to. They choose the thresholds."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from dkplm.core.errors import DkplmError, excerpt
+from dkplm.core.errors import excerpt
 from dkplm.data.columns import Cells
 from dkplm.data.limits import MAX_LINE
 from dkplm.data.rows import Table
@@ -46,7 +46,7 @@ def _parquet_blocks(table: Table, places: Sequence[int]) -> Iterator[IdColumns]:
         names = [every[place] for place in places]
         for name in names:
             if pa.types.is_nested(kind := file.schema_arrow.field(name).type):
-                raise DkplmError(f"{table.path}: column {excerpt(name)} holds {kind}. Store ids as text or numbers.")
+                raise table.fault(f"column {excerpt(name)} holds {kind}. Store ids as text or numbers.")
         for batch in file.iter_batches(PARQUET_ROWS, columns=names):
             texts = (pc.utf8_trim_whitespace(batch[name].cast(pa.large_string())).fill_null("") for name in names)
             yield [pa.chunked_array([text]) for text in texts] if table.top[0][0] == 1 else []

@@ -1,12 +1,8 @@
 """Cuts a stream into lists, so that work on it takes bounded memory."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TypeVar
-
-from dkplm.data.files import Line
-from dkplm.data.limits import MAX_LINE
 
 T = TypeVar("T")
 
@@ -25,18 +21,3 @@ def _up_to(size: int, size_of: Callable[[T], int], stream: Iterator[T]) -> Itera
         yield item
         if (size := size - size_of(item)) <= 0:
             return
-
-
-def sections(lines: Iterable[Line], opening: re.Pattern[str], closing: str | None = None) -> Iterator[Line]:
-    """Runs of lines, each joined and with the number of its first. One begins at `opening` and after `closing`."""
-    first, size = 0, 0
-    run: list[str] = []
-    for number, line in lines:
-        if run and (opening.match(line) or run[-1] == closing or size > MAX_LINE):
-            yield first, "\n".join(run)
-            run, size = [], 0
-        if run or line.strip():
-            first, size = first if run else number, size + len(line)
-            run.append(line)
-    if run:
-        yield first, "\n".join(run)

@@ -28,6 +28,11 @@ def trimmed(values: Iterable[Any]) -> list[str]:
     return cells
 
 
+def cell_at(cells: Sequence[Any], at: int | None) -> Any:
+    """A row's cell, which is empty past the row's end, and where the table has no such column."""
+    return cells[at] if at is not None and at < len(cells) else ""
+
+
 def names_among(asked: Iterable[str | None]) -> list[str]:
     """The columns that the user gave by name, and not by number."""
     return [word for word in asked if word and not word.isdecimal()]
@@ -65,7 +70,7 @@ class Columns:
 
     def cells(self, at: int) -> list[str]:
         """One column of the sample."""
-        return [cells[at] if at < len(cells) else "" for cells in self.sample]
+        return [cell_at(cells, at) for cells in self.sample]
 
     def stands_out(self, at: int) -> bool:
         """Whether the first cell of a column of classes or numbers looks like a header that has no known word.
@@ -91,24 +96,24 @@ class Columns:
         """The column headed by the first of these words that the header has."""
         return next((at for word in words for at in self.matching([word])), None)
 
+    def meant_by(self, asked: str) -> list[int]:
+        """The columns that a user could mean by a name or a number. A name wins, and its exact spelling first."""
+        header = list(enumerate(self.header or ()))
+        found = [at for at, name in header if name == asked]
+        found = found or [at for at, name in header if header_key(name) == header_key(asked)] or self.matching([asked])
+        return found or [at for at in range(self.width) if str(at + 1) == asked.lstrip("0")]
+
     def resolve(self, asked: str, option: str) -> int:
-        """The column that the user gave to `option`, by name or by number. A name wins over a number."""
-        found = [at for at, name in enumerate(self.header or ()) if name == asked]
-        found = found or [at for at, name in enumerate(self.header or ()) if header_key(name) == header_key(asked)]
-        if found := found or self.matching([asked]):
-            return self.only(f"column {excerpt(asked)}", found, option)
-        if asked.isdecimal() and len(asked) < 10 and 1 <= int(asked) <= self.width:
-            return int(asked) - 1
-        raise DkplmError(f"{self.path}: has no column {excerpt(asked)}. {self.listing()} Change {option}.")
+        """The column that the user gave to `option`."""
+        if not (found := self.meant_by(asked)):
+            raise self.fault(f"has no column {excerpt(asked)}. {self.listing()} Change {option}.")
+        return self.only(f"column {excerpt(asked)}", found, option)
 
     def find(self, role: str, *tiers: Iterable[str], option: str, taken: Iterable[int] = ()) -> int | None:
-        """The column for a role such as "label", or None if the header names none.
+        """The column for a role such as "label", among those not `taken`, or None if the header names none.
 
-        Args:
-            role: What the column holds, for messages.
-            tiers: Groups of header words. The first group that matches decides, and two matches in it are an error.
-            option: The flag that names this column.
-            taken: Columns that already have another role.
+        `tiers` are groups of header words. The first group that matches decides. Two matches in it are an error, which
+        names `option`, the flag for this column.
         """
         for words in tiers:
             if found := [at for at in self.matching(words) if at not in taken]:
@@ -119,7 +124,7 @@ class Columns:
         """As `find`, for a column that must be there."""
         if (at := self.find(role, *tiers, option=option, taken=taken)) is None:
             cause = f"nothing says which column holds the {role}. {self.listing()}"
-            raise DkplmError(f"{self.path}: {cause} Give its name or number with {option}.")
+            raise self.fault(f"{cause} Give its name or number with {option}.")
         return at
 
     def only(self, role: str, found: Sequence[int], option: str, given: Callable[[int], Roles] = int) -> int:
@@ -141,7 +146,7 @@ class Columns:
 
     def show(self, **roles: int) -> str:
         """The first row under one reading, for an `AmbiguousFileError`: "text='Great food', label='pos'"."""
-        return ", ".join(f"{role}={excerpt(''.join(self.first[at : at + 1]))}" for role, at in roles.items())
+        return ", ".join(f"{role}={excerpt(cell_at(self.first, at))}" for role, at in roles.items())
 
     def describe(self, **roles: Roles) -> str:
         """Which column has each role, and which have none: "text from 'review', label from 'stars'; unused: 'id'"."""
@@ -154,8 +159,11 @@ class Columns:
         header = self.header or []
         if not header and len(places) > 2 and places == list(range(places[0], places[-1] + 1)):
             return f"columns {places[0] + 1} to {places[-1] + 1}"
-        titles = [excerpt(header[at]) if at < len(header) and header[at] else f"column {at + 1}" for at in places]
+        titles = [excerpt(header[at]) if cell_at(header, at) else f"column {at + 1}" for at in places]
         return " + ".join(titles[:8]) + (f" and {len(titles) - 8} more" if titles[8:] else "")
+
+    def fault(self, cause: str) -> DkplmError:
+        return DkplmError(f"{self.path}: {cause}")
 
     def listing(self) -> str:
         if self.header:

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, tee
 
 from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.data.cells import is_number
@@ -45,32 +45,29 @@ class Dialect:
 
     def rows(self, lines: Iterator[Line], path: StrPath = "") -> Iterator[Cells]:
         """The rows that are not empty, without the empty cells at their ends. Quoted cells keep their line endings."""
-        ahead: deque[Line] = deque()
+        [lines] = tee(lines, 1)
         separator, quotes, padded = self.separator or "\n", self.quotes, self.padded
-        for line in lines:
-            ahead.append(line)
-            while ahead:
-                number, whole = ahead.popleft()
-                text = bare(whole)
-                if padded and ('"' not in text or separator == "\t"):
-                    text = re.sub(f"(?<=[{separator}]) +", "", text)
-                if separator == " ":
-                    cells = _spaced_cells(text) if quotes else re.findall(r"[^ \t]+", text)
-                elif not (quotes and '"' in text):
-                    cells = text.split(separator)
-                elif separator == "\t":
-                    cells = self._long_record(text + _ending(whole), ahead, lines, Place(str(path), f"line {number}"))
-                    cells = cells or _tabbed_cells(text, _ending(whole), ahead, lines, self.width)
-                elif not (cells := self._csv_cells(text, _ending(whole), lines)):
-                    cause = f"a quote mark opens a cell and none closes it in {excerpt(text)}."
-                    remedy = 'Put quote marks around the whole cell, and double those inside it ("").'
-                    raise RecordError(path, f"line {number}", f"{cause} {remedy}")
-                while cells and not cells[-1].strip():
-                    cells.pop()
-                if cells and not (len(cells) == 1 and self.separator and _FENCE.fullmatch(cells[0])):
-                    yield number, cells
+        for number, whole in lines:
+            text = bare(whole)
+            if padded and ('"' not in text or separator == "\t"):
+                text = re.sub(f"(?<=[{separator}]) +", "", text)
+            if separator == " ":
+                cells = _spaced_cells(text) if quotes else re.findall(r"[^ \t]+", text)
+            elif not (quotes and '"' in text):
+                cells = text.split(separator)
+            elif separator == "\t":
+                cells = self._long_record(text + _ending(whole), lines, Place(str(path), f"line {number}"))
+                cells = cells or _tabbed_cells(text, _ending(whole), lines, self.width)
+            elif not (cells := self._csv_cells(text, _ending(whole), lines)):
+                cause = f"a quote mark opens a cell and none closes it in {excerpt(text)}."
+                remedy = 'Put quote marks around the whole cell, and double those inside it ("").'
+                raise RecordError(path, f"line {number}", f"{cause} {remedy}")
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells and not (len(cells) == 1 and self.separator and _FENCE.fullmatch(cells[0])):
+                yield number, cells
 
-    def _long_record(self, first: str, ahead: deque[Line], lines: Iterator[Line], place: Place) -> list[str]:
+    def _long_record(self, first: str, lines: Iterator[Line], place: Place) -> list[str]:
         """A record of several lines with a tab inside a quoted cell, or nothing if those lines are rows.
 
         A quotation that runs over several rows looks the same, so the other columns' cells decide.
@@ -78,22 +75,21 @@ class Dialect:
         if not self.width or first.count('"') % 2 == 0 or '"' in bare(first).split("\t"):
             return []
         csv.field_size_limit(MAX_LINE)
-        reader, cells = csv.reader(chain([first], _peeked(ahead, lines)), delimiter="\t", strict=True), []
+        reader, cells = csv.reader(chain([first], _ahead(lines)), delimiter="\t", strict=True), []
         with suppress(csv.Error):
             cells = next(reader)
         at = next((at for at, cell in enumerate(cells) if "\t" in cell), None)
         is_word = at is not None and len(self.words) > at and len(self.words[at]) > _FEW_WORDS
         if len(cells) != self.width or reader.line_num == 1 or at is None or is_word:
             return []
-        texts = [first, *(text for _, text in islice(ahead, reader.line_num - 1))]
+        texts = [first, *islice(_ahead(lines), reader.line_num - 1)]
         rows = [bare(text).split("\t") for text in texts if text.strip()]
         by_row = [list(self._strangers(row, cells)) for row in rows]
         odd = list(chain(*by_row)) if by_row.count([]) <= 1 else []
         is_misfit = any(" " in cell or (not is_number(cell) and _are_numbers(words)) for cell, words in odd)
         is_uneven = min(map(len, rows)) < len(self.words) or (odd and max(map(len, rows)) > self.width)
         if is_misfit or is_uneven or '"' in cells[at]:
-            for _ in texts[1:]:
-                ahead.popleft()
+            deque(islice(lines, len(texts) - 1), maxlen=0)
             return cells
         if self.width == len(self.words) and any(len(words) <= _FEW_WORDS for _, words in odd):
             cause = "a quote mark here could be text, or open a cell that holds a tab and a line break."
@@ -134,19 +130,18 @@ def _spaced_cells(text: str) -> list[str]:
     return unquoted(_SPACED.findall(text)) if '"' in text else text.split()
 
 
-def _tabbed_cells(text: str, ending: str, ahead: deque[Line], lines: Iterator[Line], width: int) -> list[str]:
+def _tabbed_cells(text: str, ending: str, lines: Iterator[Line], width: int) -> list[str]:
     """One tab-separated record. Quote marks are text, except where they wrap a whole cell as CSV's do.
 
     Here a quoted cell takes further lines only if it closes before the next tab, so it can never swallow a row.
     """
     cells = text.split("\t")
-    while _OPEN.fullmatch(cells[-1]) and (rest := _closing_lines(ahead, lines)):
+    while _OPEN.fullmatch(cells[-1]) and (rest := _closing_lines(lines)):
         end, *others = (ending + "".join(rest)).rstrip("\r\n").split("\t")
         if not _QUOTED.fullmatch(cell := cells[-1] + end) or (width and len(cells) + len(others) > width):
             break
         cells[-1:], ending = [cell, *others], _ending(rest[-1])
-        for _ in rest:
-            ahead.popleft()
+        deque(islice(lines, len(rest)), maxlen=0)
     if width and len(cells) > width:
         with suppress(csv.Error):
             if len(merged := next(csv.reader(["\t".join(cells)], delimiter="\t", strict=True))) == width:
@@ -159,20 +154,16 @@ def unquoted(cells: list[str]) -> list[str]:
     return [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
 
 
-def _peeked(ahead: deque[Line], lines: Iterator[Line]) -> Iterator[str]:
-    for count in range(_MAX_LINES_IN_TABBED_CELL):
-        if count == len(ahead):
-            ahead.extend(islice(lines, 1))
-        if count == len(ahead):
-            return
-        yield ahead[count][1]
+def _ahead(lines: Iterator[Line]) -> Iterator[str]:
+    """The next lines, which stay unread. `lines` must have come from `tee`."""
+    return (text for _, text in islice(tee(lines)[1], _MAX_LINES_IN_TABBED_CELL))
 
 
-def _closing_lines(ahead: deque[Line], lines: Iterator[Line]) -> list[str]:
-    """Peeks at the lines up to the first with a tab or a lone quote mark."""
-    for count, text in enumerate(_peeked(ahead, lines), 1):
+def _closing_lines(lines: Iterator[Line]) -> list[str]:
+    """Looks ahead as far as the first line with a tab or a lone quote mark."""
+    for count, text in enumerate(_ahead(lines), 1):
         if "\t" in text or '"' in text.replace('""', ""):
-            return [text for _, text in islice(ahead, count)]
+            return list(islice(_ahead(lines), count))
     return []
 
 
@@ -182,7 +173,7 @@ def tabbed_dialect(sample: list[Line]) -> Dialect:
     rows = [text.split("\t") for text in unwrapped if '"' not in text and "\t" in text]
     columns = ({cell.strip() for cell in cells} for cells in zip(*rows, strict=False))
     words = tuple(frozenset(() if any(" " in cell for cell in cells) else cells) for cells in columns)
-    return Dialect("\t", usual_width(rows), words=words)
+    return Dialect("\t", _usual_width(rows), words=words)
 
 
 def choose_format(
@@ -237,11 +228,11 @@ def _is_tabbed(lines: list[str]) -> bool:
 
 def _evenness(rows: list[Cells]) -> float:
     """The share of rows that are split plus the share that have the usual width, or 0 if under half are split."""
-    split, usual = sum(len(cells) > 1 for _, cells in rows), usual_width(cells for _, cells in rows)
+    split, usual = sum(len(cells) > 1 for _, cells in rows), _usual_width(cells for _, cells in rows)
     return (split + sum(len(cells) == usual for _, cells in rows)) / len(rows) if 2 * split >= len(rows) > 0 else 0
 
 
-def usual_width(rows: Iterable[list[str]]) -> int:
+def _usual_width(rows: Iterable[list[str]]) -> int:
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     return widths.most_common(1)[0][0] if widths else 0
 

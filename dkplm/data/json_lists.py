@@ -11,6 +11,7 @@ from dkplm.data.limits import MAX_LINE, TOO_DEEP, TOO_LONG, TOO_MANY_DIGITS, is_
 
 _BLOCK = 2**16
 _MARK = re.compile(r"\s*(.?)\s*")
+_INVALID = "not valid JSON ({}). Correct the syntax there."
 _DECODER = json.JSONDecoder()
 
 
@@ -34,7 +35,7 @@ class _Buffer:
     def _refill(self) -> bool:
         """Reads at least as much again as is pending, so that a long item is decoded only a few times."""
         if len(self.text) - self.at > MAX_LINE:
-            raise self._file.error(self._place(self.at), f"an item {TOO_LONG}")
+            raise self._error(self.at, f"an item {TOO_LONG}")
         if more := self._stream.read(max(16 * _BLOCK, len(self.text) - self.at)):
             self._line += self.text.count("\n", 0, self.at)
             self.text, self.at = self.text[self.at :] + more, 0
@@ -46,7 +47,8 @@ class _Buffer:
             pass
         assert found
         if found[1] not in marks:
-            raise self._error(found.start(1), f"expected {' or '.join(mark or 'the end' for mark in marks)}")
+            expected = " or ".join(mark or "the end" for mark in marks)
+            raise self._error(found.start(1), _INVALID.format(f"expected {expected}"))
         self.at = found.end()
         return found[1]
 
@@ -58,21 +60,18 @@ class _Buffer:
                 # The buffer may end inside the item, which shows as an open string or as a fault near that end.
                 may_be_cut = error.msg.startswith("Unterminated") or len(self.text) - error.pos < _BLOCK
                 if not (may_be_cut and self._refill()):
-                    raise self._error(error.pos, error.msg) from None
+                    raise self._error(error.pos, _INVALID.format(error.msg)) from None
             except (RecursionError, ValueError) as error:
                 cause = TOO_DEEP if isinstance(error, RecursionError) else TOO_MANY_DIGITS
-                raise self._file.error(self._place(self.at), f"its JSON {cause}") from None
+                raise self._error(self.at, f"its JSON {cause}") from None
             else:
                 # A number that the buffer cuts would decode as a shorter one.
                 if len(self.text) - end > 2 or not self._refill():
                     if is_too_deep(self.text[self.at : end]):
-                        raise self._file.error(self._place(self.at), f"its JSON {TOO_DEEP}")
+                        raise self._error(self.at, f"its JSON {TOO_DEEP}")
                     self.at = end
                     return value
 
-    def _place(self, at: int) -> str:
-        line = self._line + self.text.count("\n", 0, at)
-        return f"line {line}"
-
     def _error(self, at: int, cause: str) -> RecordError:
-        return self._file.error(self._place(at), f"not valid JSON ({cause}). Correct the syntax there.")
+        line = self._line + self.text.count("\n", 0, at)
+        return self._file.error(f"line {line}", cause)

@@ -6,7 +6,7 @@ from xml.parsers import expat
 
 import numpy as np
 
-from dkplm.core.errors import DkplmError, RecordError, StrPath
+from dkplm.core.errors import DkplmError, RecordError, StrPath, first_line
 
 MAX_LINE = 64 * 2**20
 """Characters in one line, record or text. The longest Wikipedia articles and Wikidata items have a few million."""
@@ -67,7 +67,7 @@ class ShallowTerms:
 
 
 def checked_xml(stream: IO[bytes], path: StrPath, parser: "expat.XMLParserType") -> Iterator[bytes]:
-    """Feeds `parser` the stream, up to the first block in which it is nested too deeply or has too long a text."""
+    """Feeds `parser` the stream, up to the first block that is invalid, nested too deeply or has too long a text."""
     depth = length = 0
 
     def step(by: int) -> None:
@@ -77,10 +77,17 @@ def checked_xml(stream: IO[bytes], path: StrPath, parser: "expat.XMLParserType")
             raise RecordError(path, f"line {parser.CurrentLineNumber}", f"its XML {_TOO_DEEP_XML}")
 
     parser.StartElementHandler, parser.EndElementHandler = lambda *_: step(1), lambda _: step(-1)
-    while block := stream.read(_BLOCK):
-        length += len(block)
-        parser.Parse(block)
-        if length > MAX_LINE:
-            raise RecordError(path, f"line {parser.CurrentLineNumber}", f"a text {TOO_LONG}")
-        yield block
-    parser.Parse(b"", True)
+    try:
+        while block := stream.read(_BLOCK):
+            length += len(block)
+            parser.Parse(block)
+            if length > MAX_LINE:
+                raise RecordError(path, f"line {parser.CurrentLineNumber}", f"a text {TOO_LONG}")
+            yield block
+        parser.Parse(b"", True)
+    except expat.ExpatError as error:
+        cause = f"not valid XML ({expat.ErrorString(error.code)}). Check that the file is whole."
+        raise RecordError(path, f"line {error.lineno}", cause) from None
+    except (ValueError, LookupError) as error:
+        cause = f"its declared encoding cannot be read ({first_line(error)}). Save it as UTF-8."
+        raise RecordError(path, "line 1", cause) from None

@@ -1,28 +1,23 @@
 """A source of rows whose layout is settled. It is read from its first row of data each time that it is asked."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, dropwhile, islice
 from typing import Any, Self
 
-from dkplm.core.errors import DkplmError, RecordError, excerpt
+from dkplm.core.errors import RecordError, excerpt
 from dkplm.data.cells import ERROR_TEXTS, ErrorCell
-from dkplm.data.columns import Cells, Columns, Roles, trimmed
+from dkplm.data.columns import Cells, Columns, Roles, cell_at, trimmed
 from dkplm.data.delimited import Dialect
 from dkplm.data.files import InputFile, parse_json, read_json
 from dkplm.data.json_lists import list_items
 from dkplm.data.readings import report_reading
 from dkplm.data.records import Place, Record, header_key
 from dkplm.data.selection import Condition
-from dkplm.data.typed_tables import parquet_rows
-from dkplm.data.workbooks import sheet_rows
+from dkplm.data.typed_tables import parquet_rows, sheet_rows
 
 SAMPLE_ROWS = 200
 """Rows that are read ahead to settle the layout."""
-Test = tuple[str, Any, Callable[[Any], bool]]
-"""The cause under which a row that fails is counted, a column or a key, and what its cell must meet."""
 
 _FORMAT_NAMES = {
     "tsv": "tab-separated text",
@@ -55,7 +50,9 @@ class Table(Columns):
     comments: int = 0
     guessed: bool = False
     """Whether only the look of the lines chose a comma, semicolon or bar. The file could then be plain lines."""
-    tests: tuple[Test, ...] = ()
+    held: Iterable[Any] = ()
+    """The rows, if they are in memory."""
+    tests: tuple[Condition, ...] = ()
     left_out: Mapping[str, int] = field(default_factory=dict)
     """How many rows the tests keep from being read, by cause. A cause may have none."""
 
@@ -89,6 +86,10 @@ class Table(Columns):
         table = replace(self, dialect=replace(self.dialect, quotes=False))
         return replace(table, top=list(islice(table.values(), len(self.top))))
 
+    def repeatable(self) -> Self:
+        """The same table, which can be read several times even if its rows come from an iterator."""
+        return replace(self, held=list(self.held))
+
     def without_sample(self) -> Self:
         """The same rows and width in little memory, for keeping the tables of many files."""
         return replace(self, top=[(number, ["-"] * self.width) for number, _ in self.top[:1]])
@@ -106,7 +107,7 @@ class Table(Columns):
 
     def values(self, wanted: Collection[int] | None = None) -> Iterator[tuple[int, Any]]:
         """Each row of data, unaltered. Columns that are not `wanted` may be left unread."""
-        rows = self._untested(wanted and {*wanted, *(at for _, at, _ in self.tests)})
+        rows = self._untested(wanted and {*wanted, *(test.column for test in self.tests)})
         return (row for row in rows if self.keeps(row[1])) if self.tests else rows
 
     def _untested(self, wanted: Collection[int] | None, *, lenient: bool = False) -> Iterator[tuple[int, Any]]:
@@ -114,32 +115,29 @@ class Table(Columns):
         return self.stored(self.top[0][0], wanted) if self.top else iter(())
 
     def _cell(self, values: Any, at: Any) -> Any:
-        return values[at] if at < len(values) else ""
+        return cell_at(values, at)
 
     def keeps(self, values: Any) -> bool:
-        return all(holds(self._cell(values, at)) for _, at, holds in self.tests)
+        return all(holds(self._cell(values, at)) for at, holds, _ in self.tests)
 
     def where(self, *conditions: Condition) -> Self:
         """The table with only the rows that meet those conditions whose column it has. It is read once, to count."""
-        tests: list[Test] = []
-        for one in conditions:
-            with suppress(*[DkplmError] * (not self.matching([one.column]))):
-                tests.append((one.cause, self.resolve(one.column, "--where"), one.holds))
-        return self._tested(tests)
+        own = [one for one in conditions if self.meant_by(one.column)]
+        return self._tested([one._replace(column=self.resolve(one.column, "--where")) for one in own])
 
     def without_errors(self, places: Iterable[int | None]) -> Self:
         """The table without the rows that have a spreadsheet's error in one of these columns."""
-        tests: list[Test] = [("an error cell", at, _is_no_error) for at in places if at is not None]
+        tests = [Condition(at, _is_no_error, "an error cell") for at in places if at is not None]
         return self._tested(tests) if self.sheet or self.separator else self
 
-    def _tested(self, tests: list[Test]) -> Self:
+    def _tested(self, tests: list[Condition]) -> Self:
         if not tests:
             return self
-        counts, failing = Counter(dict.fromkeys((cause for cause, _, _ in tests), 0)), set()
-        for _, values in self._untested({at for _, at, _ in (*tests, *self.tests)}, lenient=True):
-            failed = next((test for test in tests if not test[2](self._cell(values, test[1]))), None)
+        counts, failing = {test.cause: 0 for test in tests}, set()
+        for _, values in self._untested({test.column for test in (*tests, *self.tests)}, lenient=True):
+            failed = next((test for test in tests if not test.holds(self._cell(values, test.column))), None)
             if failed and self.keeps(values):
-                counts[failed[0]] += 1
+                counts[failed.cause] += 1
                 failing.add(failed)
         # A test that no row fails would only cost time.
         table = replace(self, tests=(*self.tests, *failing), left_out={**self.left_out, **counts})
@@ -162,7 +160,7 @@ class Table(Columns):
         """One of `values`. Unless rows may be `ragged`, one with too many cells is an error, as a text was split."""
         if len(values) > self.usual_width and not (ragged or self.format == "parquet"):
             raise place.error(self.too_wide(values, self.usual_width))
-        return Record({name: values[at] if at < len(values) else "" for name, at in names.items()}, place)
+        return Record({name: cell_at(values, at) for name, at in names.items()}, place)
 
     def aligned(self, cells: list[str], at: int) -> list[str]:
         """Rejoins cell `at` if it holds the separator, as "1,000" does, and splits a line with spaces for its tabs."""
@@ -173,10 +171,8 @@ class Table(Columns):
         return cells
 
     def too_wide(self, cells: list[str], width: int) -> str:
-        remedy = (
-            f"Put quote marks around a cell that holds {self.separator!r}" if self.separator else "Name each column"
-        )
-        return f"found {len(cells)} cells, not {width}: {excerpt(cells)}. {remedy}."
+        remedy = "Put quote marks around a cell that holds {!r}" if self.separator else "Name each column"
+        return f"found {len(cells)} cells, not {width}: {excerpt(cells)}. {remedy.format(self.separator)}."
 
     def place(self, number: int) -> Place:
         unit = "row" if self.format in ("parquet", "xlsx", "list", "wrapped", "memory") else "line"
@@ -209,8 +205,6 @@ def _is_no_error(cell: str) -> bool:
 class KeyedTable(Table):
     """JSON, or rows in memory. Each row names its own fields, and the header has the keys of the first rows."""
 
-    held: Iterable[Any] = ()
-    """The rows, if they are in memory. An iterator gives them only once."""
     gives_faults: bool = False
     """Whether a line that is not JSON is among the `values`, as its error, so that the rows after it can be read."""
 
@@ -242,7 +236,8 @@ class KeyedTable(Table):
                 except RecordError as error:
                     if not (lenient or self.gives_faults):
                         raise
-                    yield from [(at, error)] * (not lenient)
+                    if not lenient:
+                        yield at, error
         elif self.format == "object":
             yield 1, read_json(self.path)
         elif self.format == "wrapped":
@@ -257,14 +252,14 @@ class KeyedTable(Table):
         return record.get(at) if record.find(at) or not inner else self._cell(record.get(outer), inner)
 
     def where(self, *conditions: Condition) -> Self:
-        table = replace(self, held=list(self.held)) if conditions else self
+        table = self.repeatable() if conditions else self
 
         def has(key: str) -> bool:
             """Few rows may have it, as with a mark that is left off where it is false."""
             rows = table._untested(None, lenient=True)
             return bool(self.matching([key])) or any(self._cell(row, key) is not None for _, row in rows)
 
-        return table._tested([(one.cause, one.column, one.holds) for one in conditions if has(one.column)])
+        return table._tested([one for one in conditions if has(one.column)])
 
     def _resampled(self) -> Self:
         kept = (row for row in self._untested(None, lenient=True) if self.keeps(row[1]))

@@ -2,16 +2,17 @@
 
 import operator
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.data.cells import cell_text, is_number
 from dkplm.data.columns import Columns
 
 _CONDITION = re.compile(r"(.+?)\s*(!=|==|<=|>=|[=<>])(.*)", re.DOTALL)
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_ORDERS: dict[str, Callable[..., bool]] = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,21 +22,15 @@ class TableOptions:
     where: tuple[str, ...] = ()
     """Read only the rows that meet these conditions, such as split=train,dev or qualifier!=NOT or "score>=0.5"."""
 
-
-class Selection(Protocol):
-    """Any options that have the fields of `TableOptions`."""
-
-    @property
-    def sheet(self) -> str | None: ...
-
-    @property
-    def where(self) -> Sequence[str]: ...
+    def conditions(self) -> list["Condition"]:
+        return list(map(Condition.parse, [self.where] if isinstance(self.where, str) else self.where))
 
 
 class Condition(NamedTuple):
-    column: str
-    sign: str
-    values: frozenset[str | float]
+    column: Any
+    """A name or a key. A table that has columns in an order puts their places here."""
+    holds: Callable[[Any], bool]
+    """Whether a row with this cell is read."""
     cause: str
     """What the rows that fail it are counted under."""
 
@@ -47,15 +42,15 @@ class Condition(NamedTuple):
             raise DkplmError(f"--where is {excerpt(text)}. Write it as {forms}.")
         column, sign, value = found.groups()
         values = [value.replace(",", ".")] if sign in _ORDERS else [value, *value.split(",")]
-        return cls(column, sign, frozenset(map(_compared, values)), cause or f"--where {text}")
+        return cls(column, partial(_meets, sign, set(map(_compared, values))), cause or f"--where {text}")
 
-    def holds(self, cell: Any) -> bool:
-        """A list meets = if one of its items does. A cell that is no number is neither above nor below one."""
-        items = set(map(_compared, (cell or [""]) if isinstance(cell, list) else [cell]))
-        order: Callable[..., bool] | None = _ORDERS.get(self.sign)
-        if order:
-            return any(isinstance(item, float) and order(item, *self.values) for item in items)
-        return items.isdisjoint(self.values) == (self.sign == "!=")
+
+def _meets(sign: str, values: set[Any], cell: Any) -> bool:
+    """A list meets = if one of its items does. A cell that is no number is neither above nor below one."""
+    items = set(map(_compared, (cell or [""]) if isinstance(cell, list) else [cell]))
+    if sign in _ORDERS:
+        return any(isinstance(item, float) and _ORDERS[sign](item, *values) for item in items)
+    return items.isdisjoint(values) == (sign == "!=")
 
 
 def _compared(cell: Any) -> str | float:
@@ -63,11 +58,6 @@ def _compared(cell: Any) -> str | float:
     text = cell_text(cell).strip().casefold()
     is_plain_number = re.fullmatch(r"[+-]?(0|[1-9]\d{0,14})?(?<=\d)([.,]\d+)?(e[+-]?\d+)?|[+-]?\.\d+", text)
     return float(text.replace(",", ".")) if is_plain_number else text
-
-
-def conditions_of(selection: Selection) -> list[Condition]:
-    where = selection.where
-    return list(map(Condition.parse, [where] if isinstance(where, str) else where))
 
 
 def verdict_column(columns: Columns) -> int | None:
@@ -78,8 +68,8 @@ def verdict_column(columns: Columns) -> int | None:
     return at if answers and answers <= {"accept", "reject", "ignore"} and columns.width > 2 else None
 
 
-def refuse_unused(selection: Selection, counted: Container[str], files: object) -> None:
+def refuse_unused(selection: TableOptions, counted: Container[str], files: object) -> None:
     """A condition applies to the tables that have its column. `counted` has the causes in their `left_out`."""
-    for condition in conditions_of(selection):
+    for condition in selection.conditions():
         if condition.cause not in counted:
             raise DkplmError(f"{files}: no table has a column {excerpt(condition.column)}. Change --where.")

@@ -14,7 +14,7 @@ from functools import partial
 from itertools import chain, dropwhile, islice, takewhile
 from typing import Any, Literal
 
-from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
+from dkplm.core.errors import RecordError, StrPath, excerpt
 from dkplm.data.chunks import in_chunks
 from dkplm.data.columns import Cells, names_among, trimmed
 from dkplm.data.delimited import SEPARATORS, Dialect, choose_format, tabbed_dialect, trial
@@ -23,9 +23,8 @@ from dkplm.data.opening import Opening
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import Place, Record, header_key
 from dkplm.data.rows import SAMPLE_ROWS, KeyedTable, Table
-from dkplm.data.selection import Condition, Selection, TableOptions, conditions_of, verdict_column
-from dkplm.data.typed_tables import IN_MEMORY, memory_rows, open_parquet
-from dkplm.data.workbooks import open_sheets
+from dkplm.data.selection import Condition, TableOptions, verdict_column
+from dkplm.data.typed_tables import IN_MEMORY, memory_rows, open_parquet, open_sheets
 
 TableFormat = Literal["auto", "tsv", "csv", "semicolons", "bars", "spaces", "lines", "parquet", "xlsx"]
 RowSource = StrPath | Iterable[Any]
@@ -71,7 +70,7 @@ def read_table(
     format: str = "auto",
     spaces: bool = False,
     format_option: str = "--format",
-    select: Selection = _EVERYTHING,
+    select: TableOptions = _EVERYTHING,
 ) -> Table:
     """Empty rows are skipped, and so are titles and `#` comments above the table.
 
@@ -83,7 +82,7 @@ def read_table(
         format_option: The flag that sets `format`, for the message when two separators fit.
         select: The user's sheet and conditions. Give `refuse_unused` what all of a command's tables have `left_out`.
     """
-    conditions, known = conditions_of(select), header if callable(header) else header_words(header)
+    conditions, known = select.conditions(), header if callable(header) else header_words(header)
     asked = header_words(names_among(condition.column for condition in conditions))
     find = partial(_find_header, lambda cells: known(cells) or asked(cells))
     return _open(source, find, format, spaces, format_option, select.sheet).where(*conditions)
@@ -111,9 +110,9 @@ def _open(source: RowSource, find: Find, format: str, spaces: bool, format_optio
     return _sampled(table) if format == "lines" else _read_delimited(table, find, spaces, format_option)
 
 
-def without_rejected(table: Table, select: Selection) -> Table:
+def without_rejected(table: Table, select: TableOptions) -> Table:
     """Leaves out the rows that Prodigy marks as rejected or ignored, unless a condition chooses by that mark."""
-    if verdict_column(table) in (None, *table.matching(one.column for one in conditions_of(select))):
+    if verdict_column(table) in (None, *table.matching(one.column for one in select.conditions())):
         return table
     return table.where(Condition.parse("answer!=reject,ignore", "being rejected or ignored"))
 
@@ -162,7 +161,7 @@ def _read_workbook(table: Table, find: Find, asked: str | None) -> Table:
         sizes = {name: sheet.max_row or 0 for name, sheet in sheets.items()}
         names = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible"]
     if asked and not (names := [name for name in sizes if name.casefold().strip() == asked.casefold().strip()]):
-        raise DkplmError(f"{table.path}: has no sheet {excerpt(asked)}, only {excerpt(list(sizes), 160)}. Name one.")
+        raise table.fault(f"has no sheet {excerpt(asked)}, only {excerpt(list(sizes), 160)}. Name one.")
     opened = (_sampled(replace(table, sheet=name, size=sizes[name]), find) for name in names)
     filled = [sheet for sheet in opened if sheet.top]
     fitting = [sheet for sheet in filled if not _ABOUT_THE_BOOK.fullmatch(sheet.sheet)] or filled

@@ -64,7 +64,7 @@ class Ask(Task):
         """A row that cannot be read becomes a record of its fault, so that a batch of questions can go on."""
         open = partial(source.table, [*QUESTIONS, *ANSWERS])
         table = source.table_or_lines(open, QUESTIONS, _is_table) if source.kind == "table" else open()
-        chosen = {"question": next(iter(source.asked_texts(table)), None), "answers": source.asked_label(table)}
+        chosen = {"question": source.asked_text(table), "answers": source.asked_label(table)}
         names = {name: at for name, at in chosen.items() if at is not None}
         if isinstance(table, KeyedTable):
             table = replace(table, gives_faults=True)

@@ -18,9 +18,9 @@ from dkplm.graph.store import Graph
 from dkplm.text.annotations import AnnotatedText
 from dkplm.text.document import Document
 from dkplm.text.entity_ids import IdMatcher
-from dkplm.text.readers.ernie import Ernie
-from dkplm.text.readers.mediawiki import MediaWiki
 from dkplm.text.readers.options import CorpusOptions
+from dkplm.text.readers.published import Ernie
+from dkplm.text.readers.wikis import MediaWiki
 from dkplm.text.sources import open_readers
 from dkplm.text.wikilinks import Article, hash_redirects, redirect_table, resolve_links
 

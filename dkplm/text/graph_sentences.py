@@ -17,6 +17,7 @@ LABEL_SHARE = 0.3
 """How often a relation's label is used for certain. Otherwise any of its names is."""
 GIST_WORDS = 10
 _EDGES_AT_ONCE = 2**22
+_PLACEHOLDERS = {"rel", "relation", "prop", "attr"}
 
 _PREPOSITION = re.compile(r"\b(of|in|by|at|to|for|on|with|from|as|after|into|about|under|over|through|within)$", re.I)
 _AUXILIARY = re.compile(r"(is|was|are|has|had|have|can|may)\b", re.I)
@@ -68,12 +69,7 @@ def is_cryptic(phrase: str) -> bool:
     """Whether no word of it is English, as in "P19" or "rel 07"."""
     from wordfreq import zipf_frequency
 
-    words = set(re.findall(r"[^\W\d_]{3,}|\b(?:is a|id|in|of|by|at)\b", phrase.lower())) - {
-        "rel",
-        "relation",
-        "prop",
-        "attr",
-    }
+    words = set(re.findall(r"[^\W\d_]{3,}|\b(?:is a|id|in|of|by|at)\b", phrase.lower())) - _PLACEHOLDERS
     return not any(zipf_frequency(word, "en") >= 1.5 for word in words)
 
 

@@ -5,24 +5,20 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dkplm.core.errors import DkplmError, StrPath
+from dkplm.core.errors import DkplmError, StrPath, excerpt
 from dkplm.data.delimited import looks_like_table
 from dkplm.data.files import check_readable, files_in, is_zip, plain_suffix
 from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
 from dkplm.data.rows import SAMPLE_ROWS
 from dkplm.data.selection import refuse_unused
+from dkplm.text.readers.annotated import Brat, PubTator, annotation_file, is_pubtator
 from dkplm.text.readers.base import Reader
-from dkplm.text.readers.brat import Brat, annotation_file
-from dkplm.text.readers.ernie import Ernie, is_ernie
-from dkplm.text.readers.fewrel import FewRel, is_fewrel
-from dkplm.text.readers.mediawiki import MediaWiki
-from dkplm.text.readers.not_prose import refuse_annotations, refuse_span_markers
 from dkplm.text.readers.options import CorpusOptions
-from dkplm.text.readers.plain import PlainText, Wikidata5m, is_wikidata5m
-from dkplm.text.readers.pubtator import PubTator, is_pubtator
+from dkplm.text.readers.plain import PlainText
+from dkplm.text.readers.published import Ernie, FewRel, Wikidata5m, is_ernie, is_fewrel, is_wikidata5m
 from dkplm.text.readers.tables import HEADER_WORDS, TableReader
-from dkplm.text.readers.wikiextractor import WikiExtractor
+from dkplm.text.readers.wikis import MediaWiki, WikiExtractor
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +39,16 @@ _FIXED_LAYOUTS: dict[str, Callable[[Path], Reader]] = {
 }
 _TABLE_FORMATS = ("csv", "tsv", "semicolons", "bars", "xlsx")
 _FILES_NAMED = 5
+
+_WORD_A_LINE = "a word and its tag on each line, as in CoNLL"
+_ANNOTATED_LINES = {
+    _WORD_A_LINE: re.compile(r"^(\S+[ \t]+){1,10}(O|[BIMESLU]([-_]\S+)?)$|^[^\s,;]+[,;](O|[BIMESLU]-\S+)$"),
+    "CoNLL-U annotations": re.compile(r"^[\d.-]+(\t[^\t]+){9}$"),
+    "a tag after each word": re.compile(r"^(?>\S+[/_|][A-Z$.,:-]\S* ){3}"),
+    "fastText's labels": re.compile(r"__label__\S"),
+    "RDF triples": re.compile(r"^<\S+> +<\S+> +[<\"_]|^@prefix "),
+}
+_SPAN_MARKERS = re.compile(r"<e[12]>.*</e[12]>|\[E[12]\].*\[/E[12]\]|<< .* >>.*\[\[ |\[\[ .* \]\].*<< ")
 
 
 def _corpus_files(folder: Path, format: str) -> list[Path]:
@@ -97,11 +103,11 @@ def _detect_format(path: Path) -> str:
     if format := next(filter(signs.get, signs), None):
         return format
     if format := opening.json_format:
-        refuse_span_markers(path, lines, "jsonl" if format == "jsonl" else "json")
+        _refuse_annotations(path, lines, "jsonl" if format == "jsonl" else "json")
         return format
     if is_wikidata5m(top):
         return "wikidata5m"
-    refuse_annotations(path, lines)
+    _refuse_annotations(path, lines, "text")
     return "auto" if suffix in (".csv", ".tsv") or looks_like_table(lines, HEADER_WORDS) else "text"
 
 
@@ -125,8 +131,24 @@ def open_readers(paths: Sequence[StrPath], options: CorpusOptions) -> list[Reade
     refuse_unused(options, {cause for one in readers.values() for cause in one.left_out}, "the corpus")
     alike: dict[str, list[Path]] = {}
     for reader in readers.values():
-        alike.setdefault(reader.reading(), []).append(reader.path)
+        alike.setdefault(reader.name, []).append(reader.path)
     for reading, files in alike.items():
         for subject in [f"{files[0]} and {len(files) - 1:,} more"] if files[_FILES_NAMED:] else map(str, files):
             report_reading(subject, reading)
     return list(readers.values())
+
+
+def _refuse_annotations(path: Path, lines: list[str], format: str) -> None:
+    """Raises if these lines are annotated. Read as prose in this `format`, they would teach a model their markup."""
+    marked = [line for line in lines if _SPAN_MARKERS.search(line[:2000])]
+    signs = {"markers around spans": marked if 4 * len(marked) >= len(lines) else []}
+    rows = [line.strip() for line in lines if format == "text" and not line.startswith(("# ", "-DOCSTART-"))]
+    for what, layout in _ANNOTATED_LINES.items():
+        found = [row for row in rows if layout.search(row[:2000])]
+        if 3 * len(found) > 2 * len(rows) and (len(found) > 1 or what != _WORD_A_LINE):
+            signs[what] = found
+    if sign := next(filter(signs.get, signs), None):
+        raise DkplmError(
+            f"{path}: is an annotated file, not running text: it has {sign} ({excerpt(signs[sign][0])}). "
+            f"Give the text itself, or use --format {format} to read the annotations as part of it."
+        )

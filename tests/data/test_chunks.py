@@ -1,6 +1,7 @@
 import re
 
-from dkplm.data.chunks import in_chunks, sections
+from dkplm.data.chunks import in_chunks
+from dkplm.text.readers.base import sections
 
 
 def test_a_chunk_ends_at_its_count_or_its_size():

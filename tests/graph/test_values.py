@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from dkplm.api import graphs
-from dkplm.graph.readers.literals import date_text
+from dkplm.graph.readers.spelling import date_text
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors, save_vectors
 from dkplm.graph.writer.build import build_graph

@@ -12,11 +12,11 @@ from dkplm.data.files import check_readable, plain_name
 from dkplm.data.opening import JSON_SUFFIXES, Opening
 from dkplm.data.tables import TableFormat
 from dkplm.graph.options import GraphFormat, ReadOptions
+from dkplm.graph.readers.entity_columns import SharedIdError
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.id_columns import SharedIdError
-from dkplm.graph.readers.neo4j import read_neo4j_json
+from dkplm.graph.readers.id_tables import is_openke, read_openke
+from dkplm.graph.readers.nodes import read_neo4j_json
 from dkplm.graph.readers.obo import read_obo, read_obographs
-from dkplm.graph.readers.openke import is_openke, read_openke
 from dkplm.graph.readers.rdf import read_rdf
 from dkplm.graph.readers.tabular import read_triple_table
 from dkplm.graph.readers.umls import read_umls, rrf_files
@@ -41,7 +41,6 @@ _BY_JSON_KEYS: dict[GraphFormat, str] = {
     "wikidata": r'"(claims|sitelinks)"\s*:',
     "auto": r'"(?i:tail|object|target|name)(_?(?i:id))?"\s*:',
 }
-_OTHER_OWL_SUFFIXES = (".owx", ".ofn", ".omn")
 _READERS = {
     **dict.fromkeys(get_args(TableFormat), read_triple_table),
     "openke": read_openke,
@@ -61,10 +60,7 @@ def detect_format(path: Path) -> GraphFormat:
     suffix, head = opening.suffix, opening.text
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
-    if plain_name(path).name.upper().startswith(("MRREL", "MRCONSO", "RXNREL", "RXNCONSO")) and suffix not in (
-        ".csv",
-        ".tsv",
-    ):
+    if re.match("(MR|RXN)(REL|CONSO)", plain_name(path).name.upper()) and suffix not in (".csv", ".tsv"):
         return "umls"
     if suffix in JSON_SUFFIXES:
         return next((found for found, keys in _BY_JSON_KEYS.items() if re.search(keys, head)), "wikidata")
@@ -72,15 +68,14 @@ def detect_format(path: Path) -> GraphFormat:
         return "rdfxml"
     is_xml = re.match(r"<(\?xml|!|rdf:RDF\b|Ontology\s)", head) is not None
     other_owl = r"<Ontology\s" if is_xml else r"^(Prefix|Ontology)(\(|: +(\w*: +)?<)"
-    if suffix in _OTHER_OWL_SUFFIXES or (
-        re.search(other_owl, head, re.MULTILINE) and not re.search(r"<\S*RDF\b", head)
-    ):
+    is_other_owl = re.search(other_owl, head, re.MULTILINE) and not re.search(r"<\S*RDF\b", head)
+    if is_other_owl or suffix in (".owx", ".ofn", ".omn"):
         raise DkplmError(
             f"{path}: is OWL in its XML, functional or Manchester syntax, which cannot be read. "
             "Save it as RDF/XML or Turtle, with Protégé or `robot convert`."
         )
     if is_xml:
-        if not re.search(r"22-rdf-syntax-ns#", head):
+        if "22-rdf-syntax-ns#" not in head:
             raise DkplmError(f"{path}: is XML, but not RDF/XML. Save its triples as a table, or as RDF.")
         return "rdfxml"
     if re.match(r"(!.*\n\s*)*(format-version:|\[Term\])", head):

@@ -20,8 +20,6 @@ MAX_VALUE_LENGTH, MAX_DESCRIPTION_LENGTH = 200, 500
 """Characters. A longer text is prose, and not an answer. A longer description is cut."""
 NEGATED = "negated"
 """The cause under which we count what a file marks as untrue."""
-IS_A = "is_a"
-"""The id of the relation from a term to its parent, in every format that has one."""
 
 
 class NamePairs:

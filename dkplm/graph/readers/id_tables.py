@@ -1,23 +1,32 @@
-"""Tables that give each id a number, as OpenKE, PyKEEN and DGL-KE write beside their triples and vectors."""
+"""Tables that number the ids, as OpenKE, PyKEEN and DGL-KE write them, and OpenKE's triples of those numbers."""
 
 import re
+from array import array
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+import pyarrow.compute as pc
+
 from dkplm.core.errors import DkplmError, StrPath, excerpt
+from dkplm.core.progress import tracked
+from dkplm.data.blocks import IdColumns, read_blocks
 from dkplm.data.columns import Cells, names_among
 from dkplm.data.files import plain_name, stored_as
-from dkplm.data.readings import AmbiguousFileError
+from dkplm.data.readings import AmbiguousFileError, report_reading
 from dkplm.data.rows import Table
 from dkplm.data.tables import TableFormat, header_words, read_table
+from dkplm.graph.options import ReadOptions
+from dkplm.graph.readers.facts import Facts
 
 _NUMBER = re.compile(r"(\d{1,11})(\.0*)?")
 """Data frames write a whole number as 3.0 once its column has a gap."""
 _NUMBER_WORDS = (("index", "idx", "number", "row"), ("id", "entityid", "relationid"))
 _ID_WORDS = (("label", "name", "entity", "relation", "entityname", "relationname"), _NUMBER_WORDS[1])
 _OPTION = "--id-columns"
+_TRIPLE_FILES = ("train2id.txt", "triple2id.txt", "train2id.del")
 
 
 def id_table(beside: Path, kind: str) -> Path:
@@ -33,9 +42,9 @@ def read_numbered_ids(path: StrPath, *, format: TableFormat = "auto", columns: S
     named = names_among(columns)
     known = header_words([*chain(*_NUMBER_WORDS, *_ID_WORDS), *named], 1 if len(columns) == len(named) == 1 else 2)
     table = read_table(path, known, format=format, spaces=True, format_option="--id-format")
-    if not (rows := list(below_count(table).rows())):
-        raise DkplmError(f"{path}: holds no ids. Name a file with an id on each row.")
-    check_count(table, len(rows))
+    if not (rows := list(_below_count(table).rows())):
+        raise table.fault("holds no ids. Name a file with an id on each row.")
+    _check_count(table, len(rows))
     if table.separator and not (columns or table.header or format != "auto" or _has_numbers(table, rows)):
         # Ids may hold spaces and commas, so such lines are taken whole.
         whole = dict((table := read_table(path, format="lines")).rows())
@@ -51,10 +60,8 @@ def read_numbered_ids(path: StrPath, *, format: TableFormat = "auto", columns: S
         ids[number], lines[name] = name, line
     if max(ids) >= len(ids):
         missing = next(number for number in range(len(ids) + 1) if number not in ids)
-        raise DkplmError(
-            f"{path}: no id has the number {missing}. Number them from 0, with no gaps. "
-            "If each whole line is an id, give `--id-format lines`."
-        )
+        remedy = "Number them from 0, with no gaps. If each whole line is an id, give `--id-format lines`."
+        raise table.fault(f"no id has the number {missing}. {remedy}")
     table.report("ids in the order of the rows" * (number_column is None), id=id_column, number=number_column)
     return [ids[number] for number in range(len(ids))]
 
@@ -110,14 +117,68 @@ def _parse(
     raise table.error(line, f"found {excerpt(cells)}, not an id and its number. Correct the row, or give {_OPTION}.")
 
 
-def below_count(table: Table) -> Table:
+def _below_count(table: Table) -> Table:
     """The table without the line that counts its rows, if it has one."""
     has_count = len(table.top) > 1 and len(table.first) == 1 < len(table.sample[1]) and table.first[0].isdecimal()
     return replace(table, top=table.top[1:]) if has_count else table
 
 
-def check_count(table: Table, found: int) -> None:
+def _check_count(table: Table, found: int) -> None:
     """A wrong count is how a cut file shows."""
-    if below_count(table) is not table and (count := table.first[0]).lstrip("0") != str(found):
+    if _below_count(table) is not table and (count := table.first[0]).lstrip("0") != str(found):
         cause = f"it announces {excerpt(count)} rows, and {found:,} follow. Check that it is whole."
         raise table.error(table.top[0][0], cause)
+
+
+def is_openke(path: Path) -> bool:
+    """Whether a file lies beside entity2id.txt, and has OpenKE's name for a split or its count line."""
+    if not id_table(path, "entity").exists() or path in (id_table(path, "entity"), id_table(path, "relation")):
+        return False
+    top = read_table(path, spaces=True).sample[:2]
+    has_count = [len(cells) for cells in top] == [1, 3] and all(map(str.isdecimal, [*top[0], *top[1]]))
+    return has_count or plain_name(path).stem.endswith("2id")
+
+
+def refuse_numbered_triples(table: Table) -> None:
+    """Raises if a table with no header could be OpenKE's numbers, whose order is not that of plain triples."""
+    path = Path(table.path)
+    is_suggested = id_table(path, "entity").exists() or plain_name(path).stem.endswith("2id")
+    if is_suggested and all(len(cells) == 3 and all(map(str.isdecimal, cells)) for cells in table.sample):
+        readings = {
+            "--format openke": f"{table.show(head=0, tail=1, relation=2)}, as numbered in the files *2id.txt",
+            "--columns head,relation,tail": table.show(head=0, relation=1, tail=2),
+        }
+        raise AmbiguousFileError(path, "its numbers could be in OpenKE's layout, or be plain triples", readings)
+
+
+def read_openke(path: Path, facts: Facts, options: ReadOptions) -> None:
+    """Adds the triples, which are in the order head, tail, relation, and every id that the tables list."""
+    if path.is_dir():
+        if not (present := [file for name in _TRIPLE_FILES if (file := stored_as(path / name)).exists()]):
+            raise DkplmError(f"{path}: is a folder with no train2id.txt (OpenKE) or MRREL.RRF (UMLS). Name its files.")
+        path = present[0]
+    entity = np.array([facts.add_entity(name) for name in read_numbered_ids(id_table(path, "entity"))], np.int32)
+    relation = np.array([facts.relations[name] for name in read_numbered_ids(id_table(path, "relation"))], np.int32)
+    heads, tails, kinds = _numbers(read_table(path, spaces=True), len(entity), len(relation)).T
+    facts.add_numbered(np.stack([entity[heads], relation[kinds], entity[tails]], axis=1))
+    report_reading(path, "OpenKE's numbers of a head, a tail and a relation")
+
+
+def _numbers(table: Table, entities: int, relations: int) -> np.ndarray:
+    numbers = array("i")
+
+    def take(columns: IdColumns) -> bool:
+        if fits := all(pc.all(pc.match_substring_regex(column, "^[0-9]{1,9}$")).as_py() for column in columns):
+            block = np.stack([column.cast("int32").to_numpy() for column in columns], axis=1)
+            if fits := bool((block < [entities, entities, relations]).all()):
+                numbers.frombytes(block.tobytes())
+        return fits
+
+    for line, cells in tracked(read_blocks(_below_count(table), range(3), 3, take), f"Reading {table.path}", "triples"):
+        row = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 12]
+        if not (len(row) == len(cells) == 3 and max(row[:2]) < entities and row[2] < relations):
+            wanted = f"a head and a tail (below {entities:,}) and then a relation (below {relations:,})"
+            raise table.error(line, f"found {excerpt(cells)}, not the numbers of {wanted}. Correct the row.")
+        numbers.extend(row)
+    _check_count(table, len(numbers) // 3)
+    return np.frombuffer(numbers, np.int32).reshape(-1, 3)

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dkplm.data.rows import Table
 from dkplm.graph.readers.facts import Facts, Triple
 from dkplm.graph.readers.headers import kind_of
-from dkplm.graph.readers.literals import date_text, number_text
-from dkplm.graph.readers.wikidata import EVERY_LANGUAGE
+from dkplm.graph.readers.spelling import EVERY_LANGUAGE, date_text, last_word, number_text
 
 _TEXT = re.compile(r"""(['"])(?P<text>.*)\1(?:@(?P<language>[\w-]+))?""", re.DOTALL)
 _VALUE = re.compile(
@@ -41,7 +40,7 @@ def without_literals(triples: Iterator[Triple], facts: Facts, language: str) -> 
 def add_literals(facts: Facts, row: Sequence[str], language: str) -> None:
     """Takes the names, values or description from a row such as (Q90, label, 'Paris'@en)."""
     thing, relation, cell = row
-    kind = kind_of(re.split("[:#/]", relation)[-1])
+    kind = kind_of(last_word(relation))
     for item in _ITEM.findall(cell):
         text, tag = (match["text"], match["language"]) if (match := _TEXT.fullmatch(item)) else (item, None)
         text, tag = re.sub(r"\\(['\"|\\])", r"\1", text), (tag or "").lower()

@@ -10,18 +10,23 @@ from typing import Any, get_args
 
 from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.progress import tracked
-from dkplm.data.columns import names_among
+from dkplm.data.columns import cell_at, names_among
 from dkplm.data.records import header_key
 from dkplm.data.rows import Table
 from dkplm.data.tables import TableFormat, read_table
 from dkplm.graph.options import GraphFormat, ReadOptions
 from dkplm.graph.readers import detect_format, kgtk, read_file
+from dkplm.graph.readers.entity_columns import (
+    LABEL_KINDS,
+    TITLE_KINDS,
+    NameColumns,
+    ValueColumns,
+    id_column_at,
+    name_columns,
+)
 from dkplm.graph.readers.facts import MAX_DESCRIPTION_LENGTH, Facts, NamePairs, Names
 from dkplm.graph.readers.headers import KINDS, OTHER_WORDS, columns_of, keys_of, neo4j_parts, plain_key
-from dkplm.graph.readers.id_columns import id_column_at
-from dkplm.graph.readers.name_columns import LABEL_KINDS, TITLE_KINDS, NameColumns, name_columns
-from dkplm.graph.readers.triple_columns import by_header
-from dkplm.graph.readers.value_columns import ValueColumns
+from dkplm.graph.readers.tabular import by_header
 from dkplm.graph.store import normalise_title
 
 log = logging.getLogger(__name__)
@@ -71,7 +76,7 @@ def read_names(files: NameFiles, facts: Facts, names: Names, options: ReadOption
                 continue
             table.report("a row for each name", **dict(zip(("id", "kind", "name"), places, strict=True)))
             for _, cells in table.rows():
-                kgtk.add_literals(own, ["".join(cells[at : at + 1]) for at in places], options.language.lower())
+                kgtk.add_literals(own, [cell_at(cells, at) for at in places], options.language.lower())
         else:
             read_file(path, own, replace(options, format=found, columns=(), relation_columns=()))
         sources = [files.lists_in(source) for source in (own.names, own.neutral_names)]
@@ -155,15 +160,15 @@ def _read_rows(table: Table, files: NameFiles, ids: Container[str], facts: Facts
                 own.refuse_namesake(thing, cells, columns.label, facts, among="labels")
             if is_title and len(cells) > title:
                 cells[title] = normalise_title(cells[title])
-            if description := described and "".join(cells[described[0] : described[0] + 1]):
+            if description := described and cell_at(cells, described[0]):
                 names.relation_descriptions.add(thing, description[:MAX_DESCRIPTION_LENGTH])
                 # Some tables give a relation's name under that header.
                 facts.fallback_names.relation_labels.add(thing, description * (len(description.split()) < 6))
             used += columns.add(thing, cells, labels, aliases) | values.add(thing, cells, facts) | bool(description)
     if not used:
         types = " The graph's ids are TYPE:ID, so a column `type` must say which is meant." * (facts.ids == "typed")
-        raise DkplmError(
-            f"{table.path}: has no names for the graph's ids. Each row needs an id and a name in cells of their own. "
+        raise table.fault(
+            "has no names for the graph's ids. Each row needs an id and a name in cells of their own. "
             f"If they are in other columns, give {files.option}.{types}"
         )
     if used < rows:
@@ -179,8 +184,8 @@ def _id_column(table: Table, files: NameFiles, ids: Container[str]) -> int:
         if candidates and (fitting := _holding_ids(table, candidates, ids)):
             return table.only("id", fitting, files.option, lambda at: [at, *(label or [int(at == 0)])])
     found = f"its first row is {excerpt(table.first)}" if table.first else "it is empty"
-    raise DkplmError(
-        f"{table.path}: names none of the ids in the triples ({found}). Each row needs an id, spelled as in the "
+    raise table.fault(
+        f"names none of the ids in the triples ({found}). Each row needs an id, spelled as in the "
         f"triples, and a name, in cells of their own. If they are in later columns, give {files.option}."
     )
 

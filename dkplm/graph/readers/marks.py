@@ -5,9 +5,10 @@ from collections.abc import Collection
 from itertools import chain
 
 from dkplm.data.cells import ERROR_TEXTS, cell_text
+from dkplm.data.columns import cell_at
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
-from dkplm.data.selection import Condition, conditions_of
+from dkplm.data.selection import Condition
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import NEGATED, Facts
 from dkplm.graph.readers.headers import plain_key
@@ -31,15 +32,15 @@ _MARKS = [
 _VERDICTS = "label|(is)?(true|valid|correct|positive|active)|truth"
 
 
-class _Mark(Condition):
-    """Its sign is a pattern, which the cells that fail match."""
-
-    def holds(self, cell: object) -> bool:
-        return not re.fullmatch(self.sign, cell_text(cell).strip())
+def _mark(column: str, cells: str, cause: str) -> Condition:
+    return Condition(column, lambda cell: not re.fullmatch(cells, cell_text(cell).strip()), cause)
 
 
-def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Collection[int]) -> Table:
-    """`ends` are the columns of heads and tails, which hold no marks. A row with no tail can only be obsolete."""
+def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Collection[int], ids: list[int]) -> Table:
+    """`ends` are the columns of heads and tails, which hold no marks. A row with no tail can only be obsolete.
+
+    A row with a spreadsheet's error among its `ids` is left out too. Text is searched if its first rows have one.
+    """
     others = [at for at in range(table.width) if at not in ends]
     marks = []
     if table.header:
@@ -47,38 +48,33 @@ def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Colle
         # JSON rows leave the key out where it would be false.
         names += ["negated"] * (table.format in ("jsonl", "list") and "negated" not in table.header)
         marks = [
-            _Mark(name, f"(?i){cells}", frozenset(), cause)
+            _mark(name, f"(?i){cells}", cause)
             for name in names
             for cause, header, cells in _MARKS
             if re.fullmatch(header, plain_key(name).rstrip("?")) and (len(ends) > 1 or cause == "obsolete")
         ]
         _refuse_verdicts(table, options, others * (len(ends) > 1))
     if options.bars == "lists" or (not table.header and table.width > 3):
-        marks += [_Mark(table.name(at), _NOT, frozenset(), NEGATED) for at in others]
+        marks += [_mark(table.name(at), _NOT, NEGATED) for at in others]
     marked = table.where(*marks)
     facts.skipped.update({cause: count for cause, count in marked.left_out.items() if cause not in table.left_out})
+    if marked.sheet or not ERROR_TEXTS.isdisjoint(chain(*marked.sample)):
+        marked = marked.without_errors(ids)
+        facts.skipped["error cells"] += marked.left_out.get("an error cell", 0)
     return marked
 
 
 def _refuse_verdicts(table: Table, options: ReadOptions, others: list[int]) -> None:
     """A column of 1 and 0 may tell facts from made-up rows, or be a class."""
-    settled = {plain_key(condition.column) for condition in conditions_of(options)}
+    settled = {plain_key(condition.column) for condition in options.conditions()}
     for at in others:
         key, cells, name = plain_key((table.header or [])[at]), table.cells(at), table.name(at)
         is_binary = all(re.fullmatch(f"{_TRUE}|{_FALSE}", cell, re.IGNORECASE) for cell in cells)
         if is_binary and re.fullmatch(_VERDICTS, key) and settled.isdisjoint([key, str(at + 1)]):
-            seen = {cell.lower() for _, row in table.rows() for cell in row[at : at + 1]}
+            seen = {cell_at(row, at).lower() for _, row in table.rows()}
             if false := ",".join(sorted(cell for cell in seen if re.fullmatch(_FALSE, cell))):
                 readings = {
                     f"--where '{name}!={false}'": "a fact only if it is not so marked",
                     f"--where '{name}!='": "a fact, as it does every row",
                 }
                 raise AmbiguousFileError(table.path, f"{false} under {name} could mark a row as untrue", readings)
-
-
-def without_error_rows(table: Table, facts: Facts, places: list[int]) -> Table:
-    """Leaves out the rows that have a spreadsheet's error for an id. Text is searched if its first rows have one."""
-    if table.sheet or not ERROR_TEXTS.isdisjoint(chain(*table.sample)):
-        table = table.without_errors(places)
-        facts.skipped["error cells"] += table.left_out.get("an error cell", 0)
-    return table

@@ -11,17 +11,9 @@ from dkplm.core.errors import DkplmError, RecordError, excerpt, first_line
 from dkplm.data.files import read_json, read_lines
 from dkplm.data.readings import report_reading
 from dkplm.graph.options import ReadOptions
-from dkplm.graph.readers.facts import IS_A, Facts
-from dkplm.graph.readers.literals import literal_text
-from dkplm.graph.readers.ontology import (
-    ALTERNATIVE_TERM,
-    BUILT_IN,
-    EQUIVALENT_TO,
-    INSTANCE_OF,
-    PROPERTY_AXIOMS,
-    Ontology,
-    short_id,
-)
+from dkplm.graph.readers.facts import Facts
+from dkplm.graph.readers.ontology import ALTERNATIVE_TERM, BUILT_IN, PROPERTY_AXIOMS, Ontology
+from dkplm.graph.readers.spelling import EQUIVALENT_TO, INSTANCE_OF, IS_A, last_word, literal_text, short_id
 
 Clause = tuple[int, str, list[str], dict[str, str]]
 """A line's number, its tag, the words and quoted texts of its value, and its qualifiers."""
@@ -171,25 +163,20 @@ def read_obographs(path: Path, facts: Facts, options: ReadOptions) -> None:
                     ontology.link(term, short_id(part["propertyId"]), short_id(part["fillerId"]))
     except (KeyError, TypeError, AttributeError) as error:
         cause = f"a record lacks {error}" if isinstance(error, KeyError) else excerpt(first_line(error))
-        raise DkplmError(
-            f"{path}: is not valid OBO Graphs JSON ({cause}). Use the ontology's OBO or OWL file."
-        ) from None
+        remedy = "Use the ontology's OBO or OWL file."
+        raise DkplmError(f"{path}: is not valid OBO Graphs JSON ({cause}). {remedy}") from None
     ontology.finish()
     report_reading(path, f"an ontology in OBO Graphs JSON, with {options.synonyms} synonyms")
 
 
 def _add_edge(ontology: Ontology, edge: dict[str, Any]) -> None:
     head, relation, tail = (short_id(edge[key]) for key in ("sub", "pred", "obj"))
-    word = _last_word(relation) if ":" not in relation or relation.startswith(BUILT_IN) else ""
+    word = last_word(relation) if ":" not in relation or relation.startswith(BUILT_IN) else ""
     if word in PROPERTY_AXIOMS:
         ontology.schema.add(head)
     notes = (edge.get("meta") or {}).get("basicPropertyValues", ())
-    qualifiers = {_last_word(note["pred"]): str(note["val"]) for note in notes}
+    qualifiers = {last_word(note["pred"]): str(note["val"]) for note in notes}
     ontology.link(head, _JSON_RELATIONS.get(word, relation), tail, qualifiers)
-
-
-def _last_word(iri: str) -> str:
-    return re.split("[:#/]", iri)[-1]
 
 
 def _add_node(ontology: Ontology, node: dict[str, Any]) -> None:

@@ -6,30 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from dkplm.graph.options import ReadOptions
-from dkplm.graph.readers.facts import IS_A, NEGATED, Facts, Triple
+from dkplm.graph.readers.facts import NEGATED, Facts, Triple
+from dkplm.graph.readers.spelling import EQUIVALENT_TO, INSTANCE_OF, IS_A, OBO_IN_OWL, OWL, RDF, RDFS, SHACL, XSD
 
-RDF, RDFS = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "http://www.w3.org/2000/01/rdf-schema#"
-OWL, SKOS = "http://www.w3.org/2002/07/owl#", "http://www.w3.org/2004/02/skos/core#"
-OBO_IN_OWL, XSD = "http://www.geneontology.org/formats/oboInOwl#", "http://www.w3.org/2001/XMLSchema#"
-SHACL, SWRL = "http://www.w3.org/ns/shacl#", "http://www.w3.org/2003/11/swrl#"
-
-INSTANCE_OF, EQUIVALENT_TO = f"{RDF}type", "equivalent_to"
 ALTERNATIVE_TERM = "IAO:0000118"
-PROPERTY_AXIOMS = (
-    "subPropertyOf",
-    "inverseOf",
-    "equivalentProperty",
-    "domain",
-    "range",
-    "domainIncludes",
-    "rangeIncludes",
-)
+PROPERTY_AXIOMS = {"subPropertyOf", "inverseOf", "equivalentProperty"}
+PROPERTY_AXIOMS |= {"domain", "range", "domainIncludes", "rangeIncludes"}
 """Only a property is the subject of one of these."""
 
-_SHORTENED = re.compile(
-    r"https?://(?:www\.wikidata\.org/(?:entity/([QP]\d+)|prop/direct/(P\d+))"
-    r"|purl\.obolibrary\.org/obo/(?:([A-Za-z][A-Za-z0-9_]*)_([A-Za-z0-9.-]+)|[\w/.-]+#(\w+)))"
-)
 BUILT_IN = (OWL, RDF, RDFS, XSD, "owl:", "rdf:", "rdfs:", "xsd:")
 """These vocabularies hold no entities, but the likes of `owl:Thing`, `rdfs:Resource` and `xsd:string`."""
 _NOTES = (OWL, RDFS, OBO_IN_OWL, SHACL, "IAO:", "OMO:", "owl:", "rdfs:", "oboInOwl:", "oio:")
@@ -37,13 +21,6 @@ _EDITORIAL = re.compile(
     r"(http://purl\.org/(dc|pav)/.*|(dc|dce|dct|dcterms|terms|pav):.*|seeAlso|created_by|creation_date)"
 )
 _STANDARD_LABELS = {IS_A: "is a", INSTANCE_OF: "instance of", EQUIVALENT_TO: "equivalent to"}
-
-
-def short_id(iri: str) -> str:
-    """Wikidata's and the OBO Foundry's IRIs become their usual ids, such as Q42 and GO:0008150. Others stay whole."""
-    if not (match := _SHORTENED.fullmatch(iri)):
-        return iri
-    return match[1] or match[2] or match[5] or f"{match[3]}:{match[4]}"
 
 
 def _words_in(iri: str) -> str:

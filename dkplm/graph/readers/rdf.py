@@ -14,44 +14,44 @@ from xml.etree import ElementTree
 from xml.parsers import expat
 
 import pyoxigraph
-from pyoxigraph import BlankNode, Literal, NamedNode, Quad, Triple
+from pyoxigraph import BlankNode, Literal, NamedNode, Quad, RdfFormat, Triple
 
-from dkplm.core.errors import DkplmError, RecordError, first_line
+from dkplm.core.errors import DkplmError, first_line
 from dkplm.core.progress import tracked
 from dkplm.data.files import open_bytes, open_text
 from dkplm.data.limits import ShallowTerms, checked_json, checked_xml
 from dkplm.data.readings import report_reading
 from dkplm.graph.options import ReadOptions
-from dkplm.graph.readers.facts import IS_A, NEGATED, Facts
-from dkplm.graph.readers.literals import literal_text
-from dkplm.graph.readers.ontology import (
+from dkplm.graph.readers.facts import NEGATED, Facts
+from dkplm.graph.readers.ontology import PROPERTY_AXIOMS, Ontology, why_not_a_fact
+from dkplm.graph.readers.rdf_names import INEXACT, LABEL, ONTOLEX, OTHER, SCHEMA_ORG, SKOS_XL, NameNodes, name_kind
+from dkplm.graph.readers.spelling import (
     EQUIVALENT_TO,
+    EVERY_LANGUAGE,
     INSTANCE_OF,
+    IS_A,
     OBO_IN_OWL,
     OWL,
-    PROPERTY_AXIOMS,
     RDF,
     RDFS,
     SHACL,
     SKOS,
     SWRL,
     XSD,
-    Ontology,
+    literal_text,
     short_id,
-    why_not_a_fact,
 )
-from dkplm.graph.readers.rdf_names import INEXACT, LABEL, ONTOLEX, OTHER, SCHEMA_ORG, SKOS_XL, NameNodes, name_kind
-from dkplm.graph.readers.wikidata import EVERY_LANGUAGE, warn_of_language
+from dkplm.graph.readers.wikidata import warn_of_language
 from dkplm.graph.store import normalise_title
 
 _SYNTAXES = {
-    "ntriples": pyoxigraph.RdfFormat.N_TRIPLES,
-    "nquads": pyoxigraph.RdfFormat.N_QUADS,
-    "turtle": pyoxigraph.RdfFormat.TURTLE,
-    "trig": pyoxigraph.RdfFormat.TRIG,
-    "n3": pyoxigraph.RdfFormat.N3,
-    "rdfxml": pyoxigraph.RdfFormat.RDF_XML,
-    "jsonld": pyoxigraph.RdfFormat.JSON_LD,
+    "ntriples": RdfFormat.N_TRIPLES,
+    "nquads": RdfFormat.N_QUADS,
+    "turtle": RdfFormat.TURTLE,
+    "trig": RdfFormat.TRIG,
+    "n3": RdfFormat.N3,
+    "rdfxml": RdfFormat.RDF_XML,
+    "jsonld": RdfFormat.JSON_LD,
 }
 _BASE = "relative:/"
 """Stands in for a missing base IRI, so that ids do not depend on where the file is."""
@@ -95,8 +95,8 @@ def read_rdf(path: Path, facts: Facts, options: ReadOptions) -> None:
     report_reading(path, f"{syntax.name}, {kept}")
 
 
-def _statements(path: Path, syntax: pyoxigraph.RdfFormat) -> Iterator[Quad]:
-    if syntax == pyoxigraph.RdfFormat.JSON_LD:
+def _statements(path: Path, syntax: RdfFormat) -> Iterator[Quad]:
+    if syntax == RdfFormat.JSON_LD:
         with open_text(path) as text:
             deque(checked_json(text, path), maxlen=0)
     with open_bytes(path) as stream:
@@ -108,18 +108,15 @@ def _statements(path: Path, syntax: pyoxigraph.RdfFormat) -> Iterator[Quad]:
             if "buffer" not in str(error):
                 raise
             raise DkplmError(f"{path}: a term is longer than the limit of {2**24:,} bytes. Shorten it.") from None
-        except expat.ExpatError as error:
-            cause = f"not valid XML ({expat.ErrorString(error.code)}). Check that the file is whole."
-            raise RecordError(path, f"line {error.lineno}", cause) from None
         except SyntaxError as error:
             detail = re.sub(r"^Parser error [^:]*: ", "", first_line(error))
             cause = f"not valid {syntax.name} ({detail[:200]}). Correct it, or name its syntax with --format."
             raise DkplmError(f"{path}{f', line {error.lineno}' if error.lineno else ''}: {cause}") from None
 
 
-def _as_utf8(stream: IO[bytes], path: Path, syntax: pyoxigraph.RdfFormat) -> IO[bytes]:
+def _as_utf8(stream: IO[bytes], path: Path, syntax: RdfFormat) -> IO[bytes]:
     """pyoxigraph reads only UTF-8 with no byte-order mark, and few DTDs. Python's parser rewrites other XML."""
-    if syntax == pyoxigraph.RdfFormat.RDF_XML:
+    if syntax == RdfFormat.RDF_XML:
         is_odd: list[bool] = []
         # This pass also refuses a file that was cut short, which pyoxigraph takes for a whole one.
         parser = expat.ParserCreate()
@@ -257,9 +254,8 @@ class _Reader:
             if not thing.startswith("_:"):
                 self._add_name(thing, kind, literal)
         # A statement or a restriction may have an IRI.
-        axioms = {
-            _id(node) for node, parts in self._parts.items() if isinstance(node, NamedNode) and parts.keys() & _AXIOMS
-        }
+        named = (node for node in self._parts if isinstance(node, NamedNode))
+        axioms = {_id(node) for node in named if self._parts[node].keys() & _AXIOMS}
         ontology.schema |= self._name_nodes.nodes() | (axioms - ontology.terms)
         if ontology.terms:
             ontology.annotations |= {f"{RDFS}seeAlso", f"{RDFS}isDefinedBy"}

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from pyoxigraph import Literal
 
-from dkplm.graph.readers.ontology import ALTERNATIVE_TERM, OBO_IN_OWL, RDF, RDFS, SKOS
+from dkplm.graph.readers.ontology import ALTERNATIVE_TERM
+from dkplm.graph.readers.spelling import OBO_IN_OWL, RDF, RDFS, SKOS
 
 SCHEMA_ORG = ("http://schema.org/", "https://schema.org/")
 SKOS_XL, ONTOLEX = "http://www.w3.org/2008/05/skos-xl#", "http://www.w3.org/ns/lemon/ontolex#"

@@ -9,7 +9,8 @@ from dkplm.core.progress import tracked
 from dkplm.data.files import InputFile, stored_as
 from dkplm.data.readings import report_reading
 from dkplm.graph.options import ReadOptions
-from dkplm.graph.readers.facts import IS_A, NEGATED, Facts, Triple
+from dkplm.graph.readers.facts import NEGATED, Facts, Triple
+from dkplm.graph.readers.spelling import IS_A
 
 _CONSO_FIELDS, _REL_FIELDS = 18, 16
 _SUPPRESSED = ("O", "E", "Y")

@@ -100,8 +100,7 @@ def _text_batches(table: Table, rows: Iterator[Cells], has_ids: bool, dim: int, 
         values = [_values(table, line, cells[has_ids:], dim) for line, cells in batch]
         yield [cells[0] for _, cells in batch if has_ids], np.stack(values)
     if count not in (None, done):
-        cause = f"its first line announces {count:,} vectors, and {done:,} follow"
-        raise DkplmError(f"{table.path}: {cause}. Check that it is whole.")
+        raise table.fault(f"its first line announces {count:,} vectors, and {done:,} follow. Check that it is whole.")
 
 
 def _biggraph_relations(table: Table) -> Batches:

@@ -15,13 +15,11 @@ from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.facts import Facts
-from dkplm.graph.readers.literals import DAY, date_text, number_text
+from dkplm.graph.readers.spelling import DAY, EVERY_LANGUAGE, date_text, number_text
 from dkplm.graph.store import normalise_title
 
 log = logging.getLogger(__name__)
 
-EVERY_LANGUAGE = "mul"
-"""Wikidata's code for a name that serves each language that has none of its own."""
 _NOT_VALUES = ("external-id", "commonsMedia", "geo-shape", "tabular-data", "musical-notation")
 """These point into other databases and to files. They are most of a dump's literals."""
 

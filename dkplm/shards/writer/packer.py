@@ -33,7 +33,7 @@ from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.document import Document
 from dkplm.text.encoding import Tokens
 from dkplm.text.graph_sentences import SentenceMaker
-from dkplm.text.readers.ernie import Ernie
+from dkplm.text.readers.published import Ernie
 from dkplm.text.sentences import sentence_starts
 from dkplm.text.spacing import split_words
 from dkplm.text.tokenizer import Tokenizer

@@ -76,10 +76,11 @@ def tagged_rows(annotated: AnnotatedText, place: Place, *, is_whole: bool = Fals
 
 def tag_records(source: Source) -> Iterator[Record]:
     spans, tagged, is_whole = 0, 0, source.export is not None
-    for record in source.annotated() if source.labelled else ():
-        spans += len({(span.start, span.end, span.type) for span in record.raw["annotated"].spans})
-        rows = tagged_rows(record.raw["annotated"], record.place, is_whole=is_whole)
-        tagged += sum(tag[0] == "B" for row in rows for tag in row.label)
+    for record, one in source.annotated() if source.labelled else ():
+        if one:
+            spans += len({(span.start, span.end, span.type) for span in one.spans})
+            rows = tagged_rows(one, record.place, is_whole=is_whole)
+            tagged += sum(tag[0] == "B" for row in rows for tag in row.label)
     reading = ", a row a sentence" * (not is_whole) + f", with {tagged:,} spans" * source.labelled
     if tagged < spans:
         reading += f"; {spans - tagged:,} more share a word with another span or have gaps, which tags cannot express"
@@ -152,7 +153,7 @@ def relation_records(source: Source, types: TypePairs | None, negative_label: st
     gap, is_docred = source.options.sentence_gap, bool(source.export and source.export.layout == DOCRED)
 
     def documents() -> Iterator[AnnotatedText]:
-        return (record.raw["annotated"] for record in source.annotated())
+        return (one for _, one in source.annotated() if one)
 
     if types is None:
         types = {pair for one in documents() for joined in _joined_types(one) for pair in joined} or None

@@ -125,9 +125,8 @@ class ColumnChooser:
         elif not texts:
             texts = self._named_texts(columns, taken)
         if source.labelled and label is None:
-            label = columns.require(
-                "label", LABELS, OTHER_LABELS, _CHOICES, option="--label-column", taken=[*texts, *numbers]
-            )
+            tiers = (LABELS, OTHER_LABELS, _CHOICES)
+            label = columns.require("label", *tiers, option="--label-column", taken=[*texts, *numbers])
         return texts, numbers, label if source.labelled else None
 
     def _named_texts(self, columns: Columns, taken: list[int]) -> list[int]:
@@ -158,10 +157,10 @@ class ColumnChooser:
         if not texts and len(free) == 2 and not (labelled and label is not None):
             free.remove(label := self._label_of_two(columns, free))
         if not texts and len(free) != 1:
-            raise DkplmError(
-                f"{columns.path}: has {columns.usual_width} columns and no known header. Its first row is "
-                f"{excerpt(columns.first, 160)}. Give their numbers with --text-columns"
-                f"{' and --label-column' if labelled else ', or pass --format lines'}."
+            remedy = " and --label-column" if labelled else ", or pass --format lines"
+            raise columns.fault(
+                f"has {columns.usual_width} columns and no known header. "
+                f"Its first row is {excerpt(columns.first, 160)}. Give their numbers with --text-columns{remedy}."
             )
         return texts or [free.pop()], free[0] if label is None and len(free) == 1 else label
 

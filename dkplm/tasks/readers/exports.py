@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any
 
-from dkplm.core.errors import excerpt
+from dkplm.core.errors import RecordError, excerpt
 from dkplm.data.cells import cell_text, is_whole, structured
+from dkplm.data.columns import cell_at
 from dkplm.data.records import Record
 from dkplm.data.rows import Table
 from dkplm.data.selection import Condition
@@ -34,7 +35,7 @@ def _is_span(item: Any) -> bool:
 
 
 def is_studio(table: Table) -> bool:
-    data = [cells[at] for at in table.matching(["data"]) for _, cells in table.top[:1] if at < len(cells)]
+    data = [cell_at(cells, at) for at in table.matching(["data"]) for _, cells in table.top[:1]]
     is_nested = any(isinstance(structured(one), dict) for one in data)
     return is_nested and bool(table.matching(["annotations", "completions"]))
 
@@ -124,9 +125,7 @@ def _annotated(record: Record, text: str, items: list[Any]) -> AnnotatedText:
     place, annotated = record.place, AnnotatedText(id=record.get("id"), text=text)
     if odd := [item for item in items if not _is_span(item)]:
         raise place.error(f"a span is {excerpt(odd[0])}. Give its start, its end and its label.")
-    named = (
-        item if isinstance(item, dict) else dict(zip(("start", "end", "label"), item, strict=True)) for item in items
-    )
+    named = [one if isinstance(one, dict) else {"start": one[0], "end": one[1], "label": one[2]} for one in items]
     spans = _accepted([Record(item, place) for item in named], annotated)
     numbers: dict[object, int] = {}
     for span, (start, end) in zip(spans, _offsets(text, spans), strict=True):
@@ -172,13 +171,13 @@ def _offsets(text: str, spans: list[Record]) -> list[Span]:
     ]
     from_units = [(bisect_left(units, start), bisect_left(units, end)) for start, end in given]
 
-    def faults(offsets: list[Span]) -> list[tuple[Record, str]]:
-        quoted = (
-            cell_text(one.get("text")).replace("\\n", " ") or text[a:b]
-            for one, (a, b) in zip(spans, offsets, strict=True)
-        )
-        causes = (offset_fault(text, [span], words) for span, words in zip(offsets, quoted, strict=True))
-        return [(one, cause) for one, cause in zip(spans, causes, strict=True) if cause]
+    def faults(offsets: list[Span]) -> list[RecordError]:
+        found = []
+        for one, (start, end) in zip(spans, offsets, strict=True):
+            quoted = cell_text(one.get("text")).replace("\\n", " ") or text[start:end]
+            if cause := offset_fault(text, [(start, end)], quoted):
+                found.append(one.place.error(f"{cause} Check that this is the text that was annotated."))
+        return found
 
     def ragged(offsets: list[Span]) -> int:
         """How many spans begin or end inside a word, or with a mark."""
@@ -186,8 +185,8 @@ def _offsets(text: str, spans: list[Record]) -> list[Span]:
         return sum(inside) + sum(not (text[a:b][:1] + text[a:b][-1:]).isalnum() for a, b in offsets)
 
     best = min(given, from_units, key=lambda offsets: (len(faults(offsets)), ragged(offsets)))
-    for one, cause in faults(best):
-        raise one.place.error(f"{cause} Check that this is the text that was annotated.")
+    if found := faults(best):
+        raise found[0]
     return best
 
 
@@ -205,20 +204,17 @@ def _docred(record: Record) -> AnnotatedText:
                     start, end = span_of(start, end, len(sentences[number]), record.place, "tokens")
                 case _:
                     raise record.place.error(f'a mention is {excerpt(mention.raw)}. Give its "sent_id" and its "pos".')
-            span = TypedSpan(words[firsts[number] + start][0], words[firsts[number] + end - 1][1], "", (str(entity),))
-            annotated.spans.append(replace(span, type=cell_text(mention.get("type")).strip() or "entity"))
-    labels = structured(record.get("labels"))
-    if isinstance(labels, dict):
+            first, last = words[firsts[number] + start], words[firsts[number] + end - 1]
+            kind = cell_text(mention.get("type")).strip() or "entity"
+            annotated.spans.append(TypedSpan(first[0], last[1], kind, (str(entity),)))
+    if isinstance(labels := structured(record.get("labels")), dict):
         # As Hugging Face's datasets write it: one list for each field.
         lists = Record(labels, record.place)
         columns = (_listed(lists, *keys) for keys in (["h", "head"], ["t", "tail"], ["r", "relation_id"]))
-        record = Record(
-            {"labels": [dict(zip("htr", one, strict=True)) for one in zip(*columns, strict=False)]}, record.place
-        )
-    for label in _objects(record, "labels"):
+        labels = [{"h": head, "t": tail, "r": relation} for head, tail, relation in zip(*columns, strict=False)]
+    for label in _objects(Record({"labels": labels}, record.place), "labels"):
         if not all(end in range(len(entities)) for end in (label.get("h"), label.get("t"))):
             raise record.place.error(f'a label is {excerpt(label.raw)}. Give places in "vertexSet" as "h" and "t".')
-        annotated.entity_relations.append(
-            EntityRelation(*(cell_text(label.require(object, "one", key)) for key in "rht"))
-        )
+        relation = (cell_text(label.require(object, "one", key)) for key in "rht")
+        annotated.entity_relations.append(EntityRelation(*relation))
     return annotated

@@ -12,7 +12,7 @@ from dkplm.data.records import Place, Record
 from dkplm.tasks.readers.fields import ernie_links, spans_in
 from dkplm.tasks.rows import Span, join_words
 from dkplm.text.document import Document, Mention, mentions_in, span_of
-from dkplm.text.readers.fewrel import MarkedText, fewrel_rows, parse_fewrel
+from dkplm.text.readers.published import MarkedText, fewrel_rows, parse_fewrel
 
 TEXTS = ("text", "sentence")
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
@@ -53,11 +53,6 @@ def _ernie(record: Record) -> MarkedText:
     return Document(text, links), tuple((link.start, link.end) for link in pair)
 
 
-def _fewrel(record: Record) -> MarkedText:
-    row = {"tokens": record.get("tokens", "token"), "h": record.get("h"), "t": record.get("t")}
-    return parse_fewrel(row, *record.place, spell=_spelt)
-
-
 def ungrouped(record: Record) -> Iterable[Record]:
     """FewRel's layout is one object, from each relation's name to its rows. Any other record stays as it is."""
     groups, file = record.raw.values(), record.place.file
@@ -83,11 +78,9 @@ def _opennre(record: Record) -> MarkedText:
 
 def _tacred(record: Record) -> MarkedText:
     words = _Words(record)
-    ends = [
-        [record.require(int | float, "a token's place", f"{role}_{end}") for end in ("start", "end")]
-        for role in ("subj", "obj")
-    ]
-    return Document(words.text, None), tuple(words.span(first, last + 1) for first, last in ends)
+    keys = ("subj_start", "subj_end", "obj_start", "obj_end")
+    ends = [record.require(int | float, "a token's place", key) for key in keys]
+    return Document(words.text, None), tuple(words.span(first, last + 1) for first, last in (ends[:2], ends[2:]))
 
 
 def markers_in(text: object) -> tuple[str, ...] | None:
@@ -104,9 +97,8 @@ def _inline(record: Record, markers: tuple[str, ...]) -> MarkedText:
         before, after = map(re.escape, (opening, closing))
         found = list(re.finditer(f"{before}(?:(?!{before}).)*?{after}", marked, re.DOTALL))
         if len(found) != 1:
-            raise record.place.error(
-                f"marks {len(found)} spans with {opening.strip()} and {closing.strip()}. Mark one."
-            )
+            marks = f"{opening.strip()} and {closing.strip()}"
+            raise record.place.error(f"marks {len(found)} spans with {marks}. Mark one.")
         start, end = found[0].span()
         cuts += [(start, start + len(opening)), (end - len(closing), end)]
     text, offsets, done = "", {}, 0
@@ -143,7 +135,7 @@ def parse_pair(record: Record) -> MarkedText:
     if record.find("subj_start"):
         return _tacred(record)
     if record.find("h"):
-        return _fewrel(record) if isinstance(record.get("h"), list) else _opennre(record)
+        return parse_fewrel(record, _spelt) if isinstance(record.get("h"), list) else _opennre(record)
     if record.find("ents"):
         return _ernie(record)
     if not record.find("spans"):

@@ -1,7 +1,7 @@
 """A source of a task's rows, and its records where the header or the options name the task's fields."""
 
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from dkplm.data.opening import Opening
 from dkplm.data.readings import report_reading
 from dkplm.data.records import Record, header_key
 from dkplm.data.rows import KeyedTable, Table
-from dkplm.data.selection import Condition, refuse_unused
+from dkplm.data.selection import Condition, TableOptions, refuse_unused
 from dkplm.data.tables import RowSource, is_path, read_table, source_name, without_rejected
 from dkplm.tasks.options import TaskOptions
 from dkplm.tasks.readers.exports import EXPORTED_TEXTS, Export
@@ -82,19 +82,23 @@ class Source:
         """Opened once, as rows in memory may come from an iterator."""
         return self._open((), False)
 
+    @property
+    def _selection(self) -> TableOptions:
+        return TableOptions(sheet=self.options.sheet, where=self.options.where)
+
     def _refuse_unused(self, counted: Container[str]) -> None:
         if not self.inherits_where:
-            refuse_unused(self.options, counted, self.path)
+            refuse_unused(self._selection, counted, self.path)
 
     def _open(self, words: Iterable[str], spaces: bool) -> Table:
         options = self.options
         asked = names_among([*options.text_columns, *options.numeric_columns, options.label_column])
-        table = read_table(self.rows, [*words, *asked], format=options.format, spaces=spaces, select=options)
+        table = read_table(self.rows, [*words, *asked], format=options.format, spaces=spaces, select=self._selection)
         self._refuse_unused(table.left_out)
         if self.labelled and header_key(options.label_column or "") != "answer":
-            table = without_rejected(table, options)
+            table = without_rejected(table, self._selection)
         if table.tests and not table.top:
-            raise DkplmError(f"{self.path}: no row is left, read as {table.reading()}. Change --where.")
+            raise table.fault(f"no row is left, read as {table.reading()}. Change --where.")
         return table.as_fullest_row() if isinstance(table, KeyedTable) else table
 
     @cached_property
@@ -110,13 +114,8 @@ class Source:
             # It may yet be plain lines, or have another task's header.
             return None
         lenient = replace(self, inherited=True)
-        export = Export.find(table, next(iter(lenient.asked_texts(table)), None), lenient.asked_label(table))
-        # Its rows are read several times.
-        return (
-            replace(export, table=replace(table, held=list(table.held)))
-            if export and isinstance(table, KeyedTable)
-            else export
-        )
+        export = Export.find(table, lenient.asked_text(table), lenient.asked_label(table))
+        return export and replace(export, table=table.repeatable())
 
     def table_or_lines(self, open: Callable[[], Table], texts: Iterable[str], fits: Callable[[Table], bool]) -> Table:
         """Plain lines if the file could be texts to predict, unless a header has one of `texts` or the table `fits`."""
@@ -126,49 +125,50 @@ class Source:
         if (opening := Opening(self.path)).typed_format:
             return open()
         # A file that cannot be opened at all fails again below, with its own message.
-        with suppress(*[DkplmError] * (opening.suffix != ".csv")):
+        with _tolerating(opening.suffix != ".csv"):
             if (table := open()).has_sure_header([*texts, *options.text_columns]) or fits(table):
                 return table
         return read_table(self.path, format="lines")
 
     def asked_texts(self, columns: Columns) -> list[int]:
         """The columns of --text-columns."""
-        with suppress(*[DkplmError] * self.inherited):
+        with _tolerating(self.inherited):
             return [resolve_column(columns, name, "--text-columns") for name in self.options.text_columns]
         return []
 
+    def asked_text(self, columns: Columns) -> int | None:
+        return next(iter(self.asked_texts(columns)), None)
+
     def asked_label(self, columns: Columns) -> int | None:
-        with suppress(*[DkplmError] * (self.inherited or not self.labelled)):
+        with _tolerating(self.inherited or not self.labelled):
             if self.options.label_column is not None:
                 return resolve_column(columns, self.options.label_column, "--label-column")
         return None
 
-    def annotated(self, left_out: Counter[str] | None = None) -> Iterator[Record]:
-        """A record for each document of PubTator, BRAT or an `export`, which holds it as `annotated`."""
-        left_out = Counter() if left_out is None else left_out
-        found: Iterable[tuple[Record, AnnotatedText | None]]
+    def annotated(self) -> Iterator[tuple[Record, AnnotatedText | None]]:
+        """Each document of PubTator, BRAT or an `export`, beside its row. None stands for one that nobody annotated."""
         if export := self.export:
-            found = export.documents(next(iter(self.options.text_columns), None), labelled=self.labelled)
-        else:
-            self._refuse_unused(())
-            found = ((Record({}, place), one) for place, one in read_annotated(self.path, self.kind))
-        for record, one in found:
-            left_out.update(one.left_out if one else ["task(s) with no annotation"])
-            if one:
-                own = {name: structured(record.get(name)) for name in ("label", "mentions") if record.find(name)}
-                texts = dict.fromkeys(["text", *self.options.text_columns[:1]], one.text)
-                yield Record({"annotated": one, **texts, "id": one.id, **own}, record.place)
+            return export.documents(next(iter(self.options.text_columns), None), labelled=self.labelled)
+        self._refuse_unused(())
+        return ((Record({}, place), one) for place, one in read_annotated(self.path, self.kind))
 
     def documents(self, reading: str = "", **fields: object) -> Iterator[Record]:
-        """`annotated` with these fields. It reports the reading, and for labelled rows what is left out."""
+        """Records with these fields that each hold a document as `annotated`. It reports what is left out."""
         left_out: Counter[str] = Counter()
-        deque(self.annotated(left_out) if self.labelled else (), maxlen=0)
+        for _, one in self.annotated() if self.labelled else ():
+            left_out.update(one.left_out if one else ["task(s) with no annotation"])
         reading += "".join(f"; {count:,} {what} left out" for what, count in (+left_out).items())
         if export := self.export:
             export.table.report(export.layout + reading, text=export.text, spans=export.spans)
         else:
             report_reading(self.path, NAMES[self.kind] + reading)
-        return (Record(record.raw | fields, record.place) for record in self.annotated())
+
+        def document(row: Record, one: AnnotatedText) -> Record:
+            own = {name: structured(row.get(name)) for name in ("label", "mentions") if row.find(name)}
+            texts = dict.fromkeys(["text", *self.options.text_columns[:1]], one.text)
+            return Record({"annotated": one, **texts, "id": one.id, **own, **fields}, row.place)
+
+        return (document(row, one) for row, one in self.annotated() if one)
 
     def records(self, fields: Fields, table: Table | None = None) -> Iterator[Record]:
         """The rows with all their columns, and with those that the options name as the task's own fields."""
@@ -198,6 +198,11 @@ class Source:
         keys = set(map(header_key, texts))
         records = table.records(names)
         return (Record({name: _value(name, one.raw[name], keys) for name in names}, one.place) for one in records)
+
+
+def _tolerating(is_allowed: bool) -> suppress:
+    """A block that ends quietly at a fault in the file, if that is allowed."""
+    return suppress(*[DkplmError] if is_allowed else [])
 
 
 def _value(name: str, cell: Any, texts: set[str]) -> Any:

@@ -2,12 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from itertools import dropwhile
 from pathlib import Path
-from typing import ClassVar
 
 from dkplm.data.files import InputFile, Line, not_utf8, split_sheet
+from dkplm.data.limits import MAX_LINE
 from dkplm.text.annotations import AnnotatedText
 from dkplm.text.document import Document
 from dkplm.text.wikilinks import Article
@@ -18,8 +18,8 @@ Parsed = Document | Article | AnnotatedText
 
 
 class Reader(InputFile, ABC):
-    name: ClassVar[str]
-    """The format, as users know it."""
+    name: str
+    """How the file is read, for the line that reports it."""
     path: Path
     left_out: Mapping[str, int] = {}
     """As a table's."""
@@ -32,10 +32,6 @@ class Reader(InputFile, ABC):
         """What parses the records. The digests by which a stopped build knows its finished shards cover it."""
         self.share_read: float | None = None
         """Set by the readers that count rows, as they do not read the file as a stream."""
-
-    def reading(self) -> str:
-        """How the file is read, for the line that reports it."""
-        return self.name
 
     def records(self) -> Records:
         """Cuts the file into records, without parsing them. By default, each line is one."""
@@ -64,3 +60,18 @@ class Reader(InputFile, ABC):
             raw.encode()
         except UnicodeEncodeError as error:
             raise self.error(place, not_utf8(ord(raw[error.start]) & 0xFF)) from None
+
+
+def sections(lines: Iterable[Line], opening: re.Pattern[str], closing: str | None = None) -> Iterator[Line]:
+    """Runs of lines, each joined and with the number of its first. One begins at `opening` and after `closing`."""
+    first, size = 0, 0
+    run: list[str] = []
+    for number, line in lines:
+        if run and (opening.match(line) or run[-1] == closing or size > MAX_LINE):
+            yield first, "\n".join(run)
+            run, size = [], 0
+        if run or line.strip():
+            first, size = first if run else number, size + len(line)
+            run.append(line)
+    if run:
+        yield first, "\n".join(run)

@@ -1,12 +1,10 @@
-"""Plain text, which the linker links. In Wikidata5m's, each line has an entity's id and a tab before the text."""
+"""Plain text, which the linker links."""
 
 import re
 from itertools import groupby
 from pathlib import Path
 
-from dkplm.core.errors import excerpt
 from dkplm.data.chunks import in_chunks
-from dkplm.data.delimited import unquoted
 from dkplm.data.opening import Opening
 from dkplm.text.document import Document
 from dkplm.text.readers.base import Reader, Records
@@ -15,7 +13,6 @@ from dkplm.text.sentences import unwrapped
 MAX_DOCUMENT = 2**20
 """Characters after which a paragraph or a file goes on in a new document, at the next line."""
 _OPEN_LINE = re.compile(r"""[^.!?。！？"”\s][^\S\n]*+\n""")
-_ID_AND_TEXT = re.compile(r' *"?(Q\d+)"? *\t(.*)')
 
 
 def _guess_layout(head: str) -> str:
@@ -31,9 +28,7 @@ class PlainText(Reader):
     def __init__(self, path: Path, layout: str) -> None:
         super().__init__(path)
         self.layout = _guess_layout(Opening(path).text) if layout == "auto" else layout
-
-    def reading(self) -> str:
-        return f"plain text, with a document a {self.layout.removesuffix('s')}"
+        self.name = f"plain text, with a document a {self.layout.removesuffix('s')}"
 
     def records(self) -> Records:
         if self.layout == "lines":
@@ -46,17 +41,3 @@ class PlainText(Reader):
 
     def parse(self, place: str, raw: str) -> Document:
         return Document(raw.strip(), None)
-
-
-def is_wikidata5m(top: str) -> bool:
-    return 2 * sum(bool(_ID_AND_TEXT.fullmatch(line)) for line in top.split("\n")) > top.count("\n")
-
-
-class Wikidata5m(Reader):
-    name = "Wikidata5m's corpus, an id and a text a line"
-
-    def parse(self, place: str, raw: str) -> Document:
-        if not (found := _ID_AND_TEXT.fullmatch(raw)):
-            raise self.error(place, f"{excerpt(raw)} does not begin with an id and a tab. Add them, or remove it.")
-        [text] = unquoted([found[2].strip()])
-        return Document(text.strip(), None, found[1])

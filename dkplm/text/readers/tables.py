@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from dkplm.core.errors import DkplmError, RecordError, excerpt
+from dkplm.core.errors import RecordError, excerpt
 from dkplm.data.columns import names_among, trimmed
 from dkplm.data.files import content_suffix, parse_json
 from dkplm.data.readings import AmbiguousFileError
@@ -16,7 +16,7 @@ from dkplm.data.tables import read_table, without_rejected
 from dkplm.text.document import Document, mentions_in, whole_characters
 from dkplm.text.readers.base import Parsed, Reader, Records
 from dkplm.text.readers.options import CorpusOptions
-from dkplm.text.readers.wikiextractor import parse_extracted
+from dkplm.text.readers.wikis import parse_extracted
 from dkplm.text.spacing import UNSPACED
 
 TEXT_WORDS = (
@@ -47,7 +47,7 @@ def _only_prose_column(table: Table) -> int:
     columns = dict(enumerate(map(table.cells, range(table.width))))
     if not (prose := [at for at, cells in columns.items() if any(" " in c or UNSPACED.search(c) for c in cells)]):
         cause = f"its rows, such as {excerpt(table.first)}, have no column of running text"
-        raise DkplmError(f"{table.path}: {cause}. Name one with --text-columns, or read it whole with --format text.")
+        raise table.fault(f"{cause}. Name one with --text-columns, or read it whole with --format text.")
     varied = [at for at, cells in columns.items() if 2 * len(set(cells)) > len(cells) or not all(cells)]
     words = [at for at in varied if not all(re.search(r"\d", cell) for cell in columns[at])]
     if len(candidates := sorted({*prose, *words})) > 1:
@@ -73,7 +73,7 @@ class TableReader(Reader):
             ]
             id = table.resolve(options.id_column, "--id-column") if options.id_column else id
         self.left_out = table.left_out
-        self._reading = table.reading(text=texts, id=id, mentions=mentions)
+        self.name = table.reading(text=texts, id=id, mentions=mentions)
         self._texts = [table.header[at] if table.header else str(at) for at in texts]
         self._texts = self._texts or list(options.text_columns) or ["text"]
         if len(set(map(header_key, [*self._texts, "id", "mentions"]))) < len(texts) + 2:
@@ -87,9 +87,6 @@ class TableReader(Reader):
         self._is_typed = self._is_json or table.format == "parquet"
         self.kind = {"jsonl": "JsonLines", "list": "JsonList"}.get(table.format, "TableRows")
         self._table = replace(table.without_sample(), file=self)
-
-    def reading(self) -> str:
-        return self._reading
 
     def records(self) -> Records:
         table = self._table

@@ -1,19 +1,31 @@
-"""Tables with a row for each entity, where a column such as CTD's `ParentIDs` lists the tails of one relation."""
+"""Files with a row for each entity: tables such as CTD's, whose `ParentIDs` lists a relation's tails, and Neo4j's."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from dkplm.core.errors import DkplmError, excerpt
+from dkplm.core.errors import excerpt
 from dkplm.core.progress import tracked
-from dkplm.data.cells import ERROR_TEXTS
+from dkplm.data.cells import ERROR_TEXTS, cell_text
+from dkplm.data.columns import Cells, cell_at
 from dkplm.data.rows import Table
+from dkplm.data.tables import read_table
 from dkplm.graph.options import ReadOptions
-from dkplm.graph.readers.facts import IS_A, Facts
-from dkplm.graph.readers.headers import columns_of, neo4j_parts, split_list
-from dkplm.graph.readers.id_columns import id_columns
-from dkplm.graph.readers.marks import without_error_rows, without_untrue
-from dkplm.graph.readers.name_columns import name_columns
-from dkplm.graph.readers.value_columns import ValueColumns
+from dkplm.graph.readers.entity_columns import (
+    CLASS,
+    LABEL_KINDS,
+    ValueColumns,
+    add_values,
+    holds_values,
+    id_columns,
+    name_columns,
+)
+from dkplm.graph.readers.facts import NEGATED, Facts
+from dkplm.graph.readers.headers import apoc_columns, columns_of, kind_of, neo4j_parts, split_list
+from dkplm.graph.readers.marks import without_untrue
+from dkplm.graph.readers.spelling import IS_A
 
 
 def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
@@ -22,13 +34,11 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
     for column, _, relation in (word.partition("=") for word in options.relation_columns):
         at = table.resolve(column, "--relation-columns")
         if not (table.header or relation):
-            cause = "has no header to name the relation"
-            raise DkplmError(f"{table.path}: {cause}. Give --relation-columns {column}=NAME.")
+            raise table.fault(f"has no header to name the relation. Give --relation-columns {column}=NAME.")
         relations[at] = relation or relations.get(at) or (table.header or [])[at]
     at = table.resolve(options.columns[0], "--columns") if options.columns else _id_column(table, relations)
     # Beside parents alone, a column such as `excluded` is about the entity, and not about a statement.
-    table = without_untrue(table, facts, options, [at, *relations] if options.relation_columns else [at])
-    table = without_error_rows(table, facts, [at])
+    table = without_untrue(table, facts, options, [at, *relations] if options.relation_columns else [at], [at])
     head, *tails = id_columns(table, [at, *relations], [at, *relations])
     # --columns ID,LABEL,ALIAS... names them all, as --label-columns does.
     names = name_columns(table, at, options.columns[1:], "--columns", required=False, taken=relations)
@@ -74,13 +84,53 @@ def is_node_table(header: list[str]) -> bool:
 
 
 def _id_column(table: Table, relations: dict[int, str]) -> int:
-    declared = declared_ids(table.header or [])
-    for candidates in (
-        declared,
-        columns_of(table.header, "id"),
-        columns_of(table.header, "other id"),
-        range(table.width),
-    ):
+    header, every = table.header or [], range(table.width)
+    for candidates in (declared_ids(header), columns_of(header, "id"), columns_of(header, "other id"), every):
         if found := [at for at in candidates if at not in relations]:
             return table.only("id", found, "--columns")
-    raise DkplmError(f"{table.path}: has no column left for the heads. Name fewer in --relation-columns.")
+    raise table.fault("has no column left for the heads. Name fewer in --relation-columns.")
+
+
+def without_nodes(table: Table, facts: Facts, options: ReadOptions, places: list[int]) -> Iterator[Cells]:
+    """The rows of relationships in APOC's CSV export. Those of nodes give names and values."""
+    at = apoc_columns(table.header, "_id")[-1]
+    names = name_columns(table, at, (), "--columns", required=False, taken=places)
+    values = ValueColumns(table, at, [*places, names.label, *names.aliases], options.bars)
+    for number, cells in table.rows():
+        if any(cell_at(cells, place) for place in places) or not cell_at(cells, at):
+            yield number, cells
+        else:
+            facts.add_entity(cells[at])
+            names.add(cells[at], cells, facts.names.labels, facts.names.aliases)
+            values.add(cells[at], cells, facts)
+
+
+def read_neo4j_json(path: Path, facts: Facts, options: ReadOptions) -> None:
+    table = read_table(path, format="json")
+    for number, row in tracked(table.values(), f"Reading {path}", "records"):
+        try:
+            for record in [*row["nodes"], *row["rels"]] if "rels" in row else [row]:
+                _add_record(record, facts)
+        except (KeyError, TypeError, AttributeError):
+            raise table.error(number, f"{excerpt(row)} is no node or relationship. Export it again.") from None
+    table.report("Neo4j's nodes and relationships")
+
+
+def _add_record(record: dict[str, Any], facts: Facts) -> None:
+    properties = record.get("properties") or {}
+    if record["type"] == "relationship":
+        if cell_text(properties.get("negated")).lower() == "true":
+            facts.skipped[NEGATED] += 1
+        else:
+            facts.add([(str(record["start"]["id"]), str(record["label"]), str(record["end"]["id"]))])
+        return
+    facts.add_entity(entity := str(record["id"]))
+    kinds = {key: kind_of(key) for key in properties}
+    label = next((key for kind in LABEL_KINDS for key in properties if kinds[key] == kind), None)
+    add_values(facts, entity, CLASS, record.get("labels"))
+    for key, value in properties.items():
+        if key == label or kinds[key] == "alias":
+            for name in value if isinstance(value, list) else [value]:
+                (facts.names.labels if key == label else facts.names.aliases).add(entity, cell_text(name))
+        elif holds_values(key):
+            add_values(facts, entity, key, value)

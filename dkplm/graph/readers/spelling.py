@@ -1,10 +1,35 @@
-"""Dates and numbers as a person would read them, however a format spells them."""
+"""The standard vocabularies' ids, and dates and numbers as a person would read them, however a format spells them."""
 
 import re
 
+RDF, RDFS = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "http://www.w3.org/2000/01/rdf-schema#"
+OWL, SKOS = "http://www.w3.org/2002/07/owl#", "http://www.w3.org/2004/02/skos/core#"
+OBO_IN_OWL, XSD = "http://www.geneontology.org/formats/oboInOwl#", "http://www.w3.org/2001/XMLSchema#"
+SHACL, SWRL = "http://www.w3.org/ns/shacl#", "http://www.w3.org/2003/11/swrl#"
+
+IS_A, INSTANCE_OF, EQUIVALENT_TO = "is_a", f"{RDF}type", "equivalent_to"
+"""The ids of these relations, in every format that has them."""
+EVERY_LANGUAGE = "mul"
+"""Wikidata's code for a name that serves each language that has none of its own."""
+
+_SHORTENED = re.compile(
+    r"https?://(?:www\.wikidata\.org/(?:entity/([QP]\d+)|prop/direct/(P\d+))"
+    r"|purl\.obolibrary\.org/obo/(?:([A-Za-z][A-Za-z0-9_]*)_([A-Za-z0-9.-]+)|[\w/.-]+#(\w+)))"
+)
 _DATE = re.compile(r"\+?(-?)(\d{4,})-(0\d|1[0-2])-([0-3]\d)(?:[T ](\d\d:\d\d[\d:.]*))?(Z|[+-]\d\d:\d\d)?")
 DAY, YEAR = 11, 9
 """Wikidata's codes for the precision of a date."""
+
+
+def short_id(iri: str) -> str:
+    """Wikidata's and the OBO Foundry's IRIs become their usual ids, such as Q42 and GO:0008150. Others stay whole."""
+    if not (match := _SHORTENED.fullmatch(iri)):
+        return iri
+    return match[1] or match[2] or match[5] or f"{match[3]}:{match[4]}"
+
+
+def last_word(iri: str) -> str:
+    return re.split("[:#/]", iri)[-1]
 
 
 def number_text(text: str) -> str:
@@ -30,7 +55,7 @@ def date_text(text: str, precision: int | None = None) -> str:
 
 def literal_text(text: str, datatype: str) -> str:
     """The value of a literal that has this XML Schema type, or "" for markup and binary data."""
-    kind, text = re.split("[:#/]", datatype)[-1], text.strip()
+    kind, text = last_word(datatype), text.strip()
     if kind in ("XMLLiteral", "HTML", "JSON", "base64Binary", "hexBinary"):
         return ""
     if kind in ("decimal", "double", "float", "int", "long") or kind.lower().endswith("integer"):
