@@ -20,8 +20,7 @@ from dkplm.graph.vectors import load_vectors, save_vectors
 from dkplm.model import DkplmConfig, DkplmForClassification, DkplmPreTrainedModel
 from dkplm.model.backbones.loading import config_for
 from dkplm.pretraining.batches import PretrainingBatches
-from dkplm.pretraining.data import PretrainingData
-from dkplm.pretraining.example import Example
+from dkplm.pretraining.data import Example, PretrainingData
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.questions.meaning import DEFAULT_HOPS

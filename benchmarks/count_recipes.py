@@ -15,7 +15,7 @@ from benchmarks.host import HostCase
 from benchmarks.quality.data import Inputs
 from benchmarks.tables import ROOT
 from dkplm.batching.loader import BatchPlan
-from dkplm.cli.recipes import parse
+from dkplm.cli.train import parse
 from dkplm.finetuning.job import Finetuning
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.pretraining.job import Pretraining

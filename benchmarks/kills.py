@@ -13,8 +13,7 @@ import torch
 
 from benchmarks.tables import report
 from dkplm.cli.flags import run_with_flags
-from dkplm.storage.checkpoints import Checkpoints
-from dkplm.storage.metrics_log import MetricsLog
+from dkplm.storage.run_folder import Checkpoints, MetricsLog
 from tests.launch import Launch, last_state, succeed
 from tests.world import World
 

@@ -116,10 +116,10 @@ def prepare(inputs: StepInputs, plan: Plan) -> dict[Trial, Options]:
     return {trial: options(trial) for trial in plan.trials}
 
 
-def _train(job: Job, options: Options, cluster: Cluster, after_step: Callable[[], None]) -> list[Row]:
+def _train(job: Job, cluster: Cluster, after_step: Callable[[], None]) -> list[Row]:
     """The product's own loop, without its closing checkpoint. Gives the rows of metrics.jsonl."""
     try:
-        with open_loop(job, options, cluster) as loop:
+        with open_loop(job, cluster) as loop:
 
             def step(*arguments: Any, real: Any = loop.engine.step) -> Any:
                 result = real(*arguments)
@@ -128,9 +128,9 @@ def _train(job: Job, options: Options, cluster: Cluster, after_step: Callable[[]
 
             with patch.object(loop.saver, "start"), patch.object(loop.engine, "step", step):
                 loop.train()
-        return loop.metrics.read(job.steps)
+        return job.run.metrics.read()
     finally:
-        shutil.rmtree(options.out, ignore_errors=True)
+        shutil.rmtree(job.run.path, ignore_errors=True)
 
 
 def measure(trial: Trial, options: Options, warm_up: int, after_step: Callable[[], None] = lambda: None) -> Row:
@@ -149,7 +149,7 @@ def measure(trial: Trial, options: Options, warm_up: int, after_step: Callable[[
             if trial.model in ("stock", "compiled"):
                 rows = step_stock.train(job, options, cluster, compiled=trial.model == "compiled", cudnn=trial.cudnn)
             else:
-                rows = _train(job, options, cluster, after_step)
+                rows = _train(job, cluster, after_step)
     rows, share = rows[warm_up:], job.token_dropping if isinstance(job, Pretraining) and trial.model in OURS else 0.0
     speeds, dropping = [row["tokens_per_second"] for row in rows], max(int(share * job.steps) - warm_up, 0)
     # A run's last steps drop no tokens. Each kind of step counts at its median, and by its share of a long run.

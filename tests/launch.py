@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.commands import CONTEXT
 from dkplm.cli.main import run
-from dkplm.storage.checkpoints import Checkpoints
+from dkplm.storage.run_folder import Checkpoints
 
 PATIENCE = 240
 

@@ -19,7 +19,7 @@ from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
 from dkplm.shards.reader import ShardFolder
 from dkplm.shards.writer.build import ShardConfig, build_shards
-from dkplm.storage.graph_link import adopt_vectors, remember_graph
+from dkplm.storage.origin import adopt_vectors, remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.text.tokenizer import Tokenizer

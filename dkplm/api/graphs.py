@@ -71,7 +71,7 @@ def _earlier_release(name: StrPath) -> tuple[Graph, Vectors]:
     """The graph and the vectors of a graph's folder, a model or a run."""
     if Path(name, FORMAT.file).exists():
         return (graph := Graph(name)), load_vectors(graph)
-    from dkplm.storage.graph_link import graph_and_vectors
+    from dkplm.storage.origin import graph_and_vectors
 
     return graph_and_vectors(name)
 
@@ -107,7 +107,7 @@ def update(
         if is_graph := Path(graph, FORMAT.file).exists():
             make(Graph(graph), stage)
         else:
-            from dkplm.storage.updated_model import write_updated_model
+            from dkplm.storage.model_folder import write_updated_model
 
             write_updated_model(str(graph), stage, make)
     return Graph(out if is_graph else Path(out, "graph"))

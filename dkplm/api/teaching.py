@@ -1,10 +1,10 @@
 """From a graph's files to a model that answers questions about it, in one resumable call."""
 
+import json
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from os import PathLike
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from dkplm.core.atomic import refuse_existing, remove, remove_leftovers, write_j
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.lease import is_locked, lease
 from dkplm.data.files import read_json
+from dkplm.data.tables import is_path
 from dkplm.graph import store
 from dkplm.graph.options import BuildOptions
 from dkplm.graph.vectors import has_vectors
@@ -74,16 +75,17 @@ class TeachOptions:
 
 
 def _stamp(path: StrPath) -> list[Any]:
-    files = [file for file in (Path(path), *sorted(Path(path).glob("*"))) if file.is_file()]
+    # A built graph's subfolders hold its vectors and caches, which teaching itself may write.
+    inside = Path(path).glob("*" if Path(path, store.FORMAT.file).exists() else "**/*")
+    files = [file for file in (Path(path), *sorted(inside)) if file.is_file()]
     return [str(Path(path).resolve()), [[file.stat().st_size, file.stat().st_mtime_ns] for file in files]]
 
 
 def _check_start(work: Path, files: Sequence[StrPath], options: TeachOptions, reading: BuildOptions) -> None:
     """Work that is left from other inputs must not pass for this command's."""
     inputs = {name: list(map(_stamp, getattr(options, name))) for name in _FILE_LISTS}
-    settings = asdict(options) | inputs | {"files": list(map(_stamp, files)), "pairs": None}
-    started = {"training": repr((settings, asdict(reading))).replace("[", "(").replace("]", ")")}
-    started["pairs"] = repr(options.pairs and _stamp(options.pairs))
+    settings = asdict(options) | asdict(reading) | inputs | {"files": list(map(_stamp, files)), "pairs": None}
+    started = {"training": json.dumps(settings, default=str), "pairs": options.pairs and _stamp(options.pairs)}
     before = read_json(work / _STARTED) if (work / _STARTED).exists() else started
     if before.get("training") != started["training"]:
         if (work / "run").exists():
@@ -155,9 +157,9 @@ def teach(files: StrPath | Sequence[StrPath], out: StrPath, **keywords: Any) -> 
 
     Until it ends, its work lies in OUT.work, from which the same call resumes.
     """
-    files = [files] if isinstance(files, str | PathLike) else files
+    files = [files] if is_path(files) else files
     own = {name: keywords.pop(name) for name in TeachOptions.__dataclass_fields__ if name in keywords}
-    own |= {name: [own[name]] for name in _FILE_LISTS if name in own and isinstance(own[name], str | PathLike)}
+    own |= {name: [own[name]] for name in _FILE_LISTS if is_path(own.get(name))}
     options, reading, work = TeachOptions(**own), BuildOptions(**keywords), Path(f"{Path(out).resolve()}.work")
     refuse_existing(out)
     if not files:

@@ -4,12 +4,13 @@ import gc
 import signal
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from dkplm.batching.batch import Batch, Tensors
 from dkplm.batching.order import BLOCK
@@ -26,8 +27,6 @@ class MicroBatch(Tensors):
     """The model's keyword arguments."""
     counts: dict[str, float]
     """Each metric's denominator, and the sizes that the speed is computed from. Every rank has the same keys."""
-    sums: dict[str, float] = field(default_factory=dict)
-    """The numerators that need no model."""
 
     @classmethod
     def of(cls, batch: Batch, *, real: bool, **inputs: Any) -> Self:
@@ -87,21 +86,13 @@ class BatchPlan:
         return [share[part] for part in own] + [share[:0]] * (max(map(len, cuts)) - len(own))
 
 
-class _Steps(Dataset):
-    def __init__(self, make: Callable[[int], list[MicroBatch]]) -> None:
-        self.make = make
-
-    def __getitem__(self, step: int) -> list[MicroBatch] | DkplmError:
-        try:
-            # Arrays cross to the parent in one message, where each tensor would take its own shared memory.
-            return [micro.map(np.asarray) for micro in self.make(step)]
-        except DkplmError as error:
-            # Raised here, it would reach the user wrapped in the worker's traceback.
-            return error
-
-
-def _unchanged(step: Any) -> Any:
-    return step
+def _load(make: Callable[[int], list[MicroBatch]], step: int) -> list[MicroBatch] | DkplmError:
+    try:
+        # Arrays cross to the parent in one message, where each tensor would take its own shared memory.
+        return [micro.map(np.asarray) for micro in make(step)]
+    except DkplmError as error:
+        # Raised here, it would reach the user wrapped in the worker's traceback.
+        return error
 
 
 def _ignore_stop_signals(_worker: int) -> None:
@@ -127,11 +118,10 @@ def prefetch(
     make: Callable[[int], list[MicroBatch]], steps: range, workers: int, pin_memory: bool
 ) -> Generator[list[MicroBatch], None, None]:
     """`make(step)` for each step in order. Call `.to(device)` on each result, and close the generator."""
-    loader = DataLoader(
-        _Steps(make),
+    loader: DataLoader = DataLoader(
+        steps,  # type: ignore[arg-type]
         batch_size=None,
-        sampler=steps,
-        collate_fn=_unchanged,
+        collate_fn=partial(_load, make),
         num_workers=workers,
         pin_memory=pin_memory,
         worker_init_fn=_ignore_stop_signals,

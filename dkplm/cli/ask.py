@@ -4,8 +4,6 @@ from dataclasses import asdict
 from json import dumps
 from pathlib import Path
 
-from tyro.conf import OmitArgPrefixes
-
 from dkplm.cli.use import Loading, Reading
 from dkplm.core.atomic import refuse_existing
 from dkplm.core.errors import DkplmError, excerpt
@@ -35,8 +33,8 @@ def ask(
     json: bool = False,
     file: Path | None = None,
     out: Path | None = None,
-    reading: OmitArgPrefixes[Reading],
-    loading: OmitArgPrefixes[Loading],
+    reading: Reading,
+    loading: Loading,
 ) -> None:
     """Answer a question from the graph, with the facts behind each answer, or say why there is no answer.
 
@@ -69,7 +67,7 @@ def fill(
     mention: tuple[str, ...] = (),
     top: int = 5,
     json: bool = False,
-    loading: OmitArgPrefixes[Loading],
+    loading: Loading,
 ) -> None:
     """Answer the [MASK] in a text with entities of the graph, each with its probability and the fact behind it.
 

@@ -3,8 +3,6 @@
 from json import dumps
 from pathlib import Path
 
-from tyro.conf import OmitArgPrefixes
-
 from dkplm.cli.use import Loading
 from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, excerpt
@@ -28,7 +26,7 @@ def explain(
     top: int = TOP_FACTS,
     json: bool = False,
     html: Path | None = None,
-    loading: OmitArgPrefixes[Loading],
+    loading: Loading,
 ) -> None:
     """Link a text, and show the facts that the model chose for each mention, with its prediction if it has a task.
 
@@ -58,14 +56,7 @@ def explain(
         print(f"Wrote {html}." if html else result)
 
 
-def relevance(
-    model: str,
-    /,
-    *,
-    dev: Path,
-    test: Path,
-    loading: OmitArgPrefixes[Loading],
-) -> None:
+def relevance(model: str, /, *, dev: Path, test: Path, loading: Loading) -> None:
     """Score a model's choice of facts against files that mark facts as relevant or not.
 
     Args:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import tyro
 
-from dkplm.cli.terminal import escaped
+from dkplm.core.rendering import escaped
 
 T = TypeVar("T")
 

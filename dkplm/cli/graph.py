@@ -1,6 +1,6 @@
 """`dkplm graph build`, `embed`, `update`, `info` and `profile`."""
 
-from itertools import chain
+from dataclasses import dataclass
 from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +13,17 @@ from dkplm.graph.store import Graph
 from dkplm.linker.index.profile import ProfileChoice
 from dkplm.linker.stored import prepare_linker
 
-Files = tyro.conf.UseAppendAction[list[list[Path]]]
-"""A flag that takes several files, and may be given several times."""
+
+@dataclass(frozen=True, kw_only=True)
+class Names:
+    """Files that name the entities and relations. They take precedence over the names that these have otherwise."""
+
+    labels: tuple[Path, ...] = ()
+    """Tables of entity id, label and any aliases, or other files that hold names."""
+    relation_labels: tuple[Path, ...] = ()
+    """The same for relations."""
+    titles: tuple[Path, ...] = ()
+    """Tables of Wikipedia title and entity id."""
 
 
 def build(
@@ -22,12 +31,10 @@ def build(
     /,
     *,
     out: Path,
-    labels: Files,
-    relation_labels: Files,
-    titles: Files,
-    exclude_pairs: Files,
-    options: Annotated[BuildOptions, tyro.conf.arg(name="")],
+    exclude_pairs: tuple[Path, ...] = (),
     linker_profile: ProfileChoice = "auto",
+    names: Names,
+    reading: BuildOptions,
 ) -> None:
     """Store triples as a memory-mapped graph, and index its names for the linker.
 
@@ -35,15 +42,10 @@ def build(
         triples: Tables (TSV, CSV, Parquet, Excel), OBO or OWL ontologies, RDF, UMLS's MRREL and MRCONSO, OpenKE folders
             or Wikidata JSON dumps, plain or compressed.
         out: The folder to make.
-        labels: Tables of entity id, label and any aliases, or other files that hold names.
-        relation_labels: The same for relations.
-        titles: Tables of Wikipedia title and entity id.
         exclude_pairs: Relation task files. Every edge between a row's head and its tail is left out.
         linker_profile: Whether the linker treats the graph as one field's (narrow) or as general knowledge (broad).
     """
-    files = {"labels": labels, "relation_labels": relation_labels, "titles": titles, "exclude_pairs": exclude_pairs}
-    joined: dict[str, Any] = {name: list(chain(*groups)) for name, groups in files.items()}
-    graphs.build(triples, out, linker_profile=linker_profile, **joined, **_keywords(options))
+    graphs.build(triples, out, exclude_pairs=exclude_pairs, linker_profile=linker_profile, **keywords(names, reading))
     info(out)
 
 
@@ -52,7 +54,7 @@ def embed(
     /,
     *,
     start_from: Annotated[Path | None, tyro.conf.arg(name="from", metavar="OLD")] = None,
-    options: Annotated[EmbedOptions, tyro.conf.arg(name="")],
+    embedding: EmbedOptions,
 ) -> None:
     """Fit TransE vectors for a graph, or import vectors made elsewhere.
 
@@ -61,7 +63,7 @@ def embed(
         start_from: An earlier graph, or a model or run, whose vector space to stay in, so that its models fit this
             graph too. What the linker learnt comes along.
     """
-    report = graphs.embed(graph, start_from=start_from, **_keywords(options))
+    report = graphs.embed(graph, start_from=start_from, **keywords(embedding))
     opened = Graph(graph)
     entities, relations = f"{opened.num_entities:,} entities", f"{opened.num_relations:,} relations"
     if report.epochs:
@@ -85,10 +87,8 @@ def update(
     out: Path,
     add: tuple[Path, ...] = (),
     remove: tuple[Path, ...] = (),
-    labels: tuple[Path, ...] = (),
-    relation_labels: tuple[Path, ...] = (),
-    titles: tuple[Path, ...] = (),
-    options: Annotated[BuildOptions, tyro.conf.arg(name="")],
+    names: Names,
+    reading: BuildOptions,
 ) -> None:
     """Write a copy of a graph or a model with facts added and removed. Nothing is trained again.
 
@@ -97,12 +97,8 @@ def update(
         out: The folder to make.
         add: Files that `graph build` reads. An unambiguous name may stand for an id.
         remove: The same, or lists of entities, one a line. These go first.
-        labels: Tables of entity id, label and any aliases. A label replaces the entity's present one.
-        relation_labels: The same for relations.
-        titles: Tables of Wikipedia title and entity id.
     """
-    files = {"add": add, "remove": remove, "labels": labels, "relation_labels": relation_labels, "titles": titles}
-    print(f"Wrote {out}, with {graphs.update(graph, out, **files, **_keywords(options)).size}.")
+    print(f"Wrote {out}, with {graphs.update(graph, out, add=add, remove=remove, **keywords(names, reading)).size}.")
 
 
 def info(graph: Path, /, *, json: bool = False, verify: bool = False) -> None:
@@ -135,10 +131,11 @@ def profile(graph: Path, choice: ProfileChoice, /) -> None:
     print(f"The linker's profile is {chosen.name} ({chosen.reason}).")
 
 
-def _keywords(options: BuildOptions | EmbedOptions) -> dict[str, Any]:
-    """On the command line, columns may be separated by commas or by spaces."""
-    columns = {name: ",".join(words).split(",") for name, words in vars(options).items() if name.endswith("columns")}
-    return vars(options) | {name: list(filter(None, map(str.strip, words))) for name, words in columns.items()}
+def keywords(*groups: Any) -> dict[str, Any]:
+    """The options of these groups. On the command line, a graph's columns may be separated by commas or by spaces."""
+    values = {name: value for group in groups for name, value in vars(group).items()}
+    columns = {name: ",".join(words).split(",") for name, words in values.items() if name.endswith("columns")}
+    return values | {name: tuple(filter(None, map(str.strip, words))) for name, words in columns.items()}
 
 
 def _shown(value: Any) -> str:

@@ -1,9 +1,6 @@
 """`dkplm link`."""
 
 from pathlib import Path
-from typing import Annotated
-
-from tyro.conf import arg
 
 from dkplm.core.errors import DkplmError
 from dkplm.core.workers import workers_for
@@ -27,7 +24,7 @@ def link(
     relink: bool = False,
     link_threshold: float | None = None,
     workers: int | None = None,
-    options: Annotated[CorpusOptions, arg(name="")] = _DEFAULTS,
+    reading: CorpusOptions = _DEFAULTS,
 ) -> None:
     """Find a graph's entities in text, and write each document with its mentions as JSON Lines.
 
@@ -50,7 +47,7 @@ def link(
         raise DkplmError("there is no file to read. Name at least one file or folder.")
     if workers is not None and workers < 1:
         raise DkplmError(f"--workers is {workers}. Give 1 or more.")
-    corpus = Corpus(textfiles, Graph(graph), options)
+    corpus = Corpus(textfiles, Graph(graph), reading)
     workers = workers or workers_for(corpus.size)
     corpus.find_redirects(workers=workers)
     if learn:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 
-from dkplm.cli.terminal import EscapingStream, escaped
 from dkplm.core.errors import DkplmError
+from dkplm.core.rendering import EscapingStream, escaped
 
 COMMANDS = {
     "demo": ("train:demo", "run the whole pipeline on a small sample"),
@@ -83,7 +83,8 @@ def run(name: str, arguments: list[str]) -> None:
         if name in TAKE_RAW_ARGUMENTS:
             command(arguments)
         else:
-            run_with_flags(command, arguments, prog=f"dkplm {name}", config=(tyro.conf.FlagCreatePairsOff,))
+            style = tyro.conf.FlagCreatePairsOff, tyro.conf.OmitArgPrefixes
+            run_with_flags(command, arguments, prog=f"dkplm {name}", config=style)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

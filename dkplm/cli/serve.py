@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
 
-from tyro.conf import OmitArgPrefixes, Suppress
+from tyro.conf import Suppress
 
 from dkplm.cli.use import Loading
 from dkplm.core.errors import DkplmError
@@ -35,7 +35,7 @@ def serve(
     max_bytes: int = 2**20,
     queue: int = 256,
     in_place: bool = False,
-    loading: OmitArgPrefixes[ServedLoading],
+    loading: ServedLoading,
 ) -> None:
     """Serve a model over HTTP, with a page to try it on. When its folder changes, the new model takes over.
 

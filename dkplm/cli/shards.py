@@ -2,9 +2,6 @@
 
 import json as jsonlib
 from pathlib import Path
-from typing import Annotated
-
-from tyro.conf import arg
 
 from dkplm.graph.store import Graph
 from dkplm.shards.manifest import Manifest, read_manifest
@@ -27,7 +24,7 @@ def build(
     *,
     graph: Path,
     out: Path,
-    config: Annotated[ShardConfig, arg(name="")],
+    config: ShardConfig,
     part: int | None = None,
     parts: int = 1,
 ) -> None:

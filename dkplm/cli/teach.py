@@ -1,25 +1,16 @@
 """`dkplm teach`."""
 
-from dataclasses import asdict
 from pathlib import Path
 
-from tyro.conf import OmitArgPrefixes
-
 from dkplm.api import teaching
+from dkplm.cli.graph import keywords
 from dkplm.cli.train import training
 from dkplm.core.errors import excerpt
 from dkplm.graph.options import BuildOptions
 from dkplm.questions.answers import describe
 
 
-def teach(
-    files: list[Path],
-    /,
-    *,
-    out: Path,
-    options: OmitArgPrefixes[teaching.TeachOptions],
-    reading: OmitArgPrefixes[BuildOptions],
-) -> None:
+def teach(files: list[Path], /, *, out: Path, learning: teaching.TeachOptions, reading: BuildOptions) -> None:
     """Go from a graph's files to a model that answers questions. After an interruption, the same command resumes.
 
     Args:
@@ -27,7 +18,7 @@ def teach(
         out: The model's folder, to be made.
     """
     with training():
-        model = teaching.teach(files, out, **asdict(options), **asdict(reading))
+        model = teaching.teach(files, out, **keywords(learning, reading))
         for question, answer in teaching.examples(model):
             print(f"\n{question}\n{describe(answer, most=3)}")
         if cryptic := teaching.cryptic_relations(model.graph_of_facts()):

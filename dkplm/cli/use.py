@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tyro.conf import OmitArgPrefixes
-
 from dkplm.core.atomic import refuse_existing
 from dkplm.core.errors import DkplmError
 from dkplm.core.hub import HubOptions, take_hub_options
@@ -87,7 +85,7 @@ def export(
     onnx: bool = False,
     precision: ExportPrecision = "auto",
     dev: Path | None = None,
-    hub: OmitArgPrefixes[HubOptions],
+    hub: HubOptions,
 ) -> None:
     """Write a model folder that needs nothing else: weights, tokenizer, graph, vectors, linker and a model card.
 
@@ -106,15 +104,7 @@ def export(
     print(f"Wrote {out}.")
 
 
-def evaluate(
-    model: str,
-    file: Path,
-    /,
-    *,
-    keep_asked_facts: bool = False,
-    reading: OmitArgPrefixes[Reading],
-    loading: OmitArgPrefixes[Loading],
-) -> None:
+def evaluate(model: str, file: Path, /, *, keep_asked_facts: bool = False, reading: Reading, loading: Loading) -> None:
     """Score a fine-tuned or taught model on a labelled file, and print the scores as JSON.
 
     Args:
@@ -122,22 +112,13 @@ def evaluate(
         file: Rows in any layout of the model's task.
         keep_asked_facts: Score relation rows even if the graph has an edge between their head and tail.
     """
-
     with collect_readings():
         reading.check_first_row(model, file, loading, labelled=True)
         scores = loading.load(model).evaluate(file, keep_asked_facts=keep_asked_facts, **asdict(reading))
     print(json.dumps(scores, indent=2, ensure_ascii=False))
 
 
-def predict(
-    model: str,
-    file: Path,
-    /,
-    *,
-    out: Path | None = None,
-    reading: OmitArgPrefixes[Reading],
-    loading: OmitArgPrefixes[Loading],
-) -> None:
+def predict(model: str, file: Path, /, *, out: Path | None = None, reading: Reading, loading: Loading) -> None:
     """Write a prediction with its probabilities for each row of a file, in order, as JSON Lines.
 
     Args:
@@ -145,7 +126,6 @@ def predict(
         file: Rows in any layout of the model's task. They need no labels. For classify and tag, also one text a line.
         out: The file to make, compressed as its suffix says. By default, standard output.
     """
-
     if out:
         refuse_existing(out)
     with collect_readings():
@@ -161,9 +141,9 @@ def extract(
     out: Path | None = None,
     tagger: str | None = None,
     new_entities: bool = False,
-    loading: OmitArgPrefixes[Loading],
-    extracting: OmitArgPrefixes[ExtractOptions],
-    reading: OmitArgPrefixes[CorpusOptions],
+    loading: Loading,
+    extracting: ExtractOptions,
+    reading: CorpusOptions,
 ) -> None:
     """Write the facts that raw text states, each with its spans, entities and probability.
 

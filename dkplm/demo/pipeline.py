@@ -17,7 +17,7 @@ from dkplm.pretraining.job import pretrain
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.questions.answers import describe
 from dkplm.shards.writer.build import ShardConfig, build_shards
-from dkplm.storage.metrics_log import MetricsLog
+from dkplm.storage.run_folder import RunFolder
 
 STEPS, SENTENCES, QUESTIONS = 450, 2000, 7000
 
@@ -46,7 +46,7 @@ def demo(out: Path, say: Callable[[str], None]) -> None:
     run = out / "run"
     recipe: dict[str, Any] = {"batch_size": 64, "lr": 3e-3, "dropout": 0, "deepspeed_config": "zero2"}
     pretrain(PretrainOptions(shards=(str(out / "shards"),), out=run, steps=STEPS, **recipe))
-    before, after = MetricsLog(run / "validation.jsonl").read(STEPS)
+    before, after = RunFolder(run).validation.read()
     say(
         f"Pre-trained {run}: {STEPS} steps under DeepSpeed ZeRO-2. On held-out text, MLM loss {before['mlm_loss']:.2f} "
         f"→ {after['mlm_loss']:.2f}, selection {before['selection_accuracy']:.0%} → {after['selection_accuracy']:.0%}."

@@ -19,8 +19,8 @@ from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.options import READING_OPTIONS, SELECTING_OPTIONS, TaskOptions
 from dkplm.tasks.readers.sources import Source
 from dkplm.text.readers.annotated import read_annotated
+from dkplm.training.job import run_identity
 from dkplm.training.options import TrainingOptions
-from dkplm.training.setup import run_identity
 
 INIT_NAME, INIT_WEIGHTS, LINKER = "--backbone or --init", "set of weights in --init", "linker"
 BRAT_MARKS = "set of events and negations"
@@ -73,7 +73,7 @@ def _linking_digest(graph: Graph) -> str:
 def command_identity(options: FinetuneOptions, start: ModelSource | None, loaded: LoadedModel) -> dict[str, Any]:
     """`start` is what --init holds now, or None if a run that has begun can no longer read it."""
     config, graph = loaded.config, loaded.graph
-    identity = run_identity(options.init, loaded.model.config, loaded.vectors, options)
+    identity = run_identity(options.init, loaded.model, options)
     settings = dict.fromkeys(SELECTING_OPTIONS) | options.task_settings()
     identity |= {_flag(name): value for name, value in settings.items()}
     identity |= {"graph": graph and graph.fingerprint, "--max-neighbours": config.max_neighbours}
@@ -106,7 +106,7 @@ def check_rerun(run: RunFolder, identity: dict[str, Any], options: FinetuneOptio
         # A run in format 1 recorded less. It also guessed at columns, which its user may now have to name.
         skipped |= {name for name in identity if name not in stored and name != "--scorer"}
         skipped |= {_flag(name) for name in READING_OPTIONS if not stored.get(_flag(name))}
-        dropout = ModelSource.of_run(run, None).config.hidden_dropout_prob
+        dropout = ModelSource.of_folder(run.path).config.hidden_dropout_prob
         if options.dropout not in (None, dropout):
             raise DkplmError(f"{run.path}: this run was started with --dropout {dropout}. Name another --out.")
     run.refuse_changes({name: value for name, value in identity.items() if name not in skipped})

@@ -20,9 +20,7 @@ from dkplm.finetuning.options import FinetuneOptions
 from dkplm.finetuning.setup import learn_task, new_task_model
 from dkplm.finetuning.splits import prepare_split, remove_splits
 from dkplm.saved.files import WEIGHTS_FILE
-from dkplm.storage.checkpoints import Checkpoints
 from dkplm.storage.model_folder import METRICS_FILE
-from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.features.windows import Window
 from dkplm.tasks.preparation import Preparation
@@ -52,15 +50,16 @@ def _present_start(options: FinetuneOptions) -> ModelSource | None:
 class Finetuning(Job):
     """Call `prepare` before training."""
 
+    options: FinetuneOptions
+
     def __init__(self, options: FinetuneOptions) -> None:
-        self.options, run = options, RunFolder(options.out)
-        run.refuse_foreign()
-        identity = files_identity(options)
+        super().__init__(options)
+        run, identity = self.run, files_identity(options)
         last_file = METRICS_FILE if options.shuffle_entities else WEIGHTS_FILE
         self.is_finished = run.exists() and any((run.path / name).exists() for name in (last_file, WEIGHTS_FILE))
         if has_begun := self.is_finished or run.has_weights():
             run.refuse_changes(identity | {"--task": options.task})
-            source, start = ModelSource.of_run(run, None), _present_start(options)
+            source, start = ModelSource.of_folder(run.path), _present_start(options)
             learnt = (source.config.task or {})["learnt"]
         else:
             learnt = learn_task(options, options.train)
@@ -70,6 +69,7 @@ class Finetuning(Job):
             source = start = ModelSource.load(options.init)
         self.task_model = new_task_model(source, options, learnt)
         self.model, self.tokenizer, self.task = self.task_model.model, source.tokenizer, self.task_model.task
+        self.main_score = self.task.main_score
         # The saved model does not keep these.
         self.task.options.sheet, self.task.options.where = options.sheet, options.where
         identity |= command_identity(options, start, self.task_model)
@@ -126,15 +126,6 @@ class Finetuning(Job):
     def validates_at(self, step: int) -> bool:
         return "dev" in self.splits and step > 0 and (step % self.order.steps_per_epoch == 0 or step == self.steps)
 
-    def saves_at(self, step: int) -> bool:
-        return self.validates_at(step)
-
-    def best(self, validations: list[dict[str, Any]]) -> dict[str, Any] | None:
-        return max(validations, key=lambda scores: scores[self.task.main_score], default=None)
-
-    def protected_steps(self, validations: list[dict[str, Any]]) -> list[int]:
-        return [best["step"]] if (best := self.best(validations)) else []
-
     def validate(self, engine: Engine) -> dict[str, float]:
         return self.task.scores(self.tally(engine, "dev"))
 
@@ -147,73 +138,68 @@ class Finetuning(Job):
             output = engine.infer(self._micro_batch([window for item in items for window in item.windows]))
             own |= zip(part.tolist(), self.task_model.tallies(items, output.logits), strict=True)
         # A rank may have no row, so the one that has the first says how long a tally is.
-        width = engine.cluster.sum(engine.cluster.tensor([len(own.get(0, ()))])).item()
+        width = engine.cluster.total([len(own.get(0, ()))]).item()
         tallies = np.zeros((file.num_rows, int(width)))
         for at, tally in own.items():
             tallies[at] = tally
-        return engine.cluster.sum(engine.cluster.tensor(tallies)).cpu().numpy()
+        return engine.cluster.total(tallies)
 
     def summarise(self, scores: dict[str, float]) -> str:
         return f"{self.task.main_score} {scores[self.task.main_score]:.4f}"
 
+    def finish(self, loop: Loop) -> dict[str, Any]:
+        """Scores the best epoch, and turns the run's folder into its model."""
+        options, checkpoints, step = self.options, self.run.checkpoints, loop.best_step() or self.steps
+        damage = loop.damage(step)
+        with loop.cluster.together():
+            if damage:
+                raise DkplmError(f"{checkpoints.path(step)}: the best epoch is damaged: {damage}. Train again.")
+        state = checkpoints.state(step)
+        if scored := [name for name in options.files() if name != "train"]:
+            loop.engine.set_weights(state)
+        tallies = {name: self.tally(loop.engine, name) for name in scored}
+        data = {name: self.data[name] for name in options.files()}
+        data["train"]["samples"] = len(self.windows)
+        settings = self.task_model.settings()
+        settings |= {"steps": self.steps, "batch_size": options.batch_size, "lr": options.lr, "seed": options.seed}
+        settings |= {"new_lr": options.lr_of_new_weights, "dropout": self.model.config.hidden_dropout_prob}
+        settings |= {"format": options.format, "shuffle_entities": options.shuffle_entities}
+        metrics: dict[str, Any] = {name: self.task.scores(tallies[name]) for name in scored}
+        metrics |= {"best_epoch": self.order.epoch(step) + 1, "data": data, "settings": settings}
+        with loop.cluster.together():
+            if loop.cluster.is_main:
+                for name in scored:
+                    file = self.splits[name]
+                    arrays = {"tallies": tallies[name], "linked": file.linked_rows(), "documents": file.documents()}
+                    for kind, array in arrays.items():
+                        with staged(options.out / f"{kind}-{name}.npy") as stage:
+                            save_array(stage, array)
+                write_json(options.out / METRICS_FILE, metrics)
+                if not options.shuffle_entities:
+                    self.task_model.write(options.out, state.weights())
+                remove(checkpoints.folder)
+        self.is_finished = True
+        return metrics
 
-def _finish(job: Finetuning, loop: Loop, options: FinetuneOptions) -> dict[str, Any]:
-    best = job.best(loop.validations)
-    step = best["step"] if best else job.steps
-    damage = loop.damage(step)
-    with loop.cluster.together():
-        if damage:
-            raise DkplmError(f"{loop.run.checkpoints.path(step)}: the best epoch is damaged: {damage}. Train again.")
-    state = loop.run.checkpoints.state(step)
-    scored = [name for name in options.files() if name != "train"]
-    if scored:
-        loop.engine.set_weights(state)
-    tallies = {name: job.tally(loop.engine, name) for name in scored}
-    data = {name: job.data[name] for name in options.files()}
-    data["train"]["samples"] = len(job.windows)
-    training = {"steps": job.steps, "batch_size": options.batch_size, "lr": options.lr, "seed": options.seed}
-    training |= {"new_lr": options.lr_of_new_weights, "dropout": job.model.config.hidden_dropout_prob}
-    metrics = {name: job.task.scores(tallies[name]) for name in scored} | {
-        "best_epoch": job.order.epoch(step) + 1,
-        "data": data,
-        "settings": job.task_model.settings()
-        | training
-        | {"format": options.format, "shuffle_entities": options.shuffle_entities},
-    }
-    with loop.cluster.together():
-        if loop.cluster.is_main:
-            for name in scored:
-                file = job.splits[name]
-                arrays = {"tallies": tallies[name], "linked": file.linked_rows(), "documents": file.documents()}
-                for kind, array in arrays.items():
-                    with staged(options.out / f"{kind}-{name}.npy") as stage:
-                        save_array(stage, array)
-            write_json(options.out / METRICS_FILE, metrics)
-            if not options.shuffle_entities:
-                job.task_model.write(options.out, state.weights())
-            remove(loop.run.checkpoints.folder)
-    return metrics
-
-
-def _finished_metrics(job: Finetuning, cluster: Cluster) -> dict[str, Any]:
-    """The figures of a run that has ended. Its test rows are not scored twice."""
-    out = job.options.out
-    with cluster.together():
-        metrics = read_json(out / METRICS_FILE)
-    if "samples" in metrics["data"]["train"]:
-        job.count_steps(metrics["data"]["train"]["samples"])
-    else:
-        job.prepare(cluster)
-    with cluster.together():
-        if RunFolder(out).read()["schedule"] != job.options.schedule(job.steps):
-            raise DkplmError(f"{out}: holds a finished model with another length or rate. Name another --out.")
-        # A kill just after the model was written leaves these behind.
-        if cluster.is_main and (is_locked(out) or Checkpoints(out).folder.exists()):
-            with suppress(OSError), lease(out):
-                remove(Checkpoints(out).folder)
-                remove_leftovers(out)
-    logger.info("%s is finished already.", out)
-    return metrics
+    def stored_metrics(self, cluster: Cluster) -> dict[str, Any]:
+        """The figures of a run that has ended. Its test rows are not scored twice."""
+        out = self.run.path
+        with cluster.together():
+            metrics = read_json(out / METRICS_FILE)
+        if "samples" in metrics["data"]["train"]:
+            self.count_steps(metrics["data"]["train"]["samples"])
+        else:
+            self.prepare(cluster)
+        with cluster.together():
+            if self.run.read()["schedule"] != self.options.schedule(self.steps):
+                raise DkplmError(f"{out}: holds a finished model with another length or rate. Name another --out.")
+            # A kill just after the model was written leaves these behind.
+            if cluster.is_main and (is_locked(out) or self.run.checkpoints.folder.exists()):
+                with suppress(OSError), lease(out):
+                    remove(self.run.checkpoints.folder)
+                    remove_leftovers(out)
+        logger.info("%s is finished already.", out)
+        return metrics
 
 
 def finetune(options: FinetuneOptions) -> dict[str, Any] | None:
@@ -224,15 +210,14 @@ def finetune(options: FinetuneOptions) -> dict[str, Any] | None:
             job = Finetuning(options)
         try:
             if job.is_finished:
-                metrics = _finished_metrics(job, cluster)
+                metrics = job.stored_metrics(cluster)
             else:
                 job.prepare(cluster)
-                with open_loop(job, options, cluster) as loop:
+                with open_loop(job, cluster) as loop:
                     loop.train()
-                    metrics = _finish(job, loop, options)
-                job.is_finished = True
+                    metrics = job.finish(loop)
         finally:
             # A run that can be resumed keeps its prepared rows.
-            if cluster.is_main and (job.is_finished or not RunFolder(options.out).exists()):
+            if cluster.is_main and (job.is_finished or not job.run.exists()):
                 remove_splits(options.out)
         return metrics if cluster.is_main else None

@@ -12,12 +12,12 @@ from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.store import Graph
 from dkplm.model.config import DkplmConfig
 from dkplm.questions.meaning import DEFAULT_HOPS
-from dkplm.storage.graph_link import graph_record, recorded_graph, remember_graph
+from dkplm.storage.origin import graph_record, recorded_graph, remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.tasks.options import SELECTING_OPTIONS
 from dkplm.tasks.registry import make_task
-from dkplm.training.setup import configure
+from dkplm.training.job import configure
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def new_task_model(source: ModelSource, options: FinetuneOptions, learnt: dict[s
             matches = task.relations.in_graph(graph)
         config.pair_head = bool(matches)
     torch.manual_seed(options.seed)
-    model = dataclasses.replace(source, weights=weights).build_with(task.head.model_class(), config, graph)
+    model = dataclasses.replace(source, weights=weights).build(task.head.model_class(), config, graph)
     if matches:
         # Each matched label's row becomes its relation's key, so the model starts with the pair head's own logits.
         weight = model.get_parameter("classifier.weight").detach()

@@ -37,7 +37,7 @@ def prepare_split(
     path = out / ROWS_FOLDER / f"{fingerprint(inputs, PREPARATION_VERSION)}.arrow"
     work, is_done = _write(preparation, source, path), False
     # The ranks meet after each piece of the work, so that none waits long enough to time out.
-    while not cluster.sum(cluster.tensor([is_done])).item():
+    while not cluster.total([is_done]).any():
         with cluster.together():
             is_done = cluster.is_main and next(work, "done") == "done"
     with cluster.together():

@@ -12,7 +12,7 @@ from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.model.saving import Resources
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.saved.files import GRAPH_FOLDER
-from dkplm.storage.graph_link import adopt_vectors
+from dkplm.storage.origin import adopt_vectors
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.registry import make_task
 from dkplm.training.self_check import REMEDY, check_device
@@ -28,7 +28,7 @@ def build_trained(source: ModelSource, graph: StrPath | None) -> DkplmPreTrained
         # If the model is saved, it takes this graph as it is now.
         config.graph["linking"] = None
     kind = make_task(**config.task).head.model_class() if config.task else DkplmForPreTraining
-    return source.build_with(kind, config, opened)
+    return source.build(kind, config, opened)
 
 
 def prediction_dtype(config: DkplmConfig, precision: Precision, device: torch.device) -> torch.dtype:

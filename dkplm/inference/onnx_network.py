@@ -15,8 +15,7 @@ from dkplm.graph.store import Graph
 from dkplm.graph.vectors import Vectors
 from dkplm.saved.files import ONNX, fetch_model, opening
 from dkplm.saved.settings import Settings
-from dkplm.storage.graph_link import adopt_vectors, read_config
-from dkplm.storage.origin import Origin
+from dkplm.storage.origin import Origin, adopt_vectors, read_config
 from dkplm.tasks.network import Network
 from dkplm.text.tokenizer import Tokenizer
 

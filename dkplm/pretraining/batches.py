@@ -7,8 +7,7 @@ import numpy as np
 from dkplm.batching.collate import NOTHING, collate, empty_subgraph, keeping
 from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.batching.order import Order, seed_of
-from dkplm.pretraining.data import PretrainingData
-from dkplm.pretraining.example import Example, Examples
+from dkplm.pretraining.data import Example, Examples, PretrainingData
 from dkplm.pretraining.objectives import OBJECTIVES
 from dkplm.pretraining.objectives.base import Objective
 from dkplm.shards.reader import Samples
@@ -42,16 +41,16 @@ class PretrainingBatches:
         examples = self.examples(self.train, numbers, key, self._draw_rewriter) if len(numbers) else []
         seed = seed_of(self.seed, _STEP, step)
         parts = plan.cut([len(example.tokens) for example in examples])
-        return [self._batch(Examples(examples[part], seed, False), drops_tokens) for part in parts]
+        return [self._batch(Examples(examples[part], seed), drops_tokens) for part in parts]
 
     def idle(self, drops_tokens: bool = False) -> MicroBatch:
         examples = self.examples(self.train, NOTHING, (0,), lambda _: None)
-        return self._batch(Examples(examples, 0, False), drops_tokens)
+        return self._batch(Examples(examples, 0), drops_tokens)
 
     def validation(self, numbers: np.ndarray, rewriter: Objective | None = None) -> MicroBatch:
         """Its masks and negatives are the same at every step and for every seed, so that figures compare."""
         examples = self.examples(self.valid, numbers, (0, _VALID_MASKS, 0), lambda _: rewriter)
-        return self._batch(Examples(examples, seed_of(_VALID_STEP), True))
+        return self._batch(Examples(examples, seed_of(_VALID_STEP), validating=True))
 
     def examples(self, samples: Samples, numbers: np.ndarray, key: tuple[int, ...], choose: Chooser) -> list[Example]:
         examples = []

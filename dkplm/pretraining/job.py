@@ -14,22 +14,20 @@ from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.batching.order import Order
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
+from dkplm.model.config import DkplmConfig
 from dkplm.pretraining.batches import PretrainingBatches
 from dkplm.pretraining.data import PretrainingData, spread_over
-from dkplm.pretraining.defaults import BATCH_SIZE, TOKEN_DROPPING, settle
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
-from dkplm.pretraining.options import PretrainOptions
+from dkplm.pretraining.options import PretrainOptions, default_batch_size
 from dkplm.shards.manifest import attributes_fingerprint
 from dkplm.shards.reader import ShardFolder
-from dkplm.storage.graph_link import adopt_vectors, remember_graph
-from dkplm.storage.run_folder import RunFolder
+from dkplm.storage.origin import remember_graph
 from dkplm.storage.source import ModelSource
 from dkplm.training.cluster import join
 from dkplm.training.engine import Engine, means
-from dkplm.training.job import Job
+from dkplm.training.job import Job, configure, run_identity
 from dkplm.training.loop import open_loop
-from dkplm.training.setup import configure, run_identity
 
 logger = logging.getLogger(__name__)
 
@@ -37,55 +35,39 @@ NO_TASK = {"task": None, "pair_head": False, "readout_tokens": 1, "numbers": 0, 
 
 
 class Pretraining(Job):
+    options: PretrainOptions
+
     def __init__(self, options: PretrainOptions, gpus: int = 0) -> None:
         """`gpus` is the number of ranks, or 0 if they are CPUs."""
-        self.options = options
-        run = RunFolder(options.out)
-        run.refuse_foreign()
+        super().__init__(options)
         self.folders = [ShardFolder(location) for location in options.shards]
-        manifests = [folder.manifest for folder in self.folders]
+        run, manifests = self.run, [folder.manifest for folder in self.folders]
         graph = Graph(options.graph or manifests[0].graph_path)
         name = options.init or options.backbone or manifests[0].backbone
-        if resuming := run.has_weights():
-            run.refuse_changes({"job": "pre-training", **self._inputs(graph)})
+        self.identity = {"job": "pre-training", "graph": graph.fingerprint, "tokenizer": manifests[0].tokenizer}
+        self.identity["set of shards"] = [manifest.fingerprint for manifest in manifests]
+        started = run.read()["identity"] if run.has_weights() else {}
+        if started:
+            run.refuse_changes(self.identity)
         self._check_graph(graph)
 
-        source = ModelSource.of_run(run, None) if resuming else ModelSource.load(name)
-        self.tokenizer = source.tokenizer
-        inherited = {} if source.config.vector_space else {"hops": min(manifest.hops for manifest in manifests)}
-        inherited["question_hops"] = max(manifest.question_hops for manifest in manifests)
-        config = configure(source, options, **NO_TASK, **inherited, max_neighbours=manifests[0].max_neighbours)
-        choose_objectives(
-            config, source.config.objectives if resuming and not options.objectives else options.objectives
-        )
-        if resuming and config.objectives != source.config.objectives:
-            raise DkplmError(
-                f"{run.path}: this run was started with --objectives {' '.join(source.config.objectives or ())}. "
-                "Give the same to resume it, or start a new run from its weights with --init and another --out."
-            )
+        source = ModelSource.of_folder(run.path) if started else ModelSource.load(name)
+        self.tokenizer, config = source.tokenizer, self._configure(source, graph, resuming=bool(started))
         self._check_model(name, config.subgraph_hops)
-        vectors = None if config.knowledge == "none" else adopt_vectors(config, graph, source.name)
-        remember_graph(config, graph, options.out)
-        if config.knowledge != "none":
-            if (earlier := config.pretraining_graph) and earlier["fingerprint"] != graph.fingerprint:
-                config.earlier_graphs = [*(config.earlier_graphs or ()), earlier]
-            config.pretraining_graph = config.graph
-        started = run.read()["identity"] if resuming else None
-        batch_size, self.token_dropping = settle(options, started, manifests, gpus)
-        self.identity = {
-            "job": "pre-training",
-            **self._inputs(graph),
-            **run_identity(name, config, vectors, options),
-            BATCH_SIZE: batch_size,
-            TOKEN_DROPPING: self.token_dropping or None,
-        }
-        if resuming:
+        torch.manual_seed(options.seed)
+        self.model = source.build(DkplmForPreTraining, config, None if config.knowledge == "none" else graph)
+
+        # A run keeps the batch size and the token dropping that it began with, unless they are given.
+        train = [manifest.splits["train"] for manifest in manifests]
+        usual = default_batch_size(sum(split.samples for split in train), sum(split.tokens for split in train), gpus)
+        batch_size = options.batch_size or started.get("--batch-size", usual)
+        dropping = started.get("--token-dropping") if options.token_dropping is None else options.token_dropping
+        self.identity |= run_identity(name, self.model, options)
+        self.identity |= {"--batch-size": batch_size, "--token-dropping": dropping or None}
+        if started:
             run.refuse_changes(self.identity)
 
-        torch.manual_seed(options.seed)
-        self.model = source.build(DkplmForPreTraining, config)
-        if vectors is not None:
-            self.model.attach(self.tokenizer, graph, vectors)
+        self.token_dropping = dropping or 0.0
         self.batches = PretrainingBatches(PretrainingData(self.folders, graph, self.tokenizer, config), options.seed)
         self.order = Order(samples=len(self.batches.train), batch_size=batch_size, seed=options.seed)
         self.steps = options.total_steps(self.order.steps_per_epoch, default_epochs=1)
@@ -93,12 +75,24 @@ class Pretraining(Job):
         if options.valid_samples and not len(self.valid_numbers):
             logger.info("The shards hold no held-out samples, so there is no validation.")
 
-    def _inputs(self, graph: Graph) -> dict[str, Any]:
-        return {
-            "graph": graph.fingerprint,
-            "tokenizer": self.folders[0].manifest.tokenizer,
-            "set of shards": [folder.manifest.fingerprint for folder in self.folders],
-        }
+    def _configure(self, source: ModelSource, graph: Graph, resuming: bool) -> DkplmConfig:
+        options, manifests = self.options, [folder.manifest for folder in self.folders]
+        inherited = {} if source.config.vector_space else {"hops": min(manifest.hops for manifest in manifests)}
+        inherited["question_hops"] = max(manifest.question_hops for manifest in manifests)
+        config = configure(source, options, **NO_TASK, **inherited, max_neighbours=manifests[0].max_neighbours)
+        before = source.config.objectives
+        choose_objectives(config, before if resuming and not options.objectives else options.objectives)
+        if resuming and config.objectives != before:
+            raise DkplmError(
+                f"{options.out}: this run was started with --objectives {' '.join(before or ())}. "
+                "Give the same to resume it, or start a new run from its weights with --init and another --out."
+            )
+        remember_graph(config, graph, options.out)
+        if config.knowledge != "none":
+            if (earlier := config.pretraining_graph) and earlier["fingerprint"] != graph.fingerprint:
+                config.earlier_graphs = [*(config.earlier_graphs or ()), earlier]
+            config.pretraining_graph = config.graph
+        return config
 
     def _check_graph(self, graph: Graph) -> None:
         first = self.folders[0]
@@ -171,7 +165,7 @@ class Pretraining(Job):
                 for name, value in ({name: found.get(name) for name in labels.counts} | labels.baselines).items():
                     sums[name] += float(value)
                     counts[name] += labels.counts.get(name, 0)
-        totals = engine.cluster.sum(engine.cluster.tensor([list(sums.values()), list(counts.values())])).tolist()
+        totals = engine.cluster.total([list(sums.values()), list(counts.values())]).tolist()
         sums, counts = (dict(zip(sums, row, strict=True)) for row in totals)
         return means(sums, counts) | {name: int(sums[name]) for name in sums if name.endswith("_mentions")}
 
@@ -185,8 +179,8 @@ def pretrain(options: PretrainOptions) -> Path:
     with join(options.timeout_minutes, options.max_minutes) as cluster:
         with cluster.together():
             job = Pretraining(options, gpus=cluster.ranks * (cluster.device.type == "cuda"))
-        with open_loop(job, options, cluster) as loop:
+        with open_loop(job, cluster) as loop:
             loop.train()
-        checkpoint = loop.run.checkpoints.path(job.steps)
+        checkpoint = job.run.checkpoints.path(job.steps)
         logger.info("Finished. The weights are in %s.", checkpoint)
         return checkpoint

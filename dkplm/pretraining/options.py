@@ -5,6 +5,17 @@ from dataclasses import dataclass
 from dkplm.core.errors import DkplmError
 from dkplm.training.options import TrainingOptions
 
+SMALLEST_BATCH = 32
+GPU_TOKENS = 57_344
+"""An H100 takes about twice as long over this many as a slow host takes to queue them, for RoBERTa-base."""
+FEWEST_STEPS = 250
+"""In an epoch. A small corpus trains quickly anyway, and needs its steps more than a busy GPU."""
+
+
+def default_batch_size(samples: int, tokens: int, gpus: int) -> int:
+    filling = gpus * GPU_TOKENS * samples // max(tokens, 1)
+    return max(SMALLEST_BATCH, min(filling, samples // FEWEST_STEPS))
+
 
 @dataclass(kw_only=True)
 class PretrainOptions(TrainingOptions):

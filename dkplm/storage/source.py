@@ -18,9 +18,8 @@ from dkplm.model.backbones.loading import load_backbone, loading
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.saved.files import WEIGHTS_FILE, fetch_model
-from dkplm.storage.graph_link import adopt_vectors, read_config
 from dkplm.storage.model_folder import METRICS_FILE
-from dkplm.storage.origin import Origin
+from dkplm.storage.origin import Origin, adopt_vectors, read_config
 from dkplm.storage.run_folder import RunFolder
 from dkplm.text.tokenizer import Tokenizer
 
@@ -62,7 +61,7 @@ class ModelSource(Origin):
             if (step := run.checkpoints.newest_good()) is None:
                 raise DkplmError(f"{name}: this run has saved no checkpoint yet. Let it train further.")
             logger.info("Reading the weights of %s.", run.checkpoints.path(step))
-            return cls.of_run(run, run.checkpoints.state(step).weights())
+            return cls.of_folder(run.path, weights=run.checkpoints.state(step).weights())
         with loading(name):
             settings, _ = PreTrainedConfig.get_config_dict(place, **hub)
             if settings.get("model_type") != DkplmConfig.model_type:
@@ -73,8 +72,7 @@ class ModelSource(Origin):
         if "embeddings.word.weight" in weights:
             # Saved from a DkplmModel, whose own weights have no prefix.
             weights = {key if "_head." in key else f"dkplm.{key}": tensor for key, tensor in weights.items()}
-        config, tokenizer = read_config(folder, DkplmConfig), Tokenizer.load(folder)
-        return cls(name=name, folder=folder, config=config, tokenizer=tokenizer, weights=weights)
+        return cls.of_folder(folder, name, weights)
 
     @classmethod
     def load_trained(cls, name: str, **hub: Any) -> Self:
@@ -84,19 +82,19 @@ class ModelSource(Origin):
         return source
 
     @classmethod
-    def of_run(cls, run: RunFolder, weights: dict[str, Tensor] | None) -> Self:
-        config, tokenizer = read_config(run.path, DkplmConfig), Tokenizer.load(run.path)
-        return cls(name=str(run.path), folder=run.path, config=config, tokenizer=tokenizer, weights=weights)
+    def of_folder(cls, folder: Path, name: str | None = None, weights: dict[str, Tensor] | None = None) -> Self:
+        config, tokenizer = read_config(folder, DkplmConfig), Tokenizer.load(folder)
+        return cls(name=name or str(folder), folder=folder, config=config, tokenizer=tokenizer, weights=weights)
 
-    def build_with(self, kind: type[Model], config: DkplmConfig, graph: Graph | None) -> Model:
-        """As `build`, with the tokenizer, the graph and its vectors attached."""
+    def build(self, kind: type[Model], config: DkplmConfig, graph: Graph | None = None) -> Model:
+        """A new model, with the tokenizer, the graph and its vectors attached."""
         vectors = adopt_vectors(config, graph, self.name) if graph else None
-        model = self.build(kind, config)
+        model = self._with_weights(kind, config)
         model.attach(self.tokenizer, graph, vectors)
         return model
 
-    def build(self, kind: type[Model], config: DkplmConfig) -> Model:
-        """A new model, with the source's weights wherever name and shape match. The others start at random."""
+    def _with_weights(self, kind: type[Model], config: DkplmConfig) -> Model:
+        """It has the source's weights wherever name and shape match. The others start at random."""
         if self.weights is None:
             return kind(config)
         # Random initialisation takes most of the time, so it is left out unless a weight turns out to be new.

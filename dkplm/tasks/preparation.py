@@ -20,7 +20,7 @@ from dkplm.data.readings import collect_readings
 from dkplm.data.records import Record
 from dkplm.data.tables import RowSource, source_name
 from dkplm.graph.store import Graph
-from dkplm.storage.graph_link import recorded_graph
+from dkplm.storage.origin import recorded_graph
 from dkplm.tasks.asked_facts import count_answered, refuse_answered
 from dkplm.tasks.coverage import Coverage
 from dkplm.tasks.featuriser import CHUNK_CHARACTERS, CHUNK_ROWS, chunked

@@ -12,6 +12,7 @@ from datetime import timedelta
 from typing import Any
 
 import deepspeed
+import numpy as np
 import torch
 import torch.distributed as dist
 from deepspeed.accelerator import get_accelerator
@@ -103,6 +104,10 @@ class Cluster:
             dist.all_reduce(values)
         return values
 
+    def total(self, values: Any) -> np.ndarray:
+        """Sums host numbers over the ranks, and waits for the result."""
+        return self.sum(self.tensor(values)).cpu().numpy()
+
     def read_later(self, values: Tensor) -> Callable[[], list[float]]:
         """Starts a copy to the host. The returned function waits for that copy, and not for work queued after it."""
         if self.device.type != "cuda":
@@ -125,7 +130,7 @@ class Cluster:
         return Stopped(by_signal=requests[0] > 0) if any(requests) else None
 
     def stop_if_asked(self) -> None:
-        if stop := self.agreed_stop(self.sum(self.tensor(self.stop_requests())).tolist()):
+        if stop := self.agreed_stop(self.total(self.stop_requests()).tolist()):
             raise stop
 
     @contextmanager
@@ -155,7 +160,7 @@ class Cluster:
             yield
         except (DkplmError, OSError) as error:
             failure = error
-        failed = self.sum(self.tensor([failure is not None and rank == self.rank for rank in range(self.ranks)]))
+        failed = self.total([failure is not None and rank == self.rank for rank in range(self.ranks)])
         if failed.any():
             raise failure if failure is not None and failed.argmax() == self.rank else SystemExit(1)
 

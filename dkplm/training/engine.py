@@ -224,7 +224,7 @@ class Engine:
 
     def monitor(self, prefix: str, step: int, metrics: dict[str, Any]) -> None:
         """Sends metrics to TensorBoard or Weights & Biases, against samples seen, as DeepSpeed sends its own."""
-        if self.deepspeed.monitor.enabled and self.cluster.is_main:
+        if self.deepspeed.monitor.enabled:
             events = [(f"{prefix}/{name}", value, step * self._batch_size) for name, value in metrics.items()]
             self.deepspeed.monitor.write_events(events)
 

@@ -1,5 +1,6 @@
-"""What the loop needs to know about the model and the data that it trains on."""
+"""What the loop trains: a model that the run's options have shaped, and its data."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -7,9 +8,14 @@ from torch import Tensor
 
 from dkplm.batching.loader import BatchPlan, MicroBatch
 from dkplm.batching.order import Order
+from dkplm.core.errors import DkplmError
+from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmPreTrainedModel
+from dkplm.storage.run_folder import RunFolder
+from dkplm.storage.source import ModelSource
 from dkplm.text.tokenizer import Tokenizer
 from dkplm.training.engine import Engine
+from dkplm.training.options import TrainingOptions
 
 
 class Job(ABC):
@@ -19,6 +25,12 @@ class Job(ABC):
     """What must stay the same for the run to resume."""
     order: Order
     steps: int
+    main_score: str | None = None
+    """If set, every validated step is saved, and the one that is best by this score is kept, whatever --keep says."""
+
+    def __init__(self, options: TrainingOptions) -> None:
+        self.options, self.run = options, RunFolder(options.out)
+        self.run.refuse_foreign()
 
     @abstractmethod
     def micro_batches(self, plan: BatchPlan, step: int) -> list[MicroBatch]:
@@ -41,10 +53,35 @@ class Job(ABC):
     @abstractmethod
     def summarise(self, scores: dict[str, float]) -> str: ...
 
-    def saves_at(self, step: int) -> bool:
-        """Whether this step needs a checkpoint, whatever --save-minutes and --save-every say."""
-        return False
 
-    def protected_steps(self, validations: list[dict[str, Any]]) -> list[int]:
-        """Checkpoints to keep, whatever --keep says."""
-        return []
+def configure(source: ModelSource, options: TrainingOptions, **changes: Any) -> DkplmConfig:
+    """The source's config, changed by `changes` and then by whatever the user set."""
+    config = copy.deepcopy(source.config)
+    asked = {
+        name: getattr(options, name) for name in ("knowledge", "scorer", "summary", "hops", "text_layers", "kernel")
+    }
+    asked |= dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), options.dropout)
+    config.update(changes | {name: value for name, value in asked.items() if value is not None})
+    if options.summary == "relations" and not config.subgraph_hops:
+        raise DkplmError(f"--summary relations needs --knowledge attention or mean, not {config.knowledge}.")
+    if config.knowledge != "none" and config.text_layers >= config.num_hidden_layers:
+        raise DkplmError(
+            f"{source.name}: has {config.num_hidden_layers} layers, so {config.text_layers} text layers leave "
+            "none to be an aggregator. Lower --text-layers, or use a deeper backbone."
+        )
+    return config
+
+
+def run_identity(name: str, model: DkplmPreTrainedModel, options: TrainingOptions) -> dict[str, Any]:
+    """What every kind of run must keep when it resumes."""
+    config, vectors = model.config, model.resources and model.resources.vectors
+    return {
+        "--backbone or --init": name,
+        "model shape": f"knowledge {config.knowledge}, {config.hops} hops, {config.text_layers} text layers",
+        # Runs of format version 1 have the paper's scorer, and do not name it.
+        "--scorer": "named" if config.has_named_scorer else None,
+        "--summary": "relations" if config.has_summaries else None,
+        "set of vectors": vectors and vectors.fingerprint,
+        "--batch-size": options.batch_size,
+        "--seed": options.seed,
+    }

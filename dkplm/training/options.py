@@ -80,8 +80,10 @@ class TrainingOptions:
     def __post_init__(self) -> None:
         self.require(("hops", "text_layers", "steps", "epochs", "batch_size", "micro_batch_size"), 1)
         self.require(("save_every", "keep", "log_every"), 1)
-        self.require(("lr", "new_lr", "weight_decay", "seed", "workers", "max_minutes", "save_minutes"), 0)
-        self.require(("timeout_minutes", "peak_tflops"), 0.01)
+        self.require(("lr", "new_lr", "weight_decay", "workers", "max_minutes", "save_minutes"), 0)
+        self.require(("seed",), 0, 2**64 - 1)
+        self.require(("peak_tflops",), 0.01)
+        self.require(("timeout_minutes",), 0.01, 10**8)
         self.require(("dropout", "warmup"), 0, 1)
         if self.steps is not None and self.epochs is not None:
             raise DkplmError("--steps and --epochs both set the run's length. Give one.")

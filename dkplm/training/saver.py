@@ -3,7 +3,7 @@
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from dkplm.core.errors import DkplmError, first_line
-from dkplm.storage.checkpoints import Checkpoints
-from dkplm.training.cluster import Cluster, is_lost_connection
+from dkplm.storage.run_folder import Checkpoints
+from dkplm.training.cluster import is_lost_connection
 from dkplm.training.engine import Engine
 from dkplm.training.options import TrainingOptions
 
@@ -26,15 +26,9 @@ class Saver:
     The background threads use no collective. Every rank must call `start` and `finish` at the same steps.
     """
 
-    def __init__(
-        self,
-        checkpoints: Checkpoints,
-        options: TrainingOptions,
-        cluster: Cluster,
-        confirm_lease: Callable[[], None],
-        step: int,
-    ) -> None:
-        self.checkpoints, self.options, self.cluster, self.confirm_lease = checkpoints, options, cluster, confirm_lease
+    def __init__(self, engine: Engine, options: TrainingOptions, confirm_lease: Callable[[], None], step: int) -> None:
+        self.engine, self.options, self.confirm_lease = engine, options, confirm_lease
+        self.cluster, self.checkpoints = engine.cluster, Checkpoints(options.out)
         self.step = step
         """The step of the newest checkpoint, which may still be in writing until `finish` returns."""
         self._started = time.monotonic()
@@ -50,7 +44,7 @@ class Saver:
         minutes = self.options.minutes_between_saves
         return minutes is not None and time.monotonic() - self._started >= 60 * minutes
 
-    def start(self, engine: Engine, step: int, protected: Iterable[int], *, last: bool = False) -> None:
+    def start(self, step: int, best_step: int | None, *, last: bool) -> None:
         """Copies the engine's state to host memory and returns. The `last` save needs no copy, and is waited for."""
         if step != self.step:
             self.finish()
@@ -58,12 +52,12 @@ class Saver:
                 self.confirm_lease()
             # If this fails, the other ranks are inside DeepSpeed's barrier. This one exits alone and they follow.
             with self._explaining_failure(step):
-                files = engine.snapshot(self.checkpoints.stage(step), copy=not last)
+                files = self.engine.snapshot(self.checkpoints.stage(step), copy=not last)
             self.step, self._started = step, time.monotonic()
             self._stop_polling.clear()
             self._written = self._thread.submit(self._write, step, files)
             if self.cluster.is_main:
-                self._committed = self._thread.submit(self._commit, step, list(protected))
+                self._committed = self._thread.submit(self._commit, step, best_step)
         if last:
             self.finish()
 
@@ -95,13 +89,13 @@ class Saver:
                 torch.save(state, path)
             self.checkpoints.seal(step, self.cluster.rank)
 
-    def _commit(self, step: int, protected: list[int]) -> None:
+    def _commit(self, step: int, best_step: int | None) -> None:
         while not self.checkpoints.is_sealed(step, self.cluster.ranks) and not self._stop_polling.wait(POLL_SECONDS):
             pass
         self.confirm_lease()
         with self._explaining_failure(step):
             self.checkpoints.commit(step, self.cluster.ranks)
-            self.checkpoints.prune(self.options.keep, also=protected)
+            self.checkpoints.prune(self.options.keep, also=best_step)
 
     @contextmanager
     def _explaining_failure(self, step: int) -> Iterator[None]:

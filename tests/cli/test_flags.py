@@ -7,9 +7,9 @@ import pytest
 from dkplm.cli import explain, use
 from dkplm.cli.flags import joined, run_with_flags
 from dkplm.cli.main import main
-from dkplm.cli.recipes import parse
-from dkplm.cli.terminal import escaped
+from dkplm.cli.train import parse
 from dkplm.core.errors import DkplmError
+from dkplm.core.rendering import escaped
 from dkplm.pretraining.options import PretrainOptions
 
 HOSTILE = "a\x1b[2J\x9b31m\rb"

@@ -9,7 +9,7 @@ import dkplm
 from dkplm.cli.main import log_to_stderr
 from dkplm.data.files import read_json
 from dkplm.storage.source import ModelSource
-from dkplm.training.setup import configure
+from dkplm.training.job import configure
 from tests.launch import succeed
 from tests.world import read_rows, write_rows
 

@@ -19,8 +19,8 @@ from dkplm.data.files import read_json
 from dkplm.graph.embedding.transe import embed_graph
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors, save_vectors
-from dkplm.storage.checkpoints import Checkpoints
-from dkplm.storage.graph_link import graph_and_vectors, recorded_graph
+from dkplm.storage.origin import graph_and_vectors, recorded_graph
+from dkplm.storage.run_folder import Checkpoints
 from dkplm.tasks.loaded_model import LoadedModel
 from tests.launch import Launch, die_in, last_state, refuse, succeed
 from tests.world import write_rows

@@ -13,7 +13,7 @@ import dkplm
 from dkplm.model import DkplmForClassification
 from dkplm.pretraining.model import DkplmForPreTraining
 from dkplm.pretraining.objectives import choose_objectives
-from dkplm.storage.graph_link import remember_graph
+from dkplm.storage.origin import remember_graph
 from dkplm.storage.source import ModelSource
 from tests.launch import succeed
 from tests.training.test_zero import eager_zero3
@@ -56,7 +56,7 @@ def made(world, tmp_path_factory):
         source = ModelSource.load(str(folder / "backbone"))
         choose_objectives(source.config, None)
         remember_graph(source.config, world.graph, folder)
-        source.build_with(DkplmForPreTraining, source.config, world.graph).save_pretrained(folder / "model")
+        source.build(DkplmForPreTraining, source.config, world.graph).save_pretrained(folder / "model")
         return str(folder / "backbone"), str(folder / "model")
 
     return made

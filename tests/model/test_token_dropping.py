@@ -7,9 +7,8 @@ import yaml
 
 from dkplm.batching.order import Order
 from dkplm.core.shipped import find_file
-from dkplm.pretraining.defaults import default_batch_size
 from dkplm.pretraining.job import Pretraining
-from dkplm.pretraining.options import PretrainOptions
+from dkplm.pretraining.options import PretrainOptions, default_batch_size
 from tests.kernels.cases import DEVICE
 from tests.launch import last_state, refuse, succeed
 from tests.model.test_fast_paths import NO_DROPOUT, assert_near, gradients, use_flash

@@ -12,6 +12,7 @@ from dkplm.api import graphs
 from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
 from dkplm.demo.sample import write_backbone
+from dkplm.graph.store import Graph
 from dkplm.shards.reader import ShardFolder
 from tests.launch import Launch, succeed
 from tests.world import read_rows, write_rows
@@ -174,6 +175,25 @@ def test_a_backbone_with_few_positions_can_be_taught(world, tmp_path, monkeypatc
     with pytest.raises(SystemExit):
         dkplm.teach(world.graph.path, tmp_path / "model", backbone=str(world.backbones["roberta"]), questions=20)
     assert ShardFolder(f"{tmp_path}/model.work/shards").manifest.max_length == 128
+
+
+def test_teach_takes_columns_as_graph_build_does_and_notices_a_change_deep_in_its_text(world, tmp_path, monkeypatch):
+    def stop(options):
+        options.out.mkdir()
+        sys.exit("pre-training")
+
+    monkeypatch.setattr("dkplm.pretraining.job.pretrain", stop)
+    (tmp_path / "facts.tsv").write_text("lima\tperu\tcountry\nlyon\tfrance\tcountry\n")
+    (text := tmp_path / "text/AA/one.txt").parent.mkdir(parents=True)
+    text.write_text("lima is in peru.\n")
+    words = ["teach", tmp_path / "facts.tsv", "--columns", "head,tail,relation", "--text", tmp_path / "text"]
+    words += ["--backbone", world.backbones["bert"], "--questions", 20, "--out", tmp_path / "model"]
+    with pytest.raises(SystemExit, match="pre-training"):
+        main(list(map(str, words)))
+    assert Graph(tmp_path / "model.work/graph").num_relations == 1
+    text.write_text("lyon is in france.\n")
+    with pytest.raises(SystemExit, match="holds training on other files"):
+        main(list(map(str, words)))
 
 
 def test_teaching_resumes_and_refuses_other_inputs(teaching, tmp_path):

@@ -13,8 +13,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dkplm.storage.checkpoints import Checkpoints
-from dkplm.storage.metrics_log import MetricsLog
+from dkplm.storage.run_folder import Checkpoints, MetricsLog
 from tests.launch import PATIENCE, flags, free_port, succeed
 from tests.world import read_rows, write_rows
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dkplm.cli.recipes import parse
+from dkplm.cli.train import parse
 from dkplm.core.errors import DkplmError
 from dkplm.finetuning.options import FinetuneOptions
 from dkplm.graph.embedding.transe import embed_graph
@@ -15,7 +15,7 @@ from dkplm.graph.writer.build import build_graph
 from dkplm.pretraining.job import Pretraining
 from dkplm.pretraining.options import PretrainOptions
 from dkplm.shards.writer.build import ShardConfig, build_shards
-from dkplm.storage.checkpoints import Checkpoints
+from dkplm.storage.run_folder import Checkpoints
 from dkplm.training.deepspeed_config import read_settings
 from tests.launch import refuse
 
@@ -142,12 +142,24 @@ def test_a_flag_overrides_the_recipe_wherever_it_stands(tmp_path):
     assert options == PretrainOptions(out=Path("o"), deepspeed_config="zero3", **expected)
 
 
+def test_a_recipes_text_stays_as_typed(tmp_path):
+    recipe = "positive_label: yes\nnegative_label: 01\ntext_columns: [no, 1.10]\n"
+    recipe += "dev: ~\nkeep_asked_facts: on\nsteps: 1_000"
+    (tmp_path / "r.yaml").write_text(recipe)
+    words = ["--config", str(tmp_path / "r.yaml"), "--task", "classify", "--init", "i", "--train", "t", "--out", "o"]
+    options = parse(FinetuneOptions, "finetune", words)
+    assert (options.positive_label, options.negative_label, options.text_columns) == ("yes", "01", ("no", "1.10"))
+    assert (options.dev, options.keep_asked_facts, options.steps) == (None, True, 1000)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("rate: 1", "'rate' is not an option"),
         ("lr: [1\nseed: 2", "line 2: not valid YAML"),
         ("steps: 0", "--steps is 0"),
+        ("timeout_minutes: .inf", "--timeout-minutes is inf"),
+        (f"seed: {2**64}", "--seed is 1844"),
     ],
 )
 def test_a_bad_recipe_is_named(tmp_path, text, cause):

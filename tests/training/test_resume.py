@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from dkplm.pretraining.model import DkplmForPreTraining
-from dkplm.storage.checkpoints import Checkpoints
-from dkplm.storage.metrics_log import MetricsLog
+from dkplm.storage.run_folder import Checkpoints, MetricsLog
 from dkplm.training.engine import Engine
 from tests.launch import Launch, die_in, last_state, refuse, succeed
 from tests.training.faults import fill_the_disk, run_ahead

@@ -14,8 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from dkplm.batching.loader import MicroBatch, prefetch
-from dkplm.storage.checkpoints import Checkpoints
-from dkplm.storage.metrics_log import MetricsLog
+from dkplm.storage.run_folder import Checkpoints, MetricsLog
 from dkplm.training.engine import Engine
 from dkplm.training.options import TrainingOptions
 from tests.launch import Launch, last_state, refuse, succeed

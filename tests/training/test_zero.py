@@ -12,7 +12,7 @@ from dkplm.batching.order import Order
 from dkplm.core.shipped import find_file
 from dkplm.pretraining.data import PretrainingData
 from dkplm.shards.reader import ShardFolder
-from dkplm.storage.graph_link import remember_graph
+from dkplm.storage.origin import remember_graph
 from dkplm.training import memory
 from dkplm.training.engine import Engine
 from dkplm.training.loop import rate_at

@@ -8,7 +8,7 @@ LEFT, RIGHT, TOP, BOTTOM = 52, 470, 10, 250
 MOST_POINTS = 200
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Curve:
     """One run's value at each logged step."""
 

@@ -1,7 +1,6 @@
 """Trains the runs of a comparison, one after another, and gathers their scores."""
 
 import logging
-import sys
 import time
 from dataclasses import fields
 from itertools import product
@@ -19,8 +18,7 @@ from dkplm.finetuning.comparison.report import ARMS, PAGE_TITLE, ArmScore, Repor
 from dkplm.finetuning.job import finetune
 from dkplm.finetuning.options import CompareOptions, FinetuneOptions
 from dkplm.graph.arrays import open_array
-from dkplm.storage.metrics_log import MetricsLog
-from dkplm.storage.run_folder import RunFolder
+from dkplm.storage.run_folder import MetricsLog, RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.tasks.registry import make_task
 
@@ -63,10 +61,8 @@ def _require_graph(options: CompareOptions) -> None:
 def _curves(options: CompareOptions, seeds: range, file: str, key: str) -> list[Curve]:
     curves = []
     for arm, seed in product(ARMS, seeds):
-        if rows := MetricsLog(_folder(options, arm, seed) / file).read(up_to=sys.maxsize):
-            curves.append(
-                Curve(arm=arm, seed=seed, steps=[row["step"] for row in rows], values=[row[key] for row in rows])
-            )
+        if rows := MetricsLog(_folder(options, arm, seed) / file).read():
+            curves.append(Curve(arm, seed, steps=[row["step"] for row in rows], values=[row[key] for row in rows]))
     return curves
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dkplm.batching.batch import Array
 from dkplm.batching.collate import NOTHING, join, padded
 from dkplm.model.ask_head import ATTENTION_LOSS, AskHead
 from dkplm.model.config import DkplmConfig
-from dkplm.pretraining.data import PretrainingData
-from dkplm.pretraining.example import Example, Examples, indices
+from dkplm.pretraining.data import Example, Examples, PretrainingData
 from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 from dkplm.questions.meaning import CONDITIONS, UNKNOWN, meaning_of, readouts_of
 
@@ -25,11 +25,11 @@ HEAD_ODDS = 0.3
 
 @dataclass(kw_only=True)
 class AskLabels(Labels):
-    readouts: Tensor
+    readouts: Array
     """[N, 1 + CONDITIONS + L], among `tokens`."""
-    topics: Tensor
+    topics: Array
     """[N], among the batch's tokens."""
-    meanings: Tensor
+    meanings: Array
     """[N, 1 + hops + CONDITIONS]."""
 
 
@@ -48,6 +48,7 @@ class Ask(Objective):
     """It trains on the shards' questions, and turns texts that state a fact into questions of one hop."""
 
     name, head, rewrite_share = "ask", AskPretrainingHead, 0.3
+    summary = "questions understood {ask_accuracy:.1%}"
 
     def __init__(self, data: PretrainingData) -> None:
         super().__init__(data)
@@ -95,14 +96,11 @@ class Ask(Objective):
         noted = examples.noted_by(self.name)
         readouts = [examples.token_starts[at] + example.notes[self.name][0] for at, example in noted]
         tokens = np.unique(join([NOTHING, *readouts]))
-        meanings = indices([example.notes[self.name][1] for _, example in noted])
+        meanings = np.array([example.notes[self.name][1] for _, example in noted], np.int64)
         return AskLabels(
-            tokens=indices(tokens),
-            readouts=torch.from_numpy(padded([tokens.searchsorted(one)[None] for one in readouts], 2 + CONDITIONS)),
-            topics=indices([one[0] for one in readouts]),
-            meanings=meanings.view(len(noted), 1 + self.data.config.question_hops + CONDITIONS),
+            tokens=tokens,
+            readouts=padded([tokens.searchsorted(one)[None] for one in readouts], 2 + CONDITIONS),
+            topics=np.array([one[0] for one in readouts], np.int64),
+            meanings=meanings.reshape(len(noted), 1 + self.data.config.question_hops + CONDITIONS),
             counts=dict.fromkeys(["ask_loss", *["ask_accuracy"] * examples.validating], len(noted)),
         )
-
-    def summarise(self, scores: dict[str, float]) -> str | None:
-        return f"questions understood {scores['ask_accuracy']:.1%}" if "ask_accuracy" in scores else None

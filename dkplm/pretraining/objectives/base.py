@@ -1,11 +1,13 @@
 """What every objective provides."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from dkplm.batching.batch import Batch, Labels
@@ -13,8 +15,7 @@ from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel, DkplmOutput
 from dkplm.model.sgnn import RelationScores
 from dkplm.model.vectors import Tables
-from dkplm.pretraining.data import PretrainingData
-from dkplm.pretraining.example import Example, Examples
+from dkplm.pretraining.data import Example, Examples, PretrainingData
 
 
 @dataclass
@@ -53,6 +54,15 @@ class Encoding:
         return (self.encoder.relation_keys(self.hidden) if made is None else made)[: len(self.tables.relation)]
 
 
+def choice_sums(name: str, logits: Tensor, wrong: Tensor) -> dict[str, Tensor]:
+    """The loss and the right answers of [N, C] choices, in which any that is not `wrong` will do."""
+    chances = logits.log_softmax(1)
+    return {
+        f"{name}_loss": -chances.masked_fill(wrong, -torch.inf).logsumexp(1).sum(),
+        f"{name}_accuracy": (~wrong.gather(1, chances.argmax(1, keepdim=True))).sum(),
+    }
+
+
 class Objective(ABC):
     """The methods run in the loader's workers, and only the head runs on the device."""
 
@@ -66,6 +76,10 @@ class Objective(ABC):
     """How many marker tokens it inserts."""
     rewrite_share: ClassVar[float] = 0.0
     """The share of the training examples that are offered to `rewrite`. Each is offered to one objective at most."""
+    knowledge: ClassVar[tuple[str, ...]] = ()
+    """The values of --knowledge that it works with, if not all."""
+    summary: ClassVar[str] = ""
+    """A few words on a validation's scores, as a format string."""
 
     def __init__(self, data: PretrainingData) -> None:
         self.data = data
@@ -73,7 +87,8 @@ class Objective(ABC):
     @classmethod
     def unmet_need(cls, config: DkplmConfig) -> str | None:
         """What a model with this config lacks for this objective, if anything."""
-        return None
+        is_met = not cls.knowledge or config.knowledge in cls.knowledge
+        return None if is_met else f"--knowledge {' or '.join(cls.knowledge)}, not {config.knowledge}"
 
     def rewrite(self, example: Example, random: np.random.Generator) -> None:  # noqa: B027
         """Adds or removes tokens. It comes before every objective's `corrupt`."""
@@ -85,6 +100,8 @@ class Objective(ABC):
     def labels(self, examples: Examples) -> Labels:
         """Its `counts` have the same keys for any examples."""
 
-    @abstractmethod
     def summarise(self, scores: dict[str, float]) -> str | None:
-        """A few words on a validation's scores. A mean over nothing is absent from them."""
+        # A mean over nothing is absent from the scores.
+        with suppress(KeyError):
+            return self.summary.format_map(scores)
+        return None

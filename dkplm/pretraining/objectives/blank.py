@@ -9,8 +9,8 @@ from dkplm.batching.blanks import BlankLabels, Candidates, blank_labels
 from dkplm.graph import signed
 from dkplm.model.config import DkplmConfig
 from dkplm.model.scorers import RelationQuery
-from dkplm.pretraining.example import Example, Examples
-from dkplm.pretraining.objectives.base import Encoding, Objective
+from dkplm.pretraining.data import Example, Examples
+from dkplm.pretraining.objectives.base import Encoding, Objective, choice_sums
 
 HEAD_ODDS = 0.15
 """The odds of blanking a fact's head against blanking its tail. A tail often has thousands of heads to choose among."""
@@ -48,19 +48,13 @@ class BlankHead(nn.Module):
         return attention_logits(labels, encoding, at_mask) + (far * self.entity(blanks)[:, None]).sum(2)
 
     def forward(self, hidden: Tensor, labels: BlankLabels, encoding: Encoding) -> dict[str, Tensor]:
-        chances = self.logits(hidden, labels, encoding).log_softmax(1)
-        return {
-            "blank_loss": -chances.masked_fill(labels.wrong, -torch.inf).logsumexp(1).sum(),
-            "blank_accuracy": (~labels.wrong.gather(1, chances.argmax(1, keepdim=True))).sum(),
-        }
+        return choice_sums("blank", self.logits(hidden, labels, encoding), labels.wrong)
 
 
 class Blank(Objective):
     name, head, rewrite_share = "blank", BlankHead, 0.3
-
-    @classmethod
-    def unmet_need(cls, config: DkplmConfig) -> str | None:
-        return None if config.subgraph_hops else f"--knowledge attention or mean, not {config.knowledge}"
+    knowledge = "attention", "mean"
+    summary = "blanks filled {blank_accuracy:.1%} (chance {blank_chance:.1%})"
 
     def rewrite(self, example: Example, random: np.random.Generator) -> None:
         if not len(example.facts):
@@ -78,9 +72,8 @@ class Blank(Objective):
         """The shown entities' edges, and the stated facts that the cap kept out of them."""
         subgraph, answer = example.subgraph, example.notes[self.name]
         is_shown = example.shown == np.arange(len(example.shown))
-        edges = np.stack([subgraph.nodes, subgraph.relation, subgraph.entity], axis=1)[
-            : subgraph.offsets[len(is_shown)]
-        ]
+        edges = np.stack([subgraph.nodes, subgraph.relation, subgraph.entity], axis=1)
+        edges = edges[: subgraph.offsets[len(is_shown)]]
         stated = example.facts[example.facts[:, 2] == answer]
         stated[:, 2] = example.entities[answer]
         edges = np.concatenate([edges[(edges[:, 1] != signed.SELF) & (edges[:, 2] != stated[0, 2])], stated])
@@ -97,8 +90,3 @@ class Blank(Objective):
             labels.baselines["blank_chance"] = float(((~labels.wrong).sum(1) / (~labels.padding).sum(1)).sum())
             labels.counts["blank_chance"] = len(blanks)
         return labels
-
-    def summarise(self, scores: dict[str, float]) -> str | None:
-        if "blank_accuracy" not in scores:
-            return None
-        return f"blanks filled {scores['blank_accuracy']:.1%} (chance {scores['blank_chance']:.1%})"

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dkplm.batching.batch import Array
 from dkplm.batching.collate import NOTHING, join
 from dkplm.graph.subgraph import Subgraph
 from dkplm.model.config import DkplmConfig
 from dkplm.model.masked_lm import Transform
-from dkplm.pretraining.data import PretrainingData
-from dkplm.pretraining.example import Example, Examples, indices
+from dkplm.pretraining.data import Example, Examples, PretrainingData
 from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 
 DROPPED, SWAPPED = 0.15, 0.05
@@ -25,17 +25,17 @@ GROUPS = ("dropped", "swapped", "kept", "unseen")
 class DeaLabels(Labels):
     """`tokens` has the token of every mention, the dropped ones too."""
 
-    sequence: Tensor
+    sequence: Array
     """[D]: each mention's sequence."""
-    answer: Tensor
+    answer: Array
     """[D]: the true entity's column in `own`."""
-    groups: Tensor
+    groups: Array
     """[D, len(GROUPS)], true where the mention counts towards that accuracy."""
-    own: Tensor
+    own: Array
     """[B, O]: each sequence's own entities."""
-    negatives: Tensor
+    negatives: Array
     """[N]: entities that every sequence shares."""
-    excluded: Tensor
+    excluded: Array
     """[B, O + N]: true at the padding of `own`, and at negatives that repeat one of `own`."""
 
 
@@ -91,14 +91,15 @@ def visible_entities(subgraph: Subgraph, roots: np.ndarray, hops: int) -> np.nda
 
 class Dea(Objective):
     name, head = "dea", DeaHead
+    knowledge = "attention", "mean", "static"
+    summary = (
+        "dEA accuracy on dropped mentions {dea_accuracy_dropped:.1%} "
+        "(chance {dea_chance_dropped:.1%}, most frequent {dea_most_frequent_dropped:.1%})"
+    )
 
     def __init__(self, data: PretrainingData) -> None:
         super().__init__(data)
         self.entity_counts = EntityCounts(data)
-
-    @classmethod
-    def unmet_need(cls, config: DkplmConfig) -> str | None:
-        return "a --knowledge other than none" if config.knowledge == "none" else None
 
     def corrupt(self, example: Example, random: np.random.Generator) -> None:
         """All mentions of one entity are treated alike, or one would give away the answer for another."""
@@ -118,19 +119,19 @@ class Dea(Objective):
         rows, columns = np.nonzero(is_own & np.isin(own, negatives))
         repeated[rows, negatives.searchsorted(own[rows, columns])] = True
 
-        true = np.concatenate([example.mentions[:, 2] for example in items])
+        true = join([example.mentions[:, 2] for example in items])
         shown = np.concatenate([example.shown[example.mentions[:, 2]] for example in items])
         groups = {"dropped": shown < 0, "swapped": (shown >= 0) & (shown != true), "kept": shown == true}
         if examples.validating:
             groups["unseen"] = groups["dropped"] & np.concatenate([self._unseen(example) for example in items])
         labels = DeaLabels(
             tokens=join([example.mentions[:, 0] for example in items], examples.token_starts),
-            sequence=indices(np.repeat(np.arange(len(items)), [len(example.mentions) for example in items])),
-            answer=indices(true),
-            groups=torch.from_numpy(np.stack([groups.get(name, np.zeros(len(true), bool)) for name in GROUPS], axis=1)),
-            own=torch.from_numpy(own),
-            negatives=torch.from_numpy(negatives),
-            excluded=torch.from_numpy(np.concatenate([~is_own, repeated], axis=1)),
+            sequence=np.repeat(np.arange(len(items)), [len(example.mentions) for example in items]),
+            answer=true,
+            groups=np.stack([groups.get(name, np.zeros(len(true), bool)) for name in GROUPS], axis=1),
+            own=own,
+            negatives=negatives,
+            excluded=np.concatenate([~is_own, repeated], axis=1),
             counts={"dea_loss": len(true)} | {f"dea_accuracy_{name}": int(of.sum()) for name, of in groups.items()},
         )
         if examples.validating:
@@ -143,22 +144,14 @@ class Dea(Objective):
 
     def _add_baselines(self, labels: DeaLabels) -> None:
         """What a guess at random, and the corpus's most frequent candidate, would score on the same mentions."""
-        own, excluded = labels.own.numpy(), labels.excluded.numpy()
-        candidates = np.concatenate([own, np.tile(labels.negatives.numpy(), (len(own), 1))], axis=1)
+        own, excluded = labels.own, labels.excluded
+        candidates = np.concatenate([own, np.tile(labels.negatives, (len(own), 1))], axis=1)
         favourite = np.where(excluded, -1, self.entity_counts.of(candidates)).argmax(1)
         for group in ("dropped", "unseen"):
             members = labels.groups[:, GROUPS.index(group)]
-            sequence, true = labels.sequence[members].numpy(), labels.answer[members].numpy()
+            sequence, true = labels.sequence[members], labels.answer[members]
             labels.baselines[f"{group}_mentions"] = len(true)
             hits = {"chance": 1 / (~excluded).sum(1)[sequence], "most_frequent": favourite[sequence] == true}
             for baseline, values in hits.items():
                 labels.baselines[f"dea_{baseline}_{group}"] = float(values.sum())
                 labels.counts[f"dea_{baseline}_{group}"] = len(values)
-
-    def summarise(self, scores: dict[str, float]) -> str | None:
-        if "dea_accuracy_dropped" not in scores:
-            return None
-        return (
-            f"dEA accuracy on dropped mentions {scores['dea_accuracy_dropped']:.1%} (chance "
-            f"{scores['dea_chance_dropped']:.1%}, most frequent {scores['dea_most_frequent_dropped']:.1%})"
-        )

@@ -8,8 +8,7 @@ from torch import Tensor
 from dkplm.batching.batch import Array
 from dkplm.batching.collate import join
 from dkplm.model.masked_lm import WordHead
-from dkplm.pretraining.data import PretrainingData
-from dkplm.pretraining.example import Example, Examples
+from dkplm.pretraining.data import Example, Examples, PretrainingData
 from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 from dkplm_kernels import vocabulary_loss
 
@@ -32,6 +31,7 @@ class MlmHead(WordHead):
 
 class Mlm(Objective):
     name, head = "mlm", MlmHead
+    summary = "MLM loss {mlm_loss:.3f}"
 
     def __init__(self, data: PretrainingData) -> None:
         super().__init__(data)
@@ -54,6 +54,3 @@ class Mlm(Objective):
         places, words = zip(*(example.notes[self.name] for example in examples.items), strict=True)
         tokens = join(places, examples.token_starts)
         return MlmLabels(tokens=tokens, words=join(words), counts={"mlm_loss": len(tokens)})
-
-    def summarise(self, scores: dict[str, float]) -> str:
-        return f"MLM loss {scores['mlm_loss']:.3f}"

@@ -7,15 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dkplm.batching.batch import Array
 from dkplm.model.config import DkplmConfig
-from dkplm.pretraining.example import Examples, indices
+from dkplm.pretraining.data import Examples
 from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 from dkplm.shards.sample import NO_LABEL
 
 
 @dataclass(kw_only=True)
 class NspLabels(Labels):
-    is_random: Tensor
+    is_random: Array
     """For each labelled sequence, 1 if its second segment is from another document."""
 
 
@@ -40,10 +41,6 @@ class Nsp(Objective):
         return None if config.nsp else "a BERT backbone"
 
     def labels(self, examples: Examples) -> NspLabels:
-        stored = np.array([example.sample.nsp for example in examples.items])
+        stored = np.array([example.sample.nsp for example in examples.items], np.int64)
         pairs = np.flatnonzero(stored != NO_LABEL)
-        tokens = indices(examples.token_starts[pairs])
-        return NspLabels(tokens=tokens, is_random=indices(stored[pairs]), counts={"nsp_loss": len(pairs)})
-
-    def summarise(self, scores: dict[str, float]) -> None:
-        return None
+        return NspLabels(tokens=examples.token_starts[pairs], is_random=stored[pairs], counts={"nsp_loss": len(pairs)})

@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dkplm.batching.batch import Array
+from dkplm.batching.collate import NOTHING, join
 from dkplm.batching.markers import NO_RELATION, cut_pair, place_markers
 from dkplm.graph import signed
-from dkplm.model.config import DkplmConfig
 from dkplm.model.scorers import RelationQuery
-from dkplm.pretraining.data import PretrainingData
-from dkplm.pretraining.example import Example, Examples, indices
-from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
+from dkplm.pretraining.data import Example, Examples, PretrainingData
+from dkplm.pretraining.objectives.base import Encoding, Labels, Objective, choice_sums
 
 HIDDEN = 0.3
 """The share of marked entities whose subgraph is withheld, as it is for a name that the graph lacks."""
@@ -29,9 +28,9 @@ NAMES_ALONE = 0.6
 class PairLabels(Labels):
     """`tokens` has the opening markers of each pair's first and second mention."""
 
-    wrong: Tensor
+    wrong: Array
     """[N, signed relations], false at each relation that leads from the first entity to the second."""
-    log_prior: Tensor
+    log_prior: Array
     """[N, signed relations]."""
 
 
@@ -42,11 +41,7 @@ class PairHead(RelationQuery):
         return F.linear(self.make_query(hidden.reshape(-1, 2 * hidden.shape[1])), encoding.keys).float()
 
     def forward(self, hidden: Tensor, labels: PairLabels, encoding: Encoding) -> dict[str, Tensor]:
-        chances = (self.logits(hidden, encoding) + labels.log_prior).log_softmax(1)
-        return {
-            "pair_loss": -chances.masked_fill(labels.wrong, -torch.inf).logsumexp(1).sum(),
-            "pair_accuracy": (~labels.wrong.gather(1, chances.argmax(1, keepdim=True))).sum(),
-        }
+        return choice_sums("pair", self.logits(hidden, encoding) + labels.log_prior, labels.wrong)
 
 
 class Pair(Objective):
@@ -56,16 +51,14 @@ class Pair(Objective):
     """
 
     name, head, markers, rewrite_share = "pair", PairHead, 4, 0.62
+    knowledge = "attention", "mean", "static"
+    summary = "pairs named {pair_accuracy:.1%}"
 
     def __init__(self, data: PretrainingData) -> None:
         super().__init__(data)
         counts = data.stated_relations + 0.5
         self.log_prior = np.log(counts / counts.mean(1, keepdims=True)).astype(np.float32)
         self.log_prior[:, NO_RELATION] = 0, self.log_prior[1].min()
-
-    @classmethod
-    def unmet_need(cls, config: DkplmConfig) -> str | None:
-        return "a --knowledge other than none" if config.knowledge == "none" else None
 
     def _choose_roots(self, example: Example, random: np.random.Generator) -> np.ndarray:
         facts, roots = example.facts, len(example.entities)
@@ -104,14 +97,6 @@ class Pair(Objective):
         wrong = np.ones(log_prior.shape, bool)
         for row, (_, example) in zip(wrong, noted, strict=True):
             row[example.notes[self.name][1]] = False
-        return PairLabels(
-            tokens=indices(
-                [examples.token_starts[at] + example.notes[self.name][0] for at, example in noted]
-            ).flatten(),
-            wrong=torch.from_numpy(wrong),
-            log_prior=torch.from_numpy(log_prior),
-            counts=dict.fromkeys(("pair_loss", "pair_accuracy"), len(noted)),
-        )
-
-    def summarise(self, scores: dict[str, float]) -> str | None:
-        return f"pairs named {scores['pair_accuracy']:.1%}" if "pair_accuracy" in scores else None
+        tokens = join([NOTHING, *(examples.token_starts[at] + example.notes[self.name][0] for at, example in noted)])
+        counts: dict[str, float] = dict.fromkeys(("pair_loss", "pair_accuracy"), len(noted))
+        return PairLabels(tokens=tokens, wrong=wrong, log_prior=log_prior, counts=counts)

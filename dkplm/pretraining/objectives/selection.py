@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dkplm.batching.collate import join
+from dkplm.batching.batch import Array
+from dkplm.batching.collate import NOTHING, join
 from dkplm.graph import signed
 from dkplm.model.config import DkplmConfig
-from dkplm.pretraining.example import Example, Examples, indices
+from dkplm.pretraining.data import Example, Examples
 from dkplm.pretraining.objectives.base import Encoding, Labels, Objective
 
 ABSENT_EDGES = 0.02
@@ -18,13 +19,13 @@ ABSENT_EDGES = 0.02
 
 @dataclass(kw_only=True)
 class SelectionLabels(Labels):
-    roots: Tensor
+    roots: Array
     """[S]: the roots, among the batch's, that the text states a fact about."""
-    edges: Tensor
+    edges: Array
     """[S, signed relations]: how many of each root's edges have each relation, up to 255."""
-    stated: Tensor
+    stated: Array
     """[S, signed relations], true at the stated relations."""
-    scored: Tensor
+    scored: Array
     """[S], true where the root has a real choice: a stated relation and another among its edges."""
 
 
@@ -48,10 +49,11 @@ class SelectionHead(nn.Module):
 
 class Selection(Objective):
     name, head = "selection", SelectionHead
-
-    @classmethod
-    def unmet_need(cls, config: DkplmConfig) -> str | None:
-        return None if config.knowledge == "attention" else f"--knowledge attention, not {config.knowledge}"
+    knowledge = ("attention",)
+    summary = (
+        "stated relation first {selection_accuracy:.1%} "
+        "(chance {selection_chance:.1%}, most frequent {selection_most_frequent:.1%})"
+    )
 
     def _stated(self, example: Example) -> np.ndarray:
         near, relation, _ = example.facts.T
@@ -73,11 +75,11 @@ class Selection(Objective):
             counts = np.bincount(subgraph.relation[subgraph.offsets[root] : subgraph.offsets[root + 1]])
             edges[at, : len(counts)] = counts.clip(max=255)
         labels = SelectionLabels(
-            tokens=indices([]),
-            roots=indices(roots),
-            edges=torch.from_numpy(edges),
-            stated=torch.from_numpy(stated),
-            scored=torch.zeros(len(roots), dtype=torch.bool),
+            tokens=NOTHING,
+            roots=roots,
+            edges=edges,
+            stated=stated,
+            scored=np.zeros(len(roots), bool),
             counts={"selection_loss": len(roots)},
         )
         if examples.validating:
@@ -86,10 +88,10 @@ class Selection(Objective):
 
     def _add_baselines(self, labels: SelectionLabels) -> None:
         """Two choices that ignore the text: one at random, and the relation that training text states most often."""
-        stated, offered = labels.stated.numpy(), labels.edges.numpy() > 0
+        stated, offered = labels.stated, labels.edges > 0
         offered[:, signed.SELF] = False
         scored = (offered & stated).any(1) & (offered & ~stated).any(1)
-        stated, offered, labels.scored = stated[scored], offered[scored], torch.from_numpy(scored)
+        stated, offered, labels.scored = stated[scored], offered[scored], scored
         # The corpus decides, and the graph sentences break its ties.
         frequency = np.array([1, 1e-6]) @ self.data.stated_relations
         favourite = np.where(offered, frequency, -1).argmax(1)
@@ -98,11 +100,3 @@ class Selection(Objective):
             "selection_most_frequent": float(stated[np.arange(len(stated)), favourite].sum()),
         }
         labels.counts |= dict.fromkeys(["selection_accuracy", *labels.baselines], len(stated))
-
-    def summarise(self, scores: dict[str, float]) -> str | None:
-        if "selection_accuracy" not in scores:
-            return None
-        return (
-            f"stated relation first {scores['selection_accuracy']:.1%} (chance {scores['selection_chance']:.1%}, "
-            f"most frequent {scores['selection_most_frequent']:.1%})"
-        )
