@@ -18,7 +18,7 @@ from dkplm.cli.flags import run_with_flags
 from dkplm.data.records import Record
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
-from dkplm.inference.explain.trace import run
+from dkplm.inference.explain.trace import Trace
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import Row
 
@@ -69,10 +69,9 @@ def model_scores(path: Path, rows: list[Row], graph: Graph) -> np.ndarray:
     for row in rows:
         head = (row.texts[0].mentions or [])[0]
         mention = {"start": head.start, "end": head.end, "entity": head.entity}
-        table, [own] = run(
-            model, Record({"text": row.texts[0].text, "spans": row.spans, "mentions": [mention]}, row.place)
-        ).scores[-1]
-        scores.append(table[own].numpy())
+        record = Record({"text": row.texts[0].text, "spans": row.spans, "mentions": [mention]}, row.place)
+        [own] = Trace(model, record).scores
+        scores.append(own)
     return np.stack(scores)
 
 

@@ -80,7 +80,7 @@ def fill(
     """
     records = memory_records([{"text": text, "mentions": _mentions(text, mention)}])
     loaded = loading.load(model)
-    from dkplm.inference import fill
+    from dkplm.inference import ask
 
-    [(answers, reason)] = fill.fill(loaded, records, top)
-    print(dumps(answers, indent=2, ensure_ascii=False) if json else fill.describe(answers, reason))
+    [(answers, reason)] = ask.fill(loaded, records, top)
+    print(dumps(answers, indent=2, ensure_ascii=False) if json else ask.describe(answers, reason))

@@ -6,7 +6,7 @@ from pathlib import Path
 from dkplm.cli.use import Loading
 from dkplm.core.atomic import refuse_existing, staged
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.inference.explain.facts import TOP_FACTS
+from dkplm.inference.explain.explanation import TOP_FACTS
 
 
 def _span(text: str, name: str) -> tuple[int, int]:

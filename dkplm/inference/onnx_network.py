@@ -16,7 +16,6 @@ from dkplm.graph.vectors import Vectors
 from dkplm.saved.files import ONNX, fetch_model, opening
 from dkplm.saved.settings import Settings
 from dkplm.storage.origin import Origin, adopt_vectors, read_config
-from dkplm.tasks.network import Network
 from dkplm.text.tokenizer import Tokenizer
 
 DATA_FILE = "weights.onnx_data"
@@ -41,10 +40,11 @@ def _threads() -> int:
     return int(limit) if limit.isdecimal() and int(limit) else usable_cores()
 
 
-class OnnxNetwork(Network):
-    """A pass's session is made when it is first needed, but from the files as they were when this was made."""
+class OnnxNetwork:
+    """A `Network`. A pass's session is made when first needed, but from the files as they were when this was made."""
 
     batch_tokens = 512
+    native: Any = staticmethod(np.asarray)
 
     def __init__(
         self, folder: Path, config: Settings, tokenizer: Tokenizer, graph: Graph | None, vectors: Vectors | None
@@ -54,10 +54,10 @@ class OnnxNetwork(Network):
         self._graphs = {name: (folder / f"{name}.onnx").read_bytes() for name in ONNX.read(folder)["graphs"]}
         self._data = np.memmap(folder / DATA_FILE, mode="r")
         self._sessions: dict[str, tuple[Any, dict[str, list[str]]]] = {}
-        self._lock, self.passes = threading.Lock(), self._graphs.keys() - {KEYS, OVERFLOW}
-        self._constants: dict[str, Any] = (
-            {"tables": table_arrays(vectors, graph, tokenizer)} if graph and vectors else {}
-        )
+        self.passes = {name: one for name, one in self._graphs.items() if name not in (KEYS, OVERFLOW)}
+        self._lock, self._constants = threading.Lock(), dict[str, Any]()
+        if graph and vectors:
+            self._constants["tables"] = table_arrays(vectors, graph, tokenizer)
         self._settings = dict(SETTINGS)
         largest = np.full((4, 64), 255, np.uint8)
         if OVERFLOW in self._graphs and self.run(OVERFLOW, {"x": largest})[0].min() < 64 * 255 * 127:

@@ -27,10 +27,11 @@ EVIDENCE = 5
 """The sentences that a row of the table quotes."""
 NEW_ENTITY = "text:"
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_STATED = "head, relation, tail, probability, in_graph, document, head_text, relation_text, tail_text, evidence"
 _BY_FACT = """
-    SELECT head, relation, tail, probability, in_graph, document, head_text, relation_text, tail_text, evidence
-    FROM (SELECT *, rowid AS number, max(probability) OVER (PARTITION BY head, relation, tail) AS best FROM facts)
-    ORDER BY best DESC, head, relation, tail, probability DESC, number
+    SELECT * FROM facts
+    ORDER BY max(probability) OVER (PARTITION BY head, relation, tail) DESC,
+        head, relation, tail, probability DESC, rowid
 """
 
 
@@ -120,10 +121,7 @@ def _merged(statements: Iterable[tuple[object, ...]], out: StrPath) -> Iterator[
     with scratch(out) as path, closing(sqlite3.connect(path)) as database:
         try:
             database.execute("PRAGMA journal_mode = OFF")
-            database.execute(
-                "CREATE TABLE facts (head, relation, tail, probability, in_graph, document, head_text, relation_text, "
-                "tail_text, evidence)"
-            )
+            database.execute(f"CREATE TABLE facts ({_STATED})")
             database.executemany("INSERT INTO facts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", statements)
             for _, rows in groupby(database.execute(_BY_FACT), lambda row: row[:3]):
                 yield _table_row(rows)

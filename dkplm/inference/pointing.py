@@ -1,20 +1,22 @@
 """Fills a blank with a model that has no head for questions, by pointing at the facts of the mentioned entities."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dkplm.batching.blanks import Candidates, blank_labels
 from dkplm.core.ragged import ranges
+from dkplm.data.chunks import in_chunks
 from dkplm.data.records import Record
 from dkplm.graph.store import Graph
 from dkplm.graph.walks import Walker
 from dkplm.linker import Linker
 from dkplm.tasks.features.windows import EncodedRow, Window, consecutive
+from dkplm.tasks.featuriser import CHUNK_ROWS
 from dkplm.tasks.loaded_model import LoadedModel
 from dkplm.text.encoding import Tokens
 
@@ -28,8 +30,7 @@ Filler = dict[str, Any]
 """An entity that may stand at a blank."""
 
 
-@dataclass(frozen=True)
-class _Question:
+class _Question(NamedTuple):
     window: Window
     blank: int
     entities: np.ndarray
@@ -39,14 +40,10 @@ class _Question:
     """[edges, 3]: every fact of theirs, as the place in `entities`, the signed relation and the far entity."""
 
 
-def count_blanks(text: str) -> int:
-    return len(MASK.findall(text))
-
-
 def blank_in(record: Record) -> tuple[int, int]:
-    if (blanks := count_blanks(record.text("text"))) != 1:
-        raise record.place.error(f"has {blanks} blanks. Write [MASK] once, where the entity belongs.")
-    return next(MASK.finditer(record.text("text"))).span()
+    if len(blanks := list(MASK.finditer(record.text("text")))) != 1:
+        raise record.place.error(f"has {len(blanks)} blanks. Write [MASK] once, where the entity belongs.")
+    return blanks[0].span()
 
 
 def read_with_blank(loaded: LoadedModel, record: Record) -> tuple[EncodedRow, int]:
@@ -62,9 +59,8 @@ def read_with_blank(loaded: LoadedModel, record: Record) -> tuple[EncodedRow, in
     if not encoded.links and loaded.graph and not record.find("mentions"):
         # A question is about something, and is often too short for the linker to be sure. So its best guess is taken.
         [guesses] = Linker(loaded.graph, LEAST_SCORE).link([MASK.sub(_STAND_IN, text)])
-        if best := max(
-            (link for link in guesses if not link.overlaps(start, end)), key=attrgetter("score"), default=None
-        ):
+        if guesses := [link for link in guesses if not link.overlaps(start, end)]:
+            best = max(guesses, key=attrgetter("score"))
             encoded.links = {best: int(loaded.graph.find([best.entity])[0])}
     item.windows = consecutive(item.row, item.texts, loaded.plain_shape)
     return item, first
@@ -87,30 +83,15 @@ def _read(loaded: LoadedModel, graph: Graph, record: Record) -> _Question:
     return _Question(window, 1 + blank, entities, window.mention_token[places], table)
 
 
-def _batches(questions: Iterable[_Question], tokens: int) -> Iterator[list[_Question]]:
-    """Each question's tokens and edges are padded to the batch's most, so a hub goes in a small batch."""
-    batch: list[_Question] = []
-    most = 0.0
-    for question in questions:
-        share = max(len(question.window.tokens) / tokens, len(question.edges) / BATCH_EDGES)
-        if batch and (most := max(most, share)) * (len(batch) + 1) > 1:
-            yield batch
-            batch = []
-        most = most if batch else share
-        batch.append(question)
-    if batch:
-        yield batch
-
-
-def _logits(loaded: LoadedModel, graph: Graph, questions: Sequence[_Question]) -> np.ndarray:
-    """[questions, edges]."""
+def _point(loaded: LoadedModel, graph: Graph, top: int, questions: list[_Question]) -> Iterator[list[Filler]]:
     batch, blanks, first_root = loaded.collator.batch([question.window for question in questions]), [], 0
     for one, start in zip(questions, batch.first_tokens.tolist(), strict=True):
         roots = first_root + np.arange(len(one.entities))
         blanks.append(Candidates(start + one.blank, roots, start + one.entity_tokens, one.edges))
         first_root += len(roots)
     inputs = {"batch": batch, "labels": blank_labels(graph, blanks, [-1] * len(blanks))}
-    return loaded.network.run("point", inputs)[0].astype(np.float64)
+    for question, logits in zip(questions, loaded.network.run("point", inputs)[0].astype(np.float64), strict=True):
+        yield _answers(graph, question, logits[: len(question.edges)], loaded.config.max_neighbours, top)
 
 
 def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, top: int) -> list[Filler]:
@@ -141,7 +122,9 @@ def _answers(graph: Graph, question: _Question, logits: np.ndarray, cap: int, to
 
 def point(loaded: LoadedModel, records: Iterable[Record], top: int) -> Iterator[list[Filler]]:
     """The `top` answers for each record's `text`, likeliest first. A record with no `mentions` is linked."""
-    graph = loaded.graph_of_facts()
-    for questions in _batches((_read(loaded, graph, record) for record in records), loaded.network.batch_tokens):
-        for question, logits in zip(questions, _logits(loaded, graph, questions), strict=True):
-            yield _answers(graph, question, logits[: len(question.edges)], loaded.config.max_neighbours, top)
+    graph, tokens_an_edge = loaded.graph_of_facts(), loaded.network.batch_tokens / BATCH_EDGES
+    questions = (_read(loaded, graph, record) for record in records)
+    for chunk in in_chunks(questions, CHUNK_ROWS, size=BATCH_EDGES, size_of=lambda one: len(one.edges)):
+        # Edges are padded to the batch's most, as tokens are, so a hub goes in a small batch.
+        sizes = [(max(len(one.window.tokens), tokens_an_edge * len(one.edges)), 1) for one in chunk]
+        yield from loaded.batched(chunk, sizes, partial(_point, loaded, graph, top))

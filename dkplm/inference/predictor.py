@@ -1,33 +1,37 @@
 """A trained model, ready for text."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from contextlib import ExitStack
+from dataclasses import dataclass, fields
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dkplm.batching.batch import Array
 from dkplm.core.errors import StrPath
 from dkplm.core.hub import take_hub_options
 from dkplm.core.precision import Precision
 from dkplm.core.progress import progress, tracked
 from dkplm.data.chunks import in_chunks
+from dkplm.data.records import Record
 from dkplm.data.tables import RowSource, memory_records
-from dkplm.inference.ask import Asker, can_ask
-from dkplm.inference.embedding import Embeddings, embed
-from dkplm.inference.explain.explanation import Explanation, SideBySide
-from dkplm.inference.explain.facts import TOP_FACTS
+from dkplm.inference.ask import ask, fill, score_answers
+from dkplm.inference.explain.explanation import TOP_FACTS, Explanation, SideBySide
 from dkplm.inference.explain.trace import explain
 from dkplm.inference.extraction.options import ExtractOptions
-from dkplm.inference.fill import fill
 from dkplm.inference.pointing import Filler
 from dkplm.questions.answers import Answer
 from dkplm.saved.files import is_onnx
-from dkplm.tasks.featuriser import CHUNK_ROWS
-from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.tasks.network import Network
-from dkplm.tasks.rows import Span
+from dkplm.tasks.features.links import warn_of_unknown
+from dkplm.tasks.features.windows import EncodedRow, Window
+from dkplm.tasks.featuriser import CHUNK_ROWS, chunked
+from dkplm.tasks.loaded_model import LoadedModel, Network
+from dkplm.tasks.rows import Row, Span
 from dkplm.tasks.task import Prediction
+from dkplm.text.document import Mention
 from dkplm.text.readers.options import CorpusOptions
 
 if TYPE_CHECKING:
@@ -36,7 +40,23 @@ if TYPE_CHECKING:
     from dkplm.inference.extraction.extractor import Statement
     from dkplm.model.encoder import DkplmPreTrainedModel
 
+logger = logging.getLogger(__name__)
+
 GivenMentions = Sequence[Mapping[str, Any]] | Mapping[str, str] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embeddings:
+    """The states are tensors, or numpy arrays from an ONNX export."""
+
+    tokens: Array
+    """[tokens, hidden], without the special tokens."""
+    offsets: list[Span]
+    """Each token's characters."""
+    entities: Array
+    """[mentions, entity]."""
+    mentions: list[Mention]
+    """The mentions that the model read: they are in the graph, and do not overlap."""
 
 
 class Predictor(LoadedModel):
@@ -65,10 +85,30 @@ class Predictor(LoadedModel):
         """As `predict_many`, but only a chunk of the rows is in memory at a time."""
         return self.predict_rows(self.rows(records, **reading))
 
+    def predict_rows(self, rows: Iterable[Row]) -> Iterator[Prediction]:
+        cut, done, has_warned, bar = 0, 0, False, None
+        with ExitStack() as stack:
+            for chunk in chunked(rows):
+                if done and bar is None:
+                    # Making one takes a twentieth of a short text's time.
+                    bar = stack.enter_context(progress("Predicting", unit="row", initial=done))
+                items = self.encode(chunk, Counter())
+                if not has_warned:
+                    warn_of_unknown(id for item in items for id in item.unknown)
+                for item, prediction in zip(items, self.predictions(items, self.linker), strict=True):
+                    if item.unknown:
+                        prediction["not_in_graph"], has_warned = item.unknown, True
+                    yield prediction if item.row.id is None else {"id": item.row.id, **prediction}
+                cut, done = cut + sum(item.is_cut for item in items), done + len(chunk)
+                if bar is not None:
+                    bar.update(len(chunk))
+        if cut:
+            logger.warning("%d row(s) were cut to the model's %d tokens.", cut, self.shape.max_length)
+
     def evaluate(self, path: RowSource, *, keep_asked_facts: bool = False, **reading: Any) -> dict[str, Any]:
         """The task's scores on labelled rows, with the settings and the counts behind them."""
-        if can_ask(self) and not self.config.task:
-            return Asker(self).evaluate(path, **reading)
+        if self.can_ask and not self.config.task:
+            return score_answers(self, path, **reading)
         from dkplm.tasks.preparation import Preparation
 
         preparation = Preparation(self, scored=True, keep_asked_facts=keep_asked_facts, **reading)
@@ -86,7 +126,7 @@ class Predictor(LoadedModel):
 
     def explain_many(self, rows: Iterable[str | Mapping[str, Any]], top: int = TOP_FACTS) -> SideBySide:
         """The explanations of several texts, or dicts of the arguments of `predict`, side by side."""
-        return SideBySide([self.explain(top=top, **record.raw) for record in memory_records(rows)])
+        return SideBySide([explain(self, self.record_of(record.raw), top) for record in memory_records(rows)])
 
     def compare(self, *texts: str) -> SideBySide:
         """`explain_many` of these texts. It is unrelated to `dkplm.compare`."""
@@ -94,7 +134,7 @@ class Predictor(LoadedModel):
 
     def ask(self, question: str, mentions: GivenMentions = None) -> Answer:
         """All the answers that the graph has, each with its chain of facts, or the reason that there are none."""
-        return next(Asker(self).answers(memory_records([{"question": question, "mentions": mentions}]), strict=True))
+        return next(ask(self, memory_records([{"question": question, "mentions": mentions}]), strict=True))
 
     def ask_many(self, rows: RowSource, **reading: Any) -> list[Answer]:
         """`ask` for each question, or row of `question` and perhaps `mentions`. A bad row is declined."""
@@ -102,10 +142,8 @@ class Predictor(LoadedModel):
 
     def ask_stream(self, rows: RowSource, **reading: Any) -> Iterator[Answer]:
         """As `ask_many`, but only a chunk of the rows is in memory at a time."""
-        asker = Asker(self)
-        return tracked(
-            asker.answers(asker.task.reading(**reading).records(rows, labelled=False)), "Asking", "questions"
-        )
+        records = self.asking.reading(**reading).records(rows, labelled=False)
+        return tracked(ask(self, records, strict=False), "Asking", "questions")
 
     def fill(self, text: str, mentions: GivenMentions = None, top: int = 5) -> list[Filler]:
         """The entities that may stand at the text's [MASK], each with its probability and its fact. It may be none."""
@@ -128,7 +166,28 @@ class Predictor(LoadedModel):
 
     def embed(self, text: str, spans: Sequence[Span] = (), mentions: GivenMentions = None) -> Embeddings:
         """The last layer's states. A text longer than the backbone's positions is read in consecutive windows."""
-        return embed(self, next(memory_records([{"text": text, "spans": spans, "mentions": mentions}])))
+        [(item, states)] = self.window_states(memory_records([{"text": text, "spans": spans, "mentions": mentions}]))
+        [encoded] = item.texts
+        return Embeddings(
+            tokens=self.network.native(np.concatenate([tokens[1:-1] for tokens, _ in states])),
+            offsets=list(zip(encoded.tokens.starts.tolist(), encoded.tokens.ends.tolist(), strict=True)),
+            entities=self.network.native(np.concatenate([entities for _, entities in states])),
+            mentions=list(encoded.token_links().values()),
+        )
+
+    def window_states(self, records: Iterable[Record]) -> Iterator[tuple[EncodedRow, list[tuple[Array, Array]]]]:
+        """Each record as plain text, and for each of its windows the states of the tokens and of the mentions."""
+
+        def forward(windows: list[Window]) -> Iterator[tuple[Array, Array]]:
+            batch = self.collator.batch(windows)
+            tokens, *mentions = self.network.run("states", {"batch": batch})
+            [entities] = mentions or [np.zeros((0, self.config.entity_size), np.float32)]
+            by_token, by_mention = batch.token_layout.offsets[1:-1], batch.mention_layout.offsets[1:-1]
+            return zip(np.split(tokens, by_token), np.split(entities, by_mention), strict=True)
+
+        most, items = self.network.batch_tokens, self.encode_plain(records)
+        for chunk in in_chunks(items, size=most, size_of=lambda item: sum(window.size for window in item.windows)):
+            yield from self.in_batches(chunk, forward)
 
 
 def load(

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import groupby
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from dkplm.inference.loading import resources_of
 from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 from dkplm.model.masked_lm import DkplmForMaskedLM
 from dkplm.model.task_heads import DkplmForQuestionAnswering, DkplmForTokenClassification, mean_cross_entropy
-from dkplm.tasks.features.collator import Collator
-from dkplm.tasks.features.windows import Window
+from dkplm.tasks.features.windows import Piece, Window
+from dkplm.tasks.featuriser import Collator
 from dkplm.tasks.registry import make_task
 
 logger = logging.getLogger(__name__)
@@ -66,10 +66,8 @@ class _Call:
         if graph is None and self.config.knowledge != "none":
             _warn_of_no_links()
         self.entities = self.by_token("entity_ids", unlinked := torch.full_like(ids, -1))
-        self.collator, self.windows = (
-            Collator(self.config, graph),
-            self._windows(ids, self.entities if graph else unlinked),
-        )
+        self.collator = Collator(self.config, graph)
+        self.windows = self._windows(ids, self.entities if graph else unlinked)
         self.states: Any = [] if self.given.pop("output_hidden_states", self.config.output_hidden_states) else None
         self.fields = {
             "positions": self._positions(),
@@ -116,17 +114,8 @@ class _Call:
         windows, withheld = [], self.given.pop("withheld_pairs", torch.full((len(ids), 2), -1))
         arrays = (tensor.cpu().numpy() for tensor in (ids, self.real, entities, withheld))
         for tokens, keep, rows, pair in zip(*arrays, strict=True):
-            linked = np.flatnonzero(rows[keep] >= 0)
-            windows.append(
-                Window(
-                    tokens=tokens[keep],
-                    second=0,
-                    mention_token=linked,
-                    mention_entity=rows[keep][linked],
-                    readouts=np.zeros((1, 1), np.int64),
-                    asked=tuple(pair.tolist()) if pair.min() >= 0 else (),
-                )
-            )
+            windows.append(Piece(tokens[keep], rows[keep]).window())
+            windows[-1].asked = tuple(pair.tolist()) if pair.min() >= 0 else ()
         return windows
 
     def batch(self) -> Batch:
@@ -182,9 +171,7 @@ def _answer(call: _Call, forward: Forward) -> outputs.QuestionAnsweringModelOutp
 
 def _classify(call: _Call, forward: Forward) -> outputs.SequenceClassifierOutput:
     config, windows = call.config, call.windows
-    samples, numbers, labels = (
-        call.given.pop(name, None) for name in ("overflow_to_sample_mapping", "numbers", "labels")
-    )
+    numbers, labels = call.given.pop("numbers", None), call.given.pop("labels", None)
     if call.head and call.head.marks:
         _read_at_markers(windows, config.vocab_size, len(call.head.marks))
     if config.numbers and numbers is None:
@@ -193,10 +180,14 @@ def _classify(call: _Call, forward: Forward) -> outputs.SequenceClassifierOutput
         config.problem_type = "regression" if config.num_labels == 1 else "multi_label_classification"
     if labels is not None and config.problem_type in ("regression", "multi_label_classification"):
         labels = labels.float().view(len(labels), -1)
-    windows = windows if samples is None else _joined(windows, samples)
-    return call.output(
-        outputs.SequenceClassifierOutput, **call.run_head(forward, windows, numbers=numbers, labels=labels)
-    )
+    if (samples := call.given.pop("overflow_to_sample_mapping", None)) is not None:
+        if len(samples) != len(windows):
+            raise DkplmError(f"overflow_to_sample_mapping has {len(samples)} entries for {len(windows)} sequences.")
+        # A long text's sequences become one window, so that the head averages over them.
+        starts = [0, *(samples.diff().nonzero().flatten() + 1).tolist(), len(windows)]
+        windows = [replace(windows[first], rest=windows[first + 1 : end]) for first, end in pairwise(starts)]
+    packed = call.run_head(forward, windows, numbers=numbers, labels=labels)
+    return call.output(outputs.SequenceClassifierOutput, **packed)
 
 
 def _read_at_markers(windows: list[Window], first_marker: int, spans: int) -> None:
@@ -208,15 +199,6 @@ def _read_at_markers(windows: list[Window], first_marker: int, spans: int) -> No
                 "and pass its input_ids beside any inputs_embeds that you have changed."
             )
         window.readouts = is_marker.argmax(1)[None]
-
-
-def _joined(windows: list[Window], samples: Tensor) -> list[Window]:
-    """One window for all the sequences of a long text, so that the head averages over them."""
-    groups = (
-        [window for _, window in group]
-        for _, group in groupby(zip(samples.tolist(), windows, strict=True), key=lambda pair: pair[0])
-    )
-    return [replace(first, rest=rest) for first, *rest in groups]
 
 
 def padded_forward(model: DkplmPreTrainedModel, forward: Forward, given: dict[str, Any]) -> Any:

@@ -20,7 +20,6 @@ from transformers import (
 
 from dkplm.core.errors import DkplmError
 from dkplm.data.tables import memory_records
-from dkplm.inference.embedding import window_states
 from dkplm.inference.loading import prediction_dtype
 from dkplm.inference.predictor import Predictor
 from dkplm.integration.processor import DkplmProcessor, as_row, is_one_input
@@ -68,17 +67,12 @@ class _DkplmPipeline(Pipeline):
     def __call__(self, inputs: Any, **given: Any) -> Any:  # type: ignore[override]
         options = self._postprocess_params | self._sanitize_parameters(**given)[2]
         is_one = is_one_input(inputs, options.pop("is_split_into_words", False))
-        outputs = (
-            self.postprocess(output, **options)
-            for output in self._forward(map(self.preprocess, [inputs] if is_one else inputs))
-        )
+        rows = map(as_row, [inputs] if is_one else inputs)
+        outputs = (self.postprocess(output, **options) for output in self._forward(rows))
         if is_one:
             return next(outputs)
         is_lazy = isinstance(inputs, torch.utils.data.Dataset) or not isinstance(inputs, Sized)
         return outputs if is_lazy else list(outputs)
-
-    def preprocess(self, input_: Any, **_options: Any) -> dict[str, Any]:
-        return as_row(input_)
 
     def _forward(self, inputs: Iterable[dict[str, Any]], **_options: Any) -> Iterator[Any]:  # type: ignore[override]
         rows, again = tee(self.loaded.rows(map(self.loaded.record_of, inputs)))
@@ -135,10 +129,10 @@ class DkplmFeatureExtractionPipeline(_DkplmPipeline, FeatureExtractionPipeline):
     options: ClassVar[set[str]] = {"return_tensors"}
 
     def _forward(self, inputs: Iterable[dict[str, Any]], **_options: Any) -> Iterator[Any]:  # type: ignore[override]
-        return (states for _, states in window_states(self.loaded, memory_records(inputs)))
+        return (states for _, states in self.loaded.window_states(memory_records(inputs)))
 
     def postprocess(self, output: Any, return_tensors: bool = False) -> Any:  # type: ignore[override]
-        windows = [tokens for tokens, _ in output]
+        windows = [torch.from_numpy(tokens) for tokens, _ in output]
         states = torch.cat([windows[0][:1], *(window[1:-1] for window in windows), windows[-1][-1:]])[None]
         return states if return_tensors else states.tolist()
 

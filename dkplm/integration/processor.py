@@ -98,21 +98,15 @@ class DkplmProcessor:
             raise DkplmError(f"The processor has no option {min(unknown)}. Its `tokenizer` has, but finds no entities.")
         if is_one_input(text, is_split_into_words):
             text, fields = [text], {name: [value] for name, value in fields.items()}
-        texts = list(text)
-        if not texts:
+        if not (rows := [as_row(one) for one in text]):
             raise DkplmError("The list of texts is empty. Give at least one.")
         for name, values in fields.items():
-            if isinstance(values, str) or not hasattr(values, "__len__") or len(values) != len(texts):
-                raise DkplmError(f"`{name}` must be a list with an entry for each of the {len(texts)} texts.")
-        rows = [
-            as_row(one) | dict(zip(fields, values, strict=True))
-            for one, *values in zip(texts, *fields.values(), strict=True)
-        ]
-        by_text = self._windows(rows)
-        sequences = [
-            [one for window in windows for one in window.sequences][: 1 if truncation else None] for windows in by_text
-        ]
-
+            if isinstance(values, str) or not hasattr(values, "__len__") or len(values) != len(rows):
+                raise DkplmError(f"`{name}` must be a list with an entry for each of the {len(rows)} texts.")
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
+        by_text, most = self._windows(rows), 1 if truncation else None
+        sequences = [[one for window in windows for one in window.sequences][:most] for windows in by_text]
         longest = max(len(one.tokens) for of_text in sequences for one in of_text)
         if max_length is not None and max_length < longest:
             raise DkplmError(
@@ -174,6 +168,5 @@ def is_one_input(value: Any, is_split_into_words: bool) -> bool:
 
 def as_row(value: Any) -> dict[str, Any]:
     """The fields of a text, of a list of words, or of a row."""
-    return (
-        dict(value) if isinstance(value, Mapping) else {"tokens" if isinstance(value, list | tuple) else "text": value}
-    )
+    key = "tokens" if isinstance(value, list | tuple) else "text"
+    return dict(value) if isinstance(value, Mapping) else {key: value}

@@ -6,18 +6,22 @@ transformers' pipelines and processors are slow to import, so each is told about
 
 import inspect
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from pkgutil import resolve_name
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import transformers
+from transformers.utils.hub import hf_api
 from wrapt import register_post_import_hook, wrap_function_wrapper
 
 from dkplm.batching.batch import Batch
 from dkplm.model.config import DkplmConfig
 from dkplm.model.encoder import DkplmModel
 from dkplm.model.masked_lm import DkplmForMaskedLM
+from dkplm.model.pushing import upload
+from dkplm.model.saving import ModelWithGraph
 from dkplm.model.task_heads import DkplmForClassification, DkplmForQuestionAnswering, DkplmForTokenClassification
 from dkplm.text.tokenizer import OUR_KEY
 
@@ -66,11 +70,29 @@ def _new_pipeline(kind: type, /, *args: Any, **kwargs: Any) -> Any:
     return object.__new__(kind)
 
 
-def _extend_trainer(module: ModuleType) -> None:
-    from dkplm.integration.trainer import WRAPPERS
+def _pushing(method: Callable[..., Any], trainer: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Trainer uploads its own folders, which lack the graph during training, and later hold the learnt names."""
+    if not isinstance(model := trainer.model, ModelWithGraph):
+        return method(*args, **kwargs)
+    uploader = partial(upload, model, learnt_names=kwargs.pop("learnt_names", None))
+    api = SimpleNamespace(upload_folder=uploader, create_repo=hf_api().create_repo)
+    with patch("transformers.trainer.hf_api", lambda: api):
+        return method(*args, **kwargs)
 
-    for method, wrapper in WRAPPERS.items():
-        wrap_function_wrapper(module.Trainer, method, wrapper)
+
+def _predicting(method: Callable[..., Any], trainer: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """Trainer scores a batch only if it has every label that the model names, and answers come in either of two."""
+    if isinstance(trainer.model, DkplmForQuestionAnswering) and trainer.args.label_names is None:
+        inputs = kwargs["inputs"] if "inputs" in kwargs else args[1]
+        trainer.label_names = ["start_positions", "end_positions"] if "start_positions" in inputs else ["labels"]
+    return method(*args, **kwargs)
+
+
+def _extend_trainer(module: ModuleType) -> None:
+    """With another model than ours, each wrapper only calls its method."""
+    wrap_function_wrapper(module.Trainer, "push_to_hub", _pushing)
+    wrap_function_wrapper(module.Trainer, "_push_from_checkpoint", _pushing)
+    wrap_function_wrapper(module.Trainer, "prediction_step", _predicting)
 
 
 @cache

@@ -20,9 +20,9 @@ from dkplm.questions.supervision import Gold, meanings, only_meaning
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window
 from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.rows import Row
-from dkplm.tasks.scores import harmonic_mean
-from dkplm.tasks.task import Head, Prediction, Task
+from dkplm.tasks.task import Head, Prediction, Task, harmonic_mean
 from dkplm.text.document import Document, Mention, mentions_in
+from dkplm.text.tokenizer import Tokenizer
 
 QUESTIONS, ANSWERS = ("question", "questions", "text", "query", "utterance"), ("answers", "answer")
 _FAULT, _COUNTING = "\0fault", re.compile(r"\b(how many|number of|count)\b", re.IGNORECASE)
@@ -119,7 +119,7 @@ class Ask(Task):
     def _window(self, ids: np.ndarray, readouts: np.ndarray, topic: int | None) -> Window:
         entities = np.array([topic] if topic is not None and not self.reader.walker.is_value(topic) else [], np.int64)
         tokens = readouts[: len(entities)]
-        return Window(tokens=ids, second=0, mention_token=tokens, mention_entity=entities, readouts=readouts[None])
+        return Window(tokens=ids, mention_token=tokens, mention_entity=entities, readouts=readouts[None])
 
     def windows(self, row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
         """One for each reading."""
@@ -131,9 +131,8 @@ class Ask(Task):
             encoded = encode_question(texts[0].tokens, shape.tokenizer, span, [name.start for name in conditions])
             windows.append(self._window(*encoded, topic and topic.nodes[0]))
         if (first := readings[0].topic) and len(windows[0].mention_entity):
-            texts[0].links = {
-                Mention(first.start, first.end, self.reader.walker.node_id(first.nodes[0])): first.nodes[0]
-            }
+            node = first.nodes[0]
+            texts[0].links = {Mention(first.start, first.end, self.reader.walker.node_id(node)): node}
         return windows
 
     def label(self, item: EncodedRow) -> list[str]:
@@ -147,20 +146,11 @@ class Ask(Task):
         return QuestionMaker(self.reader.walker, self.reader.hops)
 
     def augmented(self, window: Window, shape: Shape, seed: int) -> list[Window]:
-        random, tokenizer, noisy = np.random.default_rng(seed), shape.tokenizer, []
-        for one in [window, *self._rehearsal(shape, Random(seed))]:
-            drawn = random.integers(tokenizer.vocab_size, size=len(one.tokens))
-            is_special = np.isin([one.tokens, drawn], tokenizer.special_ids).any(0)
-            noisy.append(
-                replace(one, tokens=np.where((random.random(len(drawn)) < NOISE) & ~is_special, drawn, one.tokens))
-            )
-        return noisy
-
-    def _rehearsal(self, shape: Shape, random: Random) -> list[Window]:
-        if random.random() > REHEARSED:
-            return []
-        window = self.spelled(random, shape)
-        return [window] if window.size <= shape.max_length else []
+        windows, spelling = [window], Random(seed)
+        if spelling.random() <= REHEARSED and (rehearsed := self.spelled(spelling, shape)).size <= shape.max_length:
+            windows.append(rehearsed)
+        random = np.random.default_rng(seed)
+        return [_with_noise(one, shape.tokenizer, random) for one in windows]
 
     def spelled(self, random: Random, shape: Shape) -> Window:
         """A question that is spelled from the graph."""
@@ -191,6 +181,12 @@ class Ask(Task):
 
     def scores(self, tallies: np.ndarray) -> dict[str, float]:
         return dict(zip(("hits_at_1", "set_f1", "declined"), tallies.mean(0).tolist(), strict=True))
+
+
+def _with_noise(window: Window, tokenizer: Tokenizer, random: np.random.Generator) -> Window:
+    drawn = random.integers(tokenizer.vocab_size, size=len(window.tokens))
+    is_special = np.isin([window.tokens, drawn], tokenizer.special_ids).any(0)
+    return replace(window, tokens=np.where((random.random(len(drawn)) < NOISE) & ~is_special, drawn, window.tokens))
 
 
 def _with_quotes(text: str, start: int, end: int) -> tuple[int, int]:

@@ -56,26 +56,26 @@ def _linked_and_answered(graph: Graph, rows: Sequence[Row]) -> list[IdPair]:
     return [(graph.entity_id(head), graph.entity_id(tail)) for head, tail in pairs[graph.connected(*pairs.T)]]
 
 
+def _answered_by(linker: RowLinker, rows: Sequence[Row]) -> np.ndarray:
+    """A graph of pre-training may have entities that today's lacks, so the rows are linked to it anew."""
+    linked = zip(rows, linker.link(rows), strict=True)
+    ends = [[links[link] if link else -1 for link in best_links(links, row.spans)] for row, [links] in linked]
+    return linker.graph.connected(*np.transpose(ends))
+
+
 def count_answered(
     asking: Sequence[EncodedRow], graph: Graph | None, taught: Sequence[RowLinker], coverage: Coverage
 ) -> None:
     """Counts the rows that the graph answers, and those that a graph of pre-training does."""
-    rows = [item.row for item in asking]
-
-    def count(kind: str, ends_by_graph: dict[Graph, list[Sequence[int]]]) -> None:
-        if rows and ends_by_graph:
-            answered = np.any([one.connected(*np.transpose(ends)) for one, ends in ends_by_graph.items()], axis=0)
-            coverage.counts[kind] += int(answered.sum())
-            if answered.any():
-                coverage.first.setdefault(kind, rows[answered.argmax()].place)
-
-    def relinked(linker: RowLinker) -> list[Sequence[int]]:
-        linked = zip(rows, linker.link(rows), strict=True)
-        return [[links[link] if link else -1 for link in best_links(links, row.spans)] for row, [links] in linked]
-
-    count("answered", {graph: [item.windows[0].marked for item in asking]} if graph else {})
-    # Such a graph may have entities that today's lacks, so the rows are linked to it anew.
-    count("taught", {linker.graph: relinked(linker) for linker in taught})
+    rows, found = [item.row for item in asking], []
+    if graph:
+        found.append(("answered", graph.connected(*np.transpose([item.windows[0].marked for item in asking]))))
+    if taught:
+        found.append(("taught", np.any([_answered_by(linker, rows) for linker in taught], axis=0)))
+    for kind, answered in found:
+        coverage.counts[kind] += int(answered.sum())
+        if answered.any():
+            coverage.first.setdefault(kind, rows[answered.argmax()].place)
 
 
 def refuse_answered(coverage: Coverage, files: Sequence[StrPath], graph: Graph | None, taught: Sequence[Graph]) -> None:

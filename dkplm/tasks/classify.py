@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dkplm.core.errors import RecordError
-from dkplm.data.records import Record
+from dkplm.data.records import Place, Record, header_key
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Piece, Shape, Window, frame
 from dkplm.tasks.one_class import OneClassTask, pooled_logits
 from dkplm.tasks.readers.columns import ColumnChooser
@@ -50,7 +49,7 @@ def _no_label_marks(classes: Collection[str], texts: int) -> set[str]:
 
 def _usual_positive(labels: Sequence[str]) -> str | None:
     for label, other in (labels, labels[::-1]) if len(labels) == 2 else ():
-        is_negated = other.casefold().replace("-", "_").replace(" ", "_") in (f"not_{label}", f"non_{label}")
+        is_negated = header_key(other) in (header_key(f"not {label}"), header_key(f"non {label}"))
         if label.casefold() in _POSITIVE or other.casefold() in _NEGATIVE or is_negated:
             return label
     return None
@@ -134,22 +133,17 @@ class Classify(OneClassTask):
         yield Row(place=place, texts=documents, label=label, numbers=numbers, id=record.get("id"))
 
     def learn(self, rows: Iterable[Row]) -> None:
-        numbers, texts = array("d"), 0
-        not_a_score: RecordError | None = None
+        numbers, texts, first_places = array("d"), 0, dict[str, Place]()
 
         def observed() -> Iterator[Row]:
-            nonlocal texts, not_a_score
+            nonlocal texts
             for row in rows:
                 if len(row.texts) != (texts := texts or len(row.texts)):
                     raise row.place.error(
                         f"has {len(row.texts)} text(s), unlike the first row. Give every row as many."
                     )
                 numbers.extend(row.numbers)
-                try:
-                    if not not_a_score and row.label not in ("-", None):
-                        _score(row)
-                except RecordError as error:
-                    not_a_score = error
+                first_places.setdefault(row.label, row.place)
                 yield row
 
         counts, file = count_labels(observed())
@@ -159,12 +153,10 @@ class Classify(OneClassTask):
             del counts[mark]
         kind = self.options.label_kind
         if counts and (kind == "score" or (kind == "auto" and _has_fractions(counts))):
-            if not_a_score:
-                raise not_a_score
-            scale = _scale(np.array([[float(label)] for label in counts]), list(counts.values()))
-            self.learnt |= {"labels": ["score"], "score_scale": scale}
-            return
-        self.set_classes(counts, file, positive=self.options.positive_label)
+            scores = np.array([[number(label, first_places[label], "its score")] for label in counts])
+            self.learnt |= {"labels": ["score"], "score_scale": _scale(scores, list(counts.values()))}
+        else:
+            self.set_classes(counts, file, positive=self.options.positive_label)
 
     def is_unlabelled(self, label: str) -> bool:
         is_mark = label in ("-", "-1") and label not in self.label_ids
@@ -186,13 +178,16 @@ class Classify(OneClassTask):
         count = -(-len(sequences) // max(POOLED_TOKENS // shape.max_length, 1))
         windows = sequences[:count]
         for at, window in enumerate(windows):
-            window.rest = sequences[at + count :: count]
-            if row.numbers:
-                mean, deviation = self.learnt["number_scale"]
-                if (np.abs(np.subtract(row.numbers, mean)) > MOST_DEVIATIONS * np.array(deviation)).any():
-                    raise row.place.error("has a number far beyond those of the training rows. Check its units.")
-                window.numbers = ((np.array([row.numbers]) - mean) / deviation).astype(np.float32)
+            window.rest, window.numbers = sequences[at + count :: count], self._scaled_numbers(row)
         return windows
+
+    def _scaled_numbers(self, row: Row) -> np.ndarray | None:
+        if not row.numbers:
+            return None
+        mean, deviation = np.array(self.learnt["number_scale"])
+        if (np.abs(row.numbers - mean) > MOST_DEVIATIONS * deviation).any():
+            raise row.place.error("has a number far beyond those of the training rows. Check its units.")
+        return ((np.array([row.numbers]) - mean) / deviation).astype(np.float32)
 
     def label(self, item: EncodedRow) -> list[str]:
         if not self.is_score:

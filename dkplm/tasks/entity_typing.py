@@ -15,8 +15,7 @@ from dkplm.tasks.readers.fields import ernie_links, spans_in
 from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.readers.tags import chunks, to_bio
 from dkplm.tasks.rows import Row, Span, count_labels, join_words, unknown_labels
-from dkplm.tasks.scores import harmonic_mean, micro_scores
-from dkplm.tasks.task import Head, Prediction, Task
+from dkplm.tasks.task import Head, Prediction, Task, f1_scores, harmonic_mean
 from dkplm.text.document import Document, mentions_in, span_of
 
 TEXTS = ("text", "sent", "sentence")
@@ -114,4 +113,4 @@ class Typing(Task):
         right, predicted, gold = tallies.T
         loose = harmonic_mean(np.mean(right / predicted.clip(min=1)), np.mean(right / gold.clip(min=1)))
         strict = np.mean((right == predicted) & (right == gold))
-        return {**micro_scores(*tallies.sum(0)), "loose_macro_f1": float(loose), "strict_accuracy": float(strict)}
+        return {**f1_scores(*tallies.sum(0)), "loose_macro_f1": float(loose), "strict_accuracy": float(strict)}

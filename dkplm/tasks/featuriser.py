@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from dkplm.batching.batch import Batch, to_device
+from dkplm.batching.collate import Item, collate, empty_subgraph, padded
+from dkplm.batching.markers import cut_pair
 from dkplm.core.errors import DkplmError
 from dkplm.data.chunks import in_chunks
 from dkplm.data.records import Record
 from dkplm.data.tables import RowSource
 from dkplm.graph.store import Graph
+from dkplm.graph.subgraph import subgraphs
 from dkplm.questions.reading import QuestionReader
 from dkplm.saved.settings import Settings
-from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.features.links import RowLinker, warn_of_unknown
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, consecutive
 from dkplm.tasks.readers.fields import spans_in
@@ -61,6 +64,55 @@ def _plain_row(record: Record) -> Row:
     return Row(place=record.place, texts=(Document(text, mentions_in(record, text)),), spans=spans)
 
 
+def _distinct(entities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """They in order, and each one's place there. `np.unique` takes several times as long for so few."""
+    roots = np.array(sorted(set(entities.tolist())), np.int64)
+    return roots, roots.searchsorted(entities)
+
+
+class Collator:
+    """Batches windows with their subgraphs, as a model's arguments. It also serves as Trainer's `data_collator`."""
+
+    def __init__(self, config: Settings, graph: Graph | None) -> None:
+        self.graph, self.hops, self.max_neighbours = graph, config.subgraph_hops, config.max_neighbours
+        self.summaries = config.has_summaries
+
+    def batch(self, windows: Sequence[Window], *, hide_vector: bool = False) -> Batch:
+        """`hide_vector` is as for `cut_pair`."""
+        sequences = [sequence for window in windows for sequence in window.sequences]
+        distinct = [_distinct(sequence.mention_entity) for sequence in sequences]
+        if self.graph is None:
+            trees = [empty_subgraph(self.hops)] * len(sequences)
+        else:
+            trees = subgraphs(self.graph, [roots for roots, _ in distinct], max(self.hops, 1), self.max_neighbours)
+        items = []
+        for one, (_, places), tree in zip(sequences, distinct, trees, strict=True):
+            tokens = one.mention_token
+            if one.asked and self.graph:
+                tree, bare = cut_pair(self.graph, tree, one.asked, self.hops, hide_vector=hide_vector)
+                for root in bare:
+                    tokens, places = tokens[places != root], places[places != root]
+            items.append(Item(one.tokens, one.second, tokens, places, tree))
+        return collate(items, self.hops, summaries=self.summaries)
+
+    def inputs(self, windows: Sequence[Window], *, hide_vector: bool = False) -> dict[str, Any]:
+        batch = self.batch(windows, hide_vector=hide_vector)
+        sequences = [sequence for window in windows for sequence in window.sequences]
+        placed = zip(sequences, batch.first_tokens.tolist(), strict=True)
+        inputs = {"batch": batch, "readouts": padded([sequence.readouts + start for sequence, start in placed])}
+        if len(sequences) > len(windows):
+            inputs["window_counts"] = np.array([len(window.sequences) for window in windows])
+        for name in ("numbers", "labels"):
+            if getattr(windows[0], name) is not None:
+                values = np.concatenate([getattr(window, name) for window in windows])
+                inputs[name] = values if values.dtype == np.int64 else values.astype(np.float32)
+        return inputs
+
+    def __call__(self, windows: Sequence[Window]) -> dict[str, Any]:
+        """`inputs` as tensors."""
+        return to_device(self.inputs(windows), "cpu")
+
+
 class Featuriser:
     """Messages call the model `name`."""
 
@@ -76,20 +128,14 @@ class Featuriser:
 
     @cached_property
     def questions(self) -> QuestionReader | None:
-        return (
-            QuestionReader(self.graph, self.config.question_hops) if self.graph and self.config.question_hops else None
-        )
+        hops = self.config.question_hops
+        return QuestionReader(self.graph, hops) if self.graph and hops else None
 
     @cached_property
     def task(self) -> Task:
         if not self.config.task:
             raise DkplmError(f"{self.name}: is not fine-tuned, so it has nothing to predict. Run `dkplm finetune`.")
         return make_task(**self.config.task, questions=self.questions)
-
-    @cached_property
-    def asking(self) -> Any:
-        """The task `ask`, which a pre-trained model may do too."""
-        return make_task({"task": "ask"}, questions=self.questions)
 
     def linker_for(self, graph: Graph) -> RowLinker:
         return RowLinker(graph, self.task.options.link_threshold, bool(self.task.head.marks))

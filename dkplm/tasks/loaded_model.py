@@ -1,35 +1,53 @@
 """A model's weights together with all that it takes to go from rows to predictions."""
 
-import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from functools import cached_property
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
 from dkplm.core.errors import DkplmError
-from dkplm.core.progress import progress
 from dkplm.graph.store import Graph
+from dkplm.graph.vectors import Vectors
 from dkplm.saved.files import onnx_only
+from dkplm.saved.settings import Settings
 from dkplm.storage.model_folder import write_model
-from dkplm.tasks.features.links import RowLinker, warn_of_unknown
+from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.features.windows import EncodedRow, Window
-from dkplm.tasks.featuriser import Featuriser, chunked
-from dkplm.tasks.network import Network
-from dkplm.tasks.rows import Row
+from dkplm.tasks.featuriser import Featuriser
+from dkplm.tasks.registry import make_task
 from dkplm.tasks.task import Prediction
+from dkplm.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from dkplm.model.encoder import DkplmModel, DkplmPreTrainedModel
 
-logger = logging.getLogger(__name__)
-
+S = TypeVar("S")
 T = TypeVar("T")
+
+
+@runtime_checkable
+class Network(Protocol):
+    """All that prediction asks of a model's weights, whichever runtime holds them."""
+
+    config: Settings
+    tokenizer: Tokenizer
+    graph: Graph | None
+    vectors: Vectors | None
+    name_or_path: str
+    passes: dict[str, Any]
+    """By the names of the functions of `dkplm.tasks.passes` that it can run."""
+    batch_tokens: int
+    """The most in a batch, if all its sequences were as long as the longest."""
+    native: Callable[[np.ndarray], Any]
+    """Gives an array the type that users of this runtime expect."""
+
+    def run(self, name: str, inputs: dict[str, Any]) -> list[np.ndarray]:
+        """A pass's outputs in fp32, for collated arrays. Threads may call it at once."""
 
 
 def windows_of(items: Iterable[EncodedRow]) -> list[Window]:
@@ -42,21 +60,19 @@ def _by_row(items: Sequence[EncodedRow], by_window: Iterator[T]) -> Iterator[tup
 
 def _by_window(windows: Sequence[Window], logits: np.ndarray) -> Iterator[np.ndarray]:
     starts = accumulate((len(window.readouts) for window in windows), initial=0)
-    return (logits[start:end] for start, end in pairwise(starts))
+    return (logits[start:end].astype(np.float64) for start, end in pairwise(starts))
 
 
 class LoadedModel(Featuriser):
     """A pre-trained or fine-tuned model that has its tokenizer and graph attached."""
 
     def __init__(self, model: "DkplmPreTrainedModel | Network", name: str) -> None:
-        if isinstance(model, Network):
-            self.network = model
-        else:
+        if not isinstance(model, Network):
             from dkplm.tasks.passes import TorchNetwork
 
-            self.network = TorchNetwork(model)
-        super().__init__(self.network.config, self.network.tokenizer, self.network.graph, name)
-        self.vectors = self.network.vectors
+            model = TorchNetwork(model)
+        super().__init__(model.config, model.tokenizer, model.graph, name)
+        self.network, self.vectors, self.can_ask = model, model.vectors, "ask" in model.passes
 
     @property
     def model(self) -> "DkplmPreTrainedModel":
@@ -67,6 +83,16 @@ class LoadedModel(Featuriser):
     @property
     def encoder(self) -> "DkplmModel":
         return self.model.encoder
+
+    @cached_property
+    def asking(self) -> Any:
+        """The task `ask`, which a pre-trained model may do too."""
+        if not self.can_ask:
+            raise DkplmError(
+                f"{self.name}: was not trained to read questions, or was fine-tuned on another task since. "
+                "Use a model from `dkplm teach`, or one that was pre-trained on shards that hold questions."
+            )
+        return make_task({"task": "ask"}, questions=self.questions)
 
     def settings(self) -> dict[str, Any]:
         """What a reader of the scores should know about how they came about."""
@@ -94,65 +120,53 @@ class LoadedModel(Featuriser):
             )
         return self.graph
 
+    def batched(
+        self, inputs: Sequence[S], sizes: Sequence[tuple[float, int]], forward: Callable[[list[S]], Iterable[T]]
+    ) -> Iterator[T]:
+        """What `forward` gives for each input, in order. A size is a length in tokens and a number of sequences.
+
+        Batches are bounded in tokens and hold inputs of like length, so a long row may take several.
+        """
+        batches, room, outputs = list[list[int]](), 0.0, dict[int, T]()
+        for at in sorted(range(len(inputs)), key=lambda at: -sizes[at][0]):
+            length, sequences = sizes[at]
+            if sequences > room:
+                batches.append([])
+                room = self.network.batch_tokens // length
+            batches[-1].append(at)
+            room -= sequences
+        for batch in batches:
+            outputs.update(zip(batch, forward([inputs[at] for at in batch]), strict=True))
+        return map(outputs.pop, range(len(inputs)))
+
     def in_batches(
         self, items: Sequence[EncodedRow], forward: Callable[[list[Window]], Iterable[T]]
     ) -> Iterator[tuple[EncodedRow, list[T]]]:
-        """Each row, with what `forward` gives for each of its windows.
-
-        Batches are bounded in tokens and hold windows of like length, so a long row may take several.
-        """
-        windows, outputs = windows_of(items), dict[int, T]()
-        longest = [max(len(sequence.tokens) for sequence in window.sequences) for window in windows]
-        order, most = sorted(range(len(windows)), key=lambda at: -longest[at]), self.network.batch_tokens
-        while len(outputs) < len(order):
-            batch, tokens, width = list[int](), 0, longest[order[len(outputs)]]
-            for at in order[len(outputs) : len(outputs) + most // width + 1]:
-                if (tokens := tokens + width * len(windows[at].sequences)) > most and batch:
-                    break
-                batch.append(at)
-            outputs.update(zip(batch, forward([windows[at] for at in batch]), strict=True))
-        return _by_row(items, map(outputs.pop, range(len(windows))))
+        """Each row, with what `forward` gives for each of its windows."""
+        windows = windows_of(items)
+        sizes = [(max(len(one.tokens) for one in window.sequences), len(window.sequences)) for window in windows]
+        return _by_row(items, self.batched(windows, sizes, forward))
 
     def logits(self, windows: list[Window], name: str | None = None, **options: bool) -> Iterator[np.ndarray]:
         """Each window's, from the pass of that name or else the model's own head. `options` are the collator's."""
         inputs = self.collator.inputs(windows, **options)
         inputs.pop("labels", None)
-        [logits] = self.network.run(name or ("ask" if "ask" in self.network.passes else "task"), inputs)
-        return _by_window(windows, logits.astype(np.float64))
+        [logits] = self.network.run(name or ("ask" if self.can_ask else "task"), inputs)
+        return _by_window(windows, logits)
 
-    def predictions(self, items: Sequence[EncodedRow], linker: RowLinker | None = None) -> list[Prediction]:
-        """With a `linker`, predicted spans get their entities."""
-        predictions = [self.task.predict(item, logits) for item, logits in self.in_batches(items, self.logits)]
+    def predictions(
+        self, items: Sequence[EncodedRow], linker: RowLinker | None = None, logits: np.ndarray | None = None
+    ) -> list[Prediction]:
+        """Runs the model, unless given the `logits` of all the windows. A `linker` gives predicted spans entities."""
+        if logits is None:
+            scored = self.in_batches(items, self.logits)
+        else:
+            scored = _by_row(items, _by_window(windows_of(items), logits))
+        predictions = [self.task.predict(item, own) for item, own in scored]
         if linker:
             linker.link_predictions([item.row for item in items], predictions)
         return predictions
 
     def tallies(self, items: Sequence[EncodedRow], logits: "Tensor | None" = None) -> list[list[float]]:
-        """Runs the model, unless given the `logits` of all the items' windows."""
-        if logits is None:
-            found = self.in_batches(items, self.logits)
-        else:
-            found = _by_row(items, _by_window(windows_of(items), logits.double().cpu().numpy()))
-        return [self.task.tally(item.row, self.task.predict(item, own)) for item, own in found]
-
-    def predict_rows(self, rows: Iterable[Row]) -> Iterator[Prediction]:
-        """In order, each with its row's `id` if it has one. Only a chunk of the rows is in memory at a time."""
-        cut, done, unknown, bar = 0, 0, False, None
-        with ExitStack() as stack:
-            for chunk in chunked(rows):
-                if done and bar is None:
-                    # Making one takes a twentieth of a short text's time.
-                    bar = stack.enter_context(progress("Predicting", unit="row", initial=done))
-                items = self.encode(chunk, Counter())
-                if not unknown:
-                    warn_of_unknown(id for item in items for id in item.unknown)
-                for item, prediction in zip(items, self.predictions(items, self.linker), strict=True):
-                    if item.unknown:
-                        prediction["not_in_graph"], unknown = item.unknown, True
-                    yield prediction if item.row.id is None else {"id": item.row.id, **prediction}
-                cut += sum(item.is_cut for item in items)
-                done += len(chunk)
-                if bar is not None:
-                    bar.update(len(chunk))
-        if cut:
-            logger.warning("%d row(s) were cut to the model's %d tokens.", cut, self.shape.max_length)
+        predictions = self.predictions(items, logits=None if logits is None else logits.double().cpu().numpy())
+        return [self.task.tally(item.row, prediction) for item, prediction in zip(items, predictions, strict=True)]

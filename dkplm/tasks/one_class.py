@@ -9,8 +9,7 @@ from dkplm.core.errors import DkplmError, excerpt
 from dkplm.core.logits import softmax
 from dkplm.tasks.features.windows import EncodedRow
 from dkplm.tasks.rows import UNKNOWN_LABEL, Row, count_labels, unknown_labels
-from dkplm.tasks.scores import class_scores
-from dkplm.tasks.task import Prediction, Task
+from dkplm.tasks.task import Prediction, Task, f1_scores
 
 
 class OneClassTask(Task):
@@ -51,10 +50,40 @@ class OneClassTask(Task):
         return [self.class_id(row.label), self.label_ids[prediction["label"]]]
 
     def scores(self, tallies: np.ndarray) -> dict[str, float]:
-        """The `settled` options say which class is left out of the means, and which is also scored by itself."""
+        """Macro scores are means over the classes that are gold or predicted.
+
+        They and micro scores leave out the `settled` negative label. A positive one is also scored by itself.
+        """
         gold, predicted = tallies[:, :2].astype(np.int64).T
-        named = (self.label_ids.get(self.settled.get(f"{kind}_label", "")) for kind in ("negative", "positive"))
-        return class_scores(gold, predicted, *named)
+        negative = self.label_ids.get(self.settled.get("negative_label", ""))
+        positive = self.label_ids.get(self.settled.get("positive_label", ""))
+        classes = np.union1d(gold, predicted)
+        counts = class_counts(classes, gold, predicted, gold == predicted)
+        scored = counts[classes != negative]
+        scores = {"accuracy": float(np.mean(gold == predicted)), **f1_scores(*scored.sum(0)), **macro_scores(scored)}
+        if positive is not None:
+            scores |= f1_scores(*counts[classes == positive].sum(0), prefix="positive_")
+        return scores | {"matthews_correlation": matthews_correlation(counts)}
+
+
+def macro_scores(counts: np.ndarray) -> dict[str, float]:
+    """The means over the classes of `class_counts`."""
+    by_class = [f1_scores(*row, prefix="macro_") for row in counts.tolist() or [(0, 0, 0)]]
+    return {name: float(np.mean([one[name] for one in by_class])) for name in by_class[0]}
+
+
+def class_counts(classes: np.ndarray, gold: np.ndarray, predicted: np.ndarray, is_right: np.ndarray) -> np.ndarray:
+    """[classes, 3]: for each of the sorted `classes`, how many rows are right, predicted and gold."""
+    columns = (labels[np.isin(labels, classes)] for labels in (gold[is_right], predicted, gold))
+    return np.stack([np.bincount(classes.searchsorted(labels), minlength=len(classes)) for labels in columns], axis=1)
+
+
+def matthews_correlation(counts: np.ndarray) -> float:
+    """Gorodkin's form for any number of classes, from the `class_counts` of all of them."""
+    right, predicted, gold = counts.T.astype(np.float64)
+    rows = gold.sum()
+    variances = (rows**2 - predicted @ predicted) * (rows**2 - gold @ gold)
+    return float((right.sum() * rows - predicted @ gold) / np.sqrt(variances)) if variances else 0.0
 
 
 def pooled_logits(item: EncodedRow, logits: Sequence[np.ndarray]) -> np.ndarray:

@@ -12,7 +12,7 @@ from dkplm.batching.blanks import BlankLabels
 from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.pretraining.objectives.base import Encoding
 from dkplm.pretraining.objectives.blank import attention_logits
-from dkplm.tasks.network import Network
+from dkplm.saved.settings import Settings
 from dkplm_kernels import keeping_constants, sgnn_weights
 
 Pass = Callable[..., Sequence[Tensor]]
@@ -46,12 +46,17 @@ def states(model: Any, batch: Batch) -> list[Tensor]:
     return [one for one in (output.last_hidden_state, output.entity_hidden_state) if one is not None]
 
 
-def attention(model: Any, batch: Batch) -> list[Tensor]:
-    """Each root's score for every signed relation, and then each block's edges' weights, from the top layer down."""
-    scores = model.encoder(batch, scores_only=True).relation_scores
+def attention(model: Any, batch: Batch, **inputs: Any) -> list[Tensor]:
+    """Each root's score for every signed relation, and then each block's edges' weights, from the top layer down.
+
+    Given a head's `inputs`, the pass goes on through the upper layers, and the logits come last. An export never does.
+    """
+    batch.scores = []
+    logits = task(model, batch=batch, **inputs) if inputs else []
+    scores = batch.scores if inputs else model.encoder(batch, scores_only=True).relation_scores
     layers = zip(batch.blocks, scores, strict=True)
     weights = [sgnn_weights(block.offsets, rows, block.relation, table) for block, (table, rows) in layers]
-    return [scores[-1].table.index_select(0, scores[-1].rows), *reversed(weights)]
+    return [scores[-1].table.index_select(0, scores[-1].rows), *reversed(weights), *logits]
 
 
 def passes_of(model: DkplmPreTrainedModel) -> dict[str, Pass]:
@@ -67,8 +72,12 @@ def passes_of(model: DkplmPreTrainedModel) -> dict[str, Pass]:
     return {function.__name__: function for function, is_there in has.items() if is_there}
 
 
-class TorchNetwork(Network):
-    passes: dict[str, Pass]
+class TorchNetwork:
+    """A `Network`."""
+
+    config: Settings
+    batch_tokens = 4096
+    native: Any = staticmethod(torch.from_numpy)
 
     def __init__(self, model: DkplmPreTrainedModel) -> None:
         resources = model.resources
@@ -88,6 +97,3 @@ class TorchNetwork(Network):
         with keeping_constants(None if self.model.training else self._constants[1]):
             outputs = self.passes[name](self.model, **to_device(inputs, self.model.device))
         return [output.float().cpu().numpy() for output in outputs]
-
-    def native(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array)

@@ -68,8 +68,7 @@ class Preparation:
             coverage.counts["unlabelled"] += len(rows) - len(items)
             coverage.unknown_labels.update(name for item in items for name in task.label(item))
             coverage.count(items, has_graph=graph is not None)
-            if task.relations:
-                asking = [item for item in items if item.row.label != task.relations.negative]
+            if asking := [item for item in items if task.relations and item.row.label != task.relations.negative]:
                 count_answered(asking, graph, [self.loaded.linker_for(one) for one in self.taught], coverage)
             if items:
                 batches.append(record_batch(items, keep_rows=self.scored))

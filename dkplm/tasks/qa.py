@@ -16,8 +16,7 @@ from dkplm.data.records import Place, Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
 from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.rows import Row, Span
-from dkplm.tasks.scores import micro_scores
-from dkplm.tasks.task import Head, Prediction, Task
+from dkplm.tasks.task import Head, Prediction, Task, f1_scores
 from dkplm.text.document import Document, mentions_in
 from dkplm.text.spacing import UNSPACED, split_words
 
@@ -155,16 +154,14 @@ class QuestionAnswering(Task):
         return []
 
     def predict(self, item: EncodedRow, logits: Sequence[np.ndarray]) -> Prediction:
-        context, tokens = item.row.texts[1].text, item.texts[1].tokens
+        context, tokens, longest = item.row.texts[1].text, item.texts[1].tokens, self.learnt.get("longest_answer", -1)
         best, start, end, nowhere = -np.inf, 0, 0, 0.0
         for window, [scores] in zip(item.windows, logits, strict=True):
             chances = log_softmax(scores[: window.readouts.size].T).T
             (starts, ends), nowhere = chances[1:].T, min(nowhere, chances[0].sum())
             lengths = np.arange(len(ends)) - np.arange(len(starts))[:, None]
             part = slice(window.start, window.start + len(starts))
-            is_usual = tokens.ends[part] - tokens.starts[part, None].astype(int) <= self.learnt.get(
-                "longest_answer", -1
-            )
+            is_usual = tokens.ends[part] - tokens.starts[part, None].astype(int) <= longest
             fits = (lengths < LONGEST_ANSWER) | is_usual
             pairs = np.where((lengths >= 0) & fits, starts[:, None] + ends, -np.inf)
             if pairs.size and pairs.max() > best:
@@ -182,7 +179,7 @@ class QuestionAnswering(Task):
             return [not prediction["answer"]] * 2
         words, golds = answer_words(prediction["answer"]), [answer_words(text) for text, _ in row.label]
         shared = [(Counter(words) & Counter(gold)).total() for gold in golds]
-        f1 = max(micro_scores(n, len(words), len(gold))["micro_f1"] for n, gold in zip(shared, golds, strict=True))
+        f1 = max(f1_scores(n, len(words), len(gold))["micro_f1"] for n, gold in zip(shared, golds, strict=True))
         return [words in golds, f1]
 
     def scores(self, tallies: np.ndarray) -> dict[str, float]:

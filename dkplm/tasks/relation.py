@@ -11,7 +11,7 @@ import numpy as np
 from dkplm.data.records import Record, header_key
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import Encoded, Shape, Window, mark
-from dkplm.tasks.one_class import OneClassTask
+from dkplm.tasks.one_class import OneClassTask, class_counts, macro_scores
 from dkplm.tasks.pairs import TypePairs
 from dkplm.tasks.readers.annotated import annotated_in, relation_records
 from dkplm.tasks.readers.exports import NOT_NEGATED
@@ -28,18 +28,12 @@ from dkplm.tasks.readers.relations import (
 from dkplm.tasks.readers.sources import Fields, Source
 from dkplm.tasks.relation_labels import DIRECTION, RelationLabels
 from dkplm.tasks.rows import Row, count_labels
-from dkplm.tasks.scores import class_counts, macro_scores
 from dkplm.tasks.task import Head, Prediction
 
 NEGATIVE_LABELS = ("no_relation", "NA", "N/A", "none", "unrelated", "false", "Other")
 """The first of these that the labels have, in any letter case, is the negative one."""
 TYPED_ENTITIES = 500
 """The most entity ids that a model keeps for each type. Extraction infers other entities' types from them."""
-
-
-def usual_negative(labels: Iterable[str]) -> str | None:
-    spelt = {header_key(label): label for label in labels}
-    return next((spelt[key] for key in map(header_key, NEGATIVE_LABELS) if key in spelt), None)
 
 
 class Relation(OneClassTask):
@@ -51,8 +45,10 @@ class Relation(OneClassTask):
     @cached_property
     def negative_label(self) -> str | None:
         """An empty --negative-label says that there is none."""
-        asked = self.options.negative_label
-        return usual_negative(self.labels) if asked is None else asked or None
+        if (asked := self.options.negative_label) is not None:
+            return asked or None
+        spelt = {header_key(label): label for label in self.labels}
+        return next((spelt[key] for key in map(header_key, NEGATIVE_LABELS) if key in spelt), None)
 
     @property
     def pair_types(self) -> TypePairs | None:

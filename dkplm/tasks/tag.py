@@ -15,8 +15,7 @@ from dkplm.tasks.readers.conll import NER_TAGS, TAGS, WORDS, items_of, tagged_re
 from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.readers.tags import TAGGED_WORD, chunks, to_bio
 from dkplm.tasks.rows import UNKNOWN_LABEL, Row, count_labels, join_words, unknown_labels
-from dkplm.tasks.scores import micro_scores
-from dkplm.tasks.task import Head, Prediction, Task
+from dkplm.tasks.task import Head, Prediction, Task, f1_scores
 from dkplm.text.document import Document, mentions_in
 
 
@@ -89,24 +88,23 @@ class Tag(Task):
     def predict(self, item: EncodedRow, logits: Sequence[np.ndarray]) -> Prediction:
         row, scores = item.row, np.concatenate(logits)
         text, tags = row.texts[0].text, [self.labels[number] for number in scores.argmax(1)]
-        spans = [(row.spans[first][0], row.spans[last - 1][1], kind) for first, last, kind in chunks(tags)]
+        bounds = [(row.spans[first][0], row.spans[last - 1][1], kind) for first, last, kind in chunks(tags)]
         return {
             "words": [text[start:end] for start, end in row.spans],
             "tags": tags,
             "probabilities": softmax(scores).max(1).tolist() if tags else [],
             "spans": [
-                {"start": start, "end": end, "type": kind, "text": text[start:end]} for start, end, kind in spans
+                {"start": start, "end": end, "type": kind, "text": text[start:end]} for start, end, kind in bounds
             ],
         }
 
     def verdict(self, prediction: Prediction) -> str:
-        return (
-            ", ".join(f"{span['text']}: {span['type']}".removesuffix(": ") for span in prediction["spans"]) or "no span"
-        )
+        spans = (f"{span['text']}: {span['type']}".removesuffix(": ") for span in prediction["spans"])
+        return ", ".join(spans) or "no span"
 
     def tally(self, row: Row, prediction: Prediction) -> list[float]:
         gold, predicted = set(chunks(row.label)), set(chunks(prediction["tags"]))
         return [len(gold & predicted), len(predicted), len(gold)]
 
     def scores(self, tallies: np.ndarray) -> dict[str, float]:
-        return micro_scores(*tallies.sum(0))
+        return f1_scores(*tallies.sum(0))

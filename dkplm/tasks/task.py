@@ -207,5 +207,14 @@ class Task(ABC):
         return False
 
 
+def harmonic_mean(precision: float, recall: float) -> float:
+    return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
+
+
+def f1_scores(right: float, predicted: float, gold: float, *, prefix: str = "micro_") -> dict[str, float]:
+    precision, recall = float(right / max(predicted, 1)), float(right / max(gold, 1))
+    return {f"{prefix}precision": precision, f"{prefix}recall": recall, f"{prefix}f1": harmonic_mean(precision, recall)}
+
+
 def no_rows(source: RowSource) -> DkplmError:
     return DkplmError(f"{source_name(source)}: holds no rows. Give some.")

@@ -64,11 +64,17 @@ def test_facts_have_names_and_directions_and_the_cap_is_reported(world):
     assert (peru.choice.left_out, model.explain("We left Peru.").mentions[0].choice.left_out) == (0, 5)
 
 
-def test_the_upper_layers_run_only_for_the_prediction(typer):
+def test_a_rows_other_columns_are_not_taken_for_arguments(model):
+    [found] = model.explain_many([{"text": "We left Peru.", "top": "a", "self": "b"}]).explanations
+    assert found == model.explain("We left Peru.")
+
+
+def test_one_pass_gives_the_importances_and_the_prediction(typer):
     model, passes = dkplm.load(typer), []
-    model.encoder.layers[-1].register_forward_hook(lambda *_: passes.append(1))
+    for at in (0, -1):
+        model.encoder.layers[at].register_forward_hook(lambda *_, at=at: passes.append(at))
     assert model.explain("We flew to Turin.").prediction
-    assert len(passes) == 1
+    assert passes == [0, -1]
 
 
 def test_the_command_prints_the_prediction_tables_json_and_two_texts(typer, capsys):

@@ -47,7 +47,13 @@ def test_class_scores_are_scikit_learns(name, negative, left_out, pairs):
 
 @pytest.mark.parametrize(
     ("names", "asked", "positive"),
-    [("01", None, "1"), (("spam", "ham"), None, "spam"), (("not_same", "same"), None, "same"), ("ab", "a", "a")],
+    [
+        ("01", None, "1"),
+        (("spam", "ham"), None, "spam"),
+        (("not_same", "same"), None, "same"),
+        (("Not Same", "Same"), None, "Same"),
+        ("ab", "a", "a"),
+    ],
 )
 def test_the_positive_class_is_scored_by_itself(names, asked, positive):
     gold, predicted = ([names[at] for at in places] for places in ([0, 0, 0, 1, 1, 1, 1], [0, 1, 1, 1, 1, 1, 0]))

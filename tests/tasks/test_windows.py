@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 from dkplm.core.errors import DkplmError
 from dkplm.data.records import Place, Record
 from dkplm.model.config import DkplmConfig
-from dkplm.tasks.features.collator import Collator
 from dkplm.tasks.features.links import RowLinker
 from dkplm.tasks.features.windows import Shape
-from dkplm.tasks.featuriser import featurise
+from dkplm.tasks.featuriser import Collator, featurise
 from dkplm.tasks.registry import make_task
 from dkplm.tasks.rows import join_words
 

@@ -10,17 +10,16 @@ from dkplm.core.logits import softmax
 from dkplm.data.records import Record
 from dkplm.data.tables import read_table
 from dkplm.graph import signed
-from dkplm.graph.store import Graph
-from dkplm.inference.explain.trace import Pass, run
+from dkplm.inference.explain.trace import Trace
 from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.tasks.scores import micro_scores
+from dkplm.tasks.task import f1_scores
 
 
-def _importance(graph: Graph, done: Pass, fact: Record) -> float:
+def _importance(trace: Trace, fact: Record) -> float:
     """The fact's attention weight among all the facts of its head, or of its tail if only that is mentioned."""
-    names = [fact.text(key) for key in ("head", "relation", "tail")]
+    graph, mentioned, names = trace.graph, trace.roots, [fact.text(key) for key in ("head", "relation", "tail")]
     head, tail = graph.find(names[::2]).tolist()
-    relation, mentioned = int(graph.relation_ids.find(names[1:2])[0]), done.batch.roots.tolist()
+    [relation] = graph.relation_ids.find(names[1:2]).tolist()
     near, far = (head, tail) if head in mentioned else (tail, head)
     row = signed.outgoing(relation) if head in mentioned else signed.incoming(relation)
     if min(head, tail, relation) >= 0:
@@ -28,16 +27,16 @@ def _importance(graph: Graph, done: Pass, fact: Record) -> float:
             raise fact.place.error(f"neither end of the fact {excerpt(names)} is mentioned. Give the row's mentions.")
         if row in graph.relations_between(near, far):
             own = graph.relations[graph.offsets[near] : graph.offsets[near + 1]]
-            return float(softmax(done.scores[mentioned.index(near), own])[own == row][0])
+            return float(softmax(trace.scores[mentioned.index(near), own])[own == row][0])
     raise fact.place.error(f"the fact {excerpt(names)} is not in {graph.path}. Remove it, or name another --graph.")
 
 
 def _judged(loaded: LoadedModel, path: StrPath) -> Iterator[tuple[float, bool]]:
     (table := read_table(path, format="json")).report()
     for record in table.records({}):
-        facts, done = record.require(list, "a list of facts", "facts"), run(loaded, record)
+        facts, trace = record.require(list, "a list of facts", "facts"), Trace(loaded, record)
         for fact in (Record(value, record.place) for value in facts):
-            yield _importance(loaded.graph_of_facts(), done, fact), bool(fact.require(int, "true or false", "relevant"))
+            yield _importance(trace, fact), bool(fact.require(int, "true or false", "relevant"))
 
 
 def _read(loaded: LoadedModel, path: StrPath) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +58,6 @@ def relevance(loaded: LoadedModel, dev: StrPath, test: StrPath) -> dict[str, Any
     result: dict[str, Any] = {"threshold": best_threshold(*splits["dev"])}
     for name, (importances, relevant) in splits.items():
         chosen = importances >= result["threshold"]
-        scores = micro_scores((chosen & relevant).sum(), chosen.sum(), relevant.sum())
-        result[name] = {key.removeprefix("micro_"): value for key, value in scores.items()} | {"facts": len(chosen)}
+        scores = f1_scores((chosen & relevant).sum(), chosen.sum(), relevant.sum(), prefix="")
+        result[name] = scores | {"facts": len(chosen)}
     return result

@@ -2,42 +2,23 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dkplm.batching.batch import Batch
 from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
 from dkplm.data.records import Place, Record
 from dkplm.graph import signed
-from dkplm.graph.store import Graph
-from dkplm.inference.explain.explanation import Explanation
-from dkplm.inference.explain.facts import Choice, ExplainedMention, Group, MarkedSpan, Neighbour
-from dkplm.inference.pointing import count_blanks, read_with_blank
+from dkplm.inference.explain.explanation import Choice, ExplainedMention, Explanation, Group, MarkedSpan, Neighbour
+from dkplm.inference.pointing import MASK, read_with_blank
 from dkplm.tasks.features.links import best_links
 from dkplm.tasks.features.windows import EncodedRow
 from dkplm.tasks.loaded_model import LoadedModel
-from dkplm.tasks.task import Prediction
 
 logger = logging.getLogger(__name__)
 
 SHOWN_HOPS = 2
-
-
-@dataclass(frozen=True)
-class Pass:
-    """One row as the model read it, and what the S-GNN made of it."""
-
-    item: EncodedRow
-    batch: Batch
-    scores: np.ndarray
-    """[roots, signed relations]."""
-    weights: list[np.ndarray]
-    """Of each block's edges, from the top layer down."""
-    prediction: Prediction | None
-    """None if it was read as plain text."""
 
 
 def _for_task(loaded: LoadedModel, record: Record) -> EncodedRow | None:
@@ -54,19 +35,8 @@ def _for_task(loaded: LoadedModel, record: Record) -> EncodedRow | None:
 
 def _plain(loaded: LoadedModel, record: Record) -> EncodedRow:
     """A model that was pre-trained on blanks or questions reads a text's one [MASK] as its mask token."""
-    has_blank = {"blank", "ask"} & {*(loaded.config.objectives or ())} and count_blanks(record.text("text")) == 1
+    has_blank = {"blank", "ask"} & {*(loaded.config.objectives or ())} and len(MASK.findall(record.text("text"))) == 1
     return read_with_blank(loaded, record)[0] if has_blank else next(loaded.encode_plain([record]))
-
-
-def run(loaded: LoadedModel, record: Record) -> Pass:
-    loaded.graph_of_facts()
-    for_task = _for_task(loaded, record) if loaded.config.task and loaded.task.head.gives != "path" else None
-    item = for_task or _plain(loaded, record)
-    if len(item.windows) > 1 or item.windows[0].rest or item.is_cut:
-        raise record.place.error("is longer than the model reads at once. Explain a part of it.")
-    batch = loaded.collator.batch(item.windows)
-    scores, *weights = (output.astype(np.float64) for output in loaded.network.run("attention", {"batch": batch}))
-    return Pass(item, batch, scores, weights, loaded.predictions([item], loaded.linker)[0] if for_task else None)
 
 
 def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:
@@ -78,21 +48,31 @@ def _quotas(sizes: np.ndarray, top: int) -> np.ndarray:
     return np.bincount(groups[np.argsort(turns, kind="stable")[:top]], minlength=len(sizes))
 
 
-class _ChoiceReader:
-    """Turns the edges of a pass's blocks into named facts, from the top layer down."""
+class Trace:
+    """One row as the model read it, and what the S-GNN made of it. `top` limits the facts that a choice lists."""
 
-    def __init__(self, graph: Graph, done: Pass, top: int) -> None:
-        self.graph, self.blocks, self.top = graph, done.batch.blocks[::-1][:SHOWN_HOPS], top
-        self.asked, self.weights = done.item.windows[0].asked, done.weights
+    def __init__(self, loaded: LoadedModel, record: Record, top: int = 0) -> None:
+        self.graph, self.top, hops = loaded.graph_of_facts(), top, loaded.config.subgraph_hops
+        for_task = _for_task(loaded, record) if loaded.config.task and loaded.task.head.gives != "path" else None
+        self.item = item = for_task or _plain(loaded, record)
+        if len(item.windows) > 1 or item.windows[0].rest or item.is_cut:
+            raise record.place.error("is longer than the model reads at once. Explain a part of it.")
+        inputs = loaded.collator.inputs(item.windows) if for_task else {"batch": loaded.collator.batch(item.windows)}
+        self.roots: list[int] = inputs["batch"].roots.tolist()
+        self.scores, *outputs = (output.astype(np.float64) for output in loaded.network.run("attention", inputs))
+        # `scores` is [roots, signed relations]. The blocks and their edges' weights go from the top layer down.
+        self.blocks, self.weights, logits = inputs["batch"].blocks[::-1], outputs[:hops], outputs[hops:]
+        # An export gives no logits here. It predicts with another graph, which may be in int8.
+        self.prediction = loaded.predictions([item], loaded.linker, *logits)[0] if for_task else None
 
     def choice(self, segment: int, hop: int = 0) -> Choice:
-        block, graph = self.blocks[hop], self.graph
+        """A root's segment is its place among `roots`."""
+        block, graph, asked = self.blocks[hop], self.graph, self.item.windows[0].asked
         first, last = block.offsets[segment : segment + 2].tolist()
         # The first edge is the self edge, which is always listed.
-        relations, group_of, sizes = np.unique(
-            block.relation[first + 1 : last], return_inverse=True, return_counts=True
-        )
-        order = np.argsort(-np.bincount(group_of, self.weights[hop][first + 1 : last]), kind="stable")
+        others = slice(first + 1, last)
+        relations, group_of, sizes = np.unique(block.relation[others], return_inverse=True, return_counts=True)
+        order = np.argsort(-np.bincount(group_of, self.weights[hop][others]), kind="stable")
         quotas = _quotas(sizes[order], self.top)
         groups = [self._group(signed.SELF, np.array([first]), 1, hop)]
         for group, quota in zip(order[quotas > 0], quotas[quotas > 0], strict=True):
@@ -100,7 +80,7 @@ class _ChoiceReader:
 
         entity = int(block.entity[first])
         facts = int(graph.offsets[entity + 1] - graph.offsets[entity]) - 1
-        withheld = len(graph.relations_between(*self.asked)) if entity in self.asked else 0
+        withheld = len(graph.relations_between(*asked)) if entity in asked else 0
         return Choice(
             groups=sorted(groups, key=lambda group: -group.weight),
             unlisted=int(sizes.sum() - quotas.sum()),
@@ -133,10 +113,9 @@ def explain(loaded: LoadedModel, fields: Mapping[str, Any], top: int) -> Explana
     """Lists up to `top` facts for each entity, or all for 0, and counts the rest."""
     if top < 0:
         raise DkplmError(f"--top is {top}. Give a number of facts, or 0 for all.")
-    done = run(loaded, Record(dict(fields), Place("the input", "its text")))
-    graph, item, roots = loaded.graph_of_facts(), done.item, done.batch.roots.tolist()
-    reader, joined = _ChoiceReader(graph, done, top), "\n".join(document.text for document in item.row.texts)
-    prediction, marked = done.prediction, []
+    trace = Trace(loaded, Record(dict(fields), Place("the input", "its text")), top)
+    item, prediction, marked = trace.item, trace.prediction, []
+    joined = "\n".join(document.text for document in item.row.texts)
     if prediction is not None:
         roles = zip(loaded.task.head.marks, item.row.spans, strict=False)
         marked = [MarkedSpan(role=role, start=start, end=end, text=joined[start:end]) for role, (start, end) in roles]
@@ -148,9 +127,9 @@ def explain(loaded: LoadedModel, fields: Mapping[str, Any], top: int) -> Explana
                 start=shift + link.start,
                 end=shift + link.end,
                 entity=link.entity,
-                label=graph.entity_label(text.links[link]),
+                label=trace.graph.entity_label(text.links[link]),
                 score=link.score,
-                choice=reader.choice(roots.index(text.links[link])),
+                choice=trace.choice(trace.roots.index(text.links[link])),
             )
             for link in sorted(read, key=lambda link: (link.start, link.end))
         ]

@@ -1,11 +1,10 @@
 """Names the relation between two marked mentions, with a fine-tuned classifier or with the pre-trained pair head."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,22 +36,11 @@ class Label(NamedTuple):
     """Whether the second marked mention is the head."""
 
 
-class PairClassifier(ABC):
-    threshold: ClassVar[float]
-    """The default for the lowest probability to keep."""
-    relations = RelationLabels()
-    labels: list[Label | None]
-    """None stands for "no relation"."""
-    is_ordered = False
-    """Whether each pair must be given in both orders, because the labels only lead from the first mention."""
+class FineTuned:
+    """A label of None stands for "no relation". If it `is_ordered`, each pair must be given in both orders."""
 
-    @abstractmethod
-    def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
-        """[rows, labels]."""
-
-
-class FineTuned(PairClassifier):
     threshold = 0.5
+    """The default for the lowest probability to keep."""
 
     def __init__(self, loaded: LoadedModel, relations: RelationLabels, graph: Graph | None) -> None:
         self.loaded, self.relations, self.is_ordered = loaded, relations, not relations.are_directed
@@ -65,13 +53,13 @@ class FineTuned(PairClassifier):
                 name, _, arguments = label.rpartition("(")
                 return Label(name.strip(), name.strip(), arguments.lstrip().startswith("e2"))
             if graph and label in matches:
-                relation = signed.relation_of(matches[label])
-                return Label(graph.relation_id(relation), label)
+                return Label(graph.relation_id(signed.relation_of(matches[label])), label)
             return Label(label, label)
 
         self.labels = list(map(meaning, relations.names))
 
     def probabilities(self, rows: Sequence[Row]) -> np.ndarray:
+        """[rows, labels]."""
         predictions = self.loaded.predictions(self.loaded.encode(rows, Counter()))
         return np.array([list(prediction["probabilities"].values()) for prediction in predictions])
 
@@ -91,15 +79,15 @@ def _marked_pair(row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Windo
     return [mark(texts[0], row.spans, shape, cut_edge=True)]
 
 
-class PreTrained(PairClassifier):
+class PreTrained:
     """The pair head was trained to leave out how common each relation is, so a prior is added here."""
 
-    threshold = 0.2
+    threshold, is_ordered, relations = 0.2, False, RelationLabels()
 
     def __init__(self, loaded: LoadedModel, graph: Graph) -> None:
         self.loaded, self.graph, self.prior = loaded, graph, log_prior(graph)
         self.shape = replace(loaded.shape, max_length=min(LONGEST_WINDOW, loaded.shape.max_length))
-        self.labels = [None] * len(self.prior)
+        self.labels: list[Label | None] = [None] * len(self.prior)
         for relation in range(graph.num_relations):
             names = graph.relation_id(relation), graph.relation_label(relation)
             self.labels[signed.outgoing(relation)] = Label(*names)
@@ -119,7 +107,7 @@ class PreTrained(PairClassifier):
         return (forward + backward[:, np.r_[NO_RELATION, signed.reverse(np.arange(1, len(self.prior)))]]) / 2
 
 
-def classifier_for(loaded: LoadedModel, graph: Graph | None) -> PairClassifier:
+def classifier_for(loaded: LoadedModel, graph: Graph | None) -> FineTuned | PreTrained:
     if loaded.config.task:
         if (task := loaded.task).relations:
             return FineTuned(loaded, task.relations, graph)

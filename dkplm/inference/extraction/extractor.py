@@ -15,8 +15,7 @@ from dkplm.data.chunks import in_chunks
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.inference.extraction.classifiers import Label, classifier_for
-from dkplm.inference.extraction.documents import Text
-from dkplm.inference.extraction.mentions import MentionFinder
+from dkplm.inference.extraction.documents import MentionFinder, Text
 from dkplm.inference.extraction.options import ExtractOptions
 from dkplm.inference.extraction.wording import Wording
 from dkplm.tasks.loaded_model import LoadedModel
@@ -54,6 +53,11 @@ class MentionPair(NamedTuple):
 def _identity(text: Text, span: TypedSpan) -> object:
     """Mentions with the same entity, or else with the same words, are of the same thing."""
     return span.entities or text.text[span.start : span.end].casefold()
+
+
+def _end(text: Text, span: TypedSpan) -> dict[str, Any]:
+    entity = next(iter(span.entities), None)
+    return {"start": span.start, "end": span.end, "entity": entity, "text": text.stored[span.start : span.end]}
 
 
 def _with_margins(text: str, pair: Candidate, *spans: TypedSpan) -> Candidate:
@@ -113,7 +117,7 @@ class Extractor:
                 ends = (pair.second, pair.first) if label.is_reversed else (pair.first, pair.second)
                 key = label.relation, *(_identity(pair.text, span) for span in ends)
                 if key not in best or best[key]["probability"] < probability:
-                    best[key] = self._fact(pair, ends, label, probability)
+                    best[key] = self._fact(pair, *ends, label, probability)
             self.counts.update(facts=len(best), known=sum(fact["in_graph"] for fact in best.values()))
             yield from best.values()
         self._report()
@@ -168,25 +172,14 @@ class Extractor:
                 if row[best] >= self.threshold and (label := self.classifier.labels[best]):
                     yield pair, label, float(row[best])
 
-    def _fact(
-        self, pair: MentionPair, ends: tuple[TypedSpan, TypedSpan], label: Label, probability: float
-    ) -> Statement:
-        head, tail = (
-            {
-                "start": span.start,
-                "end": span.end,
-                "entity": next(iter(span.entities), None),
-                "text": pair.text.stored[span.start : span.end],
-            }
-            for span in ends
-        )
+    def _fact(self, pair: MentionPair, head: TypedSpan, tail: TypedSpan, label: Label, probability: float) -> Statement:
         return {
             "id": pair.text.id,
-            "head": head,
+            "head": _end(pair.text, head),
             "relation": label.relation,
-            "tail": tail,
+            "tail": _end(pair.text, tail),
             "probability": probability,
-            "in_graph": self._is_in_graph(ends[0].entities + ends[1].entities, label.relation),
+            "in_graph": self._is_in_graph(head.entities + tail.entities, label.relation),
             "relation_label": label.name,
             "evidence": pair.text.stored[slice(*pair.passage[1:])].strip(),
         }

@@ -18,7 +18,7 @@ from dkplm.linker import Linker
 from dkplm.linker.scoring.marked import fills
 from dkplm.tasks.pairs import links_between
 from dkplm.tasks.rows import Row, Span
-from dkplm.text.document import Document, Mention
+from dkplm.text.document import Mention
 from dkplm.text.entity_ids import IdMatcher
 
 logger = logging.getLogger(__name__)
@@ -75,10 +75,6 @@ def _with_named(row: Row, found: list[Mention], named: list[Mention]) -> list[Me
     return [link for link in found if link not in displaced] + named
 
 
-def _linked_text(row: Row, text: Document) -> str:
-    return row.within[0] if row.within else text.text
-
-
 class RowLinker:
     def __init__(self, graph: Graph, threshold: float, marks_spans: bool) -> None:
         self.graph, self.threshold, self.marks_spans = graph, threshold, marks_spans
@@ -90,29 +86,26 @@ class RowLinker:
         return Linker(self.graph)
 
     @cached_property
-    def _ids(self) -> IdMatcher:
+    def ids(self) -> IdMatcher:
         return IdMatcher(self.graph)
 
     def link(
         self, rows: Sequence[Row], counts: Counter[str] | None = None, *, marks_spans: bool = False
     ) -> list[list[Links]]:
         """The links of each text of each row. Adds to `counts` what became of the links that the rows gave."""
-        found = self._from_linker(rows, self.marks_spans or marks_spans)
-        given = [link for row in rows for text in row.texts for link in text.mentions or ()]
-        kept = [link.entity for link in given if link.score > self.threshold]
-        ids = list({*kept, *(link.entity for links in found.values() for link in links)})
-        entities = dict(zip(ids, self._graph_rows(ids), strict=True))
+        found = self._mentions(rows, self.marks_spans or marks_spans)
+        links = [link for of_row in found for of_text in of_row for link in of_text]
+        ids = list({link.entity for link in links})
+        entities = dict(zip(ids, self.graph_rows(ids).tolist(), strict=True))
         if counts is not None:
-            counts.update(given=len(kept), given_in_graph=sum(entities[id] >= 0 for id in kept))
-            counts.update(below_threshold=len(given) - len(kept), from_linker=sum(map(len, found.values())))
-
-        def links_of(number: int, at: int, text: Document) -> Links:
-            links = (
-                found[number, at] if text.mentions is None else [m for m in text.mentions if m.score > self.threshold]
-            )
-            return {link: entities[link.entity] for link in links if entities[link.entity] >= 0}
-
-        return [[links_of(number, at, text) for at, text in enumerate(row.texts)] for number, row in enumerate(rows)]
+            given = [link for row in rows for text in row.texts for link in text.mentions or ()]
+            kept = [entities[link.entity] for link in given if link.score > self.threshold]
+            counts.update(given=len(kept), given_in_graph=sum(entity >= 0 for entity in kept))
+            counts.update(below_threshold=len(given) - len(kept), from_linker=len(links) - len(kept))
+        return [
+            [{link: entities[link.entity] for link in of_text if entities[link.entity] >= 0} for of_text in of_row]
+            for of_row in found
+        ]
 
     def unknown(self, row: Row, links: Sequence[Links]) -> list[str]:
         """The ids that the row gave and the graph lacks. `links` is what `link` gave for the row."""
@@ -130,39 +123,47 @@ class RowLinker:
                 shared = min(link.end, span["end"]) - max(link.start, span["start"]) if link else 0
                 span["entity"] = link.entity if link and 2 * shared >= span["end"] - span["start"] else None
 
-    def _graph_rows(self, ids: list[str]) -> list[int]:
+    def graph_rows(self, ids: Sequence[str]) -> np.ndarray:
+        """It also finds ids that the graph spells with or without a prefix."""
         rows = self.graph.find(ids)
         if len(missing := np.flatnonzero(rows < 0)):
-            rows[missing] = self.graph.find(self._ids.match([ids[at] for at in missing]))
-        return rows.tolist()
+            rows[missing] = self.graph.find(self.ids.match([ids[at] for at in missing.tolist()]))
+        return rows
 
-    def _from_linker(self, rows: Sequence[Row], marks_spans: bool) -> dict[tuple[int, int], list[Mention]]:
-        """The links of the texts that have none of their own, by the index of the row and of the text in it."""
-        bare = [
-            (n, at, row, text)
-            for n, row in enumerate(rows)
-            for at, text in enumerate(row.texts)
-            if text.mentions is None
-        ]
-        # Rows share contexts and documents, so each is linked once.
+    def _documents(self, rows: Sequence[Row]) -> dict[str, _Nearby]:
+        """The linker's links, by document. Rows share contexts and documents, so each is linked once."""
+        bare = (row.within or (text.text, 0) for row in rows for text in row.texts if text.mentions is None)
         linked = dict(self._last_document)
-        if texts := [one for one in {_linked_text(row, text): None for _, _, row, text in bare} if one not in linked]:
+        if texts := list({document: None for document, _ in bare if document not in linked}):
             linked |= zip(texts, map(_Nearby, self.linker.link(texts)), strict=True)
             self._last_document = {texts[-1]: linked[texts[-1]]}
-        found, owners, questions = {}, [], []
-        for number, at, row, text in bare:
-            nearby = linked[_linked_text(row, text)]
-            if row.within:
-                bounds = row.within[1], row.within[1] + len(text.text)
-                nearby = _Nearby(links_between(nearby.around(*bounds), *bounds))
-            found[number, at] = nearby.links
-            # A marked span is known to be a name, so it is looked up where the linker missed it or cut it otherwise.
-            for start, end in row.spans if marks_spans and at == 0 else ():
-                if not any(fills(link, text.text, start, end) for link in nearby.around(start, end)):
-                    owners.append(number)
-                    questions.append((text.text, start, end, nearby.around(start, end, VOTERS)))
+        return linked
+
+    def _nearby(self, row: Row, text: str, documents: dict[str, _Nearby]) -> _Nearby:
+        if not row.within:
+            return documents[text]
+        document, start = row.within
+        return _Nearby(links_between(documents[document].around(start, start + len(text)), start, start + len(text)))
+
+    def _mentions(self, rows: Sequence[Row], marks_spans: bool) -> list[list[list[Mention]]]:
+        """For each text of each row, its own links above the threshold, or else the linker's."""
+        documents, found, owners, questions = self._documents(rows), [list[list[Mention]]() for _ in rows], [], []
+        for number, row in enumerate(rows):
+            for at, text in enumerate(row.texts):
+                if text.mentions is not None:
+                    found[number].append([link for link in text.mentions if link.score > self.threshold])
+                    continue
+                nearby = self._nearby(row, text.text, documents)
+                found[number].append(nearby.links)
+                # A marked span is known to be a name, so it is looked up if the linker missed it or cut it otherwise.
+                for start, end in row.spans if marks_spans and at == 0 else ():
+                    if not any(fills(link, text.text, start, end) for link in nearby.around(start, end)):
+                        owners.append(number)
+                        questions.append((text.text, start, end, nearby.around(start, end, VOTERS)))
         named = defaultdict(list)
         for number, link in zip(owners, self.linker.link_spans(questions) if questions else [], strict=True):
             if link:
                 named[number].append(link)
-        return found | {(number, 0): _with_named(rows[number], found[number, 0], named[number]) for number in named}
+        for number, links in named.items():
+            found[number][0] = _with_named(rows[number], found[number][0], links)
+        return found

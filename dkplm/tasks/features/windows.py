@@ -54,7 +54,7 @@ class Encoded:
 
 @dataclass(slots=True)
 class Piece:
-    """A run of tokens, with no special token."""
+    """A run of tokens."""
 
     ids: np.ndarray
     entities: np.ndarray
@@ -66,13 +66,19 @@ class Piece:
     def __getitem__(self, which: slice | np.ndarray) -> "Piece":
         return Piece(self.ids[which], self.entities[which])
 
+    def window(self) -> "Window":
+        """These tokens as a whole sequence, to be read at its first."""
+        linked, first = (self.entities >= 0).nonzero()[0], np.zeros((1, 1), np.int64)
+        return Window(tokens=self.ids, mention_token=linked, mention_entity=self.entities[linked], readouts=first)
+
 
 @dataclass(kw_only=True, slots=True)
 class Window:
     """One sequence, with its special tokens. Its subgraphs are looked up when it is batched."""
 
     tokens: np.ndarray
-    second: int
+    second: int = 0
+    """Where the second text begins, if there is one."""
     mention_token: np.ndarray
     mention_entity: np.ndarray
     readouts: np.ndarray
@@ -112,10 +118,6 @@ class EncodedRow:
     """The entity ids that the row gave and the graph lacks."""
 
     @property
-    def size(self) -> int:
-        return sum(window.size for window in self.windows)
-
-    @property
     def is_cut(self) -> bool:
         return any(window.cut for window in self.windows)
 
@@ -127,15 +129,10 @@ def frame(tokenizer: Tokenizer, first: Piece, second: Piece | None = None) -> Wi
     if second is not None:
         ids += [tokenizer.between, second.ids]
         entities += [[-1] * len(tokenizer.between), second.entities]
-    rows = np.concatenate(entities)
-    linked = (rows >= 0).nonzero()[0]
-    return Window(
-        tokens=np.concatenate([*ids, [tokenizer.sep_id]], dtype=np.int32, casting="unsafe"),
-        second=0 if second is None else 1 + len(first) + len(tokenizer.between),
-        mention_token=linked,
-        mention_entity=rows[linked],
-        readouts=np.zeros((1, 1), np.int64),
-    )
+    tokens = np.concatenate([*ids, [tokenizer.sep_id]], dtype=np.int32, casting="unsafe")
+    window = Piece(tokens, np.concatenate([*entities, [-1]])).window()
+    window.second = 0 if second is None else 1 + len(first) + len(tokenizer.between)
+    return window
 
 
 def consecutive(row: Row, texts: Sequence[Encoded], shape: Shape) -> list[Window]:
