@@ -14,7 +14,8 @@ import dkplm
 from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
 from dkplm.data.files import read_json
-from dkplm.inference.export import conversion, tracing, weights
+from dkplm.inference.export import folder as conversion
+from dkplm.inference.export import tracing, weights
 from dkplm.tasks.loaded_model import LoadedModel
 from tests.tasks.test_loaded_model import ROWS
 from tests.world import randomise_knowledge, write_rows
@@ -193,9 +194,10 @@ def test_int8_is_chosen_only_where_it_is_measured_to_be_safe(world, tmp_path, mo
 
     monkeypatch.setattr(conversion, "MOST_NOISE", chosen["measured"]["task"]["noise"] / 2)
     assert export("noisy")["int8"] == []
-    dev = write_rows(tmp_path / "dev.jsonl", ROWS["typing"])
+    assert export("few", dev=write_rows(tmp_path / "few.jsonl", ROWS["typing"]))["int8"] == []
+    dev = write_rows(tmp_path / "dev.jsonl", ROWS["typing"] * (conversion.FEWEST_ROWS // 2))
     assert export("scored", dev=dev)["int8"] == ["task"]
     scores = iter([0.8, 0.794] * 2)
-    monkeypatch.setattr(conversion, "_score", lambda *_: next(scores))
+    monkeypatch.setattr(conversion, "_score", lambda *_: (next(scores), conversion.FEWEST_ROWS))
     assert export("worse", dev=dev)["int8"] == []
     assert export("forced", dev=dev, precision="int8")["int8"] == ["states", "task"]
