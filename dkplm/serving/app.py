@@ -1,24 +1,25 @@
-"""The endpoints of a model's operations, their OpenAPI schema, the health check and the front page."""
+"""The endpoints of a model's operations, their schema, the front page, and what turns a request away."""
 
+import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
+from secrets import compare_digest
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dkplm.core.errors import excerpt
 from dkplm.inference.explain.explanation import Explanation
 from dkplm.serving import schemas
 from dkplm.serving.batches import Batcher
-from dkplm.serving.guard import fault, json_response
-from dkplm.serving.operations import Refusal
 
 ENDPOINTS: dict[str, tuple[type[schemas.Request], Any, str]] = {
     "ask": (schemas.Question, schemas.Answers, "Answer a question from the graph's facts, or say why not"),
@@ -46,6 +47,16 @@ PUBLIC = (*PAGE, "/health")
 _TYPE = re.compile(r"str|int|.*\[.*\]")
 # An explanation brings its own styles.
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+def json_response(value: Any, status: int = 200, headers: Any = None) -> Response:
+    """In ASCII, as a text may hold half of an emoji, which UTF-8 cannot."""
+    return Response(json.dumps(value, separators=(",", ":")), status, headers, "application/json")
+
+
+def fault(status: int, detail: str, headers: Any = None) -> Response:
+    return json_response({"detail": detail}, status, headers or _HEADERS.get(status))
 
 
 async def _invalid(_: Request, error: RequestValidationError) -> Response:
@@ -82,7 +93,7 @@ def _build(batcher: Batcher, offers: tuple[str, ...], has_token: bool) -> FastAP
     app = FastAPI(title="DKPLM", version=version("dkplm"), docs_url=None, redoc_url=None)
     shared: dict[str, Any] = {
         "responses": {status: {"model": schemas.Fault, "description": words} for status, words in FAULTS.items()},
-        # This only puts the token in the schema. `Guard` checks it.
+        # This only puts the token in the schema. `App` checks it.
         "dependencies": [Depends(HTTPBearer(auto_error=False))] if has_token else [],
     }
     for name in offers:
@@ -106,21 +117,45 @@ def _build(batcher: Batcher, offers: tuple[str, ...], has_token: bool) -> FastAP
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:
         missing = f"There is no such endpoint. This model offers {', '.join(f'/{name}' for name in offers)}."
-        return fault(error.status_code, missing if error.status_code == 404 else error.detail, error.headers)
-
-    @app.exception_handler(Refusal)
-    async def failed(_: Request, refusal: Refusal) -> Response:
-        return fault(refusal.status, str(refusal))
+        return fault(error.status_code, missing if error.detail == "Not Found" else error.detail, error.headers)
 
     app.exception_handler(RequestValidationError)(_invalid)
     return app
 
 
-def make_app(batcher: Batcher, has_token: bool) -> ASGIApp:
-    """An updated model may offer other endpoints, and then has a schema of its own."""
-    built = cache(lambda offers: _build(batcher, offers, has_token))
+class App:
+    """Refuses a request before its body is parsed: for its host, its token, its type or its size.
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        await built(tuple(batcher.model.operations.offers))(scope, receive, send)
+    With no `hosts`, any name is let in, and a web page could reach loopback through a name of its own.
+    """
 
-    return app
+    def __init__(self, batcher: Batcher, hosts: Collection[str] | None, token: str, max_bytes: int) -> None:
+        self.model, self.hosts, self.token, self.max_bytes = batcher.model, hosts, token, max_bytes
+        # An updated model may offer other endpoints, and then has a schema of its own.
+        self.offering = cache(lambda offers: _build(batcher, offers, bool(token)))
+
+    def _route(self, path: str, headers: Headers) -> ASGIApp:
+        if self.hosts and re.sub(r":\d*$", "", headers.get("host", "")).lower() not in self.hosts:
+            return fault(400, "The Host header names another machine. Use localhost.")
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        is_open = not self.token or path in PUBLIC
+        if is_open or (scheme.lower() == "bearer" and compare_digest(given.strip().encode(), self.token.encode())):
+            return self.offering(tuple(self.model.operations.offers))
+        return fault(401, "The token is missing or wrong. Send the header Authorization: Bearer TOKEN.")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size, headers = 0, Headers(scope=scope)
+
+        async def checked() -> Message:
+            nonlocal size
+            # Another site's page may post any other type without the browser asking us first.
+            if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+                raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+            # A chunked body declares no length, so the bytes are counted too.
+            if int(headers.get("content-length", 0)) <= self.max_bytes:
+                message = await receive()
+                if (size := size + len(message.get("body", b""))) <= self.max_bytes:
+                    return message
+            raise HTTPException(413, f"The request is larger than {self.max_bytes:,} bytes. Send less at a time.")
+
+        await self._route(scope["path"], headers)(scope, checked, send)

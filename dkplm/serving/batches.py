@@ -8,8 +8,10 @@ from concurrent.futures import Future
 from queue import Full, Queue
 from typing import Any, NamedTuple
 
+from starlette.exceptions import HTTPException
+
 from dkplm.serving.folder import WatchedModel
-from dkplm.serving.operations import Fields, Refusal
+from dkplm.serving.operations import Fields
 
 MOST_IN_BATCH = 32
 LONG_BYTES = 4096
@@ -33,13 +35,13 @@ class Batcher:
             threading.Thread(target=self._work, args=(queue, most), name="model", daemon=True).start()
 
     async def call(self, name: str, fields: Fields, size: int = 0) -> Any:
-        """Raises a `Refusal`. `size` is the request's, in bytes."""
+        """Raises an `HTTPException`. `size` is the request's, in bytes."""
         job = Job(name, fields, Future())
         try:
             (self.long if size > _SOONER.get(name, LONG_BYTES) else self.short).put_nowait(job)
         except Full:
-            raise Refusal(503, "Too many requests are waiting. Try again shortly.") from None
-        if isinstance(result := await asyncio.wrap_future(job.result), Refusal):
+            raise HTTPException(503, "Too many requests are waiting. Try again shortly.") from None
+        if isinstance(result := await asyncio.wrap_future(job.result), HTTPException):
             raise result
         return result
 

@@ -4,19 +4,24 @@ The Python API takes a string of rows for a path. So a request's fields only eve
 """
 
 import logging
+import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from random import Random
 from typing import TYPE_CHECKING, Any
 
+from starlette.exceptions import HTTPException
+
 from dkplm.core.errors import DkplmError, RecordError
+from dkplm.data.tables import memory_records
 from dkplm.data.typed_tables import IN_MEMORY
 from dkplm.graph.walks import Walker
+from dkplm.inference.ask import ask
 from dkplm.linker import Linker
 from dkplm.questions.spelling import plain_questions
 from dkplm.serving.entities import search
-from dkplm.serving.schemas import Row
+from dkplm.serving.schemas import Document, Row
 from dkplm.text.document import whole_characters
 
 if TYPE_CHECKING:
@@ -26,14 +31,18 @@ logger = logging.getLogger(__name__)
 
 Fields = dict[str, Any]
 _DOCUMENT = ("text", "mentions", "id")
+_QUOTE_OR_FLAG = re.compile(r"""\B'.*?'\B|".*?"|(?<= )--([a-z][a-z-]*)""")
 
 
-class Refusal(Exception):
-    """Why a request gets no result, in words that are safe to send."""
-
-    def __init__(self, status: int, detail: str) -> None:
-        super().__init__(detail)
-        self.status = status
+def _in_clients_terms(message: str) -> str:
+    """A request's field takes the place of its flag. The advice ends before a clause that needs any other flag."""
+    said, done = "", 0
+    for flag in (one for one in _QUOTE_OR_FLAG.finditer(message) if one[1]):
+        said, done, field = said + message[done : flag.start()], flag.end(), flag[1].replace("-", "_")
+        if field not in Document.model_fields and (end := max(said.rfind(". "), said.rfind(", or "))) > 0:
+            return f"{said[:end]}."
+        said += f'"{field}"'
+    return said + message[done:]
 
 
 class Operations:
@@ -82,9 +91,9 @@ class Operations:
         return (name, *fields) if name == "predict" and self._plain_fields.issuperset(fields) else object()
 
     def run(self, name: str, batch: Sequence[Fields]) -> list[Any]:
-        """A result or a `Refusal` for each request. If the batch fails, its halves are tried, to find the cause."""
+        """A result or a refusal for each request. If the batch fails, its halves are tried, to find the cause."""
         if name not in (*self.offers, "model"):
-            return [Refusal(404, f"The model has changed, and offers no {name}.") for _ in batch]
+            return [HTTPException(404, f"The model has changed, and offers no {name}.") for _ in batch]
         try:
             return [result for _, result in zip(batch, getattr(self, name)(batch), strict=True)]
         except Exception as error:
@@ -92,24 +101,18 @@ class Operations:
                 return [self._refusal(error)]
         return self.run(name, batch[: len(batch) // 2]) + self.run(name, batch[len(batch) // 2 :])
 
-    def _refusal(self, error: Exception) -> Refusal:
+    def _refusal(self, error: Exception) -> HTTPException:
         """Only errors about the request or the model are passed on, as any other may hold a path."""
         if isinstance(error, RecordError) and error.file == IN_MEMORY:
-            return Refusal(422, f"the request: {error.cause}")
+            return HTTPException(422, f"the request: {_in_clients_terms(error.cause)}")
         for subject, words in ((IN_MEMORY, "the request"), (self.predictor.name, "the model")):
             if isinstance(error, DkplmError) and str(error).startswith(f"{subject}: "):
-                return Refusal(422, words + str(error).removeprefix(subject))
+                return HTTPException(422, words + _in_clients_terms(str(error).removeprefix(subject)))
         logger.error("A request failed.", exc_info=error)
-        return Refusal(500, "The request failed. The server's log says why.")
+        return HTTPException(500, "The request failed. The server's log says why.")
 
     def ask(self, batch: Sequence[Fields]) -> list[Any]:
-        if len(batch) == 1:
-            return [self.predictor.ask(**batch[0])]
-        # `ask_many` declines a bad row, where `ask` raises.
-        return [
-            self.run("ask", [fields])[0] if (answer["declined"] or "").startswith(IN_MEMORY) else answer
-            for fields, answer in zip(batch, self.predictor.ask_many(list(batch)), strict=True)
-        ]
+        return list(ask(self.predictor, memory_records(list(batch)), strict=True))
 
     def predict(self, batch: Sequence[Fields]) -> list[Any]:
         predictions = self.predictor.predict_many(list(map(self.predictor.record_of, batch)))

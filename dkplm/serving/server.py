@@ -8,18 +8,13 @@ from ipaddress import ip_address
 import uvicorn
 
 from dkplm.core.errors import DkplmError
-from dkplm.serving.app import PUBLIC, make_app
+from dkplm.serving.app import App
 from dkplm.serving.batches import Batcher
-from dkplm.serving.guard import Guard
 
 logger = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 60
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
-
-
-def _is_loopback(address: str) -> bool:
-    return ip_address(address).is_loopback
 
 
 def _in_url(host: str) -> str:
@@ -32,7 +27,7 @@ def bind(host: str, port: int, token: str) -> socket.socket:
         raise DkplmError("The token has a space, or a character that is not ASCII. Use letters, digits and marks.")
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not token and not _is_loopback(str(address[0])):
+        if not token and not ip_address(address[0]).is_loopback:
             raise DkplmError(
                 f"--host {host} can be reached from other machines, so it needs a token. "
                 "Set DKPLM_TOKEN to a long random one, or give --token-file."
@@ -48,19 +43,17 @@ def bind(host: str, port: int, token: str) -> socket.socket:
 
 def make_server(batcher: Batcher, host: str, address: str, token: str, max_bytes: int) -> uvicorn.Server:
     """`address` is the one that `host` stood for."""
-    hosts = {*LOOPBACK_NAMES, _in_url(host), _in_url(address)} if _is_loopback(address) else None
-    app = Guard(make_app(batcher, bool(token)), hosts, token, PUBLIC, max_bytes)
-    return uvicorn.Server(
-        uvicorn.Config(
-            app,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
-        )
+    hosts = {*LOOPBACK_NAMES, _in_url(host), _in_url(address)} if ip_address(address).is_loopback else None
+    config = uvicorn.Config(
+        App(batcher, hosts, token, max_bytes),
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
     )
+    return uvicorn.Server(config)
 
 
 def serve(batcher: Batcher, listener: socket.socket, host: str, token: str, max_bytes: int) -> None:

@@ -7,10 +7,10 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
+from starlette.exceptions import HTTPException
 
 from dkplm.core.errors import DkplmError
 from dkplm.serving.batches import Batcher
-from dkplm.serving.operations import Refusal
 from dkplm.serving.schemas import Answers
 
 
@@ -31,8 +31,8 @@ def make_tool_server(batcher: Batcher) -> MCPServer:
         """
         try:
             result = await batcher.call("ask", {"question": question, "mentions": mentions}, len(question))
-        except Refusal as refusal:
-            raise ToolError(str(refusal)) from None
+        except HTTPException as refusal:
+            raise ToolError(refusal.detail) from None
         return Answers(**result | {"answers": result["answers"][:limit]})
 
     return server

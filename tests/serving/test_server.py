@@ -162,9 +162,9 @@ def test_entities_are_found_by_any_part_of_a_name(asker, name, expected):
 def test_questions_share_a_batch_and_a_bad_one_fails_alone(asker, monkeypatch):
     good = [{"question": DIRECTOR}, {"question": "What is the country of it?", "mentions": {"it": f"{EX}south"}}]
     bad = [{"question": DIRECTOR, "mentions": {"Low Tide": "Q1"}}, {"question": "a " * 900}]
-    sizes = spy(monkeypatch, asker.model, "ask_many")
+    sizes = spy(monkeypatch, asker.batcher.model.operations, "ask")
     first, unknown, long, last = at_once(asker, monkeypatch, "ask", [good[0], *bad, good[1]])
-    assert sizes == [4]
+    assert sizes[0] == 4
     assert [first.json(), last.json()] == rounded([asker.model.ask(**fields) for fields in good])
     assert (unknown.status_code, long.status_code) == (422, 422)
     assert unknown.json()["detail"].startswith("the request: mentions 'Q1', an id that the graph lacks")
@@ -249,6 +249,18 @@ def test_a_request_cannot_name_a_file_and_no_response_names_one(asker, relater, 
     monkeypatch.setattr(relater.model, "explain", lambda **_: dkplm.load(tmp_path))
     failed = relater.post("/explain", json=PAIR)
     assert (failed.status_code, failed.json()) == (500, {"detail": "The request failed. The server's log says why."})
+
+
+def test_a_refusal_names_the_requests_fields_and_no_flags(relater, tuned):
+    def detail(client, name, **fields):
+        return client.post(f"/{name}", json=fields).json()["detail"]
+
+    unknown = detail(relater, "extract", text=TEXT, relations=["a. Try --graph"])
+    assert unknown.startswith("""the model: knows no relation 'a. Try --graph'. Give "relations" some of [""")
+    with serving(tuned["classify"]) as client:
+        for row in ({"text": "Reef"}, {"other": "Reef"}, {"text": "a", "sentence": "b", "review": "c"}):
+            refusal = detail(client, "predict", **row, weight=1)
+            assert refusal.startswith("the request: ") and refusal.endswith(".") and "--" not in refusal
 
 
 @pytest.mark.parametrize(
