@@ -164,9 +164,14 @@ def new_folder(path: StrPath) -> Iterator[Path]:
         yield stage
 
 
-def write_json(path: StrPath, value: object) -> None:
+def write_text(path: StrPath, text: str) -> None:
+    """Half of an emoji, or a byte of a file's name that is not UTF-8, is written as the escape that JSON has for it."""
     with staged(path) as stage:
-        stage.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        stage.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: StrPath, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
 def save_array(path: Path, array: np.ndarray, *more: np.ndarray) -> None:

@@ -8,14 +8,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dkplm.core.atomic import staged, write_json
+from dkplm.core.atomic import write_json, write_text
 from dkplm.core.errors import DkplmError
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.linker.stored import describe_linker, linking_inputs
-from dkplm.saved.files import CONFIG_FILE, GRAPH_FOLDER, MANIFEST, fetch_model, opening, remove_paths, write_manifest
+from dkplm.saved.files import CONFIG_FILE, GRAPH_FOLDER, MANIFEST, remove_paths, write_manifest
 from dkplm.saved.settings import Settings
-from dkplm.storage.origin import read_config
+from dkplm.storage.origin import local_folder, read_config
 from dkplm.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ USES = {
 
 def _code(value: object) -> str:
     """A user's text as a Markdown code span, which no character of the text can end or add markup to."""
-    text = json.dumps(str(value), ensure_ascii=False)[1:-1].encode(errors="backslashreplace").decode()
+    text = json.dumps(str(value), ensure_ascii=False)[1:-1]
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
@@ -123,19 +123,14 @@ def write_model(
     last file to appear, so a folder that has them is complete.
     """
     metrics = read_json(folder / METRICS_FILE) if (folder / METRICS_FILE).exists() else {}
-    card = _card(model, metrics, pipeline, learnt_names)
-    with staged(folder / CARD_FILE) as stage:
-        stage.write_text(card, encoding="utf-8")
+    write_text(folder / CARD_FILE, _card(model, metrics, pipeline, learnt_names))
     model.save_pretrained(folder, state_dict=weights, learnt_names=learnt_names, keep_paths=RunFolder(folder).exists())
 
 
 def write_updated_model(name: str, out: Path, update: Callable[[Graph, Path], Graph]) -> None:
     """`update` writes the new graph from the model's own, in the same vector space. The weights are not loaded."""
-    if not Path(name).exists() or (Path(name, CONFIG_FILE).exists() and not RunFolder(Path(name)).is_unfinished()):
-        with opening(name):
-            folder = fetch_model(name)
-    else:
-        folder = Path(name)
+    has_no_config = Path(name).exists() and not Path(name, CONFIG_FILE).exists()
+    folder = Path(name) if has_no_config else local_folder(name)
     if not ((folder / MANIFEST.file).exists() and (folder / GRAPH_FOLDER).exists()):
         raise DkplmError(
             f"{name}: is neither a graph nor a model that holds one. For an unfinished run, or a model of format "

@@ -39,6 +39,12 @@ LINKING_CHANGES = {
 """The inputs of linking that a user may change without meaning to, and how a warning names them."""
 
 
+def local_folder(name: str) -> Path:
+    """Where the files of a run, or of a model that may be on the hub, are."""
+    with opening(name):
+        return Path(name) if RunFolder(Path(name)).is_unfinished() else fetch_model(name)
+
+
 def read_config(folder: Path, kind: type[Config]) -> Config:
     """A model's or a run's config. A saved model gives no path for a graph, so that is filled in."""
     with opening(str(folder)):
@@ -132,8 +138,7 @@ def adopt_vectors(config: Settings, graph: Graph, owner: str) -> Vectors:
 
 def graph_and_vectors(name: StrPath) -> tuple[Graph, Vectors]:
     """The graph and the vectors that a model or a run was trained with. Its weights are not loaded."""
-    with opening(str(name)):
-        folder = Path(name) if RunFolder(Path(name)).is_unfinished() else fetch_model(str(name))
+    folder = local_folder(str(name))
     config = read_config(folder, Settings)
     if config.knowledge == "none" or config.graph is None:
         raise DkplmError(f"{name}: was trained without a graph, so it has no vectors. Name a model that has.")

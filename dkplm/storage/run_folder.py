@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dkplm.core.atomic import flush, staged, write_json
+from dkplm.core.atomic import flush, write_json, write_text
 from dkplm.core.errors import DkplmError
 from dkplm.core.fingerprint import file_checksum
 from dkplm.core.lease import PREFIX
@@ -71,8 +71,7 @@ class Checkpoints:
         CHECKPOINT.write(stage, {"step": step, "ranks": ranks, "checksums": checksums})
         stage.rename(self.path(step))
         # DeepSpeed's own tools look here. We do not, since it could name a damaged checkpoint.
-        with staged(self.folder / "latest") as latest:
-            latest.write_text(self.path(step).name, encoding="utf-8")
+        write_text(self.folder / "latest", self.path(step).name)
 
     def prune(self, keep: int, also: int | None) -> None:
         for step in set(self.steps()[:-keep]) - {also}:
@@ -137,8 +136,7 @@ class MetricsLog:
         return [row for row in rows if row["step"] <= up_to]
 
     def cut_after(self, step: int) -> None:
-        with staged(self.path) as stage:
-            stage.write_text("".join(json.dumps(row) + "\n" for row in self.read(step)), encoding="utf-8")
+        write_text(self.path, "".join(json.dumps(row) + "\n" for row in self.read(step)))
 
     def append(self, row: dict[str, Any]) -> None:
         with self.path.open("a", encoding="utf-8") as stream:

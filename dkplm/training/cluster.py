@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 import signal
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -140,7 +141,9 @@ class Cluster:
         def note(*_: object) -> None:
             self._signalled = True
 
-        before = {number: signal.signal(number, note) for number in STOP_SIGNALS}
+        # Only the main thread may handle signals, and a program may train in another.
+        handled = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, note) for number in handled}
         try:
             yield
         finally:

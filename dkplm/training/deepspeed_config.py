@@ -1,6 +1,5 @@
 """Reads the user's DeepSpeed JSON, and fills in what the run's flags decide."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -40,6 +39,9 @@ def read_settings(options: TrainingOptions, device: torch.device, resumed: Preci
     for key, flag in SET_BY_FLAGS.items():
         if key in settings:
             raise DkplmError(f'{file}: sets "{key}", which the run\'s options decide. Remove it, and use {flag}.')
+    for key in ("fp16", "bf16", "data_types"):
+        if not isinstance(settings.get(key, {}), dict):
+            raise DkplmError(f'{file}: its "{key}" is not a JSON object, as DeepSpeed needs. Correct it, or remove it.')
     if settings.get("fp16", {}).get("enabled"):
         raise DkplmError(f'{file}: turns on fp16, whose skipped steps would lose samples. Remove "fp16" to use bf16.')
     try:
@@ -64,17 +66,11 @@ def read_settings(options: TrainingOptions, device: torch.device, resumed: Preci
     return {"gradient_clipping": 1.0, "timers": {"throughput": {"enabled": False}}} | settings
 
 
-@dataclass(frozen=True, kw_only=True)
-class EngineSetup:
-    config: dict[str, Any]
-    """For `deepspeed.initialize`."""
-    we_clip: bool
-    we_accumulate: bool
-    """These say which work the config leaves to `gradients.py`."""
+def complete(settings: dict[str, Any], plan: BatchPlan, parameters: int) -> tuple[dict[str, Any], bool, bool]:
+    """DeepSpeed's config for this batch plan and a model with that many parameters.
 
-
-def complete(settings: dict[str, Any], plan: BatchPlan, parameters: int) -> EngineSetup:
-    """Fits the settings to the batch plan, and to a model with that many parameters."""
+    Also gives whether that config leaves the clipping, and the accumulation, to `gradients.py`.
+    """
     zero = DeepSpeedZeroConfig(**settings["zero_optimization"])
     offloads = zero.offload_optimizer is not None and zero.offload_optimizer.device != "none"
     we_clip = zero.stage < 3 and not offloads
@@ -102,4 +98,4 @@ def complete(settings: dict[str, Any], plan: BatchPlan, parameters: int) -> Engi
     if needs_fp32_sums and not we_accumulate:
         data_types["grad_accum_dtype"] = "fp32"
     config |= {"data_types": data_types, "zero_optimization": settings["zero_optimization"] | changes}
-    return EngineSetup(config=config, we_clip=we_clip, we_accumulate=we_accumulate)
+    return config, we_clip, we_accumulate

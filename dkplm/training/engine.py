@@ -80,19 +80,19 @@ class Engine:
         plan: BatchPlan,
     ) -> None:
         self.cluster, self.plan, self.seed, self._sums = cluster, plan, options.seed, sums
-        self._batch_size, self._max_norm = plan.batch_size, settings["gradient_clipping"]
+        self._max_norm = settings["gradient_clipping"]
         self.optimizer = _optimizer(model, options)
-        setup = complete(settings, plan, sum(parameter.numel() for parameter in model.parameters()))
-        self.deepspeed = deepspeed.initialize(model=model, optimizer=self.optimizer, config=setup.config)[0]
+        parameters = sum(parameter.numel() for parameter in model.parameters())
+        config, self._we_clip, we_accumulate = complete(settings, plan, parameters)
+        self.deepspeed = deepspeed.initialize(model=model, optimizer=self.optimizer, config=config)[0]
         cluster.apply_timeout()
-        self._we_clip = setup.we_clip
-        self._accumulator = Fp32Accumulator(self.deepspeed.optimizer) if setup.we_accumulate else None
-        if setup.we_accumulate and plan.ranks == 1:
+        self._accumulator = Fp32Accumulator(self.deepspeed.optimizer) if we_accumulate else None
+        if we_accumulate and plan.ranks == 1:
             # There is nothing to reduce, and DeepSpeed's hook on each parameter would only cost the host time.
             self.deepspeed.enable_backward_allreduce = False
             for hook in self.deepspeed.optimizer._grad_acc_hooks:
                 hook.remove()
-        if setup.we_clip:
+        if self._we_clip:
             # After each update DeepSpeed points every parameter at its flat buffer again, where it already is.
             self.deepspeed.optimizer._update_model_bit16_weights = lambda _group: None
         self.deepspeed.train()
@@ -200,7 +200,7 @@ class Engine:
                 else:
                     zero.safe_set_full_optimizer_state(parameter, values, moment)
         self.set_weights(state)
-        self.deepspeed.global_steps, self.deepspeed.global_samples = step, step * self._batch_size
+        self.deepspeed.global_steps, self.deepspeed.global_samples = step, step * self.plan.batch_size
 
     @torch.no_grad()
     def set_weights(self, state: ZeroState) -> None:
@@ -225,7 +225,7 @@ class Engine:
     def monitor(self, prefix: str, step: int, metrics: dict[str, Any]) -> None:
         """Sends metrics to TensorBoard or Weights & Biases, against samples seen, as DeepSpeed sends its own."""
         if self.deepspeed.monitor.enabled:
-            events = [(f"{prefix}/{name}", value, step * self._batch_size) for name, value in metrics.items()]
+            events = [(f"{prefix}/{name}", value, step * self.plan.batch_size) for name, value in metrics.items()]
             self.deepspeed.monitor.write_events(events)
 
 

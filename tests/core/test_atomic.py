@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-from dkplm.core.atomic import new_folder, staged
+from dkplm.core.atomic import new_folder, staged, write_json
 from dkplm.core.errors import DkplmError
+from dkplm.data.files import read_json
 from dkplm.inference.output import write_lines
 
 
@@ -41,3 +42,9 @@ def test_so_is_a_folder(tmp_path):
         (tmp_path / "out/file").write_text("theirs")
         (stage / "file").write_text("ours")
     assert [file.read_text() for file in sorted(tmp_path.rglob("file"))] == ["ours", "theirs"]
+
+
+def test_json_keeps_a_name_that_is_not_utf_8(tmp_path):
+    value = {"path": os.fsdecode(b"caf\xe9"), "label": "é \ud83d"}
+    write_json(tmp_path / "config.json", value)
+    assert read_json(tmp_path / "config.json") == value

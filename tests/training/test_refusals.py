@@ -98,6 +98,7 @@ def test_a_run_given_to_init_cannot_run_code(settings, unbroken, tmp_path):
         ({"train_batch_size": 8}, "use --batch-size"),
         ({"optimizer": {"type": "Adam"}}, "use --lr"),
         ({"fp16": {"enabled": True}}, "turns on fp16"),
+        ({"bf16": True}, '"bf16" is not a JSON object'),
         ({"zero_optimization": {"stage": 0}}, "has no ZeRO stage"),
         ({"zero_optimization": {"stage": 2, "overlap": True}}, "overlap"),
     ],

@@ -7,17 +7,21 @@ import sys
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
+from benchmarks.commands import CONTEXT
 from dkplm.batching.loader import MicroBatch, prefetch
+from dkplm.pretraining.job import pretrain
+from dkplm.pretraining.options import PretrainOptions
 from dkplm.storage.run_folder import Checkpoints, MetricsLog
 from dkplm.training.engine import Engine
 from dkplm.training.options import TrainingOptions
-from tests.launch import Launch, last_state, refuse, succeed
+from tests.launch import Launch, last_state, rank_environments, refuse, succeed
 from tests.training.faults import fill_the_disk, run_ahead
 from tests.training.test_resume import assert_same_run
 from tests.world import read_rows
@@ -139,6 +143,20 @@ def test_the_timeout_reaches_the_gradient_collectives(settings, tmp_path):
     assert launch.wait()[0] == 1
     assert ended_by_itself
     assert "error: Rank 0 lost touch with another" in launch.output
+
+
+def pretrain_in_a_thread(options):
+    os.environ.update(rank_environments(1)[0])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(pretrain, options).result()
+
+
+def test_a_program_may_train_outside_its_main_thread(world, tmp_path):
+    options = PretrainOptions(shards=(str(world.shards()),), out=tmp_path, steps=1, batch_size=2, valid_samples=0)
+    process = CONTEXT.Process(target=pretrain_in_a_thread, args=(options,))
+    process.start()
+    process.join()
+    assert Checkpoints(tmp_path).steps() == [1]
 
 
 class Cycle:

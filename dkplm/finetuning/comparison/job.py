@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dkplm.core.atomic import staged
+from dkplm.core.atomic import write_text
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.data.files import read_json
 from dkplm.data.formats import Format
@@ -120,8 +120,7 @@ def run_comparison(options: CompareOptions) -> Report | None:
     FORMAT.write(options.out, report.to_json())
     if options.html:
         _check_outputs(options)
-        with staged(options.html) as stage:
-            stage.write_text(report.html(), encoding="utf-8")
+        write_text(options.html, report.html())
     return report
 
 
