@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from os import PathLike
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,6 @@ from dkplm.core.atomic import refuse_existing, remove, remove_leftovers, write_j
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.lease import is_locked, lease
 from dkplm.data.files import read_json
-from dkplm.data.tables import is_path
 from dkplm.graph import store
 from dkplm.graph.options import BuildOptions
 from dkplm.graph.vectors import has_vectors
@@ -157,9 +157,9 @@ def teach(files: StrPath | Sequence[StrPath], out: StrPath, **keywords: Any) -> 
 
     Until it ends, its work lies in OUT.work, from which the same call resumes.
     """
-    files = [files] if is_path(files) else files
+    files = [files] if isinstance(files, str | PathLike) else files
     own = {name: keywords.pop(name) for name in TeachOptions.__dataclass_fields__ if name in keywords}
-    own |= {name: [own[name]] for name in _FILE_LISTS if is_path(own.get(name))}
+    own |= {name: [own[name]] for name in _FILE_LISTS if isinstance(own.get(name), str | PathLike)}
     options, reading, work = TeachOptions(**own), BuildOptions(**keywords), Path(f"{Path(out).resolve()}.work")
     refuse_existing(out)
     if not files:

@@ -47,7 +47,8 @@ def _read_recipe(name: str, command: str, hints: dict[str, Any]) -> dict[str, li
         raise DkplmError(f"{file}: is not a list of settings. Write one `option: value` a line.")
     flags: dict[str, list[str]] = {}
     # Loading keeps only the last value of a repeated key.
-    for key, node in yaml.compose(text, yaml.SafeLoader).value if recipe else ():
+    tree = yaml.compose(text, yaml.SafeLoader)
+    for key, node in tree.value if tree and recipe else ():
         if (option := _key(key.value)) not in hints:
             raise DkplmError(f"{file}: {excerpt(key.value)} is not an option. `dkplm {command} --help` lists them.")
         if option in flags:
