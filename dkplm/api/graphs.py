@@ -12,7 +12,7 @@ from dkplm.core.atomic import new_folder, refuse_existing, staged
 from dkplm.core.errors import StrPath
 from dkplm.data.readings import collect_readings
 from dkplm.data.tables import is_path
-from dkplm.graph.embedding.placed import place_vectors
+from dkplm.graph.embedding.changes import place_vectors
 from dkplm.graph.options import BuildOptions
 from dkplm.graph.store import FORMAT, Graph
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors
@@ -131,7 +131,7 @@ def info(graph: StrPath, *, verify: bool = False) -> dict[str, Any]:
             "distinct": opened.values.count,
             "attributes": opened.values.num_attributes,
         },
-        "descriptions": sum(bool(opened.relation_description(row)) for row in range(opened.num_relations)),
+        "descriptions": sum(bool(opened.relation(row).description) for row in range(opened.num_relations)),
         "degree": {"median": int(np.median(degrees)), "largest": int(degrees.max())},
         "skipped": opened.skipped,
         "fingerprint": opened.fingerprint,

@@ -199,4 +199,4 @@ def cryptic_relations(graph: store.Graph) -> list[str]:
     """The ids of the relations and attributes that have no name or description in English words."""
     walker = Walker(graph)
     cryptic = (one for one in range(walker.relations) if all(map(is_cryptic, relation_phrases(walker, one))))
-    return list(map(walker.relation_id, cryptic))
+    return [walker.relation(one).id for one in cryptic]

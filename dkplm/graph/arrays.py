@@ -5,19 +5,17 @@ from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 from zlib import crc32
 
 import numpy as np
 
-from dkplm.core.atomic import save_array
 from dkplm.core.errors import DkplmError, first_line
 from dkplm.core.ragged import ranges
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-CHUNK = 65_536
 FEW = 12
 """Fewer strings are found sooner one by one than by array operations."""
 
@@ -53,7 +51,7 @@ class Strings:
         return str(self.bytes[offsets[row] : offsets[row + 1]], "utf-8")
 
     def __iter__(self) -> Iterator[str]:
-        return map(bytes.decode, self.encoded())
+        return (str(encoded, "utf-8") for encoded in self.encoded())
 
     def arrow(self) -> "pa.Array":
         """The strings, still memory-mapped."""
@@ -61,11 +59,8 @@ class Strings:
 
         return pa.LargeStringArray.from_buffers(len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.bytes))
 
-    def encoded(self) -> Iterator[bytes]:
-        for first in range(0, len(self), CHUNK):
-            offsets = self.offsets[first : first + CHUNK + 1]
-            data = bytes(self.bytes[offsets[0] : offsets[-1]])
-            yield from [data[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]
+    def encoded(self) -> Iterator[memoryview]:
+        return (self.bytes[start:end] for start, end in pairwise(self.offsets.data))
 
 
 class IndexedStrings(Strings):
@@ -74,12 +69,6 @@ class IndexedStrings(Strings):
     def __init__(self, folder: Path | None, name: str, length: int | None = None) -> None:
         super().__init__(folder, name, length)
         self.index = np.asarray(open_array(folder / f"{name}.index.npy", len(self)) if folder else [], np.uint64)
-
-    @staticmethod
-    def write_index(folder: Path, name: str) -> None:
-        strings = Strings(folder, name)
-        hashes = np.fromiter(map(crc32, strings.encoded()), np.uint64, len(strings))
-        save_array(folder / f"{name}.index.npy", np.sort(hashes << 32 | np.arange(len(strings), dtype=np.uint64)))
 
     def _find_one(self, key: bytes) -> int:
         index, offsets, code = self.index.data, self.offsets.data, crc32(key) << 32
@@ -107,6 +96,13 @@ class IndexedStrings(Strings):
         return found
 
 
+class Relation(NamedTuple):
+    id: str
+    names: list[str]
+    """Its label, or else its id, and then its aliases."""
+    description: str
+
+
 class RelationNames:
     """The ids, names and descriptions of one `kind`: relations, or attributes. `files` are those that were stored."""
 
@@ -121,11 +117,12 @@ class RelationNames:
         owners = open_array(folder / f"{kind}_aliases.relations.npy") if folder and self.aliases else ()
         self.owners = np.asarray(owners, np.int32)
 
-    def names(self, row: int) -> list[str]:
-        return [self.labels[int(row)] or self.ids[int(row)], *self._aliases_by_row.get(int(row), ())]
+    def __len__(self) -> int:
+        return len(self.ids)
 
-    def description(self, row: int) -> str:
-        return self.descriptions[int(row)] if self.descriptions else ""
+    def __getitem__(self, row: int) -> Relation:
+        names = [self.labels[row] or self.ids[row], *self._aliases_by_row.get(row, ())]
+        return Relation(self.ids[row], names, self.descriptions[row] if self.descriptions else "")
 
     @cached_property
     def _aliases_by_row(self) -> dict[int, list[str]]:
@@ -133,3 +130,13 @@ class RelationNames:
         for row, alias in zip(map(int, self.owners), self.aliases, strict=True):
             found.setdefault(row, []).append(alias)
         return found
+
+
+def first_of_each(rows: np.ndarray, names: "pa.Array", size: int) -> "pa.Array":
+    """For each of so many rows, the first of the names that belong to it, or null."""
+    import pyarrow as pa
+
+    named, first = np.unique(rows, return_index=True)
+    places = np.full(size, -1)
+    places[named] = first
+    return names.take(pa.array(places, mask=places < 0))

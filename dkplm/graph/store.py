@@ -1,7 +1,7 @@
 """A stored graph. Everything is memory-mapped, so it opens at once at any size and processes share its pages."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
@@ -14,8 +14,7 @@ from dkplm.core.integrity import is_intact, verify_checksums
 from dkplm.data.files import read_json
 from dkplm.data.formats import Format
 from dkplm.graph import signed
-from dkplm.graph.arrays import IndexedStrings, RelationNames, Strings, open_array
-from dkplm.graph.values import Values
+from dkplm.graph.arrays import IndexedStrings, Relation, RelationNames, Strings, open_array
 
 FORMAT = Format(kind="graph", file="graph.json", version=3, made_by="dkplm graph build")
 
@@ -108,6 +107,10 @@ class Graph:
         """Whether each entity has a label of its own."""
         return np.diff(self.labels.offsets) > 0
 
+    def degrees(self, rows: np.ndarray) -> np.ndarray:
+        """How many edges each of these entities has, with its self edge."""
+        return self.offsets[rows + 1] - self.offsets[rows]
+
     def declared(self) -> np.ndarray:
         """The rows of the entities that a file listed for themselves, as an ontology does its terms."""
         return np.flatnonzero(open_array(self.path / "declared.npy") if "declared.npy" in self._checksums else [])
@@ -138,12 +141,8 @@ class Graph:
     def relation_label(self, relation: int) -> str:
         return self.stored_relations.labels[int(relation)] or self.relation_id(relation)
 
-    def relation_names(self, relation: int) -> list[str]:
-        """The relation's label, or else its id, and then its aliases."""
-        return self.stored_relations.names(relation)
-
-    def relation_description(self, relation: int) -> str:
-        return self.stored_relations.description(relation)
+    def relation(self, relation: int) -> Relation:
+        return self.stored_relations[int(relation)]
 
     def names(self) -> Iterator[tuple[str, int, str]]:
         """Every name, its entity's row, and whether it is a "label", an "alias" or a "title"."""
@@ -168,3 +167,27 @@ class Graph:
         outgoing = signed.is_outgoing(self.relations)
         heads = np.repeat(np.arange(self.num_entities, dtype=np.int32), np.diff(self.offsets))[outgoing]
         return np.stack([heads, signed.relation_of(self.relations[outgoing]), self.neighbours[outgoing]], axis=1)
+
+
+class Values:
+    """Statements of an entity, an attribute and a date, number or short text, which has no edges and no vector.
+
+    Attributes are numbered apart from relations, in the order of their ids, and values in the order of their texts.
+    Entity e's statements are `offsets[e]:offsets[e + 1]` of `attributes` and `rows`. Those of value v are
+    `holder_offsets[v]:holder_offsets[v + 1]` of `holder_attributes` and `holders`. Both are sorted by attribute.
+    """
+
+    def __init__(self, path: Path, files: Container[str], num_entities: int) -> None:
+        folder = path if "values.offsets.npy" in files else None
+
+        def array(name: str, length: int) -> np.ndarray:
+            return np.asarray(open_array(path / f"values.{name}.npy", length)) if folder else np.zeros(length, np.int32)
+
+        self.texts = IndexedStrings(folder, "value_texts")
+        self.stored_attributes = RelationNames(folder, "attribute", files)
+        self.count, self.num_attributes = len(self.texts), len(self.stored_attributes)
+        self.offsets = array("offsets", num_entities + 1)
+        self.holder_offsets = array("holder_offsets", self.count + 1)
+        self.num_statements = size = int(self.offsets[-1])
+        self.attributes, self.rows = array("attributes", size), array("rows", size)
+        self.holder_attributes, self.holders = array("holder_attributes", size), array("holders", size)

@@ -4,14 +4,15 @@ A node is an entity's row, or the number of entities plus a value's row. A step 
 count as further relations.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from dkplm.core.ragged import ranges, starts_of
+from dkplm.core.ragged import distinct, members, ranges, starts_of
 from dkplm.graph import signed
+from dkplm.graph.arrays import Relation
 from dkplm.graph.store import Graph
 
 FIRST_EDGES = 256
@@ -49,6 +50,7 @@ class Walker:
         self.graph, self.values = graph, graph.values
         self.relations = graph.num_relations + self.values.num_attributes
         self.steps = signed.count(self.relations)
+        self._beside = lru_cache(CACHED_SHARES // self.steps)(self._share_beside)
 
     def is_value(self, node: int) -> bool:
         return node >= self.graph.num_entities
@@ -130,20 +132,15 @@ class Walker:
         hubs = graph.neighbours[:: len(graph.neighbours) // SAMPLED_NODES * 4 + 1]
         nodes = np.union1d(np.arange(0, total, total // SAMPLED_NODES + 1), hubs)
         edges = self.edges(nodes, most=FIRST_EDGES // 4)
-        pairs = np.sort(edges.near << 32 | edges.step)
-        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        pairs = distinct(edges.near << 32 | edges.step)
         return pairs >> 32, pairs & 0xFFFFFFFF, starts_of(np.bincount(pairs >> 32))
 
     def _share_beside(self, step: int) -> np.ndarray:
         """[steps]: of the sampled nodes that have this step, the share that has each."""
         owners, steps, starts = self._sample
         nodes = owners[steps == step]
-        counts = np.bincount(steps[ranges(starts[nodes], starts[nodes + 1] - starts[nodes])], minlength=self.steps)
+        counts = np.bincount(steps[members(starts, nodes)[1]], minlength=self.steps)
         return counts / max(len(nodes), 1)
-
-    @cached_property
-    def _beside(self) -> Callable[[int], np.ndarray]:
-        return lru_cache(CACHED_SHARES // self.steps)(self._share_beside)
 
     def usual(self, steps: np.ndarray) -> np.ndarray:
         """[steps]: how usual each step is for nodes that have these.
@@ -160,26 +157,18 @@ class Walker:
         graph = self.graph
         return self.values.texts[int(node) - graph.num_entities] if self.is_value(node) else graph.entity_label(node)
 
-    def relation_id(self, relation: int) -> str:
+    def relation(self, relation: int) -> Relation:
         attribute = relation - self.graph.num_relations
-        return self.graph.relation_id(relation) if attribute < 0 else self.values.attribute_id(attribute)
-
-    def relation_names(self, relation: int) -> list[str]:
-        attribute = relation - self.graph.num_relations
-        return self.graph.relation_names(relation) if attribute < 0 else self.values.attribute_names(attribute)
-
-    def relation_description(self, relation: int) -> str:
-        graph, attribute = self.graph, relation - self.graph.num_relations
-        return graph.relation_description(relation) if attribute < 0 else self.values.attribute_description(attribute)
+        return self.graph.relation(relation) if attribute < 0 else self.values.stored_attributes[attribute]
 
     def fact(self, near: int, step: int, far: int) -> dict[str, str]:
-        relation = signed.relation_of(step)
+        relation = self.relation(signed.relation_of(step))
         head, tail = (near, far) if signed.is_outgoing(step) else (far, near)
         return {
             "head": self.node_id(head),
-            "relation": self.relation_id(relation),
+            "relation": relation.id,
             "tail": self.node_id(tail),
             "head_label": self.node_label(head),
-            "relation_label": self.relation_names(relation)[0],
+            "relation_label": relation.names[0],
             "tail_label": self.node_label(tail),
         }

@@ -9,6 +9,7 @@ from itertools import chain, compress
 import numpy as np
 
 from dkplm.core.errors import DkplmError, excerpt
+from dkplm.core.ragged import distinct
 from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import refuse_model_copy
@@ -16,7 +17,7 @@ from dkplm.linker.index.anchors import FOLDER, learnt_documents, write_counts
 from dkplm.linker.index.build import CHUNK
 from dkplm.linker.index.cache import locked, open_index
 from dkplm.linker.linker import TextChunk, passages
-from dkplm.linker.matching.phrases import distinct, find_phrases, is_nested, phrase_keys
+from dkplm.linker.matching.phrases import find_phrases, is_nested, phrase_keys
 from dkplm.linker.matching.prose import Passages, cannot_be_name
 from dkplm.linker.matching.words import Words
 from dkplm.text.corpus import Corpus, RawDocument, jobs

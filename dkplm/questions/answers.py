@@ -65,7 +65,7 @@ def _reason(search: Search, text: str) -> str:
         "The question could mean several things. Word it otherwise.": sum(found.mass for found in search.found),
     }
     path = max(search.missing, key=search.missing.__getitem__, default=())
-    if names := [walker.relation_names(signed.relation_of(step))[0] for step in path if step != signed.SELF]:
+    if names := [walker.relation(signed.relation_of(step)).names[0] for step in path if step != signed.SELF]:
         lacking = f"The graph has no fact that answers this: {' → '.join([walker.node_label(topic.nodes[0]), *names])}."
         reasons[lacking] = sum(search.missing.values())
     return max(reasons, key=reasons.__getitem__)

@@ -93,7 +93,7 @@ class QuestionReader:
     def nodes_named(self, name: str) -> list[int]:
         """The entity with this id, or else all with this name, and the value with this text."""
         graph = self.walker.graph
-        [row], [value] = graph.find([name]).tolist(), graph.values.find([name]).tolist()
+        [row], [value] = graph.find([name]).tolist(), graph.values.texts.find([name]).tolist()
         entities = [row] if row >= 0 else sorted(self._by_name.get(_folded(name), ()))
         return entities + [graph.num_entities + value] * (value >= 0)
 
@@ -103,7 +103,7 @@ class QuestionReader:
 
     def _given(self, mention: Mention, place: Place) -> Name:
         graph, [id] = self.walker.graph, self._ids.match([mention.entity])
-        [row], [value] = graph.find([id]).tolist(), graph.values.find([id]).tolist()
+        [row], [value] = graph.find([id]).tolist(), graph.values.texts.find([id]).tolist()
         if max(row, value) < 0:
             raise place.error(f"mentions {excerpt(id)}, an id that the graph lacks. Give one of its ids.")
         return Name(mention.start, mention.end, 1.0, (row if row >= 0 else graph.num_entities + value,))
@@ -121,7 +121,9 @@ class QuestionReader:
         spelt = [
             (span, form) for span in spans for one in [text[slice(*span)]] for form in {one, one.lower(), one.title()}
         ]
-        for ((start, end), _), row in zip(spelt, self.walker.values.find([form for _, form in spelt]), strict=True):
+        for ((start, end), _), row in zip(
+            spelt, self.walker.values.texts.find([form for _, form in spelt]), strict=True
+        ):
             if row >= 0:
                 score = 0.3 if text[start:end].isalpha() and (not start or text[start:end].islower()) else 0.7
                 found.append(Name(start, end, score, (self.walker.graph.num_entities + int(row),)))

@@ -117,7 +117,7 @@ def _with_passives(head: End, tail: End) -> None:
 
 def wordings_of(walker: Walker, relation: int, *, use_book: bool = True) -> list[Wording]:
     """That of the first name, that of the other names, and that of the phrase book, as far as there are any."""
-    names, label = relation_phrases(walker, relation), walker.relation_names(relation)[0]
+    names, label = relation_phrases(walker, relation), walker.relation(relation).names[0]
     # A name such as "city.population" or "__music__album__artist" first says what its head is.
     scoped = re.search(r"([A-Za-z_]+?)(?:\.|__)((?:_?[A-Za-z0-9])+)$", label) if names[0] == as_words(label) else None
     if scoped and " " not in label:
@@ -125,7 +125,7 @@ def wordings_of(walker: Walker, relation: int, *, use_book: bool = True) -> list
     names = [re.sub(r"(?<=\w{3}) (name|id)$", "", name) if scoped else name for name in names]
     own = [_from_name(name) for name in names]
     own[0][0].kinds += [as_words(scoped[1].split("__")[-1]) or "thing"] * 3 if scoped else []
-    own += [(End(), End(nouns=[gist])) for gist in [gist_of(walker.relation_description(relation)).lower()] if gist]
+    own += [(End(), End(nouns=[gist])) for gist in [gist_of(walker.relation(relation).description).lower()] if gist]
     groups: Iterable[list[Wording]] = (own[:1], own[1:], _in_book(names) if use_book else [])
     merged = []
     for group in filter(None, groups):

@@ -104,7 +104,7 @@ class Manifest:
 
 
 def attributes_fingerprint(graph: Graph) -> str:
-    return fingerprint([graph.values.attribute_id(attribute) for attribute in range(graph.values.num_attributes)])
+    return fingerprint(list(graph.values.stored_attributes.ids))
 
 
 def write_manifest(folder: StrPath, manifest: Manifest) -> None:

@@ -41,7 +41,7 @@ class RelationLabels:
         """
         named: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
         for relation in range(graph.num_relations):
-            label, *others = graph.relation_names(relation)
+            label, *others = graph.relation(relation).names
             for table, names in zip(named, ([graph.relation_id(relation)], [label], others), strict=True):
                 for name in names:
                     table[_spelling(name)].add(relation)

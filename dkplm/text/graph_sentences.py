@@ -75,10 +75,10 @@ def is_cryptic(phrase: str) -> bool:
 
 def relation_phrases(graph: Graph | Walker, relation: int) -> list[str]:
     """A relation's names as words. Where all are cryptic, its description stands in for them."""
-    phrases = list(dict.fromkeys(filter(None, map(as_words, graph.relation_names(relation)))))
-    if (gist := gist_of(graph.relation_description(relation))) and all(map(is_cryptic, phrases)):
+    phrases = list(dict.fromkeys(filter(None, map(as_words, graph.relation(relation).names))))
+    if (gist := gist_of(graph.relation(relation).description)) and all(map(is_cryptic, phrases)):
         return [gist]
-    return phrases or [graph.relation_id(relation)]
+    return phrases or [graph.relation(relation).id]
 
 
 def patterns_for(phrase: str) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ def values_of(graph):
         for at in range(*values.holder_offsets[row : row + 2])
     ]
     assert by_entity == sorted(set(by_entity)) and by_value == sorted(one[::-1] for one in by_entity)
-    return {(graph.entity_id(e), values.attribute_names(a)[0], values.texts[v]) for e, a, v in by_entity}
+    return {(graph.entity_id(e), values.stored_attributes[a].names[0], values.texts[v]) for e, a, v in by_entity}
 
 
 def labelled_facts(graph):

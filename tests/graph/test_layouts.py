@@ -120,7 +120,7 @@ def test_a_header_says_which_of_two_columns_of_numbers_holds_the_ids(make, write
 
 def test_a_row_of_names_that_are_header_words_is_no_header(make, write):
     graph = make([("a", "P2", "b")], relation_labels=[write("P2\tnear\nP1\ttitle\tname\nP3\tfar\n")])
-    assert graph.relation_names(0) == ["near"]
+    assert graph.relation(0).names == ["near"]
 
 
 def test_a_name_that_a_comma_cuts_is_refused(make, write):

@@ -70,7 +70,7 @@ def test_names(make, write):
     )
     assert [graph.entity_label(row) for row in range(3)] == ["Earth", "Émile Zola", "Q3"]
     assert [graph.relation_label(r) for r in range(2)] == ["orbits", "P2"]
-    assert [graph.relation_names(r) for r in range(2)] == [["orbits", "goes round"], ["P2"]]
+    assert [graph.relation(r).names for r in range(2)] == [["orbits", "goes round"], ["P2"]]
     assert graph.has_label().tolist() == [True, False, False]
     assert names_of(graph) == {
         *[("Earth", "Q1", "label"), ("Terra", "Q1", "alias"), ("World", "Q1", "alias")],

@@ -129,7 +129,7 @@ def test_labels_name_new_entities_and_replace_those_of_old_ones(ships, write, fr
     assert facts_of(new) == {*SHIPS, ("Tarvia", "P3", "p2")}
     gained = {("Tarvia (ship)", "Tarvia", "label"), ("New Quay", "p2", "label"), ("the Quay", "p2", "alias")}
     assert names_of(new) == names_of(ships) - {("Ossel Quay", "p2", "label")} | gained
-    assert [new.relation_names(row) for row in range(3)] == [["sails to", "calls at"], ["lies in"], ["built at"]]
+    assert [new.relation(row).names for row in range(3)] == [["sails to", "calls at"], ["lies in"], ["built at"]]
 
 
 def test_values_are_added_and_removed_as_rdf_or_as_rows(make, write, fresh):

@@ -19,8 +19,11 @@ TOWN = [("oslo", "in", "norway")]
 
 def descriptions_of(graph):
     values = graph.values
-    found = {graph.relation_label(r): graph.relation_description(r) for r in range(graph.num_relations)}
-    return found | {values.attribute_names(a)[0]: values.attribute_description(a) for a in range(values.num_attributes)}
+    found = {graph.relation_label(r): graph.relation(r).description for r in range(graph.num_relations)}
+    return found | {
+        values.stored_attributes[a].names[0]: values.stored_attributes[a].description
+        for a in range(values.num_attributes)
+    }
 
 
 @pytest.mark.parametrize(
@@ -59,8 +62,11 @@ def test_rdf_literals_change_no_edge(make, write):
         *[("#oslo", "founded", "1040"), ("#oslo", "area", "454"), ("#oslo", "motto", "Unanimiter")],
         *[("#bergen", "founded", "1040"), ("#bergen", "last fire", "1955-07-04")],
     }
-    assert graph.values.find(["1955-07-04", "Oslo", "1040"]).tolist() == [1, -1, 0]
-    assert (graph.values.attribute_id(1), graph.values.attribute_names(1)) == ("#foundedIn", ["founded", "built"])
+    assert graph.values.texts.find(["1955-07-04", "Oslo", "1040"]).tolist() == [1, -1, 0]
+    assert (graph.values.stored_attributes[1].id, graph.values.stored_attributes[1].names) == (
+        "#foundedIn",
+        ["founded", "built"],
+    )
     described = {name: text for name, text in descriptions_of(graph).items() if text}
     assert described == {"lies in": "The country of a town.", "founded": "A year."}
     assert graphs.info(graph.path)["values"] == {"statements": 5, "distinct": 4, "attributes": 4}
@@ -68,8 +74,8 @@ def test_rdf_literals_change_no_edge(make, write):
 
 def test_a_graph_with_no_values(make):
     graph = make(TOWN)
-    assert (values_of(graph), graph.values.num_attributes, graph.values.find(["1"]).tolist()) == (set(), 0, [-1])
-    assert graph.relation_description(0) == ""
+    assert (values_of(graph), graph.values.num_attributes, graph.values.texts.find(["1"]).tolist()) == (set(), 0, [-1])
+    assert graph.relation(0).description == ""
 
 
 def test_wikidata_json(make, write):
@@ -98,7 +104,7 @@ def test_wikidata_json(make, write):
     ]
     graph = make(write("\n".join(map(json.dumps, entities)), "dump.json"))
     expected = [("height", "8848 metre"), ("height", "5 league"), ("P3", "12"), ("P4", "1953"), ("P6", "Top")]
-    assert (values_of(graph), graph.relation_description(0)) == ({("Q1", *one) for one in expected}, "its range")
+    assert (values_of(graph), graph.relation(0).description) == ({("Q1", *one) for one in expected}, "its range")
 
 
 def test_wikidata_rdf_claims_no_day_that_it_does_not_know(make, write):
@@ -113,7 +119,7 @@ def test_kgtk(make, write):
     rows = [f"Q1\t{row}" for row in [*rows, "description\t'a hill'@en"]] + ["P1\tdescription\t'its range'@en"]
     graph = make(write("node1\tlabel\tnode2\n" + "\n".join(rows)))
     expected = [("P2", "12.5 metre"), ("P3", "2020"), ("P4", "Top"), ("P5", "1.5, 2")]
-    assert (values_of(graph), graph.relation_description(0)) == ({("Q1", *one) for one in expected}, "its range")
+    assert (values_of(graph), graph.relation(0).description) == ({("Q1", *one) for one in expected}, "its range")
 
 
 def test_obo(make, write):
@@ -130,7 +136,7 @@ def test_obo(make, write):
     """
     graph = make(write(text, "salts.obo"))
     assert values_of(graph) == {("C:1", "mass", "58.44")}
-    assert graph.relation_description(0) == 'Links a "whole" to its stuff.'
+    assert graph.relation(0).description == 'Links a "whole" to its stuff.'
 
 
 @pytest.mark.parametrize(
@@ -161,7 +167,7 @@ def test_a_table_names_and_describes_relations_and_attributes(make, write):
     graph = make(TOWN, labels=[write("id,name,pop\noslo,Oslo,7\n")], relation_labels=[write(table)])
     assert descriptions_of(graph) == {"lies in": "The country of a town", "population": "How many live there"}
     graph = make(TOWN, relation_labels=[write("id\tdescription\nin\tthe country that a town is part of\n")])
-    assert (graph.relation_names(0), graph.relation_description(0)) == (["in"], "the country that a town is part of")
+    assert (graph.relation(0).names, graph.relation(0).description) == (["in"], "the country that a town is part of")
 
 
 def test_a_column_of_numbers_is_not_taken_for_the_names(make, write):

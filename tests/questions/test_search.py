@@ -22,7 +22,7 @@ HOPS, PLACE = 3, Place("test", "row 1")
 
 def step_of(walker, name):
     """ "year" leads from head to tail, and "~year" back."""
-    relation = next(at for at in range(walker.relations) if walker.relation_id(at).endswith(name.lstrip("~")))
+    relation = next(at for at in range(walker.relations) if walker.relation(at).id.endswith(name.lstrip("~")))
     return signed.incoming(relation) if name[0] == "~" else signed.outgoing(relation)
 
 

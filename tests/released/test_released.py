@@ -33,18 +33,21 @@ def test_a_graph_keeps_its_facts_vectors_and_anchors(stored):
     assert (graph.entity_label(paris), graph.connected([paris], [france]).tolist()) == ("Paris", [True])
     assert load_vectors(graph).entity.shape == (graph.num_entities, 8)
     assert [mention.entity for mention in Linker(graph).link(["We saw Bigtown."])[0]] == ["paris"]
-    assert (values_of(graph), graph.relation_description(0)) == (set(), "")
+    assert (values_of(graph), graph.relation(0).description) == (set(), "")
 
 
 @pytest.mark.parametrize("stored", ["graph-3.tar.xz"], indirect=True)
 def test_a_graph_keeps_its_values_and_descriptions(stored):
     graph = Graph(stored / "graph")
     assert values_of(graph) == {("paris", "area", "105.4"), ("lyon", "area", "47.87"), ("lyon", "founded", "43 BCE")}
-    assert (graph.values.attribute_names(0), graph.values.attribute_description(0)) == (
+    assert (graph.values.stored_attributes[0].names, graph.values.stored_attributes[0].description) == (
         ["area", "size"],
         "In square km",
     )
-    assert (graph.relation_description(0), graph.values.find(["43 BCE"]).tolist()) == ("The country of a town", [1])
+    assert (graph.relation(0).description, graph.values.texts.find(["43 BCE"]).tolist()) == (
+        "The country of a town",
+        [1],
+    )
 
 
 @pytest.mark.parametrize("stored", ["formats-2.tar.xz"], indirect=True)

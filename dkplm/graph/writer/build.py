@@ -9,19 +9,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkplm.core.atomic import new_folder, refuse_existing, save_array
+from dkplm.core.atomic import refuse_existing
 from dkplm.core.errors import StrPath
-from dkplm.core.integrity import checksums_of
 from dkplm.data.files import check_readable
 from dkplm.data.selection import refuse_unused
 from dkplm.graph.options import BuildOptions
 from dkplm.graph.readers import read_facts
-from dkplm.graph.readers.facts import Facts, Names
+from dkplm.graph.readers.facts import Facts, Names, ValueRows
 from dkplm.graph.readers.labels import NameFiles, read_names
-from dkplm.graph.store import FORMAT, Graph, stored_fingerprint
-from dkplm.graph.writer.edges import distinct_triples, edge_lists
-from dkplm.graph.writer.names import write_names, write_strings
-from dkplm.graph.writer.values import with_unit_names, write_values
+from dkplm.graph.store import Graph
+from dkplm.graph.writer.edges import distinct_triples
+from dkplm.graph.writer.folder import write_graph
+
+_UNITS = {
+    **{"Q11573": "metre", "Q828224": "kilometre", "Q174728": "centimetre", "Q174789": "millimetre", "Q3710": "foot"},
+    **{"Q712226": "square kilometre", "Q25343": "square metre", "Q11570": "kilogram", "Q41803": "gram"},
+    **{"Q11574": "second", "Q7727": "minute", "Q25235": "hour", "Q573": "day", "Q577": "year", "Q11229": "percent"},
+    **{"Q4917": "United States dollar", "Q4916": "euro", "Q25267": "degree Celsius"},
+}
+"""Wikidata's commonest, for a part of a dump that lacks their items."""
 
 
 def build_graph(
@@ -75,33 +81,24 @@ def read_all_names(facts: Facts, options: BuildOptions, *files: Sequence[StrPath
     return [given, facts.names, facts.neutral_names]
 
 
-def write_graph(
-    out: StrPath,
-    triples: np.ndarray,
-    declared: np.ndarray,
-    entity_ids: pa.Array,
-    relation_ids: pa.Array,
-    names: Sequence[Names],
-    fallback: Names,
-    values: pa.Table,
-    notes: dict[str, Any],
-) -> Graph:
-    """Stores [3, N] distinct triples of places among sorted ids. The `declared` entities need no triple."""
-    edges = edge_lists(triples, len(entity_ids), len(relation_ids))
-    counts = {"entities": len(entity_ids), "relations": len(relation_ids), "triples": triples.shape[1]}
-    with new_folder(out) as folder:
-        for name, array in zip(["offsets", "neighbours", "relations"], edges, strict=True):
-            save_array(folder / f"{name}.npy", array)
-        for name, ids in {"entity_ids": entity_ids, "relation_ids": relation_ids}.items():
-            write_strings(folder, name, ids, indexed=True)
-        if len(declared):
-            save_array(folder / "declared.npy", np.bincount(declared, minlength=len(entity_ids)) > 0)
-        write_names(folder, names, fallback, entity_ids, relation_ids)
-        write_values(folder, values, names, fallback, entity_ids)
-        checksums = checksums_of(folder, (file.name for file in folder.iterdir()))
-        fields = {"fingerprint": stored_fingerprint(folder), **notes, "checksums": checksums}
-        FORMAT.write(folder, counts | fields)
-    return Graph(out)
+def with_unit_names(values: ValueRows, names: Sequence[Names]) -> pa.Table:
+    """The statements, with "8848 metre" for "8848 Q11573"."""
+    table = values.table()
+    if not values.units:
+        return table
+    labels = pa.concat_tables(source.labels.table() for source in names)
+    found = labels.filter(pc.is_in(labels["id"], pa.array(values.units))).to_pylist()
+    units = _UNITS | {row["id"]: row["name"] for row in reversed(found)}
+
+    def named(text: str) -> str:
+        amount, _, unit = text.partition(" ")
+        return f"{amount} {units.get(unit, unit)}" if unit in values.units else text
+
+    chunks = []
+    for chunk in table["text"].chunks:
+        texts = pa.array(map(named, chunk.dictionary.to_pylist()), pa.large_string())
+        chunks.append(pa.DictionaryArray.from_arrays(chunk.indices, texts))
+    return table.set_column(2, "text", pa.chunked_array(chunks))
 
 
 def _sort_ids(numbers: dict[str, int]) -> tuple[pa.Array, np.ndarray]:

@@ -19,7 +19,7 @@ from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers import detect_format, read_file
 from dkplm.graph.readers.facts import Facts, Names, Triple
 from dkplm.graph.store import Graph
-from dkplm.graph.writer.values import with_unit_names
+from dkplm.graph.writer.build import with_unit_names
 
 log = logging.getLogger(__name__)
 

@@ -1,13 +1,12 @@
 """Turns numbered triples into edge lists, ordered so that a cap on neighbours keeps a varied prefix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 
-from dkplm.core.ragged import starts_of
+from dkplm.core.ragged import distinct, starts_of
 from dkplm.graph import signed
 
 Result = TypeVar("Result")
@@ -16,24 +15,19 @@ BLOCKS, THREADS = 16, 2
 """Sorting goes by ranges of entities, so that its scratch arrays are a fraction of the graph."""
 
 
-def _blocks(sizes: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Ranges of entities with about equal total size."""
-    offsets = starts_of(sizes)
-    cuts = offsets.searchsorted(np.linspace(0, offsets[-1], BLOCKS, endpoint=False))
-    return pairwise(sorted({*cuts.tolist(), len(sizes)}))
-
-
 def _each_block(work: Callable[[int, int], Result], sizes: np.ndarray) -> list[Result]:
-    """numpy sorts without the interpreter's lock, so a second thread nearly halves the time."""
+    """Works on ranges of entities with about equal total size."""
+    offsets = starts_of(sizes)
+    cuts = sorted({*offsets.searchsorted(np.linspace(0, offsets[-1], BLOCKS, endpoint=False)).tolist(), len(sizes)})
+    # numpy sorts without the interpreter's lock, so a second thread nearly halves the time.
     with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(lambda block: work(*block), _blocks(sizes)))
+        return list(pool.map(work, cuts, cuts[1:]))
 
 
 def _sort_distinct(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> tuple[np.ndarray, ...]:
     """The distinct rows of three int32 columns, sorted, and each row's place among those sharing the first two."""
     pairs, group = np.unique(first.astype(np.int64) << 32 | second, return_inverse=True)
-    keys = np.sort(group.astype(np.int64) << 32 | third)
-    keys = keys[np.diff(keys, prepend=-1) != 0]
+    keys = distinct(group.astype(np.int64) << 32 | third)
     group = keys >> 32
     place = np.arange(len(keys)) - starts_of(np.bincount(group))[group]
     pairs = pairs[group]

@@ -17,8 +17,9 @@ from dkplm.graph.arrays import IndexedStrings, Strings
 from dkplm.graph.options import BuildOptions
 from dkplm.graph.readers.facts import NamePairs, Names, Triple
 from dkplm.graph.store import Graph
-from dkplm.graph.writer.build import read_all_names, write_graph
+from dkplm.graph.writer.build import read_all_names
 from dkplm.graph.writer.changes import Changes, labelled_ids, listed, read_changes, resolve
+from dkplm.graph.writer.folder import write_graph
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from dkplm.core.progress import progress
-from dkplm.core.ragged import ranges, starts_of
+from dkplm.core.ragged import distinct, look_up, ranges, run_starts, starts_of
 from dkplm.graph.store import Graph
 from dkplm.linker.index.anchors import read_counts
 from dkplm.linker.index.kinds import OTHER, PERSON, classify
@@ -25,7 +25,7 @@ from dkplm.linker.index.names import (
 from dkplm.linker.index.profile import Profile
 from dkplm.linker.index.table import Index
 from dkplm.linker.matching.lexicon import read_pairs
-from dkplm.linker.matching.phrases import distinct, look_up, phrase_keys, run_starts
+from dkplm.linker.matching.phrases import phrase_keys
 from dkplm.linker.matching.words import CAPITAL, CASELESS, LOWER, UPPER, Words
 
 MAX_SENSES = 64

@@ -4,11 +4,10 @@ import re
 
 import numpy as np
 
-from dkplm.core.ragged import ranges
+from dkplm.core.ragged import distinct, ranges
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.linker.matching.lexicon import read_pairs
-from dkplm.linker.matching.phrases import distinct
 
 UNKNOWN, OTHER, PAGE, TOPIC, ROLE, WORK, GROUP, PLACE, PEOPLE, LANGUAGE, PERSON = range(11)
 """An UNKNOWN entity has no class, or none with a label in English. One of several kinds has the last of them."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dkplm.core.deferred import Deferred
 from dkplm.core.ragged import ranges
+from dkplm.graph.arrays import first_of_each
 from dkplm.graph.store import Graph
 from dkplm.linker.matching.lexicon import read_pairs
 from dkplm.text.document import whole_characters
@@ -115,15 +116,6 @@ def exact_names(graph: Graph) -> list[EntityNames]:
     ]
 
 
-def _first_labels(graph: Graph, exact: Sequence[EntityNames]) -> pa.Array:
-    """Each entity's label, readable id or first title, or null."""
-    given = EntityNames.joined([names for names in exact if names.source == LABEL])
-    entities, first = np.unique(given.entities, return_index=True)
-    rows = np.full(graph.num_entities, -1)
-    rows[entities] = first
-    return given.texts.take(pa.array(rows, mask=rows < 0))
-
-
 def _ends_with_a_neighbour(graph: Graph, names: EntityNames, labels: pa.Array) -> np.ndarray:
     """Whether what follows each name's comma is the label of a neighbour of its entity."""
     first = graph.offsets[names.entities] + 1
@@ -139,7 +131,8 @@ def shortened(graph: Graph, exact: Sequence[EntityNames]) -> Iterator[EntityName
 
     "Springfield, Illinois" has a qualifier too, but "Pain, Abdominal" is inverted, and "Pain" is another entity.
     """
-    labels = _first_labels(graph, exact)
+    given = EntityNames.joined([names for names in exact if names.source == LABEL])
+    labels = first_of_each(given.entities, given.texts, graph.num_entities)
     for names in exact:
         yield names.rewritten("^The ", "", SHORTENED)
         yield names.rewritten(_IN_BRACKETS, r"\1\2", SHORTENED)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkplm.linker.matching.phrases import look_up, once_each
+from dkplm.core.ragged import look_up
+from dkplm.linker.matching.phrases import once_each
 
 
 @dataclass(frozen=True, kw_only=True)

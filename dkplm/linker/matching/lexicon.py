@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from dkplm.linker.matching.phrases import distinct, look_up
+from dkplm.core.ragged import distinct, look_up
 from dkplm.linker.matching.words import Words
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkplm.core.ragged import ranges
+from dkplm.core.ragged import distinct, look_up, ranges
 from dkplm.linker.matching.words import Words, extend
 
 MAX_WORDS = 64
@@ -29,27 +29,6 @@ class Spans:
 
     def __getitem__(self, chosen: np.ndarray) -> "Spans":
         return Spans(self.first[chosen], self.stop[chosen], self.row[chosen])
-
-
-def distinct(values: np.ndarray) -> np.ndarray:
-    """The values in order, once each. `np.unique` takes many times as long over millions of hashes."""
-    values = np.sort(values)
-    return values[run_starts(values)]
-
-
-def run_starts(*columns: np.ndarray) -> np.ndarray:
-    """Where each run of equal rows begins."""
-    changes = np.ones(len(columns[0]), bool)
-    changes[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
-    return np.flatnonzero(changes)
-
-
-def look_up(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each value's place in a sorted array, or -1."""
-    if not len(ordered):
-        return np.full(len(values), -1)
-    places = np.minimum(ordered.searchsorted(values), len(ordered) - 1)
-    return np.where(ordered[places] == values, places, -1)
 
 
 def once_each(values: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:

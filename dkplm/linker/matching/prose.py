@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from dkplm.core.ragged import distinct, look_up
 from dkplm.linker.matching import lexicon
-from dkplm.linker.matching.phrases import Spans, distinct, is_among, look_up
+from dkplm.linker.matching.phrases import Spans, is_among
 from dkplm.linker.matching.words import CAPITAL, CASELESS, LETTER, LOWER, SYMBOL, UPPER, Words, count_in, extend
 
 _BEFORE_SENTENCE = np.array([ord(mark) for mark in '.!?:"“«•*>|。'])

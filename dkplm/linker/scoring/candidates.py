@@ -7,12 +7,12 @@ from operator import iadd
 
 import numpy as np
 
-from dkplm.core.ragged import ranges, starts_of
+from dkplm.core.ragged import ranges, run_starts, starts_of
 from dkplm.graph.store import Graph
 from dkplm.linker.index.kinds import PERSON, WORK
 from dkplm.linker.index.names import ALIAS, DERIVED, TYPED
 from dkplm.linker.index.table import Index
-from dkplm.linker.matching.phrases import Spans, find_phrases, is_nested, run_starts
+from dkplm.linker.matching.phrases import Spans, find_phrases, is_nested
 from dkplm.linker.matching.prose import Passages, cannot_be_name
 from dkplm.linker.scoring.coherence import Voters, coherence
 from dkplm.linker.scoring.features import Features, forms, name_features, sense_features, span_features

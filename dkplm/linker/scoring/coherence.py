@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkplm.core.ragged import ranges, starts_of
+from dkplm.core.ragged import distinct, look_up, ranges, starts_of
 from dkplm.graph.store import Graph
-from dkplm.linker.matching.phrases import distinct, look_up
 from dkplm.linker.matching.words import BASE
 from dkplm.linker.scoring.features import Features
 

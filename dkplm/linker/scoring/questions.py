@@ -10,14 +10,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from dkplm.core.ragged import ranges
+from dkplm.core.ragged import ranges, run_starts
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.linker.index.names import ALIAS, ANCHOR, CATEGORY, LABEL, NATIONALITY, PLURAL, SHORTENED, TYPED, VARIANT
 from dkplm.linker.index.table import Index
 from dkplm.linker.matching import lexicon
 from dkplm.linker.matching.ids import find_ids
-from dkplm.linker.matching.phrases import Spans, find_phrases, is_among, is_nested, run_starts
+from dkplm.linker.matching.phrases import Spans, find_phrases, is_among, is_nested
 from dkplm.linker.matching.prose import Passages
 from dkplm.linker.matching.words import CAPITAL, LOWER, SYMBOL, TITLE, UPPER, count_in
 from dkplm.linker.scoring.features import Features

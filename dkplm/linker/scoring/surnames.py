@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from dkplm.core.ragged import look_up, run_starts
 from dkplm.linker.index.table import Index
-from dkplm.linker.matching.phrases import Spans, look_up, run_starts
+from dkplm.linker.matching.phrases import Spans
 from dkplm.linker.matching.prose import Passages
 from dkplm.linker.matching.words import CAPITAL, LOWER, count_in
 

@@ -142,7 +142,7 @@ class Pipeline:
             return
         facts = draw_facts(graph, config.sentences_for(self.documents, self.characters, graph.num_triples), config.seed)
         size = _spelled_a_shard(config)
-        relation_names = [graph.relation_names(relation) for relation in range(graph.num_relations)]
+        relation_names = [graph.relation(relation).names for relation in range(graph.num_relations)]
         # Where there is a corpus, validation is on its text alone.
         valid_share = 0.0 if self.documents else config.valid_share
         for number, start in enumerate(range(0, len(facts), size), first_number):
