@@ -26,7 +26,7 @@ from dkplm.core.ragged import starts_of
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
 from dkplm.linker import Linker
-from dkplm.linker.index import cache
+from dkplm.linker.stored import INDEX_FOLDER
 from dkplm.text.corpus import read_corpus
 
 
@@ -55,13 +55,13 @@ def _time(graph: Graph, texts: Sequence[str]) -> dict[str, float]:
         work()
         return time.process_time() - start
 
-    shutil.rmtree(graph.path / cache.FOLDER, ignore_errors=True)
+    shutil.rmtree(graph.path / INDEX_FOLDER, ignore_errors=True)
     figures = {"Making the index, s": seconds(lambda: Linker(graph)), "Opening, s": seconds(lambda: Linker(graph))}
     linker, megabytes = Linker(graph), sum(len(text.encode()) for text in texts) / 1e6
     sentences = [sentence for text in texts for sentence in text.split(". ")]
     for name, batch in {"Articles": texts, "Single sentences": sentences}.items():
         figures[f"{name}, MB/s"] = megabytes / median(seconds(partial(linker.link, batch)) for _ in range(3))
-    figures["Index, MB"] = sum(path.stat().st_size for path in (graph.path / cache.FOLDER).rglob("*.npy")) / 1e6
+    figures["Index, MB"] = sum(path.stat().st_size for path in (graph.path / INDEX_FOLDER).rglob("*.npy")) / 1e6
     figures["Peak memory, GB"] = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e6
     return figures
 

@@ -15,7 +15,7 @@ from benchmarks.quality.wiki_fair import Article
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.linker import Linker
-from dkplm.linker.matching.prose import Passages
+from dkplm.linker.prose import Passages
 from dkplm.linker.scoring.weights import BROAD, NARROW
 from dkplm.text.document import Mention
 

@@ -52,13 +52,11 @@ def link_corpus(
 
     Documents keep their own links, unless `relink` is set.
     """
-    refuse_output(out)
     totals: Counter[str] = Counter()
     with Workers(partial(_lines, corpus, linker, relink), workers) as pool, staged_stream(out) as stream:
         for lines, counts in pool.map(jobs(corpus.texts("Linking"))):
             stream.write(lines)
             totals.update(counts)
-        refuse_output(out)
     if kept := totals["already_linked"]:
         log.info("%s document(s) kept their own links. --relink replaces them.", f"{kept:,}")
     return LinkCoverage(*(totals[key] for key in LinkCoverage._fields))

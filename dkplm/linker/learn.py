@@ -14,12 +14,11 @@ from dkplm.core.workers import Workers
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import refuse_model_copy
 from dkplm.linker.index.anchors import FOLDER, learnt_documents, write_counts
-from dkplm.linker.index.build import CHUNK
-from dkplm.linker.index.cache import locked, open_index
+from dkplm.linker.index.table import CHUNK
 from dkplm.linker.linker import TextChunk, passages
-from dkplm.linker.matching.phrases import find_phrases, is_nested, phrase_keys
-from dkplm.linker.matching.prose import Passages, cannot_be_name
-from dkplm.linker.matching.words import Words
+from dkplm.linker.prose import Passages, cannot_be_name
+from dkplm.linker.stored import locked, open_index
+from dkplm.linker.words import Words, find_phrases, is_nested, phrase_keys
 from dkplm.text.corpus import Corpus, RawDocument, jobs
 from dkplm.text.document import Document
 
@@ -79,24 +78,23 @@ class _NameCounter:
         self.is_spelt[form] = True
         return owner << 32 | form
 
-    def count(self, job: Sequence[RawDocument]) -> tuple[np.ndarray, dict[int, str]]:
+    def _count(self, job: Sequence[RawDocument]) -> tuple[np.ndarray, dict[int, str]]:
         """Each form once for every document that holds it, and a spelling of those that this worker had not met."""
         spellings: dict[int, str] = {}
         texts = (self.corpus.document(record).text for record in job)
         found = [np.empty(0, np.int64), *(self._found(batch, spellings) for batch in passages(texts))]
         return distinct(np.concatenate(found)) & 0xFFFFFFFF, spellings
 
-
-def _occurrences(counter: _NameCounter, chosen: Iterator[RawDocument], workers: int) -> dict[tuple[str, None], int]:
-    """In how many of these documents each form occurs, under a spelling from the first job that holds it."""
-    counts = np.zeros(2 * len(counter.keys), np.int64)
-    spellings: dict[int, str] = {}
-    with Workers(counter.count, workers) as pool:
-        for forms, met in pool.map(jobs(chosen)):
-            np.add.at(counts, forms, 1)
-            for form, name in met.items():
-                spellings.setdefault(form, name)
-    return {(name, None): int(counts[form]) for form, name in spellings.items()}
+    def occurrences(self, records: Iterator[RawDocument], workers: int) -> dict[tuple[str, str | None], int]:
+        """In how many of these documents each form occurs, under a spelling from the first job that holds it."""
+        counts = np.zeros(len(self.is_spelt), np.int64)
+        spellings: dict[int, str] = {}
+        with Workers(self._count, workers) as pool:
+            for forms, met in pool.map(jobs(records)):
+                np.add.at(counts, forms, 1)
+                for form, name in met.items():
+                    spellings.setdefault(form, name)
+        return {(name, None): int(counts[form]) for form, name in spellings.items()}
 
 
 def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
@@ -130,9 +128,7 @@ def learn(corpus: Corpus, workers: int = 1) -> tuple[int, int]:
             )
         if new:
             counter = _NameCounter(corpus, *_dictionary(graph, counts))
-            chosen = compress(corpus.texts("Counting names"), is_new)
-            for name, seen in _occurrences(counter, chosen, workers).items():
-                counts[name] = seen
-            write_counts(graph, counts, new)
+            seen = counter.occurrences(compress(corpus.texts("Counting names"), is_new), workers)
+            write_counts(graph, {**counts, **seen}, new)
             open_index(graph)
     return len(new), repeats

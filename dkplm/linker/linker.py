@@ -10,19 +10,16 @@ from dkplm.core.errors import DkplmError
 from dkplm.core.ragged import ranges
 from dkplm.data.chunks import in_chunks
 from dkplm.graph.store import Graph
-from dkplm.linker.index.build import link_version
-from dkplm.linker.index.cache import open_index
-from dkplm.linker.matching.lexicon import read_pairs
-from dkplm.linker.matching.phrases import Spans
-from dkplm.linker.matching.prose import Passages, with_locants
-from dkplm.linker.matching.words import count_in
-from dkplm.linker.scoring.abbreviations import with_abbreviations
+from dkplm.linker.index.table import link_version
+from dkplm.linker.prose import Passages, read_pairs, with_locants
 from dkplm.linker.scoring.candidates import Scorer, rounded
 from dkplm.linker.scoring.features import EVERYDAY
 from dkplm.linker.scoring.marked import Question, link_marked
 from dkplm.linker.scoring.questions import QuestionMention, QuestionScorer
-from dkplm.linker.scoring.surnames import CONFIDENCE, surnames
+from dkplm.linker.scoring.short_forms import SURNAME_CONFIDENCE, surnames, with_abbreviations
 from dkplm.linker.scoring.weights import PRIOR_LINKS, THRESHOLDS, WEIGHTS
+from dkplm.linker.stored import open_index
+from dkplm.linker.words import Spans, count_in
 from dkplm.text.document import Mention
 
 PASSAGE = 8_000
@@ -112,13 +109,9 @@ class Linker:
         spans, entities, scores = spans[found.span[best]], found.entity[best], scores[best]
 
         bare, person = surnames(self.index, words, spans, entities)
-        spans = Spans(
-            np.append(spans.first, bare), np.append(spans.stop, bare + 1), np.append(spans.row, spans.row[person])
-        )
-        entities, scores = (
-            np.append(entities, entities[person]),
-            np.append(scores, rounded(scores[person] * CONFIDENCE)),
-        )
+        spans += Spans(bare, bare + 1, spans.row[person])
+        entities = np.append(entities, entities[person])
+        scores = np.append(scores, rounded(scores[person] * SURNAME_CONFIDENCE))
         kept = np.flatnonzero(scores >= self.threshold)
         kept = kept[_without_overlaps(spans[kept], scores[kept], len(words))]
         spans, entities, scores = spans[kept], entities[kept], scores[kept]

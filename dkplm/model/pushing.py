@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 from transformers.utils.hub import create_and_tag_model_card, hf_api
 
 from dkplm.core.errors import StrPath
-from dkplm.linker.index import anchors, cache
+from dkplm.linker.index import anchors
+from dkplm.linker.stored import INDEX_FOLDER
 from dkplm.saved.files import CONFIG_FILE, GRAPH_FOLDER, MANIFEST, WEIGHTS_FILE
 
 PUSH_OPTIONS = {"commit_description", "commit_message", "create_pr", "learnt_names", "private", "revision", "token"}
@@ -45,7 +46,7 @@ def upload(
     files = list(filter_repo_objects(files, ignore_patterns=options.get("ignore_patterns")))
     left_out = [CONFIG_FILE, WEIGHTS_FILE, MANIFEST.file, f"{GRAPH_FOLDER}/*"]
     # A model or a graph in a subfolder has learnt names too.
-    left_out += [] if learnt_names else [f"*/{anchors.FOLDER}/*", f"*/{cache.FOLDER}/*"]
+    left_out += [] if learnt_names else [f"*/{anchors.FOLDER}/*", f"*/{INDEX_FOLDER}/*"]
     with ExitStack() as stack:
         stage = Path(stack.enter_context(TemporaryDirectory()))
         model.save_pretrained(stage, state_dict=weights, learnt_names=learnt_names)

@@ -18,8 +18,7 @@ from dkplm.graph import store
 from dkplm.graph.store import Graph
 from dkplm.graph.vectors import FOLDER as VECTORS_FOLDER
 from dkplm.graph.vectors import Vectors, has_vectors, load_vectors, save_vectors, vectors_folder
-from dkplm.linker.index.cache import FOLDER as INDEX_FOLDER
-from dkplm.linker.stored import linker_files
+from dkplm.linker.stored import INDEX_FOLDER, linker_files
 from dkplm.saved.settings import FORMAT_VERSION, Settings
 
 MANIFEST = Format(kind="model", file="manifest.json", version=FORMAT_VERSION, made_by="dkplm export")

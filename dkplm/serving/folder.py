@@ -20,7 +20,7 @@ from dkplm.core.errors import DkplmError, first_line
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 from dkplm.linker import Linker
-from dkplm.linker.index.cache import FOLDER as INDEX_FOLDER
+from dkplm.linker.stored import INDEX_FOLDER
 from dkplm.saved.files import CONFIG_FILE, GRAPH_FOLDER, MANIFEST
 from dkplm.serving.operations import Operations
 

@@ -35,7 +35,7 @@ def test_build_embed_and_refit_without_the_asked_pairs(run, write, tmp_path):
 
 def test_a_built_graph_comes_with_the_linkers_index(run, write, tmp_path, monkeypatch):
     run("build", write("aspirin\ttreats\theadache\n"), "--out", tmp_path / "graph")
-    monkeypatch.setattr("dkplm.linker.index.cache.build_index", None)
+    monkeypatch.setattr("dkplm.linker.stored.build_index", None)
     [[mention]] = Linker(Graph(tmp_path / "graph")).link(["Take aspirin."])
     assert mention.entity == "aspirin"
 

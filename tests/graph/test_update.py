@@ -19,8 +19,8 @@ from dkplm.graph.store import Graph
 from dkplm.graph.vectors import load_vectors, save_vectors
 from dkplm.graph.writer.update import update_graph
 from dkplm.linker import Linker
-from dkplm.linker.index.build import build_index
 from dkplm.linker.index.profile import stored_profile
+from dkplm.linker.index.table import build_index
 from dkplm.linker.learn import learn
 from dkplm.linker.stored import prepare_linker
 from dkplm.text.corpus import Corpus
@@ -182,7 +182,7 @@ def test_the_linker_finds_new_names_at_once_and_keeps_what_it_had(ships, write, 
     stored = contents(old.path)
     new = graphs.update(old.path, fresh(), add=[write("Arctic Fulmar\tP1\tp1\n")])
     assert contents(old.path) == stored
-    monkeypatch.setattr("dkplm.linker.index.cache.build_index", None)
+    monkeypatch.setattr("dkplm.linker.stored.build_index", None)
     linker = Linker(new)
     [mentions] = linker.link_questions(["Did Old Greybeard meet Arctic Fulmar?"])
     assert {new.entity_id(mention.rows[0]) for mention in mentions} == {"s1", "Arctic Fulmar"}

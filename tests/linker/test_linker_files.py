@@ -12,8 +12,7 @@ from dkplm.cli.main import main
 from dkplm.core.errors import DkplmError
 from dkplm.graph.store import Graph
 from dkplm.graph.writer.build import build_graph
-from dkplm.linker import Linker
-from dkplm.linker.index import cache
+from dkplm.linker import Linker, stored
 from dkplm.linker.index.anchors import read_counts
 from dkplm.linker.learn import learn
 from dkplm.linker.linker import BATCH
@@ -60,8 +59,8 @@ def learnt(graph):
 def test_the_index_is_made_once_and_again_if_damaged(graph, monkeypatch):
     Linker(graph)
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "build_index", None)
-        patch.setattr(cache, "choose_profile", None)
+        patch.setattr(stored, "build_index", None)
+        patch.setattr(stored, "choose_profile", None)
         assert linking_inputs(graph)["profile"] == "narrow"
         assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
     [keys] = graph.path.glob("linker-cache/*/keys.npy")
@@ -79,7 +78,7 @@ def test_an_unwritable_graph_uses_the_users_cache_or_none(graph, tmp_path, caplo
     assert list((tmp_path / "cache").rglob("keys.npy"))
     shutil.rmtree(tmp_path / "cache")
     (tmp_path / "cache").touch()
-    monkeypatch.setattr(cache.log, "handlers", [caplog.handler])
+    monkeypatch.setattr(stored.log, "handlers", [caplog.handler])
     assert found(Linker(graph), "aspirin") == [("aspirin", "a")]
     assert "XDG_CACHE_HOME" in caplog.text
 
@@ -95,7 +94,7 @@ def _no_locks(*_):
 @pytest.mark.parametrize("has_locks", [True, False])
 def test_processes_open_a_fresh_graph_together(graph, has_locks, monkeypatch):
     if not has_locks:
-        monkeypatch.setattr(cache.fcntl, "flock", _no_locks)
+        monkeypatch.setattr(stored.fcntl, "flock", _no_locks)
     with ProcessPoolExecutor(4, get_context("fork")) as pool:
         assert list(pool.map(_open_and_link, [graph] * 4)) == [[("aspirin", "a")]] * 4
     assert len(list((graph.path / "linker-cache").iterdir())) == 1

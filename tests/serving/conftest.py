@@ -6,7 +6,7 @@ import torch
 import dkplm
 from dkplm.api import graphs
 from dkplm.demo.sample import write_backbone
-from dkplm.linker.index.cache import locked
+from dkplm.linker.stored import locked
 from tests.launch import Launch
 from tests.serving.support import HOSTILE, serving
 

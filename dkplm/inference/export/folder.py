@@ -23,7 +23,7 @@ from dkplm.inference.loading import build_trained
 from dkplm.inference.onnx_network import KEYS, OVERFLOW, OnnxNetwork
 from dkplm.inference.predictor import Predictor
 from dkplm.linker.index.anchors import count_folders
-from dkplm.linker.index.cache import carry_index
+from dkplm.linker.stored import carry_index
 from dkplm.saved.files import GRAPH_FOLDER, ONNX, WEIGHTS_FILE, write_manifest
 from dkplm.storage.model_folder import CARD_FILE, METRICS_FILE
 from dkplm.storage.source import ModelSource

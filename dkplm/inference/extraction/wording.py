@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
-from dkplm.linker.matching.lexicon import FUNCTION_WORDS
+from dkplm.linker.prose import FUNCTION_WORDS
 from dkplm.tasks.rows import Span
 
 SHORTEST_LIST = 5

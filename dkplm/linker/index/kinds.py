@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from dkplm.core.ragged import distinct, ranges
+from dkplm.core.ragged import distinct, members
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
-from dkplm.linker.matching.lexicon import read_pairs
+from dkplm.linker.prose import read_pairs
 
 UNKNOWN, OTHER, PAGE, TOPIC, ROLE, WORK, GROUP, PLACE, PEOPLE, LANGUAGE, PERSON = range(11)
 """An UNKNOWN entity has no class, or none with a label in English. One of several kinds has the last of them."""
@@ -37,9 +37,8 @@ def _evenly(size: int) -> np.ndarray:
 
 def _usual_relation(graph: Graph, entities: np.ndarray, other_than: int = 0) -> int:
     """The outgoing signed relation that the most of these entities have."""
-    sample = entities[_evenly(len(entities))]
-    sizes = np.minimum(np.diff(graph.offsets)[sample], 24)
-    held = distinct(np.repeat(sample, sizes) << 32 | graph.relations[ranges(graph.offsets[sample], sizes)]) & 0xFFFFFFFF
+    entity, edges = members(graph.offsets, entities[_evenly(len(entities))], 24)
+    held = distinct(entity << 32 | graph.relations[edges]) & 0xFFFFFFFF
     holders = np.bincount(held[held != other_than], minlength=3)
     return 2 + 2 * int(holders[2::2].argmax())
 
@@ -62,13 +61,13 @@ def _kinds_of_holders(graph: Graph, kinds: np.ndarray) -> np.ndarray:
 def classify(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
     """Each entity's kind, and whether others are instances of it."""
     instance_of = _usual_relation(graph, np.arange(graph.num_entities))
-    members, classes = _ends(graph, instance_of)
+    instances, classes = _ends(graph, instance_of)
     is_class = np.bincount(classes, minlength=graph.num_entities) > 0
     narrower, broader = _ends(graph, _usual_relation(graph, np.flatnonzero(is_class), other_than=instance_of))
     member_kind, kinds = np.zeros((2, graph.num_entities), np.uint8)
     read = np.union1d(classes, broader)
     member_kind[read] = [_kind_of_members(graph.entity_label(row)) for row in read.tolist()]
-    np.maximum.at(kinds, members, member_kind[classes])
+    np.maximum.at(kinds, instances, member_kind[classes])
 
     # Many entities have no class, but the tail of an occupation edge is a role, and so is a subclass of a role.
     inferred = np.maximum.reduceat(_kinds_of_holders(graph, kinds)[graph.relations], graph.offsets[:-1])

@@ -13,7 +13,7 @@ from dkplm.core.deferred import Deferred
 from dkplm.core.ragged import ranges
 from dkplm.graph.arrays import first_of_each
 from dkplm.graph.store import Graph
-from dkplm.linker.matching.lexicon import read_pairs
+from dkplm.linker.prose import read_pairs
 from dkplm.text.document import whole_characters
 
 pc = Deferred("pyarrow.compute")
@@ -147,7 +147,7 @@ def typed_forms(graph: Graph, names: EntityNames) -> Iterator[EntityNames]:
     marked = names.where(pc.match_substring_regex(names.texts, r"[.,:;!?'’&/]"))
     texts = pc.replace_substring(pc.replace_substring_regex(marked.texts, "[.'’]", ""), " & ", " and ")
     yield EntityNames(pc.replace_substring_regex(texts, "[,:;!?/]", " "), marked.entities, TYPED)
-    categories = names.where(pa.array(np.diff(graph.offsets)[names.entities] > CATEGORY * graph.num_entities))
+    categories = names.where(pa.array(graph.degrees(names.entities) > CATEGORY * graph.num_entities))
     for pattern, replacement in read_pairs("plurals"):
         yield categories.rewritten(pattern, replacement, TYPED)
 

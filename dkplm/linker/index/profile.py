@@ -12,7 +12,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.data.formats import Format
 from dkplm.graph.store import Graph
 from dkplm.linker.index.names import exact_names
-from dkplm.linker.matching.lexicon import read_list
+from dkplm.linker.prose import read_list
 
 pc = Deferred("pyarrow.compute")
 ProfileChoice = Literal["auto", "narrow", "broad"]

@@ -7,15 +7,15 @@ from operator import iadd
 
 import numpy as np
 
-from dkplm.core.ragged import ranges, run_starts, starts_of
+from dkplm.core.ragged import members, run_starts, starts_of
 from dkplm.graph.store import Graph
 from dkplm.linker.index.kinds import PERSON, WORK
 from dkplm.linker.index.names import ALIAS, DERIVED, TYPED
 from dkplm.linker.index.table import Index
-from dkplm.linker.matching.phrases import Spans, find_phrases, is_nested
-from dkplm.linker.matching.prose import Passages, cannot_be_name
+from dkplm.linker.prose import Passages, cannot_be_name
 from dkplm.linker.scoring.coherence import Voters, coherence
 from dkplm.linker.scoring.features import Features, forms, name_features, sense_features, span_features
+from dkplm.linker.words import Spans, find_phrases, is_nested
 
 MIN_LOGIT = -3.5
 """A candidate below these log-odds is dropped before the slow coherence step, which would almost never rescue it."""
@@ -95,8 +95,7 @@ class Scorer:
         index = self.index
         _, example, form_of = np.unique(forms(words, spans), return_index=True, return_inverse=True)
         examples = spans[example]
-        sizes = index.offsets[examples.row + 1] - index.offsets[examples.row]
-        form, sense = np.repeat(np.arange(len(example)), sizes), ranges(index.offsets[examples.row], sizes)
+        form, sense = members(index.offsets, examples.row)
         features = name_features(self.graph, index, words, examples, form, sense)
         name, capital = examples.row[form], words.has_capital(examples.first, examples.stop)[form]
         occurrences = np.maximum(index.seen[name, capital] * index.link_rate[capital], index.linked[name, capital])
@@ -108,9 +107,8 @@ class Scorer:
         allowed = np.flatnonzero(~is_loose & ~(is_derived & (np.bincount(form, is_exact)[form] > 0)))
 
         plausible = allowed[_plausible(logit[allowed], form[allowed])] if prune else allowed
-        sizes = np.bincount(form[plausible], minlength=len(example))
-        rows = plausible[ranges(starts_of(sizes)[form_of], sizes[form_of])]
-        span = np.repeat(np.arange(len(spans)), sizes[form_of])
+        span, places = members(starts_of(np.bincount(form[plausible], minlength=len(example))), form_of)
+        rows = plausible[places]
         return LinkCandidates(span, index.entity[sense[rows]], logit[rows], [(features, rows)])
 
     def in_context(self, words: Passages, spans: Spans, *, prune: bool = True) -> LinkCandidates:

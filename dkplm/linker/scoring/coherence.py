@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dkplm.core.ragged import distinct, look_up, ranges, starts_of
+from dkplm.core.ragged import distinct, look_up, members, starts_of
 from dkplm.graph.store import Graph
-from dkplm.linker.matching.words import BASE
 from dkplm.linker.scoring.features import Features
+from dkplm.linker.words import BASE
 
 EDGES = 24
 """Edges read for each candidate. A hub's other edges are still seen from their far ends."""
@@ -74,12 +74,10 @@ def coherence(graph: Graph, voters: Voters) -> Features:
     passage = names[name] >> 32
 
     # The self edge comes first, so two names of one entity support each other.
-    sizes = np.minimum(graph.offsets[entity + 1] - graph.offsets[entity], EDGES)
-    far = graph.neighbours[ranges(graph.offsets[entity], sizes)].astype(np.int64)
-    near = np.repeat(np.arange(len(nodes)), sizes)
+    near, edges = members(graph.offsets, entity, EDGES)
+    far = graph.neighbours[edges].astype(np.int64)
     # Most edges lead where no other of their passage does, and carry no vote.
-    matters = _may_recur(far << 32 | passage[near])
-    matters[starts_of(sizes)[:-1]] = True
+    matters = _may_recur(far << 32 | passage[near]) | (edges == graph.offsets[entity][near])
     # Nodes are in the order of passages and names, so this one sort groups the edges into a neighbour by both.
     edges = distinct((far << 32 | near)[matters])
     far, near = edges >> 32, edges & _LOW
@@ -87,9 +85,8 @@ def coherence(graph: Graph, voters: Voters) -> Features:
 
     # Pair each edge with the nodes whose entity is at its far end.
     own_end = reached.searchsorted(entity << 32 | passage)
-    node_counts = np.bincount(own_end, minlength=len(reached))
-    one = np.repeat(near, node_counts[far_of])
-    other = np.argsort(own_end)[ranges(starts_of(node_counts)[far_of], node_counts[far_of])]
+    edge, places = members(starts_of(np.bincount(own_end, minlength=len(reached))), far_of)
+    one, other = near[edge], np.argsort(own_end)[places]
     pairs = distinct(np.concatenate([one << 32 | other, other << 32 | one]))
     pairs = pairs[name[pairs >> 32] != name[pairs & _LOW]]
     one, other = pairs >> 32, pairs & _LOW
@@ -98,7 +95,7 @@ def coherence(graph: Graph, voters: Voters) -> Features:
     own_of = _runs(far, name[near])[1]
     sharing = np.bincount(far_of, probability[near])[far_of] - np.bincount(own_of, probability[near])[own_of]
     # A neighbour that thousands share, such as "human", says little.
-    rarity = (graph.offsets[far + 1] - graph.offsets[far]) ** -0.5
+    rarity = graph.degrees(far) ** -0.5
     shared = np.bincount(near, np.clip(sharing, 0, 1) * rarity * (far != entity[near]), len(nodes))
     votes["shared_neighbours"] = np.log1p(10 * np.minimum(shared, 1))
     # Having no votes says more where there were many voters.
@@ -110,11 +107,8 @@ def coherence(graph: Graph, voters: Voters) -> Features:
 def _in_sentence(voters: Voters, node_of: np.ndarray, one: np.ndarray, other: np.ndarray) -> Features:
     """The votes along the edges from `one` to `other` whose two ends are in one sentence."""
     occurrences, occurrence_of = _numbered(voters.sentence, node_of)
-    first = one.searchsorted(occurrences & _LOW)
-    sizes = one.searchsorted(occurrences & _LOW, "right") - first
-    occurrence = np.repeat(np.arange(len(occurrences)), sizes)
-    partner = look_up(occurrences, occurrences[occurrence] >> 32 << 32 | other[ranges(first, sizes)])
-    votes = np.bincount(
-        occurrence, _highest(occurrence_of, voters.probability)[partner] * (partner >= 0), len(occurrences)
-    )
+    occurrence, edges = members(one.searchsorted(np.arange(node_of.max(initial=0) + 2)), occurrences & _LOW)
+    partner = look_up(occurrences, occurrences[occurrence] >> 32 << 32 | other[edges])
+    weights = _highest(occurrence_of, voters.probability)[partner] * (partner >= 0)
+    votes = np.bincount(occurrence, weights, len(occurrences))
     return _edge_features("sentence_", votes[occurrence_of], _numbered(voters.sentence, voters.name)[1])

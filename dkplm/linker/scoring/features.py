@@ -7,10 +7,8 @@ from dkplm.graph.store import Graph
 from dkplm.linker.index.kinds import GROUP, LANGUAGE, PAGE, PERSON, PLACE, ROLE, TOPIC, UNKNOWN, WORK
 from dkplm.linker.index.names import ALIAS, ANCHOR, LABEL, NATIONALITY, PLURAL, SHORTENED, VARIANT
 from dkplm.linker.index.table import Index
-from dkplm.linker.matching import lexicon
-from dkplm.linker.matching.phrases import Spans
-from dkplm.linker.matching.prose import Passages
-from dkplm.linker.matching.words import CAPITAL, CASELESS, LETTER, LOWER, SYLLABLE, SYMBOL, TITLE, UPPER, count_in
+from dkplm.linker.prose import APOSTROPHE, LANGUAGE_WORDS, PARTICLES, Passages
+from dkplm.linker.words import CAPITAL, CASELESS, LETTER, LOWER, SYLLABLE, SYMBOL, TITLE, UPPER, Spans, count_in
 
 Features = dict[str, np.ndarray]
 
@@ -44,7 +42,7 @@ def name_features(
     single = (count_in(np.where(is_syllable, words.letters, 5 * ~is_symbol), first, stop) < 9)[span]
     letters = words.tally(first, stop)[2][span].astype(float)
     has_digit = count_in((words.kind == LETTER) & (words.width > words.letters), first, stop)[span] > 0
-    has_symbol = count_in(is_symbol & ~words.is_in(lexicon.APOSTROPHE), first, stop - 1)[span] > 0
+    has_symbol = count_in(is_symbol & ~words.is_in(APOSTROPHE), first, stop - 1)[span] > 0
     common = (is_one & words.is_common[first])[span]
     zipf = _zipf(index, words, spans)[span]
     familiar = np.maximum(zipf - FAMILIAR, 0)
@@ -52,7 +50,7 @@ def name_features(
 
     entity, source = index.entity[sense], index.source[sense]
     kind, is_class, is_nationality = index.kind[entity], index.is_class[entity], source == NATIONALITY
-    degree = np.log(graph.offsets[entity + 1] - graph.offsets[entity])
+    degree = np.log(graph.degrees(entity))
 
     case, cases = words.case(first, stop)[span], index.cases[sense]
     caseless = words.ignores_case[first][span] | (case == CASELESS)
@@ -128,7 +126,7 @@ def span_features(words: Passages, spans: Spans) -> Features:
     first, last = spans.first, spans.stop - 1
     proper, is_one = words.is_proper[first] | words.is_proper[last], first == last
     proper_before, proper_after = words.before(words.is_proper), words.after(words.is_proper)
-    is_of = words.is_in(lexicon.PARTICLES)
+    is_of = words.is_in(PARTICLES)
     return {
         "proper_before": proper & proper_before[first],
         "proper_after": proper & proper_after[last],
@@ -144,21 +142,18 @@ def sense_features(words: Passages, spans: Spans, kind: np.ndarray, name: Featur
     noun, nationality = name["noun"][rows], name["nationality"][rows]
     is_content = (words.kind == LETTER) & ~words.is_function
     is_small = is_content & (words.word_case == LOWER)
-    is_quote = words.initial == ord('"')
-    is_quote |= (words.initial == ord("“")) | (words.initial == ord("”"))
-    is_stop = (words.initial == ord(",")) | (words.initial == ord("."))
+    is_quote, is_stop = words.is_mark('"“”'), words.is_mark(",.")
     quoted = words.before(is_quote)[first] & words.after(is_quote | is_stop & words.after(is_quote))[last]
     # "French" is the language in "written in French" and "the French word", and the country in "a French composer".
-    is_language_word = words.is_in(lexicon.LANGUAGE_WORDS)
+    is_language_word = words.is_in(LANGUAGE_WORDS)
     qualifies = words.after(is_content & ~is_language_word)[last]
+    proper = words.is_proper[first] | words.is_proper[last]
     proper_before, proper_after = words.before(words.is_proper)[first], words.after(words.is_proper)[last]
     return {
         "quoted": quoted & (kind != WORK),
         "quoted_other": quoted & (kind != WORK) & (kind != UNKNOWN),
         # What stands before a person's full name is a title, as in "Prime Minister Julia Gillard".
-        "name_before": proper_before
-        & ~(name["title"][rows] & (kind == PERSON))
-        & (words.is_proper[first] | words.is_proper[last]),
+        "name_before": proper_before & proper & ~(name["title"][rows] & (kind == PERSON)),
         "begins_a_name": ~noun & proper_after & ((kind == PLACE) | (kind == GROUP)) & ~nationality,
         "role_before_name": (kind == ROLE) & proper_after,
         "nationality_of_noun": nationality & words.after(is_small & ~is_language_word)[last],

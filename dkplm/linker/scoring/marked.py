@@ -7,15 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from dkplm.core.errors import DkplmError
-from dkplm.linker.index.build import link_version
-from dkplm.linker.matching.ids import ids_are_names
-from dkplm.linker.matching.lexicon import FUNCTION_WORDS
-from dkplm.linker.matching.phrases import Spans
-from dkplm.linker.matching.prose import Passages
-from dkplm.linker.matching.words import SYMBOL, count_in
-from dkplm.linker.scoring.abbreviations import abbreviated_spans
+from dkplm.linker.index.table import link_version
+from dkplm.linker.prose import FUNCTION_WORDS, Passages
 from dkplm.linker.scoring.candidates import LinkCandidates, Scorer, rounded
 from dkplm.linker.scoring.coherence import Voters
+from dkplm.linker.scoring.questions import ids_are_names
+from dkplm.linker.scoring.short_forms import abbreviated_spans
+from dkplm.linker.words import SYMBOL, Spans, count_in
 from dkplm.text.document import Mention
 
 Question = tuple[str, int, int, Sequence[Mention]]
@@ -111,9 +109,8 @@ def _best_entities(scorer: Scorer, asked: Sequence[Question], threshold: float) 
     best, scores = found.best(), found.probability()
     for row in best[np.bincount(found.span, scores)[found.span[best]] >= threshold].tolist():
         _, start, end, _ = asked[question[row]]
-        linked[question[row]] = Mention(
-            start, end, scorer.graph.entity_id(found.entity[row]), float(rounded(scores[row]))
-        )
+        entity = scorer.graph.entity_id(found.entity[row])
+        linked[question[row]] = Mention(start, end, entity, float(rounded(scores[row])))
     # Running text holds numbers by chance, so the index lacks a name such as "300".
     for at, (text, start, end, _) in enumerate(asked):
         if is_loose and not linked[at] and re.search(r"\d", name := text[start:end]):

@@ -10,18 +10,28 @@ from functools import lru_cache
 
 import numpy as np
 
-from dkplm.core.ragged import ranges, run_starts
+from dkplm.core.ragged import members, ranges, run_starts
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.linker.index.names import ALIAS, ANCHOR, CATEGORY, LABEL, NATIONALITY, PLURAL, SHORTENED, TYPED, VARIANT
 from dkplm.linker.index.table import Index
-from dkplm.linker.matching import lexicon
-from dkplm.linker.matching.ids import find_ids
-from dkplm.linker.matching.phrases import Spans, find_phrases, is_among, is_nested
-from dkplm.linker.matching.prose import Passages
-from dkplm.linker.matching.words import CAPITAL, LOWER, SYMBOL, TITLE, UPPER, count_in
+from dkplm.linker.prose import ARTICLE, Passages, read_list
 from dkplm.linker.scoring.features import Features
 from dkplm.linker.scoring.weights import QUESTION
+from dkplm.linker.words import (
+    CAPITAL,
+    LETTER,
+    LOWER,
+    SYMBOL,
+    TITLE,
+    UPPER,
+    Spans,
+    Words,
+    count_in,
+    find_phrases,
+    is_among,
+    is_nested,
+)
 
 LOWEST, LIKELY, SURE = 0.02, 0.5, 0.9
 """The lowest scores of a topic, of a further condition, and of one that has no capital to mark it."""
@@ -30,6 +40,8 @@ NEAR = 3
 MOST = 16
 """Spans kept for one question, and alternatives to its topic."""
 _ENDING = re.compile(r"(?<=...)(ie?s|y|e?s|e|ed|en|ing|[eo]rs?|ions?)$")
+ID_WORDS = 8
+"""The most words of an id."""
 
 
 @dataclass(frozen=True)
@@ -58,45 +70,34 @@ class QuestionScorer:
     def __init__(self, graph: Graph, index: Index) -> None:
         self.graph, self.index = graph, index
         self._relation_words = _stems(" ".join(map(graph.relation_label, range(graph.num_relations))))
-        self._question_words = _stems(" ".join(lexicon.read_list("question_words")))
+        self._question_words = _stems(" ".join(read_list("question_words")))
 
     def candidates(self, texts: Sequence[str]) -> tuple[Passages, Spans, Features]:
         """One row for each pair of a span and an entity, which is the span's `row`."""
         graph, index, words = self.graph, self.index, Passages(list(texts))
         named, ids = find_phrases(words, index.keys, index.prefixes), find_ids(graph, texts, words)
-        sizes = index.offsets[named.row + 1] - index.offsets[named.row]
-        sense, named = ranges(index.offsets[named.row], sizes), named[np.repeat(np.arange(len(named)), sizes)]
-        first, stop = np.append(named.first, ids.first), np.append(named.stop, ids.stop)
-        spans = Spans(first, stop, np.append(index.entity[sense], ids.row))
-        case, accents = words.case(first, stop), words.accents(first, stop)
-        source, cases = (
-            np.append(index.source[sense], [LABEL] * len(ids)),
-            np.append(index.cases[sense], case[len(named) :]),
-        )
-        degree = graph.offsets[spans.row + 1] - graph.offsets[spans.row]
-        features = self._of_spans(texts, words, spans)
-        is_cased, is_plain = features.pop("cased"), ~features["marked"]
-        familiar = (2.5 - np.minimum(features["rarest"], 2.5)) * is_plain
-        return (
-            words,
-            spans,
-            features
-            | {
-                "other_case": is_cased & (case & cases == 0),
-                "common_noun": cases == LOWER,
-                "lowered_acronym": (cases == UPPER) & (case != UPPER),
-                "other_accents": accents & np.append(index.accents[sense], accents[len(named) :]) == 0,
-                "alias": (source == ALIAS) | (source == ANCHOR),
-                "shortened": source == SHORTENED,
-                "variant": is_among(source, [PLURAL, VARIANT, NATIONALITY, TYPED]),
-                "degree": np.log(degree),
-                "familiar_degree": np.log(degree) * familiar,
-                # The more names a graph has, the more common words are among them by chance.
-                "familiar_in_large": np.log10(len(index.keys) + 1) * familiar,
-                "class": index.is_class[spans.row],
-                "subject": signed.is_outgoing(graph.relations[graph.offsets[spans.row] + (degree > 1)]),
-            },
-        )
+        name, sense = members(index.offsets, named.row)
+        spans = replace(named[name], row=index.entity[sense]) + ids
+        case, accents = words.case(spans.first, spans.stop), words.accents(spans.first, spans.stop)
+        # An id counts as a label that is written just so.
+        source = np.append(index.source[sense], [LABEL] * len(ids))
+        cases = np.append(index.cases[sense], case[len(sense) :])
+        degree, features = graph.degrees(spans.row), self._of_spans(texts, words, spans)
+        is_cased, familiar = features.pop("cased"), (2.5 - np.minimum(features["rarest"], 2.5)) * ~features["marked"]
+        features |= {
+            "other_case": is_cased & (case & cases == 0),
+            "common_noun": cases == LOWER,
+            "lowered_acronym": (cases == UPPER) & (case != UPPER),
+            "other_accents": accents & np.append(index.accents[sense], accents[len(sense) :]) == 0,
+            "alias": (source == ALIAS) | (source == ANCHOR),
+            "shortened": source == SHORTENED,
+            "variant": is_among(source, [PLURAL, VARIANT, NATIONALITY, TYPED]),
+            "degree": np.log(degree),
+            "familiar_degree": np.log(degree) * familiar,
+            "class": index.is_class[spans.row],
+            "subject": signed.is_outgoing(graph.relations[graph.offsets[spans.row] + (degree > 1)]),
+        }
+        return words, spans, features
 
     def _of_spans(self, texts: Sequence[str], words: Passages, spans: Spans) -> Features:
         first, stop, last = spans.first, spans.stop, spans.stop - 1
@@ -107,7 +108,7 @@ class QuestionScorer:
             for listed in (self._relation_words, self._question_words, ("what", "which", "man"))
         )
         is_symbol, opens = words.kind == SYMBOL, words.opens_line[:-1]
-        is_article = words.is_in(lexicon.ARTICLE)
+        is_article = words.is_in(ARTICLE)
         is_filler = words.is_function | is_symbol
         is_content = ~(is_filler | is_relation | is_frame)
         is_capital = (words.word_case & (CAPITAL | TITLE | UPPER) > 0) & ~words.ignores_case
@@ -118,7 +119,7 @@ class QuestionScorer:
         bounds = words.bounds[words.text[first]], words.bounds[words.text[first] + 1]
         capitals, content = count_in(is_capital, first, stop), count_in(is_content, first, stop)
         is_cased = count_in(is_capital & ~opens, *bounds) > 0
-        is_quote = is_among(words.initial, [ord(mark) for mark in "\"'“”‘’«»[]"])
+        is_quote = words.is_mark("\"'“”‘’«»[]")
         is_joined = np.append(False, (words.start[1:] == words.end[:-1]) & ~opens[1:])[: len(words)]
         is_covered = np.bincount(ranges(first, stop - first), minlength=len(words)) > 0
         summed = np.append(0, np.cumsum(np.rint(100 * rarity)))
@@ -185,3 +186,35 @@ class QuestionScorer:
             if is_free and is_condition[at] and len(kept) < MOST:
                 kept.append(mention(at, min(LIKELY, kept[-1].score)))
         return linked
+
+
+def ids_are_names(graph: Graph, rows: np.ndarray) -> np.ndarray:
+    """In a graph whose entities mostly have labels, an id such as "7" or "B" is only a key."""
+    offsets = graph.labels.offsets
+    return (offsets[rows] == offsets[rows + 1]) & (2 * graph.num_labels < graph.num_entities)
+
+
+def find_ids(graph: Graph, texts: Sequence[str], words: Words) -> Spans:
+    """The spans with a digit, or with no two letters together, that spell an id. Their `row` is the entity's.
+
+    The index leaves out such ids as "300", "K-9" and "Q7186", because running text holds them by chance.
+    """
+    each = np.arange(len(words))
+    letters = words.tally(each, each + 1)[2]
+    is_alphanumeric = (words.kind == LETTER) & (words.width > letters)
+    if not (is_alphanumeric | (letters < 2)).any():
+        return Spans(each[:0], each[:0], each[:0])
+    first = np.repeat(each, ID_WORDS)
+    stop = first + 1 + np.arange(len(first)) % ID_WORDS
+    first, stop = (ends[stop <= words.bounds[words.text[first] + 1]] for ends in (first, stop))
+    has_digit = count_in(is_alphanumeric, first, stop) > 0
+    first, stop = (ends[has_digit | (count_in(letters > 1, first, stop) == 0)] for ends in (first, stop))
+    places = zip(words.text[first].tolist(), words.start[first].tolist(), words.end[stop - 1].tolist(), strict=True)
+    typed = [texts[text][start:end] for text, start, end in places]
+    cased = [form for text in typed for form in (text, text.upper(), text.lower(), text.title())]
+    rows = graph.find([form for text in cased for form in (text, text.replace(" ", "_"))]).reshape(-1, 8)
+    span, form = np.nonzero(rows >= 0)
+    spans = Spans(first[span], stop[span], rows[span, form])
+    is_code = (words.tally(spans.first, spans.stop)[2] > 0) & (count_in(words.width, spans.first, spans.stop) > 1)
+    once = np.unique(span << 32 | spans.row, return_index=True)[1]
+    return spans[once[(is_code | ids_are_names(graph, spans.row))[once]]]

@@ -119,7 +119,6 @@ QUESTION = {
     "variant": -1.82,
     "degree": 0.31,
     "familiar_degree": 0.04,
-    "familiar_in_large": -0.0,
     "class": -1.06,
     "subject": 1.21,
 }

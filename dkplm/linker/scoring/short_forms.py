@@ -1,8 +1,4 @@
-"""Abbreviations that a text defines, as in "acute renal failure (ARF)". Each means what its long form does.
-
-A definition is recognised as by Schwartz and Hearst (2003): the short form's characters occur in order in the words
-before the bracket, and the first of them starts a word.
-"""
+"""Short forms that mean what a text has spelled out: "Curie" after "Marie Curie", and "acute renal failure (ARF)"."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -11,8 +7,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 from ahocorasick_rs import AhoCorasick, Implementation
 
+from dkplm.core.ragged import look_up, run_starts
+from dkplm.linker.index.table import Index
+from dkplm.linker.prose import Passages
+from dkplm.linker.words import CAPITAL, LOWER, Spans, count_in
 from dkplm.text.document import Mention, whole_characters
 
 MAX_LONG_FORM = 150
@@ -20,6 +21,8 @@ _BRACKET = re.compile(r"[(\[]\s?([^\W_][^()\[\];,]{1,100}?)\s?(?:[)\]]|[;,]\s)")
 _SHORT_FORM = re.compile(r"(?=.{2,12}\Z)[^\W_][\w.&/'+-]*(?: [\w-]+)?")
 _CLAUSE = re.compile(r".*(?:[.;:!?]\s|,\s|\n\s*\n|\s[(\[])", re.DOTALL)
 _WORD = re.compile(r"[^\W_]+")
+SURNAME_CONFIDENCE = 0.8
+"""The share of the full name's score that its surname gets."""
 
 
 class Definition(NamedTuple):
@@ -52,6 +55,7 @@ def _long_form_start(short: str, words: str) -> int | None:
 
 
 def _definitions(text: str) -> Iterator[Definition]:
+    """As by Schwartz and Hearst (2003): the short form's characters occur in order, and the first starts a word."""
     for bracket in _BRACKET.finditer(text):
         inside, first = bracket[1], max(bracket.start() - MAX_LONG_FORM, 0)
         before = text[first : bracket.start()].rstrip()
@@ -67,9 +71,8 @@ def _definitions(text: str) -> Iterator[Definition]:
 
 
 def _is_short_form(words: str) -> bool:
-    return (
-        _SHORT_FORM.fullmatch(words) is not None and sum(map(str.isalnum, words)) > 1 and words.lower() != words.upper()
-    )
+    has_letter = words.lower() != words.upper()
+    return _SHORT_FORM.fullmatch(words) is not None and sum(map(str.isalnum, words)) > 1 and has_letter
 
 
 @lru_cache(1)  # The spans of one long text are looked up in many batches.
@@ -86,10 +89,8 @@ def abbreviated_spans(text: str) -> dict[tuple[int, int], Definition]:
                 by_form.setdefault(form, []).append(definition)
     if not by_form:
         return {}
-    matcher, definitions = (
-        AhoCorasick(list(by_form), implementation=Implementation.NoncontiguousNFA),
-        [*by_form.values()],
-    )
+    matcher = AhoCorasick(list(by_form), implementation=Implementation.NoncontiguousNFA)
+    definitions = list(by_form.values())
     found = matcher.find_matches_as_indexes(whole_characters(text), overlapping=True)
     uses, taken = {}, 0
     for number, start, end in sorted(found, key=lambda match: (match[1], -match[2])):
@@ -117,3 +118,25 @@ def with_abbreviations(text: str, mentions: Sequence[Mention]) -> list[Mention]:
             added.append(replace(link, start=start, end=end))
     kept = [mention for mention in mentions if mention not in replaced] if replaced else mentions
     return sorted([*kept, *added], key=lambda mention: mention.start)
+
+
+def surnames(index: Index, words: Passages, spans: Spans, entities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The words that repeat the end of an earlier personal name among `spans`, and which span each repeats."""
+    first, last = spans.first, spans.stop - 1
+    is_name = words.is_proper & (words.word_case == CAPITAL) & ~words.is_common
+    lower_uses, last_uses, _ = index.uses_of(words.hash[last])
+    is_person = (last > first) & (last < first + 4) & is_name[first] & is_name[last] & (words.letters[last] > 2)
+    is_person &= count_in(words.is_function & (words.letters > 1) | (words.initial == ord(",")), first, last) == 0
+    is_person &= (lower_uses <= last_uses / 2) & ~words.elsewhere(words.word_case == LOWER, last)
+
+    people = np.flatnonzero(is_person)
+    people = people[np.lexsort((last[people], words.in_passage[last[people]]))]
+    families = run_starts(words.in_passage[last[people]])
+    is_alone = np.minimum.reduceat(entities[people], families) == np.maximum.reduceat(entities[people], families)
+    people = people[families[is_alone]]
+
+    # "President Curie" counts, but "Pierre Curie" and "Curie Institute" do not.
+    bare = np.flatnonzero(is_name & ~words.before(is_name) & ~words.after(words.is_proper))
+    family = look_up(words.in_passage[last[people]], words.in_passage[bare])
+    bare, person = bare[family >= 0], people[family[family >= 0]]
+    return bare[bare > last[person]], person[bare > last[person]]
