@@ -59,7 +59,7 @@ class Graph:
             """How many input records did not become triples, by cause."""
             self.id_types: list[str] = list(fields.get("id_types", ()))
             """The types that ids start with, if they were read as TYPE:ID."""
-            self._checksums = {Path(name).name: value for name, value in dict(fields.get("checksums", {})).items()}
+            self.checksums = {Path(name).name: value for name, value in dict(fields.get("checksums", {})).items()}
         except (KeyError, TypeError, ValueError) as error:
             raise DkplmError(f"{folder / FORMAT.file}: is damaged ({error!r}). Build the graph again.") from None
         edges = self.num_entities + 2 * self.num_triples
@@ -67,7 +67,7 @@ class Graph:
         self.neighbours = np.asarray(open_array(folder / "neighbours.npy", edges))
         self.relations = np.asarray(open_array(folder / "relations.npy", edges))
         self.entity_ids = IndexedStrings(folder, "entity_ids", self.num_entities)
-        self.stored_relations = RelationNames(folder, "relation", self._checksums, self.num_relations)
+        self.stored_relations = RelationNames(folder, "relation", self.checksums, self.num_relations)
         self.relation_ids = self.stored_relations.ids
         self.labels = Strings(folder, "entity_labels", self.num_entities)
         self.aliases = Strings(folder, "aliases")
@@ -75,14 +75,14 @@ class Graph:
         self.titles = IndexedStrings(folder, "titles")
         self.title_entities = np.asarray(open_array(folder / "titles.entities.npy", len(self.titles)))
         self.num_aliases, self.num_titles = len(self.aliases), len(self.titles)
-        self.values = Values(folder, self._checksums, self.num_entities)
+        self.values = Values(folder, self.checksums, self.num_entities)
         self.verify(recheck=False)
 
     def verify(self, *, recheck: bool = True) -> None:
         """Raises if a file is damaged. Opening a graph does this too, but skips large files that passed before."""
         remedy = "Copy the graph again, or build it again from its source files."
-        if self._checksums:
-            verify_checksums(self.path, self._checksums, remedy, recheck=recheck)
+        if self.checksums:
+            verify_checksums(self.path, self.checksums, remedy, recheck=recheck)
             return
         # Version 1 stored no checksums.
         files = [self.path / f"{name}.npy" for name in _FINGERPRINTED]
@@ -113,7 +113,7 @@ class Graph:
 
     def declared(self) -> np.ndarray:
         """The rows of the entities that a file listed for themselves, as an ontology does its terms."""
-        return np.flatnonzero(open_array(self.path / "declared.npy") if "declared.npy" in self._checksums else [])
+        return np.flatnonzero(open_array(self.path / "declared.npy") if "declared.npy" in self.checksums else [])
 
     def find(self, ids: Sequence[str]) -> np.ndarray:
         """Each entity id's row, or -1."""

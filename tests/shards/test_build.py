@@ -21,7 +21,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.graph.subgraph import subgraphs
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, decode_sample
 from dkplm.shards.verify import verify_shards
-from dkplm.shards.writer import pipeline
+from dkplm.shards.writer import build
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.shards.writer.packer import Packer, is_held_out
 from dkplm.text.spacing import split_words
@@ -194,7 +194,7 @@ def test_stock_webdataset_reads_the_shards(config, corpus, graph, tmp_path):
 
 
 def test_workers_and_parts_give_the_same_bytes(config, corpus, graph, tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "BATCH_CHARACTERS", 3000)
+    monkeypatch.setattr(build, "BATCH_CHARACTERS", 3000)
     whole = build_shards(corpus, graph, tmp_path / "one", config)
     build_shards(corpus, graph, tmp_path / "many", replace(config, workers=3))
     assert contents(tmp_path / "many") == contents(tmp_path / "one")

@@ -9,7 +9,7 @@ from dkplm.core.errors import DkplmError
 from dkplm.graph import signed
 from dkplm.graph.writer.build import build_graph
 from dkplm.shards.verify import verify_shards
-from dkplm.shards.writer import pipeline
+from dkplm.shards.writer import build
 from dkplm.shards.writer.build import ShardConfig, build_shards
 from dkplm.text import graph_sentences
 from dkplm.text.graph_sentences import SentenceMaker, draw_facts, relation_phrases
@@ -58,7 +58,7 @@ def test_a_graph_alone_makes_shards_whose_held_out_facts_are_not_trained_on(worl
 
 
 def test_sentences_and_questions_are_the_same_from_any_number_of_jobs_and_workers(world, tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "SENTENCES_A_BATCH", 16)
+    monkeypatch.setattr(build, "SENTENCES_A_BATCH", 16)
     settings = {"graph_sentences": 100, "shard_size": 0.016, "valid_share": 0.2}
     build_shards([], world.graph, tmp_path / "one", ShardConfig(world.backbones["bert"], workers=1, **settings))
     for part in (1, 0):

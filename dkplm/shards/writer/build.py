@@ -1,8 +1,22 @@
-"""Building shards from a corpus."""
+"""From a corpus, through the workers, to finished shards.
 
+The corpus's records are cut into batches and shards by their sizes alone. Each batch is packed with a seed made from
+its number. So the shards are the same for any number of workers, jobs and interruptions.
+"""
+
+import hashlib
 import logging
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import asdict
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
 
 from dkplm.core.errors import DkplmError, RecordError, StrPath, excerpt
 from dkplm.core.fingerprint import fingerprint
@@ -11,17 +25,29 @@ from dkplm.core.progress import progress
 from dkplm.core.workers import Workers, workers_for
 from dkplm.graph.store import Graph
 from dkplm.linker.stored import linker_fingerprint
-from dkplm.shards.manifest import COUNTS, Manifest, read_manifest
-from dkplm.shards.writer.alignment import LACKS
+from dkplm.shards.manifest import COUNTS, SPLITS, Manifest, read_manifest
 from dkplm.shards.writer.config import ShardConfig
 from dkplm.shards.writer.estimate import announce_disk_need
-from dkplm.shards.writer.packer import Packer
-from dkplm.shards.writer.pipeline import Pipeline, too_many_bad
-from dkplm.shards.writer.publish import publish
-from dkplm.shards.writer.workspace import Workspace
-from dkplm.text.corpus import Corpus
+from dkplm.shards.writer.packer import Packed, Packer, is_held_out
+from dkplm.shards.writer.passages import LACKS
+from dkplm.shards.writer.workspace import ShardWriter, Workspace, publish
+from dkplm.text.corpus import Corpus, RawDocument
+from dkplm.text.document import Document
+from dkplm.text.graph_sentences import draw_facts
 
 log = logging.getLogger(__name__)
+BATCH_CHARACTERS = 2**18
+SENTENCES_A_BATCH = 2048
+SENTENCE_CHARACTERS = 400
+"""With its subgraphs, a graph sentence takes about as much disk as this much of a corpus."""
+_SAMPLE_VERSION = 1
+"""Raise it when the same text would be stored otherwise, so that a resumed build keeps no earlier shard."""
+_TRAIN, _VALID = 0, 1
+_Records = list[RawDocument]
+_Job = tuple[Any, ...]
+"""A split, a method of `Packer`, and that method's arguments after the key."""
+_Plan = tuple["hashlib._Hash", Iterable[_Job]]
+"""The digest of all that decides a shard, which is complete once its jobs have been taken, and those jobs."""
 
 
 def build_shards(
@@ -52,10 +78,10 @@ def build_shards(
         # This covers the graph's names and titles, which decide the links and are not in its own fingerprint.
         linking = linker_fingerprint(graph)
         packer.corpus.find_redirects(cache=workspace.folder / f"redirects-{linking}", workers=count)
-        with Workers(lambda method, *arguments: getattr(packer, method)(*arguments), count) as workers:
+        with Workers(lambda method, *arguments: method(packer, *arguments), count) as workers:
             announce_disk_need(packer.corpus, config, workers, workspace.out)
             with progress("Building shards", packer.corpus.size, "B") as bar:
-                build = stack.enter_context(closing(Pipeline(packer, linking, workspace, workers, bar)))
+                build = stack.enter_context(closing(_Pipeline(packer, linking, workspace, workers, bar)))
                 names = build.run(part, parts)
         if parts > 1 and not workspace.report_part(part, parts, fingerprint(names)):
             return None
@@ -82,7 +108,7 @@ def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequ
         return None
     bad = [bad for receipt in receipts.values() for bad in receipt.bad]
     if len(bad) > (allowed := packer.config.max_bad_records):
-        raise too_many_bad(RecordError(*bad[allowed]), allowed)
+        raise _too_many_bad(RecordError(*bad[allowed]), allowed)
     parts = [split for receipt in receipts.values() for split in receipt.counts.values()]
     counts = {key: sum(part.get(key, 0) for part in parts) for key in COUNTS} | {"bad_records": len(bad)}
     if lacked := [key.removeprefix(LACKS) for part in parts for key in part if key.startswith(LACKS)]:
@@ -103,3 +129,180 @@ def _finish(workspace: Workspace, names: list[str], packer: Packer, corpus: Sequ
         if not workspace.finished():
             raise
         return read_manifest(workspace.out)
+
+
+def _is_full(characters: int, documents: int) -> bool:
+    # A batch of very long documents may grow larger, because a random NSP pair needs two documents.
+    return characters >= BATCH_CHARACTERS * (1 if documents >= 4 else 16)
+
+
+def _batches(corpus: Corpus, shard_characters: float) -> Iterator[tuple[int, _Records]]:
+    """Each batch of records, with the number of its shard."""
+    shard, in_shard, size = 0, 0, 0
+    records: _Records = []
+    for record in corpus.records():
+        records.append(record)
+        size += len(record.raw)
+        in_shard += len(record.raw)
+        if in_shard >= shard_characters or _is_full(size, len(records)):
+            yield shard, records
+            records, size = [], 0
+            if in_shard >= shard_characters:
+                shard, in_shard = shard + 1, 0
+    if records:
+        yield shard, records
+
+
+class _Shard(ShardWriter):
+    """One shard on its way through the workers. It is finished when it has its name and no job is left."""
+
+    def __init__(self, build: "_Pipeline", number: int) -> None:
+        super().__init__(build.workspace, number)
+        self.build, self.name = build, ""
+        self.submitted, self.returned = [0, 0], [0, 0]
+        self.held_out: list[Document] = []
+        build.unfinished.add(self)
+
+    def submit(self, split: int, method: Callable[..., Packed], *arguments: object) -> None:
+        key = (self.number, split, self.submitted[split])
+        self.submitted[split] += 1
+        self.build.workers.submit(method, key, *arguments, then=partial(self._receive, split))
+
+    def _receive(self, split: int, packed: Packed) -> None:
+        self.returned[split] += 1
+        self.build.skip(packed.bad)
+        self.add(SPLITS[split], packed)
+        self.held_out += packed.held_out
+        self.advance(self.name)
+
+    def advance(self, name: str) -> None:
+        """A name says that the last batch has been submitted."""
+        self.name = name
+        has_all = name and self.returned[_TRAIN] == self.submitted[_TRAIN]
+        if self.held_out and (has_all or _is_full(sum(len(one.text) for one in self.held_out), len(self.held_out))):
+            self.submit(_VALID, Packer.pack_documents, self.held_out)
+            self.held_out = []
+        elif has_all and self.returned == self.submitted:
+            self.finish(name)
+            self.build.unfinished.remove(self)
+
+
+class _Pipeline:
+    """One pass over the corpus, which writes the shards that are assigned to this job and are still missing."""
+
+    def __init__(self, packer: Packer, linking: str, workspace: Workspace, workers: Workers, bar: tqdm) -> None:
+        self.corpus, self.config, self.settings = packer.corpus, packer.config, _settings_digest(packer, linking)
+        self.workspace, self.workers, self.bar = workspace, workers, bar
+        self.unfinished: set[_Shard] = set()
+        self.bad = self.documents = self.characters = 0
+        relations = map(packer.graph.relation, range(packer.graph.num_relations))
+        self.wording = [[*names, description] if description else names for _, names, description in relations]
+
+    def close(self) -> None:
+        for shard in self.unfinished:
+            shard.close()
+
+    def run(self, part: int, parts: int) -> list[str]:
+        """The name of every shard of the corpus, whichever job it is assigned to."""
+        names, started = [], self.workspace.started()
+        if found := sum(number % parts == part for number in started):
+            log.info("%s: resuming. Up to %d finished shard(s) will be kept.", self.workspace.out, found)
+        for number, (digest, jobs) in enumerate(self._shards()):
+            if number in started and number % parts == part:
+                # Its name, which says whether it can be kept, is known only once all its records are read.
+                jobs = list(jobs)
+            if number % parts != part:
+                deque(jobs, maxlen=0)
+            elif number in started and (receipt := self.workspace.receipt(_name(number, digest))):
+                self.skip(RecordError(*bad) for bad in receipt.bad)
+            else:
+                shard = _Shard(self, number)
+                for job in jobs:
+                    shard.submit(*job)
+                    self.workers.wait()
+                shard.advance(_name(number, digest))
+            names.append(_name(number, digest))
+        self.workers.wait(for_all=True)
+        return names
+
+    def _shards(self) -> Iterator[_Plan]:
+        for _, batches in groupby(_batches(self.corpus, self.config.shard_size * 1e6), itemgetter(0)):
+            digest = hashlib.sha256(self.settings.encode())
+            yield digest, self._record_jobs(batches, digest)
+        if self.documents or not self.corpus.readers:
+            # These follow the corpus's shards, and the loader's shuffle mixes them in.
+            amounts = self.documents, self.characters, self.corpus.graph.num_triples
+            size = max(int(self.config.shard_size * 1e6) // SENTENCE_CHARACTERS, SENTENCES_A_BATCH)
+            # Where there is a corpus, validation is on its text alone.
+            valid_share = 0.0 if self.documents else self.config.valid_share
+            yield from self._sentence_shards(self.config.sentences_for(*amounts), size, valid_share)
+            yield from self._question_shards(self.config.questions_for(*amounts), size, valid_share)
+
+    def _sentence_shards(self, total: int, size: int, valid_share: float) -> Iterator[_Plan]:
+        facts = draw_facts(self.corpus.graph, total, self.config.seed)
+        for start in range(0, len(facts), size):
+            own = facts[start : start + size]
+            yield self._digest(own, self.wording, valid_share), _fact_jobs(own, valid_share)
+
+    def _question_shards(self, total: int, size: int, valid_share: float) -> Iterator[_Plan]:
+        for start in range(0, total, size):
+            count = min(size, total - start)
+            held_out = int(valid_share * count)
+            jobs = [
+                (split, Packer.pack_questions, min(SENTENCES_A_BATCH, wanted - first))
+                for split, wanted in ((_TRAIN, count - held_out), (_VALID, held_out))
+                for first in range(0, wanted, SENTENCES_A_BATCH)
+            ]
+            # Questions also read the graph's values, which only its checksums cover.
+            yield (
+                self._digest(self.wording, self.corpus.graph.checksums, self.config.question_hops, count, held_out),
+                jobs,
+            )
+
+    def _digest(self, *inputs: object) -> "hashlib._Hash":
+        return hashlib.sha256(fingerprint(self.settings, *inputs).encode())
+
+    def _record_jobs(self, batches: Iterable[tuple[int, _Records]], digest: "hashlib._Hash") -> Iterator[_Job]:
+        for _, records in batches:
+            for file, place, raw in records:
+                kind = self.corpus.readers[file].kind
+                digest.update(f"{kind}\0{place}\0{len(raw)}\0{raw}".encode(errors="surrogatepass"))
+            self.documents += len(records)
+            self.characters += sum(len(record.raw) for record in records)
+            self.bar.update(self.corpus.position() - self.bar.n)
+            yield _TRAIN, Packer.pack_records, records, self.config.valid_share
+
+    def skip(self, errors: Iterable[RecordError]) -> None:
+        for error in errors:
+            self.bad += 1
+            if self.bad > self.config.max_bad_records:
+                raise _too_many_bad(error, self.config.max_bad_records)
+            log.warning("skipped %s", error)
+
+
+def _fact_jobs(facts: np.ndarray, valid_share: float) -> Iterator[_Job]:
+    for batch in np.split(facts, range(SENTENCES_A_BATCH, len(facts), SENTENCES_A_BATCH)):
+        held_out = np.array([valid_share > 0 and is_held_out(str(fact), valid_share) for fact in batch.tolist()])
+        yield _TRAIN, Packer.pack_facts, batch[~held_out]
+        if held_out.any():
+            yield _VALID, Packer.pack_facts, batch[held_out]
+
+
+def _name(number: int, digest: "hashlib._Hash") -> str:
+    return f"{number:06d}-{digest.hexdigest()[:16]}"
+
+
+def _too_many_bad(error: RecordError, allowed: int) -> RecordError:
+    if allowed:
+        remedy = f"That is more bad records than --max-bad-records {allowed} allows."
+    else:
+        remedy = "Or skip such records with --max-bad-records N."
+    return RecordError(error.file, error.place, f"{error.cause} {remedy}")
+
+
+def _settings_digest(packer: Packer, linking: str) -> str:
+    """All that decides a shard's bytes, beside its records."""
+    config = asdict(packer.config)
+    for key in ("backbone", "workers", "max_bad_records", "sheet", "where", "questions", "question_hops"):
+        del config[key]
+    return fingerprint(_SAMPLE_VERSION, config, packer.tokenizer.fingerprint, linking, packer.corpus.redirects)

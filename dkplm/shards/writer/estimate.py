@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from dkplm.core.workers import Workers
 from dkplm.shards.writer.config import ShardConfig
-from dkplm.shards.writer.packer import Packed
+from dkplm.shards.writer.packer import Packed, Packer
 from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.graph_sentences import draw_facts
 
@@ -20,7 +20,8 @@ _CHARACTERS_READ = 2**22
 """Several of bzip2's blocks, which is what it takes to know how well a file is compressed."""
 _CHARACTERS_PACKED = 2**17
 _KINDS_TRIED = 16
-_SENTENCES_PACKED = 256
+_SPELLED = 256
+_KEY = 0, 0, 0
 
 
 def _trial(corpus: Corpus, file: int) -> tuple[list[RawDocument], float]:
@@ -53,17 +54,16 @@ def announce_disk_need(corpus: Corpus, config: ShardConfig, workers: Workers, ou
     for size, files in by_size[:_KINDS_TRIED]:
         sample, stored = _trial(corpus, max(files, key=lambda file: corpus.readers[file].size))
         if stored:
-            workers.submit("pack_records", (0, 0, 0), sample, 0.0, then=partial(note, scale := untried * size / stored))
+            scale = untried * size / stored
+            workers.submit(Packer.pack_records, _KEY, sample, 0.0, then=partial(note, scale))
             documents += scale * len(sample)
             characters += scale * sum(len(record.raw) for record in sample)
     amounts = round(documents), round(characters), corpus.graph.num_triples
     if sentences := config.sentences_for(*amounts):
-        facts = draw_facts(corpus.graph, _SENTENCES_PACKED, config.seed)
-        workers.submit("pack_facts", (0, 0, 0), facts, 0.0, then=partial(note, sentences / _SENTENCES_PACKED))
+        facts = draw_facts(corpus.graph, _SPELLED, config.seed)
+        workers.submit(Packer.pack_facts, _KEY, facts, then=partial(note, sentences / _SPELLED))
     if questions := config.questions_for(*amounts):
-        workers.submit(
-            "pack_questions", (0, 0, 0), _SENTENCES_PACKED, then=partial(note, questions / _SENTENCES_PACKED)
-        )
+        workers.submit(Packer.pack_questions, _KEY, _SPELLED, then=partial(note, questions / _SPELLED))
     workers.wait(for_all=True)
     if any(needs):
         need = sum(needs)

@@ -6,19 +6,20 @@ import tarfile
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import accumulate
 from random import Random
 
 import numpy as np
+from numpy.typing import ArrayLike
 from webdataset import TarWriter
 
 from dkplm.core.errors import DkplmError, RecordError
 from dkplm.data.chunks import in_chunks
 from dkplm.graph import signed
-from dkplm.graph.subgraph import subgraphs
+from dkplm.graph.subgraph import Subgraph, subgraphs
 from dkplm.graph.walks import Walker
 from dkplm.linker import Linker
 from dkplm.questions.meaning import CONDITIONS
@@ -26,9 +27,8 @@ from dkplm.questions.reading import encode_question
 from dkplm.questions.spelling import QuestionMaker
 from dkplm.shards.manifest import INDEX_DTYPE
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, encode_sample
-from dkplm.shards.writer.alignment import align
 from dkplm.shards.writer.config import ShardConfig
-from dkplm.shards.writer.passages import Passage, cut, pair
+from dkplm.shards.writer.passages import Passage, align, cut, pair
 from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.document import Document
 from dkplm.text.encoding import Tokens
@@ -39,6 +39,11 @@ from dkplm.text.spacing import split_words
 from dkplm.text.tokenizer import Tokenizer
 
 _EDGES_AT_ONCE = 2**20
+
+Key = tuple[int, int, int]
+"""A batch's shard, split and number. It names the samples, and seeds the random draws."""
+_Draft = tuple[list[int], Callable[[Subgraph], Sample]]
+"""A sample's roots, and what makes the sample from their subgraph."""
 
 
 @dataclass(kw_only=True)
@@ -54,7 +59,6 @@ class Packed:
     counts: Counter[str]
     held_out: list[Document] = field(default_factory=list)
     """Validation documents. One batch has too few of them to make random NSP pairs, so they are packed later."""
-    held_out_facts: np.ndarray | tuple[()] = ()
     bad: list[RecordError] = field(default_factory=list)
 
 
@@ -81,16 +85,13 @@ class Packer:
         self._encode = tokenizer.encoder()
         self.nsp = tokenizer.family == "bert"
         self.room = config.max_length - 2 - (len(tokenizer.between) if self.nsp else 0)
-        # Subgraphs are walked many at a time for speed, and one at a time where they can be huge.
-        cap = config.max_neighbours
-        self._at_once = max(_EDGES_AT_ONCE // (8 * cap**config.hops), 1) if cap else 1
 
     @cached_property
     def linker(self) -> Linker:
         return Linker(self.graph, self.config.link_threshold)
 
-    def pack_records(self, key: tuple[int, ...], records: Sequence[RawDocument], valid_share: float) -> Packed:
-        """The training samples of these records. `key` names the batch, and seeds its pairs."""
+    def pack_records(self, key: Key, records: Sequence[RawDocument], valid_share: float) -> Packed:
+        """The training samples of these records."""
         train: list[Document] = []
         held_out: list[Document] = []
         bad = []
@@ -105,72 +106,61 @@ class Packer:
         packed.held_out, packed.bad = held_out, bad
         return packed
 
-    def pack_documents(self, key: tuple[int, ...], documents: Sequence[Document]) -> Packed:
+    def pack_documents(self, key: Key, documents: Sequence[Document]) -> Packed:
         counts: Counter[str] = Counter()
         passages = self._passages(documents, counts)
         if self.nsp:
             labelled = pair(passages, self.room, np.random.default_rng([self.config.seed, *key]))
         else:
             labelled = [([passage], NO_LABEL) for passage in passages]
-        return self._pack(key, self._samples(labelled), counts)
+        packed = self._pack(key, [self._lay_out(*sample) for sample in labelled], counts)
+        counts["mentions"] = len(packed.entities)
+        return packed
 
     @cached_property
     def sentence_maker(self) -> SentenceMaker:
         return SentenceMaker(self.graph)
 
-    def pack_facts(self, key: tuple[int, ...], facts: np.ndarray, valid_share: float) -> Packed:
-        """A graph sentence for each triple that is not held out. One that is too long for a sample is left out."""
-        random = np.random.default_rng([self.config.seed, *key])
-        held_out = np.array([is_held_out(str(fact), valid_share) for fact in facts.tolist()], bool)
-        triples = facts[~held_out].tolist()
-        passages = self._passages([self.sentence_maker(fact, random) for fact in triples], Counter())
-        whole = [passage for passage in passages if len(passage) == len(passage.ids) and len(passage.spans) == 2]
-        stated = []
-        for passage in whole:
-            head, relation, _ = triples[passage.document]
-            stated.append(signed.outgoing(relation) if passage.spans[0][2] == head else signed.incoming(relation))
-        samples = self._samples([([one], NO_LABEL) for one in whole])
-        marked = (replace(sample, fact=fact) for sample, fact in zip(samples, stated, strict=True))
-        packed = self._pack(key, marked, Counter(graph_sentences=len(whole)), are_mentions=False)
-        packed.held_out_facts = facts[held_out]
-        return packed
+    def pack_facts(self, key: Key, facts: np.ndarray) -> Packed:
+        """A graph sentence for each triple. One that is too long for a sample is left out."""
+        random, triples, drafts = np.random.default_rng([self.config.seed, *key]), facts.tolist(), []
+        for passage in self._passages([self.sentence_maker(fact, random) for fact in triples], Counter()):
+            if len(passage) == len(passage.ids) and len(passage.spans) == 2:
+                head, relation, _ = triples[passage.document]
+                stated = signed.outgoing(relation) if passage.spans[0][2] == head else signed.incoming(relation)
+                drafts.append(self._lay_out([passage], NO_LABEL, stated))
+        return self._pack(key, drafts, Counter(graph_sentences=len(drafts)))
 
     @cached_property
     def question_maker(self) -> QuestionMaker:
         return QuestionMaker(Walker(self.graph), self.config.question_hops)
 
-    def pack_questions(self, key: tuple[int, ...], count: int) -> Packed:
+    def pack_questions(self, key: Key, count: int) -> Packed:
         """One that is too long for a sample is left out."""
-        maker, config, random = self.question_maker, self.config, Random(str((self.config.seed, *key)))
-        spelled = [maker(random) for _ in range(count)]
-        roots = [[one.node] * (bool(one.topic) and not maker.walker.is_value(one.node)) for one in spelled]
-        trees = (
-            tree
-            for some in in_chunks(roots, self._at_once)
-            for tree in subgraphs(self.graph, some, config.hops, config.max_neighbours)
-        )
+        maker, random = self.question_maker, Random(str((self.config.seed, *key)))
+        spelled, drafts = [maker(random) for _ in range(count)], list[_Draft]()
+        for one, tokens in zip(spelled, self._encode([one.text for one in spelled]), strict=True):
+            ids, readouts = encode_question(tokens, self.tokenizer, one.topic, list(one.conditions))
+            if len(ids) <= self.config.max_length:
+                roots = [one.node] if one.topic and not maker.walker.is_value(one.node) else []
+                mentions = np.array([[readouts[0], readouts[0] + 1, 0]])[: len(roots)]
+                question = np.r_[readouts[: 1 + CONDITIONS], one.meaning(maker.hops)]
+                drafts.append((roots, partial(Sample, ids, 0, NO_LABEL, mentions, question=question)))
+        return self._pack(key, drafts, Counter(questions=len(drafts)))
 
-        def samples() -> Iterator[Sample]:
-            for one, tokens, tree in zip(spelled, self._encode([one.text for one in spelled]), trees, strict=True):
-                ids, readouts = encode_question(tokens, self.tokenizer, one.topic, list(one.conditions))
-                if len(ids) <= config.max_length:
-                    mentions = np.array([[readouts[0], readouts[0] + 1, 0]])[: len(tree.roots)]
-                    question = np.r_[readouts[: 1 + CONDITIONS], one.meaning(maker.hops)]
-                    yield Sample(ids, 0, NO_LABEL, mentions, tree, question=question)
+    def _samples(self, drafts: Sequence[_Draft]) -> Iterator[Sample]:
+        """Subgraphs are walked many at a time for speed, and one at a time where they can be huge."""
+        hops, cap = self.config.hops, self.config.max_neighbours
+        for some in in_chunks(drafts, max(_EDGES_AT_ONCE // (8 * cap**hops), 1) if cap else 1):
+            trees = subgraphs(self.graph, [roots for roots, _ in some], hops, cap)
+            yield from (finish(tree) for (_, finish), tree in zip(some, trees, strict=True))
 
-        packed = self._pack(key, samples(), Counter(), are_mentions=False)
-        packed.counts.update(questions=len(packed.index), topics=len(packed.entities))
-        return packed
-
-    def _pack(
-        self, key: tuple[int, ...], samples: Iterable[Sample], counts: Counter[str], *, are_mentions: bool = True
-    ) -> Packed:
-        """`are_mentions` says whether the samples' entities count as the corpus's mentions."""
+    def _pack(self, key: Key, drafts: Sequence[_Draft], counts: Counter[str]) -> Packed:
         stream, prefix = io.BytesIO(), "{:06d}-{}-{:05d}".format(*key)
         tar = TarWriter(stream, encoder=False, mtime=0)
         index: list[tuple[int, int, int, int]] = []
         entities: list[int] = []
-        for sample in samples:
+        for sample in self._samples(drafts):
             data = encode_sample(sample)
             tar.write({"__key__": f"{prefix}-{len(index):06d}", "safetensors": data})
             padded = len(data) + -len(data) % tarfile.BLOCKSIZE
@@ -182,7 +172,7 @@ class Packer:
             counts["nsp_random"] += sample.nsp == RANDOM
         end = tar.tarstream.offset
         tar.close()
-        counts.update({"samples": len(index), "mentions": len(entities) * are_mentions})
+        counts["samples"] = len(index)
         table, rows = np.array(index, INDEX_DTYPE), np.array(entities, np.int64)
         return Packed(members=stream.getvalue()[:end], index=table, entities=rows, counts=counts)
 
@@ -223,32 +213,14 @@ class Packer:
             passages += cut(number, tokens[number], spans[number], self._sentences(document, tokens[number]), self.room)
         return passages
 
-    def _lay_out(self, labelled: Sequence[tuple[list[Passage], int]]) -> list[Sample]:
-        """Puts each sample's segments between special tokens, and walks the subgraph of its mentions."""
-        tokenizer = self.tokenizer
-        *openings, closing = map(np.array, ([tokenizer.cls_id], tokenizer.between, [tokenizer.sep_id]))
-        pieces: list[np.ndarray] = []
-        mentions: list[int] = []
-        roots, places, end = [], [], 0
-        for segments, _ in labelled:
-            origin, first_mention = end, len(mentions)
-            nodes: dict[int, int] = {}
-            for segment, opening in zip(segments, openings, strict=False):
-                start = end + len(opening)
-                end, shift = start + segment.end - segment.start, start - origin - segment.start
-                pieces += opening, segment.ids[segment.start : segment.end]
-                for first, last, row in segment.spans:
-                    mentions += first + shift, last + shift, nodes.setdefault(row, len(nodes))
-            pieces.append(closing)
-            end += 1
-            roots.append(list(nodes))
-            places.append((origin, end, (start - origin) * (len(segments) - 1), first_mention // 3, len(mentions) // 3))
-        tokens, table = np.concatenate(pieces), np.array(mentions, np.int64).reshape(-1, 3)
-        graphs = subgraphs(self.graph, roots, self.config.hops, self.config.max_neighbours)
-        return [
-            Sample(tokens[origin:end], second, label, table[first:last], subgraph)
-            for (origin, end, second, first, last), (_, label), subgraph in zip(places, labelled, graphs, strict=True)
-        ]
-
-    def _samples(self, labelled: list[tuple[list[Passage], int]]) -> Iterator[Sample]:
-        return (sample for some in in_chunks(labelled, self._at_once) for sample in self._lay_out(some))
+    def _lay_out(self, segments: list[Passage], label: int, fact: int | None = None) -> _Draft:
+        """Puts a sample's one or two segments between special tokens."""
+        pieces, mentions, nodes, end = list[ArrayLike](), list[int](), dict[int, int](), 0
+        for segment, opening in zip(segments, ([self.tokenizer.cls_id], self.tokenizer.between), strict=False):
+            start = end + len(opening)
+            end, shift = start + len(segment), start - segment.start
+            pieces += opening, segment.ids[segment.start : segment.end]
+            for first, last, row in segment.spans:
+                mentions += first + shift, last + shift, nodes.setdefault(row, len(nodes))
+        ids, table = np.concatenate([*pieces, [self.tokenizer.sep_id]]), np.array(mentions, np.int64).reshape(-1, 3)
+        return list(nodes), partial(Sample, ids, start if segments[1:] else 0, label, table, fact=fact)

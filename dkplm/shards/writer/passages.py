@@ -1,18 +1,77 @@
-"""Cutting a document into passages that fit a sample, and pairing passages for next-sentence prediction."""
+"""From documents' tokens and mentions to passages that fit a sample, paired for next-sentence prediction."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
+from dkplm.core.ragged import starts_of
+from dkplm.graph.store import Graph
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM
+from dkplm.text.document import Mention, resolve_overlaps
 from dkplm.text.encoding import Tokens
+from dkplm.text.wikilinks import is_page
 
+LACKS = "lacks "
+"""With an id after it, the count that names a batch's first entity that is not in the graph."""
+_DOCUMENT = 2**32
+"""Added to the offsets of each next document, so that one search serves them all."""
 TokenMention = tuple[int, int, int]
 """A mention's first token, its exclusive last, and its entity's row."""
 
 _PARTNERS_TRIED = 16
+
+
+def _token_ranges(tokens: Sequence[Tokens], mentions: Sequence[list[Mention]]) -> list[list[int]]:
+    """Each mention's first token and exclusive last, one document after another."""
+    owner, flat = np.repeat(np.arange(len(mentions)), list(map(len, mentions))), list(chain.from_iterable(mentions))
+    sizes = np.array([len(some.ids) for some in tokens])
+    shift = np.repeat(np.arange(len(tokens)) * _DOCUMENT, sizes)
+    starts, ends = np.concatenate([some.starts for some in tokens]), np.concatenate([some.ends for some in tokens])
+    characters = np.array([[mention.start for mention in flat], [mention.end for mention in flat]])
+    found = Tokens(shift, starts + shift, ends + shift).spans(*characters + owner * _DOCUMENT)
+    return (found - starts_of(sizes)[owner, None]).tolist()
+
+
+def _without_overlaps(spans: dict[Mention, TokenMention]) -> list[tuple[Mention, TokenMention]]:
+    """Overlaps are resolved in characters, and then in tokens, as two mentions can lie in one token."""
+    in_tokens: dict[Mention, tuple[Mention, TokenMention]] = {}
+    for mention in resolve_overlaps(spans):
+        first, last, _ = span = spans[mention]
+        in_tokens.setdefault(Mention(first, last, mention.entity, mention.score), (mention, span))
+    return [in_tokens[mention] for mention in resolve_overlaps(in_tokens)]
+
+
+def align(
+    graph: Graph, tokens: Sequence[Tokens], mentions: Sequence[list[Mention]], room: int, threshold: float
+) -> tuple[list[list[TokenMention]], Counter[str]]:
+    """Each document's spans, in order and apart, and how many mentions were dropped for each cause."""
+    counts: Counter[str] = Counter()
+    if not (ids := list(dict.fromkeys(mention.entity for own in mentions for mention in own))):
+        return [[] for _ in mentions], counts
+    row_of = dict(zip(ids, graph.find(ids).tolist(), strict=True))
+    counts.update(islice((LACKS + entity for entity in ids if row_of[entity] < 0 and not is_page(entity)), 1))
+    ranges, aligned = iter(_token_ranges(tokens, mentions)), []
+    for own in mentions:
+        usable = []
+        for mention, (first, last) in zip(own, ranges, strict=False):
+            if (row := row_of[mention.entity]) < 0:
+                counts["dropped_unknown_title" if is_page(mention.entity) else "dropped_unknown_entity"] += 1
+            elif mention.score < threshold:
+                counts["dropped_low_score"] += 1
+            elif not 0 < last - first <= room:
+                counts["dropped_too_long" if first < last else "dropped_no_token"] += 1
+            else:
+                usable.append((mention, (first, last, row)))
+        is_apart = all(one[1] <= following[0] for (_, one), (_, following) in pairwise(usable))
+        kept = usable if is_apart else _without_overlaps(dict(usable))
+        counts["dropped_overlap"] += len(usable) - len(kept)
+        counts["later_mentions"] += sum(mention.inferred for mention, _ in kept)
+        aligned.append([span for _, span in kept])
+    return aligned, counts
 
 
 @dataclass(slots=True)
