@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
-from itertools import compress
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -38,16 +38,20 @@ def _calibrated(probability: float) -> float:
 
 
 def _mentions(walker: Walker, text: str, names: Sequence[Name | None]) -> list[dict[str, Any]]:
-    return [
-        {
-            "start": start,
-            "end": end,
-            "text": text[start:end],
-            "entity": walker.node_id(node),
-            "label": walker.node_label(node),
-        }
-        for start, end, _, (node, *_) in sorted(name for name in names if name and name.nodes)
-    ]
+    mentions = []
+    for start, end, _, (node, *_) in sorted(name for name in names if name and name.nodes):
+        entity, label = walker.node_id(node), walker.node_label(node)
+        mentions.append({"start": start, "end": end, "text": text[start:end], "entity": entity, "label": label})
+    return mentions
+
+
+def _unsupported(text: str, reading: Reading) -> str | None:
+    """Why the question must be declined, however sure the model is."""
+    if not reading.is_whole:
+        # A condition that was not read could rule out any of the answers.
+        return f"The question names more than {1 + CONDITIONS} things. Name fewer."
+    pairs = combinations(sorted(filter(None, reading.names)), 2)
+    return _ALTERNATIVES if any(_OR.fullmatch(text[one.end : other.start]) for one, other in pairs) else None
 
 
 def _reason(search: Search, text: str) -> str:
@@ -58,6 +62,7 @@ def _reason(search: Search, text: str) -> str:
         return list(REFUSALS.values())[refusal] if is_sure else "The question names no entity of the graph."
     unknown = ", ".join(excerpt(text[name.start : name.end]) for name in search.reading.conditions if not name.nodes)
     unmet = f"The graph has nothing named {unknown}." if unknown else "Nothing in the graph meets all the conditions."
+    unmet = _unsupported(text, search.reading) or unmet
     reasons = {
         list(REFUSALS.values())[refusal]: search.refusals.sum(),
         unmet: search.unmet,
@@ -79,10 +84,8 @@ def _listed(walker: Walker, found: Found, top: int | None) -> list[dict[str, Any
     def chain(level: int, at: int) -> list[dict[str, str]]:
         node, parent, facts = int(levels[level].nodes[at]), int(levels[level].parents[at]), []
         if level:
-            facts = [
-                *chain(level - 1, parent),
-                walker.fact(int(levels[level - 1].nodes[parent]), path[level - 1], node),
-            ]
+            last = walker.fact(int(levels[level - 1].nodes[parent]), path[level - 1], node)
+            facts = [*chain(level - 1, parent), last]
         return facts + [walker.fact(name.nodes[0], step, node) for name, step, at in found.conditions if at == level]
 
     nodes, _, chains = levels[-1]
@@ -112,25 +115,17 @@ def answer(
         lacking = LACKING * sum(one.prior * sum(one.missing.values()) for one in searches if one is not search)
         confidence = _calibrated(support * search.prior**LINK_POWER * max(masses) / (max(masses) + lacking))
     if confidence < LEAST_CONFIDENCE:
-        mentions = _mentions(walker, text, [readings[0].topic, *readings[0].conditions])
         is_link = options and search is searches[0] and _calibrated(support) >= LEAST_CONFIDENCE
-        return declined(_DOUBTFUL_LINK if is_link else _reason(searches[0], text), mentions, confidence)
-    if not search.reading.is_whole:
-        # A condition that was not read could rule out any of the answers.
-        mentions = _mentions(walker, text, [search.reading.topic, *search.reading.conditions])
-        return declined(f"The question names more than {1 + CONDITIONS} things. Name fewer.", mentions)
-    topic = search.reading.topic
-    if topic and any(
-        _OR.fullmatch(text[min(topic.end, one.end) : max(topic.start, one.start)]) for one in search.reading.conditions
-    ):
-        return declined(_ALTERNATIVES, _mentions(walker, text, [topic, *search.reading.conditions]))
+        reason = _DOUBTFUL_LINK if is_link else _reason(searches[0], text)
+        return declined(reason, _mentions(walker, text, readings[0].names), confidence)
+    if unsupported := _unsupported(text, search.reading):
+        return declined(unsupported, _mentions(walker, text, search.reading.names))
     # Where another entity of the same name has other answers, the question may have meant that one.
-    agrees = [
-        other is found or np.array_equal(other.levels[-1].nodes, found.levels[-1].nodes) for _, other, _ in options
-    ]
+    nodes = found.levels[-1].nodes
+    agrees = [other is found or np.array_equal(other.levels[-1].nodes, nodes) for _, other, _ in options]
     return {
         "answers": _listed(walker, found, top),
-        "count": len(found.levels[-1].nodes),
+        "count": len(nodes),
         "confidence": confidence * float(sum(compress(masses, agrees)) / sum(masses)) ** FLATTENING,
         "mentions": _mentions(walker, text, [search.reading.topic, *(name for name, _, _ in found.conditions)]),
         "declined": None,

@@ -48,13 +48,15 @@ class Reading(NamedTuple):
     is_whole: bool = True
     """Whether the question has no more names than these."""
 
+    @property
+    def names(self) -> tuple[Name | None, ...]:
+        return self.topic, *self.conditions
+
     def namesakes(self) -> list["Reading"]:
         """One for each node of the topic. The model reads only the first, so that no other can bend the meaning."""
         if (topic := self.topic) is None:
             return [self]
-        each = (
-            topic._replace(nodes=(node,), score=topic.score * NAMESAKE_ODDS**at) for at, node in enumerate(topic.nodes)
-        )
+        each = (Name(*topic[:2], topic.score * NAMESAKE_ODDS**at, (node,)) for at, node in enumerate(topic.nodes))
         return [self._replace(topic=one) for one in each]
 
 
@@ -118,34 +120,34 @@ class QuestionReader:
             return []
         found, bounds = [], [word.span() for word in _WORD.finditer(text)]
         spans = [(start, end) for at, (start, _) in enumerate(bounds) for _, end in bounds[at : at + _VALUE_WORDS]]
-        spelt = [
-            (span, form) for span in spans for one in [text[slice(*span)]] for form in {one, one.lower(), one.title()}
-        ]
+        spelt = [(span, case(text[slice(*span)])) for span in spans for case in (str, str.lower, str.title)]
         for ((start, end), _), row in zip(
             spelt, self.walker.values.texts.find([form for _, form in spelt]), strict=True
         ):
             if row >= 0:
                 score = 0.3 if text[start:end].isalpha() and (not start or text[start:end].islower()) else 0.7
                 found.append(Name(start, end, score, (self.walker.graph.num_entities + int(row),)))
-        return sorted(found, key=lambda name: (name.start - name.end, name))
+        return sorted(set(found), key=lambda name: (name.start - name.end, name))
 
     @cached_property
     def _relation_words(self) -> set[str]:
         phrases = (phrase for at in range(self.walker.relations) for phrase in relation_phrases(self.walker, at))
         return {word for phrase in phrases for word in phrase.casefold().split()}
 
-    def _unknown(self, text: str, known: Sequence[Name]) -> list[Name]:
-        """Numbers and capitalised words that the graph lacks. To pass over a condition would give too many answers."""
+    def _unlinked(self, text: str, known: Sequence[Name]) -> list[Name]:
+        """The other numbers and capitalised words. To pass over a condition would give too many answers."""
         free = [word for word in _WORD.finditer(text) if not any(Name(*word.span()).overlaps(one) for one in known)]
         has_case, names = any(word[0].islower() for word in free), list[Name]()
         for word in free:
-            is_capital = (
-                has_case and word[0].istitle() and word[0][1:] and text[: word.start()].rstrip()[-1:] not in ".?!:"
-            )
+            opens_sentence = text[: word.start()].rstrip()[-1:] in ".?!:"
+            is_capital = has_case and word[0].istitle() and word[0][1:] and not opens_sentence
             if word[0].lstrip("-")[0].isdigit() or (is_capital and word[0].casefold() not in self._relation_words):
                 goes_on = names and text[names[-1].end : word.start()] == " "
                 names.append(Name(names.pop().start if goes_on else word.start(), word.end()))
-        return names
+        # The graph may have such a name, though the linker doubted it. With no score it is never the topic.
+        links = self.linker.link_spans([(text, name.start, name.end, ()) for name in names])
+        rows = (self.walker.graph.find([link.entity] if link else []).tolist() for link in links)
+        return [name._replace(nodes=tuple(nodes)) for name, nodes in zip(names, rows, strict=True)]
 
     def _find_names(self, text: str) -> tuple[list[Name], list[Name]]:
         """The names that do not overlap, likeliest topic first, and others that may be the topic instead."""
@@ -159,7 +161,7 @@ class QuestionReader:
                 names.append(value)
             elif names[at][:2] == value[:2]:
                 names[at] = names[at]._replace(nodes=names[at].nodes + value.nodes)
-        return names + self._unknown(text, names + others), others
+        return names + self._unlinked(text, names + others), others
 
     def readings(
         self, text: str, given: Sequence[Mention] | None, place: Place, blank: tuple[int, int] = (0, 0)
@@ -170,8 +172,9 @@ class QuestionReader:
         """
         found = self._names(text) if given is None else ([self._given(mention, place) for mention in given], [])
         names, others = ([name for name in some if not name.overlaps(Name(*blank))] for some in found)
-        topics = sorted((name for name in (*names, *others) if name.nodes), key=lambda name: -name.score)[
-            :MOST_READINGS
-        ]
-        rests = ((topic, tuple(name for name in names if not name.overlaps(topic))) for topic in topics)
-        return [Reading(topic, rest[:CONDITIONS], not rest[CONDITIONS:]) for topic, rest in rests] or [Reading(None)]
+        topics = sorted((name for name in (*names, *others) if name.nodes and name.score), key=lambda name: -name.score)
+        readings = []
+        for topic in topics[:MOST_READINGS]:
+            rest = tuple(name for name in names if not name.overlaps(topic))
+            readings.append(Reading(topic, rest[:CONDITIONS], is_whole=len(rest) <= CONDITIONS))
+        return readings or [Reading(None)]

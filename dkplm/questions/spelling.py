@@ -14,7 +14,7 @@ from dkplm.core.deferred import Deferred
 from dkplm.graph import signed
 from dkplm.graph.walks import FIRST_EDGES, Walker
 from dkplm.questions import words
-from dkplm.questions.meaning import REFUSALS, meaning_of
+from dkplm.questions.meaning import meaning_of
 from dkplm.questions.wording import End, Wording, foreign_wordings, wordings_of
 from dkplm.text.graph_sentences import FREQUENCY_POWER
 
@@ -42,9 +42,8 @@ Fields = Callable[[str], str | None]
 
 @cache
 def grammar() -> dict[str, list[str]]:
-    return yaml.safe_load((words.FOLDER / "grammar.yaml").read_text(encoding="utf-8")) | {
-        "off_topic": words.lines_of("off_topic.txt")
-    }
+    patterns = yaml.safe_load((words.FOLDER / "grammar.yaml").read_text(encoding="utf-8"))
+    return patterns | {"off_topic": words.lines_of("off_topic.txt")}
 
 
 @dataclass
@@ -235,9 +234,8 @@ class _Question:
             named = self.modified == 0 or self.chance(0.15)
             kind = self._noun(self._kinds(0, [near for near, _ in self.ends[0]]), 0)
             return f"the {kind} {_TOPIC}" if named else f"the {_TOPIC}" if self.chance(0.04) else _TOPIC
-        phrase = (
-            self._with(self.grammar["siblings"], level, 2) if self._turns_back(level) and self.chance(0.5) else None
-        )
+        is_sibling = self._turns_back(level) and self.chance(0.5)
+        phrase = self._with(self.grammar["siblings"], level, 2) if is_sibling else None
         vague = self.chance(0.5 if self.modified == level else VAGUE) and not self.ends[level - 1][-1][1].nouns
         # Clauses within clauses are hard to follow, so longer questions keep more to the plain patterns.
         patterns = self.grammar["nouns"] + self.grammar["verbs"]
@@ -269,16 +267,14 @@ class _Question:
         (step, node), self.modified = self.pick(options), level
         text, self.modified, step = self._question(), -1, signed.reverse(step)
 
-        def clause(kind: str) -> str:
-            return (
-                f" {self._fill(self.grammar[kind], lambda: self._fields(self._ends(step), level, level, x=_CONDITION))}"
-            )
+        def clause(kind: str) -> str | None:
+            return self._fill(self.grammar[kind], lambda: self._fields(self._ends(step), level, level, x=_CONDITION))
 
         if _BEFORE not in text or (level == last and self.chance(0.45)):
-            return text + clause("after_question"), node, step
+            return f"{text} {clause('after_question')}", node, step
         if self.chance(0.45):
             return text.replace(_BEFORE, f"{_CONDITION} ", 1), node, step
-        return text.replace(_AFTER, clause("after_noun"), 1), node, step
+        return text.replace(_AFTER, f" {clause('after_noun')}", 1), node, step
 
     def _declined(self, refusal: str) -> str:
         last = len(self.path)
@@ -307,9 +303,7 @@ class _Question:
         return text[0].upper() + text[1:] if self.chance(0.5) else text
 
     def spell(self) -> Spelled:
-        [refusal] = self.random.choices(
-            [*REFUSALS, ""], [*map(DECLINED.__getitem__, REFUSALS), 1 - sum(DECLINED.values())]
-        )
+        [refusal] = self.random.choices([*DECLINED, ""], [*DECLINED.values(), 1 - sum(DECLINED.values())])
         node, step = -1, signed.SELF
         if refusal:
             text = self._declined(refusal)
@@ -330,9 +324,8 @@ class _Question:
         if not self.needs_topic and self.chance(OTHER_TOPIC):
             self.nodes[0] = self.maker.start(self.random)[1]
         topic = (at, at + 1) if (at := text.find(_TOPIC)) >= 0 else None
-        return Spelled(
-            text.replace(_TOPIC, "x"), topic, self.nodes[0], () if refusal else self.path, conditions, refusal
-        )
+        path = () if refusal else self.path
+        return Spelled(text.replace(_TOPIC, "x"), topic, self.nodes[0], path, conditions, refusal)
 
 
 def plain_questions(walker: Walker, random: Random, count: int, hops: int) -> list[str]:

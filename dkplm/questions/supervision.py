@@ -29,10 +29,8 @@ class Gold:
         """Of a path that gives these. It is infinite unless they, which are sorted, hold half of the answers."""
         if not len(nodes):
             return np.inf
-        shared = min(
-            len(set(self.answer[nodes.take(nodes.searchsorted(self.nodes), mode="clip") == self.nodes].tolist())),
-            len(nodes),
-        )
+        is_given = nodes.take(nodes.searchsorted(self.nodes), mode="clip") == self.nodes
+        shared = min(len(set(self.answer[is_given].tolist())), len(nodes))
         f1 = 2 * shared / (len(nodes) + self.count)
         return INEXACT * (f1 < 1) - np.log(f1) if 2 * shared >= self.count else np.inf
 
@@ -65,9 +63,8 @@ def _with_conditions(
     for name in reading.conditions:
         best = cost, signed.SELF, only
         for node, step, level in ways_to_meet(walker, start, path, name):
-            met = only | {
-                level: np.intersect1d(only.get(level, levels[level].nodes), nodes_meeting(walker, node, step))
-            }
+            meeting = nodes_meeting(walker, node, step)
+            met = only | {level: np.intersect1d(only.get(level, levels[level].nodes), meeting)}
             if (narrowed := gold.cost(walker.walk(start, path, met)[-1].nodes)) < best[0]:
                 best = narrowed, step, met
             elif narrowed == cost == best[0]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cache
 
 from dkplm.graph.walks import Walker
@@ -12,6 +12,7 @@ from dkplm.text.graph_sentences import as_words, gist_of, relation_phrases
 
 _LINKING = ("is", "was", "are", "were", "be")
 _EMPTY = {"a", "an", "the", "has", "have", "had", *_LINKING}
+_ACTIVE = re.compile(r"(?!be |have )\w+( \w+)?$")
 
 
 @dataclass
@@ -26,10 +27,6 @@ class End:
     """What it does to the other end, in the base form: "direct", or "be directed by"."""
     questions: list[str] = field(default_factory=list)
     """Whole questions that ask for it, with {} for the other end."""
-
-    def add(self, other: "End") -> None:
-        for part in fields(self):
-            getattr(self, part.name).extend(getattr(other, part.name))
 
 
 Wording = tuple[End, End]
@@ -49,10 +46,8 @@ def phrase_book() -> list[tuple[list[str], Wording]]:
         names, reverse, head_kinds, tail_kinds, *rest = (cell.split(", ") if cell else [] for cell in line.split("\t"))
         rest[:2] = ([noun for one in nouns for noun in one.split(" or ")] for nouns in rest[:2])
         tail_nouns, head_nouns, head_verbs, tail_verbs, for_tail, for_head = rest
-        head, tail = (
-            End(head_kinds, head_nouns, head_verbs, for_head),
-            End(tail_kinds, tail_nouns, tail_verbs, for_tail),
-        )
+        head = End(head_kinds, head_nouns, head_verbs, for_head)
+        tail = End(tail_kinds, tail_nouns, tail_verbs, for_tail)
         entries += [(names, (head, tail)), (reverse, (tail, head))]
     return entries
 
@@ -105,14 +100,19 @@ def _from_name(name: str) -> Wording:
     return head, tail
 
 
-def _with_passives(head: End, tail: End) -> None:
-    active = [
-        [verb.split() for verb in end.verbs if re.match(r"(?!be |have )\w+( \w+)?$", verb)] for end in (head, tail)
-    ]
+def _merged(wordings: Sequence[Wording]) -> Wording:
+    """One with the words of all, and with the passive of each end's verbs at the other end."""
+    head, tail = merged = End(), End()
+    for wording in wordings:
+        for end, part in zip(merged, wording, strict=True):
+            for name, phrases in vars(part).items():
+                getattr(end, name).extend(phrases)
+    active = [[verb.split() for verb in end.verbs if _ACTIVE.match(verb)] for end in merged]
     for other, verbs in zip((tail, head), active, strict=True):
         # "be worked at by" is rare, so only the commonest of such verbs get a passive.
         usual = [(first, rest) for at, (first, *rest) in enumerate(verbs) if at < 2 or not rest]
         other.verbs += [" ".join(["be", past(first, participle=True), *rest, "by"]) for first, rest in usual]
+    return merged
 
 
 def wordings_of(walker: Walker, relation: int, *, use_book: bool = True) -> list[Wording]:
@@ -126,16 +126,7 @@ def wordings_of(walker: Walker, relation: int, *, use_book: bool = True) -> list
     own = [_from_name(name) for name in names]
     own[0][0].kinds += [as_words(scoped[1].split("__")[-1]) or "thing"] * 3 if scoped else []
     own += [(End(), End(nouns=[gist])) for gist in [gist_of(walker.relation(relation).description).lower()] if gist]
-    groups: Iterable[list[Wording]] = (own[:1], own[1:], _in_book(names) if use_book else [])
-    merged = []
-    for group in filter(None, groups):
-        head, tail = End(), End()
-        for one in group:
-            head.add(one[0])
-            tail.add(one[1])
-        _with_passives(head, tail)
-        merged.append((head, tail))
-    return merged
+    return [_merged(group) for group in (own[:1], own[1:], _in_book(names) if use_book else []) if group]
 
 
 def foreign_wordings(own: Iterable[Wording]) -> list[Wording]:
@@ -146,15 +137,14 @@ def foreign_wordings(own: Iterable[Wording]) -> list[Wording]:
         return {(base_of_past(word) or word)[:5] for word in found}
 
     ends = [end for wording in own for end in wording]
-    used = {word for end in ends for phrase in (*end.nouns, *end.verbs) for word in content(phrase)}
-    used |= {word for end in ends for kind in end.kinds for word in content(kind)}
+    used = {word for end in ends for phrase in (*end.nouns, *end.verbs, *end.kinds) for word in content(phrase)}
+
+    def unused(phrases: list[str]) -> list[str]:
+        return [phrase for phrase in phrases if content(phrase) and used.isdisjoint(content(phrase))]
+
     foreign = []
     for names, wording in phrase_book():
         if names and used.isdisjoint(content(names[0])):
-            parts = [(end.kinds, end.nouns, end.verbs) for end in wording]
-            head, tail = (
-                End(kinds, *([one for one in some if content(one) and used.isdisjoint(content(one))] for some in rest))
-                for kinds, *rest in parts
-            )
+            head, tail = (End(end.kinds, unused(end.nouns), unused(end.verbs)) for end in wording)
             foreign += [(head, tail)] * bool(tail.nouns or head.verbs)
     return foreign

@@ -17,6 +17,7 @@ FILMS = {
     "Mayday!": ("Ines Okafor", "2013", "Comedy"),
     "Who's That Sailor": ("Zoë Lindqvist", "2013", "Comedy"),
     "The Harbour": ("Ines Okafor", "1931", "War"),
+    "The Drama": ("Zoë Lindqvist", "2013", "War"),
     "Harbour": ("Zoë Lindqvist", "1931", "War"),
 }
 TAGS = ["director", "film", "movie", "story", "ines okafor"]
@@ -71,6 +72,8 @@ def test_the_topic_is_found_and_the_questions_wording_is_no_condition(films, tex
         ("Ines Okafor films of 1994", ["Ines Okafor", "1994"]),
         ("what war films did zoe lindqvist direct", ["Zoë Lindqvist", "War"]),
         ("List Ines Okafor's comedies.", ["Ines Okafor", "Comedy"]),
+        ("Who wrote the Drama films of Ines Okafor?", ["Ines Okafor", "Drama"]),
+        ("who wrote the drama films of ines okafor", ["Ines Okafor", "Drama"]),
     ],
 )
 def test_a_second_condition_follows_the_topic(films, text, named):

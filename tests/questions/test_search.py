@@ -106,6 +106,8 @@ def test_a_name_that_is_no_condition_is_left_out(films):
         ("Where was Reef born?", [["bornIn"]], "no fact that answers this: Reef → "),
         ("Plover films of 2001", [["~starring"], ["~year"]], "meets all the conditions"),
         ("Films with Plover or with Tern", [["~starring"], [""]], 'two names with "or"'),
+        ("Heron films of 1994 or 2001", [["~starring"], ["~year", ""]], 'two names with "or"'),
+        ("Heron films of 1994 or of 2001", [["~starring"], ["~year", "~year"]], 'two names with "or"'),
         ("Plover films of 1850", [["~starring"], ["~year"]], "nothing named '1850'"),
         ("Plover films by East Wind Pictures", [["~starring"], ["~directedBy"]], "nothing named 'East Wind Pictures'"),
         ("Who directed it?", [["directedBy"]], "names no entity"),
@@ -118,6 +120,14 @@ def test_it_declines_with_the_reason(films, text, meaning, reason):
     assert (result["answers"], result["count"]) == ([], 0)
     assert reason in result["declined"]
     assert result["confidence"] < 0.1
+
+
+def test_a_name_that_the_linker_doubts_is_still_a_condition(films, monkeypatch):
+    monkeypatch.setattr("dkplm.linker.scoring.questions.LIKELY", 2)
+    monkeypatch.setattr("dkplm.linker.scoring.questions.CATEGORY", 1)
+    monkeypatch.setattr("dkplm.linker.scoring.questions.NEAR", 0)
+    result = ask(films, "Which films by North Studio have Plover?", ["~directedBy"], ["~starring"])
+    assert labels(result) == ["Low Tide"]
 
 
 def test_a_topic_that_fails_its_condition_may_turn_back(films):

@@ -68,6 +68,22 @@ def test_sentences_and_questions_are_the_same_from_any_number_of_jobs_and_worker
     assert len(list((tmp_path / "one").glob("train-*.tar"))) == 3 + 3
 
 
+@pytest.mark.parametrize("changed", ["made by", "2001"])
+def test_a_resumed_build_keeps_nothing_spelled_from_an_earlier_description_or_value(world, tmp_path, changed):
+    text = (
+        '<x:a> <x:P7> <x:b> ; <x:year> 1994, 2001 . <x:P7> <http://www.w3.org/2000/01/rdf-schema#comment> "made by" .'
+    )
+    config = ShardConfig(world.backbones["bert"], graph_sentences=40, workers=1)
+    for name, content in (("old", text), ("new", text.replace(changed, "1850"))):
+        (tmp_path / f"{name}.ttl").write_text(content)
+        graph = build_graph([tmp_path / f"{name}.ttl"], tmp_path / name)
+        # One part of several leaves its shards unpublished.
+        for part in (0, 1) if name == "old" else (2, 1, 0):
+            build_shards([], graph, tmp_path / "resumed", config, part=part, parts=3)
+    build_shards([], graph, tmp_path / "fresh", config)
+    assert contents(tmp_path / "resumed") == contents(tmp_path / "fresh")
+
+
 def test_no_corpus_and_no_sentences_is_refused(world, tmp_path):
     with pytest.raises(DkplmError, match="no corpus and no graph sentence"):
         build_shards([], world.graph, tmp_path / "s", ShardConfig(world.backbones["bert"], graph_sentences=0))

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dkplm.core.ragged import members, ranges, run_starts
+from dkplm.core.ragged import members, ranges, run_starts, starts_of
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.linker.index.names import ALIAS, ANCHOR, CATEGORY, LABEL, NATIONALITY, PLURAL, SHORTENED, TYPED, VARIANT
@@ -151,6 +151,10 @@ class QuestionScorer:
     def link(self, texts: Sequence[str]) -> list[list[QuestionMention]]:
         words, spans, features = self.candidates(texts)
         logit = np.sum([weight * features[name] for name, weight in QUESTION.items()], axis=0)
+        # An article is the question's as likely as a name's, so "the Comedy" does not hide "Comedy".
+        place = starts_of(~words.is_function | words.is_proper)
+        bare = Spans(place[spans.first], np.maximum(place[spans.stop], place[spans.first] + 1), spans.row)
+        is_inside = is_nested(bare, bare)
         order = np.lexsort((spans.row, -logit, spans.stop, spans.first))
         spans, logit = spans[order], logit[order]
         starts = run_starts(spans.first, spans.stop)
@@ -158,7 +162,7 @@ class QuestionScorer:
         scores = 1 / (1 + np.exp(-totals))
         # A category or a number can be a condition, however ordinary it looks.
         is_category = (features["degree"] > np.log(CATEGORY * self.graph.num_entities)) & ~features["class"]
-        is_part = features["in_word"] & features["name_beside"] | features["nested"]
+        is_part = features["in_word"] & features["name_beside"] | features["nested"] & is_inside
         is_ordinary = features["wording"] | features["asked_for"] | is_part
         is_condition = np.logical_or.reduceat((is_category | features["number"] & ~features["tiny"])[order], starts)
         is_condition |= scores >= np.where(features["marked"][order[starts]], LIKELY, SURE)
