@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from dkplm.core.errors import DkplmError
 from dkplm.graph.embedding.changes import plan_refit
-from dkplm.graph.embedding.fit import gradients
 from dkplm.graph.embedding.ranking import filtered_ranks
-from dkplm.graph.embedding.transe import embed_graph
+from dkplm.graph.embedding.transe import embed_graph, gradients
 from dkplm.graph.vectors import load_vectors, save_vectors
 from tests.graph.support import small_graphs
 
