@@ -17,7 +17,6 @@ FILMS = {
     "Mayday!": ("Ines Okafor", "2013", "Comedy"),
     "Who's That Sailor": ("Zoë Lindqvist", "2013", "Comedy"),
     "The Harbour": ("Ines Okafor", "1931", "War"),
-    "The Drama": ("Zoë Lindqvist", "2013", "War"),
     "Harbour": ("Zoë Lindqvist", "1931", "War"),
 }
 TAGS = ["director", "film", "movie", "story", "ines okafor"]
@@ -35,7 +34,7 @@ def linker_of(folder, facts, profile="auto", labels=""):
 def films(request, tmp_path_factory):
     kinds = ("directed_by", "release_year", "has_genre")
     facts = [(film, kind, tail) for film, tails in FILMS.items() for kind, tail in zip(kinds, tails, strict=True)]
-    facts += [("Her", "has_tags", tag) for tag in TAGS]
+    facts += [("Her", "has_tags", tag) for tag in TAGS] + [("The Drama", "has_genre", "War")]
     # A graph of some size, in which the genres are categories and the tags are not.
     facts += [(f"Reel {n} of 9", "has_genre", ("Comedy", "Drama", "War")[n % 3]) for n in range(1500)]
     return linker_of(tmp_path_factory.mktemp("films"), facts, request.param)
