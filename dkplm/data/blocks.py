@@ -6,13 +6,12 @@ from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
+from pyarrow import csv, types
 
-from dkplm.core.errors import excerpt
-from dkplm.data.columns import Cells
+from dkplm.data.columns import Cells, cell_at
 from dkplm.data.limits import MAX_LINE
 from dkplm.data.rows import Table
-from dkplm.data.typed_tables import open_parquet
+from dkplm.data.typed_tables import open_parquet, parquet_classes
 
 IdColumns = list[pa.ChunkedArray]
 """Some columns of many rows."""
@@ -29,27 +28,30 @@ def read_blocks(table: Table, places: Sequence[int], widest: int, take: Callable
     the columns, or anything else that only `table.rows` can read.
     """
     done, is_regular = 0, max(places) < len(table.first) <= widest and not table.tests
+    header = [cell_at(table.header or [], place) for place in places]
     blocks = _parquet_blocks if table.format == "parquet" else _text_blocks
     for block in blocks(table, places) if is_regular else [[]]:
-        if not block or any(map(_has_empty, block)) or not take(block):
+        may_repeat_header = table.above and all(map(_holds, block, header))
+        if not block or any(map(_holds, block)) or may_repeat_header or not take(block):
             return islice(table.rows(), done, None)
         done += len(block[0])
     return iter(())
 
 
-def _has_empty(column: pa.ChunkedArray) -> bool:
-    return bool(pc.any(pc.equal(column, "")).as_py())
+def _holds(column: pa.ChunkedArray, cell: str = "") -> bool:
+    return bool(pc.any(pc.equal(column, cell)).as_py())
 
 
 def _parquet_blocks(table: Table, places: Sequence[int]) -> Iterator[IdColumns]:
     with open_parquet(table.path) as (file, every):
         names = [every[place] for place in places]
-        for name in names:
-            if pa.types.is_nested(kind := file.schema_arrow.field(name).type):
-                raise table.fault(f"column {excerpt(name)} holds {kind}. Store ids as text or numbers.")
+        kinds = [file.schema_arrow.field(name).type for name in names]
+        # Arrow spells these otherwise than `table.rows` does, and knows a class only by its number.
+        is_odd = any(test(kind) for kind in kinds for test in (types.is_nested, types.is_floating, types.is_temporal))
+        is_odd = is_odd or table.top[0][0] > 1 or any(parquet_classes(file, name) for name in names)
         for batch in file.iter_batches(PARQUET_ROWS, columns=names):
             texts = (pc.utf8_trim_whitespace(batch[name].cast(pa.large_string())).fill_null("") for name in names)
-            yield [pa.chunked_array([text]) for text in texts] if table.top[0][0] == 1 else []
+            yield [] if is_odd else [pa.chunked_array([text]) for text in texts]
 
 
 def _text_blocks(table: Table, places: Sequence[int]) -> Iterator[IdColumns]:
@@ -57,7 +59,7 @@ def _text_blocks(table: Table, places: Sequence[int]) -> Iterator[IdColumns]:
     if not table.separator:
         yield []
         return
-    names, is_spaced = [str(place) for place in range(len(table.first))], table.separator == " "
+    names = [str(place) for place in range(len(table.first))]
     with table.file.text() as stream:
         deque(islice(stream, table.top[0][0] - 1), maxlen=0)
         while text := stream.read(BLOCK) + stream.readline(MAX_LINE):
@@ -74,8 +76,7 @@ def _text_blocks(table: Table, places: Sequence[int]) -> Iterator[IdColumns]:
             columns = [pc.utf8_trim_whitespace(column) for column in block.columns]
             is_odd = "\ufeff" in text or any(pc.any(pc.starts_with(column, '"')).as_py() for column in columns)
             # Where spaces separate, so do several together, and so does every other kind of white space.
-            is_odd = is_odd or (
-                is_spaced and (any(map(_has_empty, columns)) or not text.replace("\n", "").isprintable())
-            )
+            if table.separator == " " and not is_odd:
+                is_odd = any(map(_holds, columns)) or not text.replace("\n", "").isprintable()
             if len(block):
                 yield [] if is_odd else [columns[place] for place in places]

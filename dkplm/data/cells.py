@@ -58,6 +58,21 @@ class _WithoutNumPy(ast.NodeTransformer):
         return self.visit(node.args[0]) if node.args and ast.unparse(node.func).startswith(("array", "np.")) else node
 
 
+def split_list(cell: str, marks: str = "|") -> list[str]:
+    """The items of a cell, split at the first of these marks that it holds."""
+    for mark in marks:
+        if mark in cell:
+            return [item for item in map(str.strip, cell.split(mark)) if item]
+    return [cell] if cell else []
+
+
+def items_in(cell: Any, marks: str = "|") -> list[str]:
+    """As `split_list`, for a column that is known to hold lists. JSON, Parquet and pandas put those in brackets."""
+    if isinstance(items := structured(cell), list):
+        return [text for item in items if (text := cell_text(item).strip())]
+    return split_list((cell if isinstance(cell, str) else cell_text(cell)).strip(), marks)
+
+
 def is_number(cell: str) -> bool:
     """A decimal comma counts, so that such a number is refused later and not taken for a name."""
     with suppress(ValueError):

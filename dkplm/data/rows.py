@@ -6,7 +6,7 @@ from itertools import chain, dropwhile, islice
 from typing import Any, Self
 
 from dkplm.core.errors import RecordError, excerpt
-from dkplm.data.cells import ERROR_TEXTS, ErrorCell
+from dkplm.data.cells import ERROR_TEXTS, ErrorCell, structured
 from dkplm.data.columns import Cells, Columns, Roles, cell_at, trimmed
 from dkplm.data.delimited import Dialect
 from dkplm.data.files import InputFile, parse_json, read_json
@@ -75,7 +75,15 @@ class Table(Columns):
 
     def with_header(self, at: int = 0) -> Self:
         """The table with this row of `top` for its header."""
-        return replace(self, header=self.sample[at], above=self.top[: at + 1], top=self.top[at + 1 :], guessed=False)
+        table = replace(self, header=self.sample[at], above=self.top[: at + 1], guessed=False)
+        return replace(table, top=list(table._without_header_rows(iter(self.top[at + 1 :]))))
+
+    def _without_header_rows(self, rows: Iterator[Cells]) -> Iterator[Cells]:
+        """Files that were joined with `cat` repeat their header. A single word could be data."""
+        if not self.above or self.width < 2:
+            return rows
+        spellings = (self.header, self.above[-1][1])
+        return (row for row in rows if row[1] not in spellings)
 
     def without_header(self) -> Self:
         """The table with its header row, and any rows above that, for data."""
@@ -89,6 +97,10 @@ class Table(Columns):
     def repeatable(self) -> Self:
         """The same table, which can be read several times even if its rows come from an iterator."""
         return replace(self, held=list(self.held))
+
+    def with_every_key(self) -> Self:
+        """The table with a column for each key of its rows, even one that only comes after the sample."""
+        return self
 
     def without_sample(self) -> Self:
         """The same rows and width in little memory, for keeping the tables of many files."""
@@ -112,7 +124,7 @@ class Table(Columns):
 
     def _untested(self, wanted: Collection[int] | None, *, lenient: bool = False) -> Iterator[tuple[int, Any]]:
         """If `lenient`, rows that cannot be parsed are passed over, as a corpus may skip them."""
-        return self.stored(self.top[0][0], wanted) if self.top else iter(())
+        return self._without_header_rows(self.stored(self.top[0][0], wanted)) if self.top else iter(())
 
     def _cell(self, values: Any, at: Any) -> Any:
         return cell_at(values, at)
@@ -174,6 +186,13 @@ class Table(Columns):
         remedy = "Put quote marks around a cell that holds {!r}" if self.separator else "Name each column"
         return f"found {len(cells)} cells, not {width}: {excerpt(cells)}. {remedy.format(self.separator)}."
 
+    def refuse_nested(self, places: Iterable[int], remedy: str) -> None:
+        """Raises if a column that takes one id or name a row holds lists or objects. Bare text may spell anything."""
+        for at in places if self.header or not self.separator else ():
+            cells = list(filter(None, self.cells(at)))
+            if cells and all(isinstance(structured(cell), list | dict) for cell in cells):
+                raise self.fault(f"column {self.name(at)} holds lists or objects ({excerpt(cells[0])}). {remedy}")
+
     def place(self, number: int) -> Place:
         unit = "row" if self.format in ("parquet", "xlsx", "list", "wrapped", "memory") else "line"
         return Place(str(self.path), f"sheet {excerpt(self.sheet)}, " * self.has_other_sheets + f"{unit} {number}")
@@ -213,6 +232,14 @@ class KeyedTable(Table):
         fullest = min((cells for _, cells in self.top), key=lambda cells: cells.count(None), default=[])
         keys = zip(self.header or (), fullest, strict=True)
         return replace(self, header=["" if cell is None else key for key, cell in keys])
+
+    def with_every_key(self) -> Self:
+        rows, seen = [], set[str]()
+        for at, row in self.values():
+            if isinstance(row, dict) and (len(rows) < SAMPLE_ROWS or not seen.issuperset(row)):
+                rows.append((at, row))
+                seen.update(row)
+        return self.sampled(rows)
 
     def sampled(self, rows: Iterable[tuple[int, Any]]) -> Self:
         """The table with these for its first rows."""

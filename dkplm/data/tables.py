@@ -126,7 +126,9 @@ def _find_header(known: Known, rows: list[Cells]) -> int | None:
         could_be = found is None or found_width == 1 < len(cells)
         if could_be and matches and (len(cells) > widest or matches == len(cells) > 1):
             found, found_width = at, len(cells)
-        widest = max(widest, len(cells))
+        # A row that names groups of columns reaches far, and is mostly empty.
+        filled = sum(bool(cell.strip()) for cell in cells)
+        widest = max(widest, filled if 2 * filled <= len(cells) else len(cells))
     return found
 
 

@@ -48,12 +48,15 @@ def open_parquet(path: StrPath) -> Iterator[tuple["ParquetFile", list[str]]]:
 def parquet_rows(path: StrPath, wanted: Collection[int] | None = None) -> Iterator[list[Any]]:
     """Columns that are not `wanted` are not read, and hold None. Classes that `datasets` numbered are given by name."""
     with open_parquet(path) as (file, names):
-        described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-        features = described.get("info", {}).get("features", {})
-        read = [name for at, name in enumerate(names) if wanted is None or at in wanted]
-        for batch in file.iter_batches(_BATCH_ROWS, columns=read, use_threads=False):
-            columns = {name: _named(batch[name].to_pylist(), _class_names(features.get(name))) for name in read}
+        read = {name: parquet_classes(file, name) for at, name in enumerate(names) if wanted is None or at in wanted}
+        for batch in file.iter_batches(_BATCH_ROWS, columns=list(read), use_threads=False):
+            columns = {name: _named(batch[name].to_pylist(), classes) for name, classes in read.items()}
             yield from map(list, zip(*(columns.get(name, repeat(None, len(batch))) for name in names), strict=True))
+
+
+def parquet_classes(file: "ParquetFile", column: str) -> list[str]:
+    described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    return _class_names(described.get("info", {}).get("features", {}).get(column))
 
 
 def _class_names(feature: Any) -> list[str]:

@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 
 from dkplm.core.errors import DkplmError, RecordError, excerpt
-from dkplm.data.cells import cell_text, structured
+from dkplm.data.cells import items_in, structured
 from dkplm.data.records import Record
 from dkplm.data.rows import KeyedTable, Table
 from dkplm.questions.answers import answer
@@ -94,11 +94,7 @@ class Ask(Task):
         if isinstance(fault := record.get(_FAULT), RecordError):
             raise fault
         text, label = record.text(*QUESTIONS), record.get(*ANSWERS)
-        if isinstance(label, str) and isinstance(listed := structured(label), list):
-            label = listed
-        elif label is not None and not isinstance(label, list | tuple):
-            label = cell_text(label).split("|")
-        label = label and [name for one in label if (name := cell_text(one).strip())]
+        label = None if label is None else items_in(label)
         mentions = mentions_in(Record({"mentions": structured(record.get("mentions"))}, record.place), text)
         spans = (blank[:2],) if isinstance(blank := record.raw.get(BLANK), Name) else ()
         yield Row(place=record.place, texts=(Document(text, mentions),), spans=spans, label=label, id=record.get("id"))

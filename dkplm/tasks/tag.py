@@ -10,8 +10,7 @@ from dkplm.core.logits import softmax
 from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
 from dkplm.tasks.readers.annotated import annotated_in, tag_records, tagged_rows
-from dkplm.tasks.readers.columns import TEXTS
-from dkplm.tasks.readers.conll import NER_TAGS, TAGS, WORDS, items_of, tagged_records
+from dkplm.tasks.readers.conll import NER_TAGS, TAGS, TEXTS, WORDS, items_of, tagged_records
 from dkplm.tasks.readers.sources import Source
 from dkplm.tasks.readers.tags import TAGGED_WORD, chunks, to_bio
 from dkplm.tasks.rows import UNKNOWN_LABEL, Row, count_labels, join_words, unknown_labels

@@ -44,6 +44,7 @@ def read(tmp_path_factory):
         "\n\ntext\tlabel\t\t\n\t\t\t\nYes, 好\t1\t\t\n \nNo; é\t0\t\t\n\n",
         'Reviews,\nExported on Monday, by a script\n,\ntext,label\n"Yes, 好",1\nNo; é,0\n',
         "Sentiment\ntext\tlabel\nYes, 好\t1\nNo; é\t0\n",
+        'text,label\n"Yes, 好",1\n\ufefftext,label\nNo; é,0\n',
         '"Best" reviews of the year\ntext,label\n"Yes, 好",1\nNo; é,0\n',
     ],
 )
@@ -64,6 +65,13 @@ def test_rows_carry_the_line_that_they_start_on(tmp_path):
 
 def test_a_known_word_among_the_rows_is_no_header(read):
     assert read("good\tpos\ntext\tneg\n") == (None, [["good", "pos"], ["text", "neg"]])
+
+
+def test_a_row_that_groups_the_columns_may_stand_above_the_header(read):
+    assert read("Input,,,Output\nid,text,stars,label\n1,Fine,5,pos\n") == (
+        ["id", "text", "stars", "label"],
+        [["1", "Fine", "5", "pos"]],
+    )
 
 
 def test_one_column_keeps_its_commas(read):

@@ -1,10 +1,13 @@
 """A header wins over the look of the cells, and a file that two readings fit is refused until an option decides."""
 
+import json
 import re
 import shlex
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from dkplm.core.errors import DkplmError
@@ -180,3 +183,69 @@ def test_biggraph_translations_point_from_head_to_tail(make, write):
         import_vectors(graph, entities, write(export.replace("translation", "diagonal")))
     vectors = import_vectors(graph, entities, write(export))
     assert np.array_equal(vectors.entity[0] + vectors.relation[0], vectors.entity[1])
+
+
+TERMS = [
+    {"id": "T1", "name": "Vessel", "parents": [], "synonyms": ["boat", "ship, large"]},
+    {"id": "T2", "name": "Barge", "parents": ["T1"], "synonyms": []},
+]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_parents_and_aliases_may_be_lists_in_brackets(make, tmp_path, suffix):
+    frame, path = pd.DataFrame(TERMS), tmp_path / f"terms.{suffix}"
+    if suffix == "jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        getattr(frame, f"to_{suffix}")(path, index=False)
+    graph = make(path)
+    assert facts_of(graph) == {("T2", "is_a", "T1")}
+    assert {name[:2] for name in names_of(graph)} == {
+        ("Vessel", "T1"),
+        ("boat", "T1"),
+        ("ship, large", "T1"),
+        ("Barge", "T2"),
+    }
+
+
+def test_a_list_of_tails_is_no_id(make, write):
+    path = write('{"h": "a", "r": "p", "t": ["b", "c"]}\n', "t.jsonl")
+    with pytest.raises(DkplmError, match=r"column t holds lists.*--bars lists"):
+        make(path)
+    assert facts_of(make(path, bars="lists")) == {("a", "p", "b"), ("a", "p", "c")}
+
+
+def test_a_databases_null_is_no_parent_unless_a_row_has_that_id(make):
+    graph = make("id\tname\tparent\nT1\tVessel\tNULL\nT2\tCar\t\\N\nNone\tNo kind\tT1\nT3\tRaft\tNone\n")
+    assert facts_of(graph) == {("None", "is_a", "T1"), ("T3", "is_a", "None")}
+
+
+def test_json_rows_give_names_under_keys_that_come_late(make, write):
+    rows = [*({"id": f"X{at}", "label": "Other"} for at in range(300)), {"id": "a", "label": "Ur", "aliases": ["Urim"]}]
+    graph = make("a\tp\tb\n", labels=[write("\n".join(map(json.dumps, rows)), "labels.jsonl")])
+    assert {name for name, id, _ in names_of(graph) if id == "a"} == {"Ur", "Urim"}
+
+
+def test_a_name_beside_an_id_may_come_on_a_later_row(make):
+    graph = make("head_id\thead_name\trelation\ttail\nQ1\t\tp\tQ2\nQ1\tVarn\tp\tQ3\n")
+    assert graph.entity_label(graph.find(["Q1"])[0]) == "Varn"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "head,relation,tail\na,p,b\n\ufeffhead,relation,tail\nc,p,d\n",
+        "head,relation,tail\na,p,b\nhead,relation,tail\nc,p,d\n",
+    ],
+)
+def test_joined_files_repeat_their_header(make, write, text):
+    assert facts_of(make(write(text, "t.csv"))) == {("a", "p", "b"), ("c", "p", "d")}
+
+
+def test_parquet_gives_the_names_of_classes_and_whole_numbers_in_full(make, tmp_path):
+    features = {"relation": {"names": ["likes", "fears"], "_type": "ClassLabel"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(pa.table({"head": ["a"], "relation": [1], "tail": ["b"]}, metadata=metadata), tmp_path / "classes")
+    pq.write_table(pa.table({"head": [1], "relation": ["p"], "tail": [123456789012345.0]}), tmp_path / "floats")
+    assert facts_of(make(tmp_path / "classes")) == {("a", "fears", "b")}
+    assert facts_of(make(tmp_path / "floats")) == {("1", "p", "123456789012345")}

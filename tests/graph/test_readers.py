@@ -54,6 +54,7 @@ def test_ids_are_any_strings(make, triples):
         ("t.ttl", "@prefix a: <b> .\na:x a:y .", "line 2: not valid Turtle"),
         ("t.owl", "Prefix(:=<x:>)\nOntology(<x:o>)", "functional.*RDF/XML or Turtle"),
         ("t.xml", "<?xml version='1.0'?><graphml/>", "not RDF/XML"),
+        ("t.owl", "<?xml version='1.0' encoding='Shift_JIS'?><r:RDF xmlns:r='22-rdf-syntax-ns#'/>", "as UTF-8"),
         ("t.obo", "[Term]\nid: A:1\ndef: skipped\nis_obsolete: perhaps\n", "line 4: not valid OBO"),
         ("MRREL.RRF", "C1|T047|B2|Disease|\n", "line 1: .*16 fields"),
         ("t.parquet", "a,p,b\n", "as Parquet"),

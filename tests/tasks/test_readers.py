@@ -263,3 +263,15 @@ def test_real_files_with_numbered_columns_load_whole(data):
     task = make_task({"task": "classify", "text_columns": ["6", "7"], "label_column": "5"})
     task.learn(rows := task.read(data / "task-layouts/sts-dev.tsv"))
     assert (len(rows), task.is_score, rows[1].label) == (1500, True, "4.750")
+
+
+def test_an_entitys_id_may_be_zero():
+    pair = {"h": {"pos": [0, 2], "id": 0}, "t": {"pos": [6, 8], "id": 1}}
+    [row] = make_task({"task": "relation"}).read([{"text": "Bo in Ur", "relation": "in", **pair}])
+    assert [mention.entity for mention in row.texts[0].mentions] == ["0", "1"]
+
+
+def test_a_tagger_reads_only_its_own_keys_as_text():
+    task = make_task({"task": "tag"})
+    [row] = task.read([{"question": "Who?", "text_a": "Bo sails", "label": "B-PER O"}])
+    assert (row.texts[0].text, row.label) == ("Bo sails", ["B-PER", "O"])

@@ -38,8 +38,8 @@ _BY_JSON_KEYS: dict[GraphFormat, str] = {
     "obographs": r'"graphs"\s*:',
     "jsonld": r'"@(context|graph|id)"\s*:',
     "neo4j": r'"type"\s*:\s*"(node|relationship)"',
-    "wikidata": r'"(claims|sitelinks)"\s*:',
-    "auto": r'"(?i:tail|object|target|name)(_?(?i:id))?"\s*:',
+    "wikidata": r'"(claims|sitelinks)"\s*:|"labels"\s*:\s*\{\s*"[\w-]+"\s*:\s*\{',
+    "auto": r'(?i)"(tail|object|obj|target|dst|node2|[to]|name|label|title|parents?)(_?ids?)?"\s*:',
 }
 _READERS = {
     **dict.fromkeys(get_args(TableFormat), read_triple_table),

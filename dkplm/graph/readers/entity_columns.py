@@ -1,17 +1,18 @@
 """The columns that a table has about an entity: its id, which may be unique only in its type, its names and values."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from dkplm.core.errors import DkplmError, excerpt
-from dkplm.data.cells import ERROR_TEXTS, cell_text, is_number, structured
+from dkplm.data.cells import ERROR_TEXTS, cell_text, is_number, items_in, split_list, structured
 from dkplm.data.columns import Roles, cell_at
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
 from dkplm.graph.readers.facts import Facts, NamePairs
-from dkplm.graph.readers.headers import TRIPLE_WORDS, columns_of, kind_of, neo4j_parts, plain_key, split_list
+from dkplm.graph.readers.headers import TRIPLE_WORDS, columns_of, kind_of, neo4j_parts, plain_key
 from dkplm.graph.readers.spelling import date_text, number_text
 
 _TYPE_WORDS = ("type", "kind", "category", "class", "namespace")
@@ -29,7 +30,10 @@ _NOT_VALUES = re.compile(
     r"id|other id|alias|parent|description|lang(uage)?code|lang|(is)?(obsolete|deprecated)|ignore|index|(unnamed:?\d*)?"
     r"|.*(xrefs?|embedding|vector)|providedby|negated|qualifier"
 )
-_MISSING = {"\\N", "NA", "N/A", "n/a", "NULL", "null", "None", "NaN", "nan", "NaT", "-", *ERROR_TEXTS}
+GAPS = {"", "\\N", "N/A", "n/a", "NULL", "null", "None", "NaN", *ERROR_TEXTS}
+"""What databases, data frames and spreadsheets write for nothing."""
+_MISSING = {*GAPS, "NA", "nan", "NaT", "-"}
+"""These are no values either, but could be ids, as a country's or a language's code."""
 
 
 class SharedIdError(DkplmError):
@@ -141,8 +145,8 @@ class NameColumns:
     id: int
     label: int | None
     aliases: Sequence[int] = ()
-    list_marks: str = "|"
-    """What separates the aliases in one cell."""
+    split: Callable[[str], list[str]] = split_list
+    """Gives the aliases in one cell."""
     open_from: int | None = None
     """Every cell from this column on holds aliases too."""
     spare: Sequence[int] = ()
@@ -157,7 +161,7 @@ class NameColumns:
         if self.open_from is not None:
             listed += cells[self.open_from :]
         for cell in listed:
-            for name in split_list(cell, self.list_marks):
+            for name in self.split(cell):
                 (aliases if is_named else labels).add(identifier, name)
                 is_named = True
         return is_named
@@ -199,12 +203,13 @@ def name_columns(
     if not candidates and not columns_of([(table.header or [])[id_column]], "id", "other id"):
         candidates = [id_column]
     label = table.only("label", candidates, option, lambda at: [id_column, at]) if candidates else None
+    table.refuse_nested(candidates, "Store one name a row there.")
     # Aliases may run on past the header's end, unless that shows a cell with an unquoted separator in it.
     runs_on = len(chosen) < 2 and table.header is not None and table.width - 1 in (label, *aliases)
     open_from = table.width if runs_on and (table.format == "tsv" or table.width - 1 in aliases) else None
-    marks = "|;" if table.header else "|"
+    split = partial(items_in, marks="|;") if table.header else split_list
     spare = [] if chosen else [at for at in columns_of(table.header, "title") if at in others]
-    return NameColumns(id=id_column, label=label, aliases=aliases, list_marks=marks, open_from=open_from, spare=spare)
+    return NameColumns(id=id_column, label=label, aliases=aliases, split=split, open_from=open_from, spare=spare)
 
 
 def _named_candidates(table: Table, id_column: int, kinds: Sequence[str], others: list[int]) -> list[int]:
@@ -276,6 +281,6 @@ class ValueColumns:
 def add_values(facts: Facts, entity: str, attribute: str, items: Any) -> None:
     """Adds a property, which is one value or a list of them."""
     for item in items if isinstance(items, list) else [items]:
-        if (text := cell_text(item)) and text not in _MISSING and not isinstance(item, list | dict):
+        if (text := cell_text(item)) not in _MISSING and not isinstance(item, list | dict):
             # A plus sign may be a telephone number's.
             facts.add_value(entity, attribute, text if text[0] == "+" else date_text(number_text(text)))

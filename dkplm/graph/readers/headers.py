@@ -93,11 +93,3 @@ def keys_of(cells: Iterable[str], words: Container[str]) -> set[str]:
 
 def columns_of(header: Iterable[str] | None, *kinds: str) -> list[int]:
     return [at for at, cell in enumerate(header or ()) if kind_of(cell) in kinds]
-
-
-def split_list(cell: str, marks: str = "|") -> list[str]:
-    """The items of a cell, split at the first of these marks that it holds."""
-    for mark in marks:
-        if mark in cell:
-            return [item for item in map(str.strip, cell.split(mark)) if item]
-    return [cell] if cell else []

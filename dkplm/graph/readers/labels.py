@@ -105,7 +105,7 @@ def _open(path: Path, options: ReadOptions, files: NameFiles, ids: Container[str
         return count if (count := len(words & keys_of(cells, asked))) > 1 else 0
 
     table = read_table(path, known, format=options.format, format_option="--label-format", select=options)
-    table = replace(table, key=lambda cell: header_key(*keys_of([cell], asked)))
+    table = replace(table.with_every_key(), key=lambda cell: header_key(*keys_of([cell], asked)))
     first = table.header or table.first
     has_id = any(cell in ids and not columns_of([cell], "id", "name", "label", "alias") for cell in first)
     if table.header and table.top:

@@ -8,13 +8,14 @@ from typing import Any
 
 from dkplm.core.errors import excerpt
 from dkplm.core.progress import tracked
-from dkplm.data.cells import ERROR_TEXTS, cell_text
+from dkplm.data.cells import ERROR_TEXTS, cell_text, items_in
 from dkplm.data.columns import Cells, cell_at
 from dkplm.data.rows import Table
 from dkplm.data.tables import read_table
 from dkplm.graph.options import ReadOptions
 from dkplm.graph.readers.entity_columns import (
     CLASS,
+    GAPS,
     LABEL_KINDS,
     ValueColumns,
     add_values,
@@ -23,13 +24,14 @@ from dkplm.graph.readers.entity_columns import (
     name_columns,
 )
 from dkplm.graph.readers.facts import NEGATED, Facts
-from dkplm.graph.readers.headers import apoc_columns, columns_of, kind_of, neo4j_parts, split_list
+from dkplm.graph.readers.headers import apoc_columns, columns_of, kind_of, neo4j_parts
 from dkplm.graph.readers.marks import without_untrue
 from dkplm.graph.readers.spelling import IS_A
 
 
 def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
     """Adds each row's entity, names and values, an `is_a` triple for each parent, and those of --relation-columns."""
+    table = table.with_every_key()
     relations = dict.fromkeys(columns_of(table.header, "parent"), IS_A)
     for column, _, relation in (word.partition("=") for word in options.relation_columns):
         at = table.resolve(column, "--relation-columns")
@@ -51,7 +53,7 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
         facts.fallback_names.relation_labels.add(IS_A, "is a")
     # A parent's row gives its type, which its children's rows do not.
     head = replace(head, type_at=None) if any(tail.type_at is None for tail in tails) else head
-    marks = "" if options.bars == "text" else "|;"
+    marks, gaps = "" if options.bars == "text" else "|;", GAPS - set(table.cells(at))
     # Data frames write a whole number as 3.0 once its column has a gap, as that of parents does at the root.
     is_numbered = all(map(str.isdecimal, table.cells(at)))
     blurred = [one for one in relations if is_numbered and all(re.fullmatch(r"(\d+\.0)?", c) for c in table.cells(one))]
@@ -65,7 +67,7 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
         for place in blurred:
             cells[place] = cells[place].removesuffix(".0")
         for tail in tails:
-            found = (tail.entity(one, cells, facts) for one in split_list(cells[tail.at], marks))
+            found = (tail.entity(one, cells, facts) for one in items_in(cells[tail.at], marks) if one not in gaps)
             facts.add((entity, relations[tail.at], one) for one in found)
         head.refuse_namesake(entity, cells, names.label, facts, among="nodes")
         names.add(entity, cells, facts.names.labels, facts.names.aliases)

@@ -15,7 +15,7 @@ import numpy as np
 from dkplm.core.errors import excerpt
 from dkplm.core.progress import progress, tracked
 from dkplm.data.blocks import IdColumns, read_blocks
-from dkplm.data.cells import ERROR_TEXTS
+from dkplm.data.cells import ERROR_TEXTS, items_in, split_list
 from dkplm.data.columns import Cells, cell_at, names_among
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import header_key
@@ -35,7 +35,6 @@ from dkplm.graph.readers.headers import (
     columns_of,
     keys_of,
     plain_key,
-    split_list,
 )
 from dkplm.graph.readers.id_tables import refuse_numbered_triples
 from dkplm.graph.readers.marks import without_untrue
@@ -64,6 +63,8 @@ def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
     table = without_untrue(table, facts, options, places[::2], places)
     if not table.top:
         return
+    if options.bars == "auto":
+        table.refuse_nested(places, "Store ids as text or numbers, or pass `--bars lists` for lists of ids.")
     before, known_ids = len(facts), (len(facts.entities), len(facts.relations))
     # Without a header or --columns, nothing says that a fourth column may be ignored.
     _add_triples(table, facts, options, places, len(table.header) if table.header else 2**31 if columns else 3)
@@ -123,7 +124,7 @@ def _add_triples(table: Table, facts: Facts, options: ReadOptions, places: list[
     if kgtk.is_kgtk(table):
         triples = kgtk.without_literals(triples, facts, options.language)
     if options.bars == "lists":
-        triples = (one for triple in triples for one in product(*map(split_list, triple)))
+        triples = (one for triple in triples for one in product(*map(items_in, triple)))
     facts.add(triples)
 
 
@@ -133,7 +134,7 @@ def _with_ends(rows: Iterator[Cells], ends: list[IdColumn], facts: Facts, has_li
     for number, cells in rows:
         for end in ends:
             if cell := cell_at(cells, end.at):
-                found = [end.entity(one, cells, facts) for one in split_list(cell, "|" * has_lists)]
+                found = [end.entity(one, cells, facts) for one in (items_in(cell) if has_lists else [cell])]
                 cells[end.at] = entity = "|".join(found)
                 if name := cell_at(cells, end.name_at):
                     end.refuse_namesake(entity, cells, end.name_at, facts, among="ends")

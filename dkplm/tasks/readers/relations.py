@@ -69,7 +69,7 @@ def _opennre(record: Record) -> MarkedText:
         match record.get(key):
             case {"pos": [start, end], **rest}:
                 spans.append(words.span(start, end) if words else span_of(start, end, len(text), record.place))
-                if rest.get("id"):
+                if rest.get("id") not in (None, ""):
                     links.append(Mention(*spans[-1], str(rest["id"])))
             case other:
                 raise record.place.error(f'its "{key}" is {excerpt(other)}. Write it as {{"pos": [start, end]}}.')
