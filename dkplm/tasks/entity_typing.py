@@ -36,7 +36,8 @@ def _figer_rows(record: Record) -> Iterator[Row]:
 def _split_labels(record: Record) -> Record:
     """A table's cell lists its labels with commas, semicolons or bars. An empty cell is an empty list."""
     keys = [key for key in record.raw if key.casefold() in ("labels", "label")]
-    cells = {key: str(record.raw[key] or "") for key in keys if not isinstance(record.raw[key], list)}
+    values = {key: record.raw[key] for key in keys if not isinstance(record.raw[key], list)}
+    cells = {key: "" if value is None else str(value) for key, value in values.items()}
     return Record(record.raw | {key: re.findall(r"[^,;|\s][^,;|]*", cell) for key, cell in cells.items()}, record.place)
 
 

@@ -5,6 +5,7 @@ import json
 import datasets
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from dkplm.core.errors import DkplmError
@@ -289,3 +290,9 @@ def test_every_task_takes_columns_by_name_or_number(read, task, content, columns
     with pytest.raises(DkplmError, match=r"has no (column|key) 'typo'"):
         read(task, content, text_columns=text_columns, label_column="typo")
     assert texts(read(task, content, text_columns=text_columns, label_column=label_column)) == [expected]
+
+
+def test_the_number_zero_is_a_type_like_any_other(tmp_path):
+    columns = {"text": ["Lima"] * 3, "start": [0] * 3, "end": [4] * 3, "label": [0, 1, None]}
+    pq.write_table(pa.table(columns), tmp_path / "rows.parquet")
+    assert [row.label for row in make_task({"task": "typing"}).read(tmp_path / "rows.parquet")] == [["0"], ["1"], []]
