@@ -24,7 +24,7 @@ def _fault(url: str, crc32: int, size: int | None, bar: tqdm) -> str | None:
                 bar.update(len(block) if size else 0)
     except FileNotFoundError:
         return "is missing"
-    except OSError as error:
+    except Exception as error:  # Each object store's client has errors of its own.
         return f"cannot be read ({first_line(error)})"
     if size not in (None, found_size):
         return f"has {found_size:,} bytes, not {size:,}"

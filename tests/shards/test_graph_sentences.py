@@ -89,6 +89,14 @@ def test_no_corpus_and_no_sentences_is_refused(world, tmp_path):
         build_shards([], world.graph, tmp_path / "s", ShardConfig(world.backbones["bert"], graph_sentences=0))
 
 
+def test_a_graph_whose_triples_were_all_excluded_gives_no_questions(world, tmp_path):
+    (tmp_path / "t.tsv").write_text("Ada\tknows\tBob\n")
+    (tmp_path / "c.txt").write_text("Ada met Bob.\n")
+    graph = build_graph([tmp_path / "t.tsv"], tmp_path / "g", exclude_pairs=[("Ada", "Bob")])
+    counts = build_shards([tmp_path / "c.txt"], graph, tmp_path / "s", ShardConfig(world.backbones["bert"])).counts
+    assert (counts["samples"], counts["questions"]) == (1, 0)
+
+
 def test_rare_relations_are_drawn_more_often_and_unnamed_entities_never(tmp_path, monkeypatch):
     monkeypatch.setattr(graph_sentences, "_EDGES_AT_ONCE", 50)
     triples = [(f"e{n}", "common", "e0") for n in range(1, 101)] + [("e1", "rare", "e2"), ("e1", "rare", "nameless")]

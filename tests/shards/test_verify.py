@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import fsspec
 import pytest
@@ -34,6 +35,15 @@ def test_whole_shards_pass_anywhere_and_in_blocks_of_any_size(built, copy, monke
     memory.pipe({f"/verified/{name}": data for name, data in contents(built).items()})
     assert verify_shards(copy) == verify_shards("memory://verified/") == read_manifest(built)
     memory.rm("/verified", recursive=True)
+
+
+def test_a_store_that_fails_in_its_own_way_is_reported(built, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("the endpoint went away")
+
+    monkeypatch.setattr(verify, "fsspec", SimpleNamespace(open=fail))
+    with pytest.raises(DkplmError, match=r"cannot be read \(the endpoint went away\)"):
+        verify_shards(built)
 
 
 @given(data=st.data(), damage=st.sampled_from(["flip", "cut", "extend", "remove"]))

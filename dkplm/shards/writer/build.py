@@ -36,6 +36,7 @@ from dkplm.text.document import Document
 from dkplm.text.graph_sentences import draw_facts
 
 log = logging.getLogger(__name__)
+
 BATCH_CHARACTERS = 2**18
 SENTENCES_A_BATCH = 2048
 SENTENCE_CHARACTERS = 400
@@ -204,31 +205,34 @@ class _Pipeline:
 
     def run(self, part: int, parts: int) -> list[str]:
         """The name of every shard of the corpus, whichever job it is assigned to."""
-        names, started = [], self.workspace.started()
+        digests, started = [], self.workspace.started()
         if found := sum(number % parts == part for number in started):
             log.info("%s: resuming. Up to %d finished shard(s) will be kept.", self.workspace.out, found)
         for number, (digest, jobs) in enumerate(self._shards()):
-            if number in started and number % parts == part:
+            digests.append(digest)
+            if number % parts != part:
+                continue
+            if number in started:
                 # Its name, which says whether it can be kept, is known only once all its records are read.
                 jobs = list(jobs)
-            if number % parts != part:
-                deque(jobs, maxlen=0)
-            elif number in started and (receipt := self.workspace.receipt(_name(number, digest))):
-                self.skip(RecordError(*bad) for bad in receipt.bad)
-            else:
-                shard = _Shard(self, number)
-                for job in jobs:
-                    shard.submit(*job)
-                    self.workers.wait()
-                shard.advance(_name(number, digest))
-            names.append(_name(number, digest))
+                if receipt := self.workspace.receipt(_name(number, digest)):
+                    self.skip(RecordError(*bad) for bad in receipt.bad)
+                    continue
+            shard = _Shard(self, number)
+            for job in jobs:
+                shard.submit(*job)
+                self.workers.wait()
+            shard.advance(_name(number, digest))
         self.workers.wait(for_all=True)
-        return names
+        return [_name(number, digest) for number, digest in enumerate(digests)]
 
     def _shards(self) -> Iterator[_Plan]:
         for _, batches in groupby(_batches(self.corpus, self.config.shard_size * 1e6), itemgetter(0)):
             digest = hashlib.sha256(self.settings.encode())
-            yield digest, self._record_jobs(batches, digest)
+            jobs = self._record_jobs(batches, digest)
+            yield digest, jobs
+            # Another part's records are read too, as all parts must agree on the names.
+            deque(jobs, maxlen=0)
         if self.documents or not self.corpus.readers:
             # These follow the corpus's shards, and the loader's shuffle mixes them in.
             amounts = self.documents, self.characters, self.corpus.graph.num_triples
@@ -245,6 +249,8 @@ class _Pipeline:
             yield self._digest(own, self.wording, valid_share), _fact_jobs(own, valid_share)
 
     def _question_shards(self, total: int, size: int, valid_share: float) -> Iterator[_Plan]:
+        # Questions also read the graph's values, which only its checksums cover.
+        inputs = self.wording, self.corpus.graph.checksums, self.config.question_hops
         for start in range(0, total, size):
             count = min(size, total - start)
             held_out = int(valid_share * count)
@@ -253,11 +259,7 @@ class _Pipeline:
                 for split, wanted in ((_TRAIN, count - held_out), (_VALID, held_out))
                 for first in range(0, wanted, SENTENCES_A_BATCH)
             ]
-            # Questions also read the graph's values, which only its checksums cover.
-            yield (
-                self._digest(self.wording, self.corpus.graph.checksums, self.config.question_hops, count, held_out),
-                jobs,
-            )
+            yield self._digest(*inputs, count, held_out), jobs
 
     def _digest(self, *inputs: object) -> "hashlib._Hash":
         return hashlib.sha256(fingerprint(self.settings, *inputs).encode())

@@ -63,7 +63,8 @@ class ShardConfig(CorpusOptions):
                 raise DkplmError(f"--{name.replace('_', '-')} is {getattr(self, name)}. Give {wanted}.")
 
     def questions_for(self, documents: int, characters: int, triples: int) -> int:
-        return self.sentences_for(documents, characters, triples) if self.questions is None else self.questions
+        wanted = self.sentences_for(documents, characters, triples) if self.questions is None else self.questions
+        return wanted if triples else 0
 
     def sentences_for(self, documents: int, characters: int, triples: int) -> int:
         """How many graph sentences go with a corpus of that size."""
