@@ -28,7 +28,6 @@ from dkplm.shards import manifest
 from dkplm.shards.writer.config import ShardConfig
 from dkplm.tasks.registry import make_task
 from dkplm.text.graph_sentences import is_cryptic, relation_phrases
-from dkplm.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from dkplm.inference.predictor import Predictor
@@ -136,7 +135,6 @@ def _train(graph: store.Graph, work: Path, options: TeachOptions) -> Path:
     log.info("[2/4] Spelling %s questions.", f"{questions:,}")
     if not (shards / manifest.FORMAT.file).exists():
         counts: dict[str, Any] = {"questions": questions, "graph_sentences": None if options.text else 0}
-        counts["max_length"] = min(ShardConfig.max_length, Tokenizer.load(options.backbone).max_length)
         config = ShardConfig(
             options.backbone, **counts, question_hops=options.question_hops, valid_share=0, seed=options.seed
         )

@@ -304,7 +304,7 @@ def _too_many_bad(error: RecordError, allowed: int) -> RecordError:
 
 def _settings_digest(packer: Packer, linking: str) -> str:
     """All that decides a shard's bytes, beside its records."""
-    config = asdict(packer.config)
+    config = asdict(packer.config) | {"max_length": packer.max_length}
     for key in ("backbone", "workers", "max_bad_records", "sheet", "where", "questions", "question_hops"):
         del config[key]
     return fingerprint(_SAMPLE_VERSION, config, packer.tokenizer.fingerprint, linking, packer.corpus.redirects)

@@ -7,7 +7,7 @@ from dkplm.graph.subgraph import check_limits
 from dkplm.questions.meaning import DEFAULT_HOPS
 from dkplm.text.readers.options import CorpusOptions
 
-MIN_LENGTH = 8
+MIN_LENGTH, USUAL_LENGTH = 8, 256
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class ShardConfig(CorpusOptions):
     """The depth of each subgraph. The shards also serve models of fewer hops."""
     max_neighbours: int = 20
     """Edges kept for each entity, its self edge included. 0 keeps all."""
-    max_length: int = 256
-    """Tokens in a sample, special tokens included."""
+    max_length: int | None = None
+    """Tokens in a sample, special tokens included: by default 256, or what the backbone allows if that is less."""
     valid_share: float = 0.02
     """The share of documents held out for validation."""
     link_threshold: float | None = None
@@ -47,7 +47,7 @@ class ShardConfig(CorpusOptions):
     def __post_init__(self) -> None:
         check_limits(self.hops, self.max_neighbours)
         rules = [
-            ("max_length", self.max_length >= MIN_LENGTH, f"at least {MIN_LENGTH}"),
+            ("max_length", self.max_length is None or self.max_length >= MIN_LENGTH, f"at least {MIN_LENGTH}"),
             ("valid_share", 0 <= self.valid_share < 1, "a fraction from 0 to below 1, such as 0.02"),
             ("link_threshold", 0 <= (self.link_threshold or 0) <= 1, "a score from 0 to 1"),
             ("shard_size", 0 < self.shard_size <= 10_000, "millions of characters, above 0 and up to 10000"),

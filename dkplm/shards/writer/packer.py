@@ -27,7 +27,7 @@ from dkplm.questions.reading import encode_question
 from dkplm.questions.spelling import QuestionMaker
 from dkplm.shards.manifest import INDEX_DTYPE
 from dkplm.shards.sample import FOLLOWS, NO_LABEL, RANDOM, Sample, encode_sample
-from dkplm.shards.writer.config import ShardConfig
+from dkplm.shards.writer.config import USUAL_LENGTH, ShardConfig
 from dkplm.shards.writer.passages import Passage, align, cut, pair
 from dkplm.text.corpus import Corpus, RawDocument
 from dkplm.text.document import Document
@@ -73,7 +73,8 @@ def is_held_out(text: str, share: float) -> bool:
 class Packer:
     def __init__(self, corpus: Corpus, config: ShardConfig) -> None:
         tokenizer = Tokenizer.load(config.backbone)
-        if config.max_length > tokenizer.max_length:
+        self.max_length = config.max_length or min(USUAL_LENGTH, tokenizer.max_length)
+        if self.max_length > tokenizer.max_length:
             raise DkplmError(
                 f"--max-length is {config.max_length}, and {config.backbone} has positions for {tokenizer.max_length} "
                 "tokens. Give that many or fewer."
@@ -84,7 +85,7 @@ class Packer:
         self.corpus, self.graph, self.tokenizer, self.config = corpus, corpus.graph, tokenizer, config
         self._encode = tokenizer.encoder()
         self.nsp = tokenizer.family == "bert"
-        self.room = config.max_length - 2 - (len(tokenizer.between) if self.nsp else 0)
+        self.room = self.max_length - 2 - (len(tokenizer.between) if self.nsp else 0)
 
     @cached_property
     def linker(self) -> Linker:
@@ -141,7 +142,7 @@ class Packer:
         spelled, drafts = [maker(random) for _ in range(count)], list[_Draft]()
         for one, tokens in zip(spelled, self._encode([one.text for one in spelled]), strict=True):
             ids, readouts = encode_question(tokens, self.tokenizer, one.topic, list(one.conditions))
-            if len(ids) <= self.config.max_length:
+            if len(ids) <= self.max_length:
                 roots = [one.node] if one.topic and not maker.walker.is_value(one.node) else []
                 mentions = np.array([[readouts[0], readouts[0] + 1, 0]])[: len(roots)]
                 question = np.r_[readouts[: 1 + CONDITIONS], one.meaning(maker.hops)]

@@ -227,7 +227,7 @@ def publish(workspace: Workspace, receipts: dict[str, Receipt], counts: dict[str
         backbone=str(packer.config.backbone),
         hops=packer.config.hops,
         max_neighbours=packer.config.max_neighbours,
-        max_length=packer.config.max_length,
+        max_length=packer.max_length,
         nsp=packer.nsp,
         question_hops=packer.config.question_hops if counts["questions"] else 0,
         attributes=attributes_fingerprint(packer.graph),
