@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -14,8 +14,11 @@ from dkplm.model.encoder import DkplmPreTrainedModel
 from dkplm.storage.run_folder import RunFolder
 from dkplm.storage.source import ModelSource
 from dkplm.text.tokenizer import Tokenizer
-from dkplm.training.engine import Engine
 from dkplm.training.options import TrainingOptions
+
+if TYPE_CHECKING:
+    # `dkplm.prepare` shapes a model with this module, and needs no DeepSpeed.
+    from dkplm.training.engine import Engine
 
 
 class Job(ABC):
@@ -48,7 +51,7 @@ class Job(ABC):
     def validates_at(self, step: int) -> bool: ...
 
     @abstractmethod
-    def validate(self, engine: Engine) -> dict[str, float]: ...
+    def validate(self, engine: "Engine") -> dict[str, float]: ...
 
     @abstractmethod
     def summarise(self, scores: dict[str, float]) -> str: ...
