@@ -119,7 +119,7 @@ def main(
         for file in files:
             characters = sum(len(document.text) for document in read_corpus([file], Graph(graph)))
             [reader] = Corpus([file], Graph(graph)).readers
-            reading = reader.reading().partition(";")[0]
+            reading = reader.name.partition(";")[0]
             least = max(round(megabytes * 1e6 / characters), 1)
             for copies in (least, 10 * least):
                 corpus.mkdir()

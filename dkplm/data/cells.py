@@ -68,9 +68,10 @@ def split_list(cell: str, marks: str = "|") -> list[str]:
 
 def items_in(cell: Any, marks: str = "|") -> list[str]:
     """As `split_list`, for a column that is known to hold lists. JSON, Parquet and pandas put those in brackets."""
-    if isinstance(items := structured(cell), list):
-        return [text for item in items if (text := cell_text(item).strip())]
-    return split_list((cell if isinstance(cell, str) else cell_text(cell)).strip(), marks)
+    text = cell.strip() if isinstance(cell, str) else cell_text(cell)
+    if "[" in text and isinstance(items := structured(text), list):
+        return [name for item in items if (name := cell_text(item).strip())]
+    return split_list(text, marks)
 
 
 def is_number(cell: str) -> bool:

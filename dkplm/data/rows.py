@@ -234,7 +234,8 @@ class KeyedTable(Table):
         return replace(self, header=["" if cell is None else key for key, cell in keys])
 
     def with_every_key(self) -> Self:
-        rows, seen = [], set[str]()
+        rows: list[tuple[int, Any]] = []
+        seen: set[str] = set()
         for at, row in self.values():
             if isinstance(row, dict) and (len(rows) < SAMPLE_ROWS or not seen.issuperset(row)):
                 rows.append((at, row))

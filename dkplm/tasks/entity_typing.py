@@ -11,9 +11,8 @@ from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, mark
 from dkplm.tasks.readers.annotated import annotated_in, typed_rows
 from dkplm.tasks.readers.conll import tagged_records
-from dkplm.tasks.readers.fields import ernie_links, spans_in
+from dkplm.tasks.readers.fields import chunks, ernie_links, spans_in, to_bio
 from dkplm.tasks.readers.sources import Fields, Source
-from dkplm.tasks.readers.tags import chunks, to_bio
 from dkplm.tasks.rows import Row, Span, count_labels, join_words, unknown_labels
 from dkplm.tasks.task import Head, Prediction, Task, f1_scores, harmonic_mean
 from dkplm.text.document import Document, mentions_in, span_of

@@ -11,8 +11,8 @@ from dkplm.data.records import Record
 from dkplm.tasks.features.windows import Encoded, EncodedRow, Shape, Window, frame
 from dkplm.tasks.readers.annotated import annotated_in, tag_records, tagged_rows
 from dkplm.tasks.readers.conll import NER_TAGS, TAGS, TEXTS, WORDS, items_of, tagged_records
+from dkplm.tasks.readers.fields import TAGGED_WORD, chunks, to_bio
 from dkplm.tasks.readers.sources import Source
-from dkplm.tasks.readers.tags import TAGGED_WORD, chunks, to_bio
 from dkplm.tasks.rows import UNKNOWN_LABEL, Row, count_labels, join_words, unknown_labels
 from dkplm.tasks.task import Head, Prediction, Task, f1_scores
 from dkplm.text.document import Document, mentions_in

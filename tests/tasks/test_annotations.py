@@ -9,7 +9,7 @@ import pytest
 
 from dkplm.core.errors import DkplmError
 from dkplm.data.readings import collect_readings
-from dkplm.tasks.readers.tags import chunks
+from dkplm.tasks.readers.fields import chunks
 from dkplm.tasks.registry import make_task
 from dkplm.text.document import resolve_overlaps
 from dkplm.text.readers.annotated import read_annotated

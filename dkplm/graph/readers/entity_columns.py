@@ -174,11 +174,11 @@ class NameColumns:
 def name_columns(
     table: Table,
     id_column: int,
-    asked: Sequence[str],
-    option: str,
+    asked: Sequence[str] = (),
+    option: str = "--columns",
     *,
     kinds: Sequence[str] = LABEL_KINDS,
-    required: bool = True,
+    required: bool = False,
     taken: Collection[int] = (),
 ) -> NameColumns:
     """The columns that name the ids, among those not `taken`. There may be none.
@@ -272,7 +272,7 @@ class ValueColumns:
 
     def add(self, entity: str, cells: list[str], facts: Facts) -> bool:
         """Adds a row's values, and says whether it had any."""
-        filled = [(cells[at], *column) for at, column in self.columns.items() if cell_at(cells, at)]
+        filled = [(cells[at], *column) for at, column in self.columns.items() if at < len(cells) and cells[at]]
         for cell, attribute, marks in filled:
             add_values(facts, entity, attribute, structured(cell) if cell[0] in "[{" else split_list(cell, marks))
         return bool(filled)

@@ -43,7 +43,7 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
     table = without_untrue(table, facts, options, [at, *relations] if options.relation_columns else [at], [at])
     head, *tails = id_columns(table, [at, *relations], [at, *relations])
     # --columns ID,LABEL,ALIAS... names them all, as --label-columns does.
-    names = name_columns(table, at, options.columns[1:], "--columns", required=False, taken=relations)
+    names = name_columns(table, at, options.columns[1:], taken=relations)
     of_tails = [place for tail in tails for place in (tail.at, tail.type_at, tail.name_at)]
     values = ValueColumns(table, at, [names.label, *names.aliases, *of_tails], options.bars)
     roles = {f"tails of {relation}": place for place, relation in relations.items()}
@@ -96,7 +96,7 @@ def _id_column(table: Table, relations: dict[int, str]) -> int:
 def without_nodes(table: Table, facts: Facts, options: ReadOptions, places: list[int]) -> Iterator[Cells]:
     """The rows of relationships in APOC's CSV export. Those of nodes give names and values."""
     at = apoc_columns(table.header, "_id")[-1]
-    names = name_columns(table, at, (), "--columns", required=False, taken=places)
+    names = name_columns(table, at, taken=places)
     values = ValueColumns(table, at, [*places, names.label, *names.aliases], options.bars)
     for number, cells in table.rows():
         if any(cell_at(cells, place) for place in places) or not cell_at(cells, at):

@@ -11,8 +11,8 @@ from dkplm.core.errors import DkplmError
 from dkplm.data.records import Place, Record
 from dkplm.tasks.pairs import Candidate, TypePairs, candidate_pairs, pair_row, sentence_bounds
 from dkplm.tasks.readers.exports import DOCRED
+from dkplm.tasks.readers.fields import TAGGED_WORD
 from dkplm.tasks.readers.sources import Source
-from dkplm.tasks.readers.tags import TAGGED_WORD
 from dkplm.tasks.rows import Row, Span
 from dkplm.text.annotations import AnnotatedText, EntityRelation, SpanRelation, TypedSpan, entity_ids
 from dkplm.text.document import Document

@@ -12,8 +12,8 @@ from dkplm.data.columns import Cells, cell_at
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import Record
 from dkplm.data.rows import Table
+from dkplm.tasks.readers.fields import TAGGED_WORD, check_tag, is_tag
 from dkplm.tasks.readers.sources import Fields, Source
-from dkplm.tasks.readers.tags import TAGGED_WORD, check_tag, is_tag
 from dkplm.text.spacing import split_words
 
 WORDS = ("tokens", "words", "token", "word", "form", "char")
