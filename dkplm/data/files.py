@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -121,7 +122,7 @@ class InputFile:
     def lines(self, *, whole: bool = False) -> Iterator[Line]:
         """`whole` lines are as they are stored, with their endings. Otherwise they are `bare`."""
         with self.text("" if whole else None) as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE + 2), ""), 1):
+            for number, line in enumerate(iter(partial(stream.readline, MAX_LINE + 2), ""), 1):
                 if len(line) > MAX_LINE and len(line.rstrip("\r\n")) > MAX_LINE:
                     raise self.error(f"line {number}", f"it {TOO_LONG}")
                 yield number, line if whole else bare(line)

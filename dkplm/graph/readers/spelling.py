@@ -16,6 +16,7 @@ _SHORTENED = re.compile(
     r"https?://(?:www\.wikidata\.org/(?:entity/([QP]\d+)|prop/direct/(P\d+))"
     r"|purl\.obolibrary\.org/obo/(?:([A-Za-z][A-Za-z0-9_]*)_([A-Za-z0-9.-]+)|[\w/.-]+#(\w+)))"
 )
+_WHOLE = re.compile(r"(-?\d+)\.0*")
 _DATE = re.compile(r"\+?(-?)(\d{4,})-(0\d|1[0-2])-([0-3]\d)(?:[T ](\d\d:\d\d[\d:.]*))?(Z|[+-]\d\d:\d\d)?")
 DAY, YEAR = 11, 9
 """Wikidata's codes for the precision of a date."""
@@ -34,7 +35,8 @@ def last_word(iri: str) -> str:
 
 def number_text(text: str) -> str:
     """Without a plus sign, or a fraction of zeros, so that 1994 and +1994.0 are one value."""
-    return re.sub(r"^(-?\d+)\.0*$", r"\1", text.removeprefix("+"))
+    text = text.removeprefix("+")
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
 def date_text(text: str, precision: int | None = None) -> str:
