@@ -27,7 +27,9 @@ MISSING, UNUSUAL = 0.2, 0.02
 """The chance that a graph lacks a fact that is asked for, and that it is one that no such entity has."""
 OFF_TOPIC, UNSUPPORTED = 0.3, 3.0
 """The weights of the model's reasons to decline. Unfamiliar wording looks off topic too, but a ranking is plain."""
-_SAME_KIND, _DETAIL = 0.02, 0.4
+_SAME_KIND, _NEAR_BEST = 0.02, 0.1
+"""The least fit of a level to a condition: as a share of its nodes, and against the level that fits best."""
+_DETAIL = 0.4
 
 
 @dataclass
@@ -50,10 +52,10 @@ def ways_to_meet(walker: Walker, start: int, path: Sequence[int], name: Name) ->
     for node in name.nodes:
         for step in walker.steps_of(node).tolist():
             beside = walker.usual(np.array([back := signed.reverse(step)]))
-            for level in reversed(range(len(kinds))):
-                if max(usual[level][back], beside[kinds[level]].max(initial=0)) > _SAME_KIND:
-                    yield node, step, level
-                    break
+            fits = [max(own[back], beside[steps].max(initial=0)) for own, steps in zip(usual, kinds, strict=True)]
+            # A few years are also films' titles, and that does not give years a genre.
+            if levels := [at for at, fit in enumerate(fits) if fit > max(_SAME_KIND, _NEAR_BEST * max(fits))]:
+                yield node, step, levels[-1]
 
 
 class Search:

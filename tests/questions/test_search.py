@@ -88,6 +88,18 @@ def test_a_condition_holds_of_the_level_of_its_kind(films):
     assert result["count"] == 1
 
 
+def test_a_condition_does_not_hold_of_years_because_one_is_also_a_title(tmp_path):
+    films = [(f"Reel {at}", str(1950 + at % 20), "Ada Varn" if at < 4 else "Bo Ossel") for at in range(60)]
+    rows = (f"{film}\tyear\t{year}\n{film}\tby\t{by}\n{film}\tgenre\tFarce\n" for film, year, by in films)
+    (tmp_path / "t.tsv").write_text("".join(rows) + "1951\tgenre\tFarce\n")
+    graph, mentions = (
+        build_graph([tmp_path / "t.tsv"], tmp_path / "g"),
+        [Mention(0, 8, "Ada Varn"), Mention(11, 16, "Farce")],
+    )
+    result = ask(graph, "Ada Varn's Farce films came out when?", ["~by", "year"], ["~genre"], mentions=mentions)
+    assert sorted(labels(result)) == ["1950", "1951", "1952", "1953"]
+
+
 def test_a_condition_is_cited_also_where_it_rules_nothing_out(films):
     [one] = ask(films, "Plover films of 1994", ["~starring"], ["~year"])["answers"]
     assert chain(one) == [("Low Tide", "Plover"), ("Low Tide", "1994")]
