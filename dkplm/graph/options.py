@@ -29,7 +29,7 @@ class ReadOptions(TableOptions):
     """For a table with a row for each entity, the columns that each list the tails of one relation, as COLUMN or
     COLUMN=RELATION."""
     bars: Bars = "auto"
-    """Whether a bar in a cell of ids separates several ids, or is part of one."""
+    """Whether a cell such as a|b, or a list in brackets, holds several ids or is one."""
     ids: Ids = "auto"
     """Whether ids of different types are different things, and become TYPE:ID, or all types share one set of ids."""
     language: str = "en"

@@ -215,6 +215,31 @@ def test_a_list_of_tails_is_no_id(make, write):
     assert facts_of(make(path, bars="lists")) == {("a", "p", "b"), ("a", "p", "c")}
 
 
+def test_a_list_among_single_tails_is_no_id(make, write):
+    path = write('{"h": "a", "r": "p", "t": ["b", "c"]}\n{"h": "b", "r": "p", "t": "c"}\n', "t.jsonl")
+    with pytest.raises(AmbiguousFileError, match="one id or a list"):
+        make(path)
+    assert facts_of(make(path, bars="lists")) == {("a", "p", "b"), ("a", "p", "c"), ("b", "p", "c")}
+
+
+def test_ids_may_have_brackets(make, write):
+    salt = {("salt", "has", "[Na+]"), ("salt", "has", "[Cl-]"), ("Na+", "is", "[Na+]")}
+    assert facts_of(make(sorted(salt))) == salt
+    path = write("head\trelation\ttail\nsine\trange\t[-1, 1]\n")
+    with pytest.raises(DkplmError, match="--bars text"):
+        make(path)
+    assert facts_of(make(path, bars="text")) == {("sine", "range", "[-1, 1]")}
+
+
+def test_a_parent_called_none_may_have_its_row_far_down(make):
+    others = "".join(f"T{at}\tKind {at}\t\n" for at in range(300))
+    assert facts_of(make(f"id\tname\tparent\nR\tRaft\tNone\n{others}None\tNo kind\t\n")) == {("R", "is_a", "None")}
+
+
+def test_a_data_frames_parents_are_whole_beside_a_spelled_gap(make):
+    assert facts_of(make("id\tname\tparent\n1\tVessel\tNULL\n2\tBarge\t1.0\n")) == {("2", "is_a", "1")}
+
+
 def test_a_databases_null_is_no_parent_unless_a_row_has_that_id(make):
     graph = make("id\tname\tparent\nT1\tVessel\tNULL\nT2\tCar\t\\N\nNone\tNo kind\tT1\nT3\tRaft\tNone\n")
     assert facts_of(graph) == {("None", "is_a", "T1"), ("T3", "is_a", "None")}

@@ -53,10 +53,12 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
         facts.fallback_names.relation_labels.add(IS_A, "is a")
     # A parent's row gives its type, which its children's rows do not.
     head = replace(head, type_at=None) if any(tail.type_at is None for tail in tails) else head
-    marks, gaps = "" if options.bars == "text" else "|;", GAPS - set(table.cells(at))
+    marks = "" if options.bars == "text" else "|;"
+    gaps = GAPS.difference(cell_at(cells, at) for _, cells in table.rows())
     # Data frames write a whole number as 3.0 once its column has a gap, as that of parents does at the root.
     is_numbered = all(map(str.isdecimal, table.cells(at)))
-    blurred = [one for one in relations if is_numbered and all(re.fullmatch(r"(\d+\.0)?", c) for c in table.cells(one))]
+    filled = {place: set(table.cells(place)) - GAPS for place in relations if is_numbered}
+    blurred = [place for place, cells in filled.items() if all(re.fullmatch(r"\d+\.0", cell) for cell in cells)]
     for number, cells in tracked(table.rows(), f"Reading {table.path}", "rows"):
         if len(cells) > table.width:
             raise table.error(number, table.too_wide(cells, table.width))

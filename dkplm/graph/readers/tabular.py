@@ -15,7 +15,7 @@ import numpy as np
 from dkplm.core.errors import excerpt
 from dkplm.core.progress import progress, tracked
 from dkplm.data.blocks import IdColumns, read_blocks
-from dkplm.data.cells import ERROR_TEXTS, items_in, split_list
+from dkplm.data.cells import ERROR_TEXTS, items_in
 from dkplm.data.columns import Cells, cell_at, names_among
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.records import header_key
@@ -64,7 +64,7 @@ def read_triple_table(path: Path, facts: Facts, options: ReadOptions) -> None:
     if not table.top:
         return
     if options.bars == "auto":
-        table.refuse_nested(places, "Store ids as text or numbers, or pass `--bars lists` for lists of ids.")
+        table.refuse_nested(places, "Pass `--bars lists` for lists of ids, or `--bars text` if each cell is one id.")
     before, known_ids = len(facts), (len(facts.entities), len(facts.relations))
     # Without a header or --columns, nothing says that a fourth column may be ignored.
     _add_triples(table, facts, options, places, len(table.header) if table.header else 2**31 if columns else 3)
@@ -160,15 +160,13 @@ def _checked(table: Table, rows: Iterator[Cells], places: list[int], widest: int
 
 
 def _refuse_lists(path: Path, facts: Facts, known_ids: tuple[int, int]) -> None:
-    """Raises if a new id holds a bar, and one of its parts occurs elsewhere too, so that it could be a list."""
+    """Raises if a new id is spelled as a list, with bars or in brackets, and one of its parts occurs elsewhere."""
     for numbers, known in zip((facts.entities, facts.relations), known_ids, strict=True):
-        barred = [one for one in islice(numbers, known, None) if "|" in one]
-        uses = Counter(part for one in barred for part in set(split_list(one)))
-        if cell := next((one for one in barred if any(p in numbers or uses[p] > 1 for p in split_list(one))), None):
-            readings = {
-                "--bars lists": f"the ids {excerpt(split_list(cell))}",
-                "--bars text": f"the id {excerpt(cell)}",
-            }
+        marked = (one for one in islice(numbers, known, None) if "|" in one or "[" in one)
+        lists = {one: parts for one in marked if (parts := items_in(one)) != [one]}
+        uses = Counter(part for parts in lists.values() for part in set(parts))
+        if cell := next((one for one, parts in lists.items() if any(p in numbers or uses[p] > 1 for p in parts)), None):
+            readings = {"--bars lists": f"the ids {excerpt(lists[cell])}", "--bars text": f"the id {excerpt(cell)}"}
             raise AmbiguousFileError(path, f"the cell {excerpt(cell)} could be one id or a list of ids", readings)
 
 
