@@ -2,11 +2,13 @@
 
 import multiprocessing
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import torch
 
+from benchmarks.tables import ROOT
 from dkplm.cli.main import main
 
 # A process that has touched CUDA, as DeepSpeed's imports may, cannot fork children that use it.
@@ -35,3 +37,18 @@ def dkplm(*words: object, log: Path) -> None:
     process.join()
     if process.exitcode:
         raise SystemExit(f"That failed. See {log}.")
+
+
+def deepspeed(command: str, *words: object, log: Path) -> None:
+    """As `dkplm`, through DeepSpeed's launcher and the command's script, on this machine."""
+    line = [
+        Path(sys.executable).with_name("deepspeed"),
+        "--master_addr",
+        "127.0.0.1",
+        ROOT / command / "run.py",
+        *words,
+    ]
+    print(*line, flush=True)
+    with log.open("a") as stream:
+        if subprocess.run(list(map(str, line)), stdout=stream, stderr=stream, check=False).returncode:
+            raise SystemExit(f"That failed. See {log}.")

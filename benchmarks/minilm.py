@@ -1,19 +1,21 @@
-"""What pre-training gives: the `minilm` recipe against the paper's objectives, and against no pre-training.
+"""What pre-training gives: the `minilm` recipe against the paper's objectives, and against simple peers.
 
     python -m benchmarks.minilm DATA WORK [--parts ...] [--save]
 
 Runs that have ended in WORK are not repeated. Settings were chosen on FewRel's dev file and on own_templates.tsv.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import dkplm
 from benchmarks.quality import questions as asking
 from benchmarks.quality.corpus import read_rows
-from benchmarks.quality.data import MINILM, SEEDS, SMALL_BERT, Inputs, report_scores
-from benchmarks.tables import by_seed
+from benchmarks.quality.data import MINILM, SMALL_BERT, Inputs, report_scores
+from benchmarks.quality.path_peers import PEERS
 from dkplm.cli.flags import run_with_flags
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
@@ -32,18 +34,15 @@ ABLATIONS: dict[str, dict[str, object]] = {
     "The recipe with no graph sentences": {"graph_sentences": 0},
     "The recipe with `--knowledge mean`": {"knowledge": "mean", "objectives": ["blank", "pair"]},
 }
-FEWREL = {
-    # Rows a relation, and whether the model has the pair head, which needs less training than a new head.
-    (5, False): {"epochs": 20, "lr": 2e-4, "new_lr": 1e-3},
-    (5, True): {"epochs": 6, "lr": 5e-5, "new_lr": 1e-4},
-    (49, False): {"epochs": 5, "lr": 2e-4, "new_lr": 1e-3},
-    (49, True): {"epochs": 3, "lr": 1e-4, "new_lr": 3e-4},
-}
-OPEN_ENTITY = {"config": "open-entity", "epochs": 3, "batch_size": 32, "lr": 2e-4, "new_lr": 1e-3}
+FEWREL = {"epochs": 3, "lr": 1e-4, "new_lr": 3e-4}
+"""For 49 rows a relation. The pair head needs less training than a new one."""
 
 
-def _test_scores(runs: dict[int, Path], name: str) -> dict[str, Any]:
-    return by_seed({seed: 100 * read_json(run / "metrics.json")["test"][name] for seed, run in runs.items()})
+def without_labels(inputs: Inputs, run: Path, split: str) -> float:
+    """FewRel's accuracy. The training file gives the names of the labels, and no step is taken."""
+    if not (model := run.with_name(f"{run.name}-untrained")).exists():
+        dkplm.prepare("relation", init=run, train=inputs.few_rows(1)).save(model)
+    return dkplm.load(model).evaluate(inputs.fewrel[split])["accuracy"]
 
 
 class Benchmark:
@@ -66,21 +65,14 @@ class Benchmark:
         options = list(ABLATIONS.values())[number]
         return self.pretrain(f"ablation-{number}", steps=ABLATION_STEPS, valid_samples=0, summary="none", **options)
 
-    def finetune(self, init: Path | None, name: str, seed: int, **options: object) -> Path:
-        """With no `init`, it starts from the backbone, shaped as in the recipe."""
-        start = {"init": init} if init else {"init": MINILM, "text_layers": 3, "summary": "relations"}
-        name = f"{init.name if init else 'backbone'}-{name}-{seed}"
-        return self.inputs.run("finetune", name, **start, graph=self.graph, seed=seed, **options)
+    def after_fewrel(self) -> Path:
+        options = {"task": "relation", "init": self.recipe(), "train": self.inputs.few_rows(49), **FEWREL}
+        return self.inputs.run("finetune", "minilm-after-fewrel", **options)
 
-    def fewrel(self, init: Path | None, rows: int, seed: int) -> Path:
-        files = {"train": self.inputs.few_rows(rows), "test": self.inputs.fewrel["test"]}
-        return self.finetune(init, f"fewrel{rows}", seed, task="relation", **files, **FEWREL[rows, init is not None])
-
-    def without_labels(self, run: Path, split: str) -> float:
-        """The training file gives the names of the labels, and no step is taken."""
-        if not (model := run.with_name(f"{run.name}-untrained")).exists():
-            dkplm.prepare("relation", init=run, train=self.inputs.few_rows(1)).save(model)
-        return dkplm.load(model).evaluate(self.inputs.fewrel[split])["accuracy"]
+    def peers(self, questions: Sequence[asking.Question]) -> dict[str, np.ndarray]:
+        """Which of the questions each answers rightly."""
+        rows = [question.for_peers() for question in questions]
+        return {name: peer(Graph(self.graph)).are_right(rows) for name, peer in PEERS.items()}
 
     def answering(self, run: Path) -> dict[str, float]:
         model = dkplm.load(run)
@@ -94,10 +86,11 @@ class Benchmark:
 
 def questions(benchmark: Benchmark) -> Table:
     recipe = benchmark.recipe()
-    runs = {"`minilm`": recipe, "`minilm`, after fine-tuning on FewRel": benchmark.fewrel(recipe, 49, 0)}
+    runs = {"`minilm`": recipe, "`minilm`, after fine-tuning on FewRel": benchmark.after_fewrel()}
     rows: Table = [{"Model": name, **benchmark.answering(run)} for name, run in runs.items()]
     rows[0]["Minutes to train"] = benchmark.inputs.minutes(recipe)
-    return rows
+    peers = benchmark.peers(benchmark.questions)
+    return [*({"Model": name, "Right answer": 100 * right.mean()} for name, right in peers.items()), *rows]
 
 
 def ablations(benchmark: Benchmark) -> Table:
@@ -106,18 +99,7 @@ def ablations(benchmark: Benchmark) -> Table:
         run = benchmark.ablation(number)
         rows.append({"Model": name, **benchmark.answering(run)})
         if "pair" in read_json(run / "config.json")["objectives"]:
-            rows[-1]["FewRel dev, no labels"] = 100 * benchmark.without_labels(run, "dev")
-    return rows
-
-
-def fewrel(benchmark: Benchmark) -> Table:
-    rows = []
-    for name, init in {"The graph, no pre-training": None, "`minilm`": benchmark.recipe()}.items():
-        row: dict[str, Any] = {"Model": name, "No labels": init and 100 * benchmark.without_labels(init, "test")}
-        for size in (5, 49):
-            runs = {seed: benchmark.fewrel(init, size, seed) for seed in SEEDS}
-            row[f"{size} rows a relation"] = _test_scores(runs, "accuracy")
-        rows.append(row)
+            rows[-1]["FewRel dev, no labels"] = 100 * without_labels(benchmark.inputs, run, "dev")
     return rows
 
 
@@ -126,6 +108,9 @@ def lama(benchmark: Benchmark) -> Table:
     sample, facts = asking.lama_questions(data, "test", most=100), asking.lama_questions(data, "test")
     score = asking.stock_lama(stock, data, sample)
     rows = [{"Model": "`bert-base-cased`, with no graph", "Facts": len(sample), "Mean precision at 1": 100 * score}]
+    for name, right in benchmark.peers(facts).items():
+        score = asking.mean_over_relations(facts, right)
+        rows.append({"Model": name, "Facts": len(facts), "Mean precision at 1": 100 * score})
     runs = {
         f"The recipe with `--knowledge mean`, {ABLATION_STEPS} steps": benchmark.ablation(6),
         f"The recipe, {ABLATION_STEPS} steps": benchmark.ablation(4),
@@ -139,14 +124,6 @@ def lama(benchmark: Benchmark) -> Table:
     return rows
 
 
-def typing(benchmark: Benchmark) -> Table:
-    files, rows = {split: benchmark.inputs.open_entity[split] for split in ("train", "test")}, []
-    for name, init in {"The graph, no pre-training": None, "`minilm`": benchmark.recipe()}.items():
-        runs = {seed: benchmark.finetune(init, "open-entity", seed, **files, **OPEN_ENTITY) for seed in SEEDS[:2]}
-        rows.append({"Model": name, "Open Entity F1": _test_scores(runs, "micro_f1")})
-    return rows
-
-
 def mlm(benchmark: Benchmark) -> Table:
     settings = {"shards": benchmark.inputs.shards(SMALL_BERT), "graph": benchmark.graph, "steps": 400, "batch_size": 64}
     rows: Table = []
@@ -157,9 +134,7 @@ def mlm(benchmark: Benchmark) -> Table:
     return rows
 
 
-PARTS: dict[str, Callable[[Benchmark], Table]] = {
-    part.__name__: part for part in (questions, fewrel, lama, ablations, typing, mlm)
-}
+PARTS: dict[str, Callable[[Benchmark], Table]] = {part.__name__: part for part in (questions, lama, ablations, mlm)}
 
 
 def main(data: Path, work: Path, /, parts: tuple[str, ...] = tuple(PARTS), save: bool = False) -> None:

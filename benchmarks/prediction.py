@@ -22,19 +22,19 @@ from tokenizers import Tokenizer
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import dkplm
+from benchmarks.quality.peers import spell_facts
 from benchmarks.quality.question_sets import metaqa, sample
 from benchmarks.tables import ROOT, report
 from dkplm.cli.flags import joined
 from dkplm.core.atomic import write_json
 from dkplm.core.logits import softmax
 from dkplm.data.files import read_json
-from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.model.backbones.loading import quietly
 
 Row = dict[str, Any]
 Side = Callable[[Any], object]
-ROUNDS, FACTS = 5, 6
+ROUNDS = 5
 STOCK_BATCH, ONNX_BATCH = 32, 8
 """The rows in a batch of each peer, which sorts them by length."""
 
@@ -89,16 +89,6 @@ def _stock(backbone: str) -> Side:
     return predict
 
 
-def _facts(graph: Graph, entity: int) -> str:
-    """A fact for each of some of its signed relations. Only an outgoing one names its other end."""
-    edges = slice(graph.offsets[entity] + 1, graph.offsets[entity + 1]) if entity >= 0 else slice(0)
-    ends = dict(zip(graph.relations[edges][:FACTS].tolist(), graph.neighbours[edges][:FACTS].tolist(), strict=True))
-    named = ((graph.relation_label(signed.relation_of(step)), step, end) for step, end in ends.items())
-    return ", ".join(
-        f"{name} {graph.labels[end]}" if signed.is_outgoing(step) else f"is {name}" for name, step, end in named
-    )
-
-
 def _stock_with_facts(backbone: str, graph: Graph, work: Path) -> Side:
     """On ONNX Runtime, with its own dynamic quantisation, and with each entity's facts written after the text."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -119,7 +109,9 @@ def _stock_with_facts(backbone: str, graph: Graph, work: Path) -> Side:
     tokenizer.no_truncation()
 
     def predict(rows: list[Row]) -> object:
-        facts = (" # ".join(_facts(graph, at) for at in graph.find([one[0] for one in row["ents"]])) for row in rows)
+        facts = (
+            " # ".join(spell_facts(graph, at) for at in graph.find([one[0] for one in row["ents"]])) for row in rows
+        )
         encoded = tokenizer.encode_batch_fast(list(zip((row["text"] for row in rows), facts, strict=True)))
         texts, found = sorted((one.ids for one in encoded), key=len), []
         for batch in (texts[start : start + ONNX_BATCH] for start in range(0, len(texts), ONNX_BATCH)):

@@ -1,4 +1,4 @@
-"""How well `ask` answers, with our linker and with every command's defaults, beside an untrained sentence encoder.
+"""How well `ask` answers, with our linker and with every command's defaults, beside two simple peers.
 
     python -m benchmarks.questions DATA WORK [--parts ...] [--split dev] [--save]
 
@@ -17,15 +17,16 @@ import dkplm
 from benchmarks import commands, minilm
 from benchmarks.quality import question_sets as sets
 from benchmarks.quality.data import Inputs, report_scores, write_rows
+from benchmarks.quality.path_peers import PEERS
 from benchmarks.quality.question_sets import Rows, sample
-from benchmarks.quality.similar_paths import SimilarPaths
 from dkplm.cli.flags import run_with_flags
 from dkplm.core.atomic import write_json
 from dkplm.data.files import read_json
+from dkplm.graph.store import Graph
 
 HOPS = (1, 2, 3)
 CHANGED = 400
-COLUMNS = ("Questions", "Rows", "Peer", "No labels", "100 pairs", "More pairs", "Declined", "Calibration error")
+COLUMNS = ("Questions", "Rows", *PEERS, "No labels", "100 pairs", "More pairs", "Declined", "Calibration error")
 
 
 def _ask(model: dkplm.Predictor, rows: Rows) -> tuple[list[dict[str, Any]], np.ndarray]:
@@ -40,10 +41,19 @@ def _calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
     return float(np.abs(np.bincount((confidence * 9.999).astype(int), confidence - right)).sum() / max(len(right), 1))
 
 
+def _peer_scores(graph: Graph, rows: Rows) -> dict[str, float]:
+    scores = {}
+    for name, kind in PEERS.items():
+        peer, started = kind(graph), time.process_time()
+        scores[name] = 100 * peer.are_right(rows).mean()
+        scores[f"{name}, ms"] = 1000 * (time.process_time() - started) / len(rows)
+    return scores
+
+
 class Benchmark:
     def __init__(self, inputs: Inputs, split: str, most: int) -> None:
         self.inputs, self.data, self.split, self.most = inputs, inputs.data, split, most
-        self.baselines: dict[str, float] = {}
+        self.baselines: dict[str, dict[str, float]] = {}
 
     def taught(self, name: str, *files: str) -> Path:
         if not (out := self.inputs.work / f"taught-{name}").exists():
@@ -66,13 +76,13 @@ class Benchmark:
         answered, seconds = np.array([not one["declined"] for one in found]), time.process_time() - started
         confidence = np.array([one["confidence"] for one in found])
         if name not in self.baselines:
-            self.baselines[name] = SimilarPaths(model.graph_of_facts()).hits(rows)
+            self.baselines[name] = _peer_scores(model.graph_of_facts(), rows)
         return {
             "Questions": name,
             "Pairs": pairs,
             "Rows": len(rows),
             "DKPLM": 100 * right.mean(),
-            "Peer": self.baselines[name],
+            **self.baselines[name],
             "Declined": 100 * (1 - answered.mean()),
             "Calibration error": 100 * _calibration_error(confidence[answered], right[answered]),
             "ms": 1000 * seconds / len(rows),

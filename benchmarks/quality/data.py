@@ -1,7 +1,6 @@
 """The graphs, shards and splits that the quality benchmarks need. Each is made once."""
 
 import json
-import random
 import time
 from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
@@ -9,7 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from benchmarks.commands import dkplm
+from benchmarks.commands import deepspeed, dkplm
 from benchmarks.quality.corpus import HeldOut, read_rows, training_sentences
 from benchmarks.tables import report
 from dkplm.data.files import read_json
@@ -17,6 +16,7 @@ from dkplm.graph.store import Graph
 
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+ROBERTA = "FacebookAI/roberta-base"
 SPLITS = ("train", "dev", "test")
 SEEDS = (0, 1, 2)
 FORMATS = {
@@ -90,27 +90,22 @@ class Inputs:
         chosen = (row for _, some in groupby(rows, itemgetter("label")) for row in islice(some, most))
         return write_rows(self.work / f"fewrel-{most}.jsonl", chosen)
 
-    def run(self, command: str, name: str, **options: object) -> Path:
-        """Runs `dkplm pretrain` or `finetune`, unless it has ended before. Gives its folder."""
+    def run(self, command: str, name: str, *, launcher: bool = False, **options: object) -> Path:
+        """Runs `dkplm pretrain` or `finetune`, or its script under the `launcher`, unless it has ended before."""
         out, done = self.work / name, self.work / f"{name}.done"
         if not done.exists():
             flags = []
             for key, value in options.items():
                 flags += [f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value])]
             started = time.monotonic()
-            dkplm(command, *flags, "--keep", 1, "--out", out, log=self.work / f"{name}.log")
+            (deepspeed if launcher else dkplm)(
+                command, *flags, "--keep", 1, "--out", out, log=self.work / f"{name}.log"
+            )
             done.write_text(f"{time.monotonic() - started:.0f}\n")
         return out
 
     def minutes(self, run: Path) -> float:
         return int(run.with_name(f"{run.name}.done").read_text()) / 60
-
-    def xquad(self) -> dict[str, Path]:
-        """XQuAD has no splits, so its 48 articles are dealt out 36, 4 and 8."""
-        articles = read_json(self.data / "xquad/xquad.en.json")["data"]
-        random.Random(0).shuffle(articles)
-        parts = dict(zip(SPLITS, (articles[:36], articles[36:40], articles[40:]), strict=True))
-        return {split: write_rows(self.work / f"xquad-{split}.json", [{"data": part}]) for split, part in parts.items()}
 
 
 def report_scores(name: str, rows: list[dict[str, Any]], save: bool) -> None:

@@ -49,6 +49,10 @@ class Question:
         mention = {"start": start, "end": start + len(self.name), "entity": self.subject}
         return {"text": text.replace("[X]", self.name), "mentions": [mention]}
 
+    def for_peers(self) -> dict[str, Any]:
+        words = self.template.replace("[X]", "").replace("[Y]", "")
+        return {"question": words, "topic": self.subject, "hops": 1, "answers": self.answers}
+
 
 def objects(graph: Graph, subject: int, cap: int | None = None) -> dict[str, set[str]]:
     """By relation id, among the subject's first `cap` edges."""

@@ -1,0 +1,189 @@
+"""The fused graph beside the simple ways to use one, on FewRel and Open Entity.
+
+    python -m benchmarks.finetuning DATA WORK [--backbones minilm base] [--save]
+
+Runs that have ended in WORK are not repeated. Every choice is made on the dev files.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.metrics import accuracy_score, f1_score
+
+import dkplm
+from benchmarks import minilm
+from benchmarks.quality.corpus import read_rows
+from benchmarks.quality.data import MINILM, ROBERTA, SEEDS, Inputs, report_scores, write_rows
+from benchmarks.quality.peers import CountModel, Row, with_facts
+from benchmarks.tables import by_seed
+from dkplm.cli.flags import run_with_flags
+from dkplm.data.files import read_json
+from dkplm.graph.store import Graph
+
+Options = dict[str, Any]
+
+TEXT, FACTS, COUNTS = "The text alone", "Facts pasted as text", "The text and a linear model of counts"
+FUSED, PRETRAINED = "DKPLM, not pre-trained", "DKPLM"
+COLUMNS = {"fewrel5": "FewRel, 5 rows", "fewrel49": "FewRel, 49 rows", "open-entity": "Open Entity"}
+STRENGTHS, WEIGHTS = (3, 20), (0, 0.25, 0.5, 0.75, 1, 1.5, 2)
+"""The linear model's choices: the inverse of its penalty, and its weight beside the text."""
+TIMED_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    pretrain: Callable[[Inputs], Path]
+    seeds: tuple[int, ...]
+    runs: dict[str, dict[str, Options]]
+    """Each method's options for each task."""
+
+
+def _roberta(inputs: Inputs) -> Path:
+    options = {"shards": inputs.shards(ROBERTA, 60_000, 10_000), "graph": inputs.graph()}
+    return inputs.run("pretrain", "roberta-base", launcher=True, config="roberta-base-short", **options)
+
+
+def _schedule(epochs: int, lr: float, new_lr: float = 1e-3) -> Options:
+    return {"epochs": epochs, "lr": lr, "new_lr": new_lr, "batch_size": 32}
+
+
+_NEW_HEAD = {"fewrel5": _schedule(20, 2e-4), "fewrel49": _schedule(5, 2e-4), "open-entity": _schedule(3, 2e-4)}
+BACKBONES = {
+    "minilm": Backbone(
+        MINILM,
+        lambda inputs: minilm.Benchmark(inputs).recipe(),
+        SEEDS,
+        {
+            TEXT: _NEW_HEAD,
+            FACTS: _NEW_HEAD,
+            FUSED: {
+                task: options | {"text_layers": 3, "summary": "none" if task == "open-entity" else "relations"}
+                for task, options in _NEW_HEAD.items()
+            },
+            # The pair head needs less training than a new one.
+            PRETRAINED: _NEW_HEAD | {"fewrel5": _schedule(6, 5e-5, 1e-4), "fewrel49": minilm.FEWREL},
+        },
+    ),
+    "base": Backbone(ROBERTA, _roberta, SEEDS[:1], {}),
+}
+
+
+class Benchmark:
+    def __init__(self, inputs: Inputs, backbone: Backbone) -> None:
+        self.inputs, self.backbone, self.graph = inputs, backbone, Graph(inputs.graph())
+
+    def rows(self, task: str, split: str) -> list[Row]:
+        if task == "open-entity":
+            return read_json(self.inputs.open_entity[split])
+        if split == "train":
+            return read_rows(self.inputs.few_rows(int(task.removeprefix("fewrel"))))
+        return read_json(self.inputs.fewrel[split])
+
+    def shown(self, method: str, rows: list[Row]) -> list[Row]:
+        return with_facts(self.graph, rows) if method == FACTS else rows
+
+    def finetune(self, method: str, task: str, seed: int) -> Path:
+        start: Options = {"init": self.backbone.name, "knowledge": "none"}
+        name = f"{'facts' if method == FACTS else 'text'}-{Path(self.backbone.name).name}"
+        if method == FUSED:
+            start, name = {"init": self.backbone.name, "graph": self.graph.path}, "backbone"
+        elif method == PRETRAINED:
+            start = {"init": self.backbone.pretrain(self.inputs)}
+            name = start["init"].name
+        name = f"{name}-{task}-{seed}"
+        start["task"] = "typing" if task == "open-entity" else "relation"
+        for split in ("train", "test"):
+            rows = self.shown(method, self.rows(task, split))
+            start[split] = write_rows(self.inputs.work / f"{name}-{split}.jsonl", rows)
+        return self.inputs.run("finetune", name, seed=seed, **start, **self.backbone.runs[method][task])
+
+    def test_score(self, method: str, task: str, seed: int) -> float:
+        return 100 * read_json(self.finetune(method, task, seed) / "metrics.json")["test"]["micro_f1"]
+
+    def gold(self, task: str, split: str) -> np.ndarray:
+        train, rows = self.rows(task, "train"), self.rows(task, split)
+        if task != "open-entity":
+            return np.unique([row["label"] for row in train]).searchsorted([row["label"] for row in rows])
+        labels = sorted({label for row in train for label in row["labels"]})
+        return np.array([[label in row["labels"] for label in labels] for row in rows])
+
+    def logits(self, run: Path, task: str, split: str) -> np.ndarray:
+        if not (file := run.with_name(f"{run.name}-{split}.npy")).exists():
+            found = (one["probabilities"] for one in dkplm.load(run).predict_many(self.rows(task, split)))
+            chances = np.array([[one[label] for label in sorted(one)] for one in found]).clip(1e-30, 1 - 1e-7)
+            np.save(file, np.log(chances / (1 - chances) if task == "open-entity" else chances))
+        return np.load(file)
+
+    def with_counts(self, task: str) -> tuple[dict[int, float], CountModel]:
+        """Each seed's test score, with the penalty and the weight that are best on dev."""
+
+        def score(split: str, seed: int, evidence: np.ndarray) -> float:
+            logits, right = text(seed, split) + evidence, gold(split)
+            if task == "open-entity":
+                return 100 * f1_score(right, logits > 0, average="micro")
+            return 100 * accuracy_score(right, logits.argmax(1))
+
+        gold, seeds = cache(partial(self.gold, task)), self.backbone.seeds
+        text = cache(lambda seed, split: self.logits(self.finetune(TEXT, task, seed), task, split))
+        models = [CountModel(self.graph, self.rows(task, "train"), gold("train"), one) for one in STRENGTHS]
+        on_dev = {model: model.evidence(self.rows(task, "dev")) for model in models}
+        model, weight = max(
+            product(models, WEIGHTS),
+            key=lambda choice: sum(score("dev", seed, choice[1] * on_dev[choice[0]]) for seed in seeds),
+        )
+        evidence = weight * model.evidence(self.rows(task, "test"))
+        return {seed: score("test", seed, evidence) for seed in seeds}, model
+
+    def cost(self, method: str, counts: CountModel | None = None) -> dict[str, float]:
+        """On some of FewRel's dev rows, from the linked text to the prediction. The time is the least of three."""
+        model = dkplm.load(self.finetune(method, "fewrel49", self.backbone.seeds[0]))
+        rows, seconds = self.rows("fewrel49", "dev"), []
+        rows = rows[:: len(rows) // TIMED_ROWS]
+        for _ in range(3):
+            started = time.process_time()
+            model.predict_many(shown := self.shown(method, rows))
+            if counts:
+                counts.evidence(rows)
+            seconds.append(time.process_time() - started)
+        # Four markers and two special tokens join each text.
+        tokens = 6 + np.mean([len(one) for one in model.tokenizer.encode([row["text"] for row in shown])])
+        return {"Tokens a row": float(tokens), "CPU ms a row": 1000 * min(seconds) / len(rows)}
+
+    def table(self) -> list[Row]:
+        table, seeds = [], self.backbone.seeds
+        for method, tasks in self.backbone.runs.items():
+            scores = {COLUMNS[task]: by_seed({s: self.test_score(method, task, s) for s in seeds}) for task in tasks}
+            table.append({"Method": method, **scores, **self.cost(method)})
+            if method == TEXT:
+                added = {task: self.with_counts(task) for task in tasks}
+                scores = {COLUMNS[task]: by_seed(figures) for task, (figures, _) in added.items()}
+                table.append({"Method": COUNTS, **scores, **self.cost(TEXT, added["fewrel49"][1])})
+        pretrained = self.backbone.pretrain(self.inputs)
+        table[-1]["FewRel, no labels"] = 100 * minilm.without_labels(self.inputs, pretrained, "test")
+        return table
+
+
+def main(
+    data: Path, work: Path, /, backbones: tuple[Literal["minilm", "base"], ...] = ("minilm", "base"), save: bool = False
+) -> None:
+    """Prints a table for each backbone.
+
+    Args:
+        data: The folder of public data sets.
+        work: Where graphs, shards and runs go.
+        backbones: Which tables to make.
+        save: Store them in benchmarks/results.
+    """
+    for name in backbones:
+        report_scores(f"finetuning-{name}", Benchmark(Inputs(data, work), BACKBONES[name]).table(), save)
+
+
+if __name__ == "__main__":
+    run_with_flags(main)
