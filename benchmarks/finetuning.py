@@ -50,8 +50,8 @@ def _roberta(inputs: Inputs) -> Path:
     return inputs.run("pretrain", "roberta-base", launcher=True, config="roberta-base-short", **options)
 
 
-def _schedule(epochs: int, lr: float, new_lr: float = 1e-3) -> Options:
-    return {"epochs": epochs, "lr": lr, "new_lr": new_lr, "batch_size": 32}
+def _schedule(epochs: int, lr: float, new_lr: float = 1e-3, batch_size: int = 32) -> Options:
+    return {"epochs": epochs, "lr": lr, "new_lr": new_lr, "batch_size": batch_size}
 
 
 _NEW_HEAD = {"fewrel5": _schedule(20, 2e-4), "fewrel49": _schedule(5, 2e-4), "open-entity": _schedule(3, 2e-4)}
@@ -71,7 +71,15 @@ BACKBONES = {
             PRETRAINED: _NEW_HEAD | {"fewrel5": _schedule(6, 5e-5, 1e-4), "fewrel49": minilm.FEWREL},
         },
     ),
-    "base": Backbone(ROBERTA, _roberta, SEEDS[:1], {}),
+    "base": Backbone(
+        ROBERTA,
+        _roberta,
+        SEEDS[:1],
+        {
+            TEXT: {"fewrel49": _schedule(3, 7e-5), "open-entity": _schedule(2, 5e-5, 5e-4, batch_size=16)},
+            PRETRAINED: {"fewrel49": _schedule(3, 5e-5, 2e-4), "open-entity": _schedule(2, 5e-5, 5e-4, batch_size=16)},
+        },
+    ),
 }
 
 
@@ -85,6 +93,9 @@ class Benchmark:
         if split == "train":
             return read_rows(self.inputs.few_rows(int(task.removeprefix("fewrel"))))
         return read_json(self.inputs.fewrel[split])
+
+    def seeds(self, method: str, task: str) -> tuple[int, ...]:
+        return self.backbone.seeds[: 2 if method == FACTS or task == "open-entity" else None]
 
     def shown(self, method: str, rows: list[Row]) -> list[Row]:
         return with_facts(self.graph, rows) if method == FACTS else rows
@@ -104,8 +115,9 @@ class Benchmark:
             start[split] = write_rows(self.inputs.work / f"{name}-{split}.jsonl", rows)
         return self.inputs.run("finetune", name, seed=seed, **start, **self.backbone.runs[method][task])
 
-    def test_score(self, method: str, task: str, seed: int) -> float:
-        return 100 * read_json(self.finetune(method, task, seed) / "metrics.json")["test"]["micro_f1"]
+    def test_scores(self, method: str, task: str) -> dict[int, float]:
+        runs = {seed: self.finetune(method, task, seed) for seed in self.seeds(method, task)}
+        return {seed: 100 * read_json(run / "metrics.json")["test"]["micro_f1"] for seed, run in runs.items()}
 
     def gold(self, task: str, split: str) -> np.ndarray:
         train, rows = self.rows(task, "train"), self.rows(task, split)
@@ -130,7 +142,7 @@ class Benchmark:
                 return 100 * f1_score(right, logits > 0, average="micro")
             return 100 * accuracy_score(right, logits.argmax(1))
 
-        gold, seeds = cache(partial(self.gold, task)), self.backbone.seeds
+        gold, seeds = cache(partial(self.gold, task)), self.seeds(TEXT, task)
         text = cache(lambda seed, split: self.logits(self.finetune(TEXT, task, seed), task, split))
         models = [CountModel(self.graph, self.rows(task, "train"), gold("train"), one) for one in STRENGTHS]
         on_dev = {model: model.evidence(self.rows(task, "dev")) for model in models}
@@ -157,9 +169,9 @@ class Benchmark:
         return {"Tokens a row": float(tokens), "CPU ms a row": 1000 * min(seconds) / len(rows)}
 
     def table(self) -> list[Row]:
-        table, seeds = [], self.backbone.seeds
+        table = []
         for method, tasks in self.backbone.runs.items():
-            scores = {COLUMNS[task]: by_seed({s: self.test_score(method, task, s) for s in seeds}) for task in tasks}
+            scores = {COLUMNS[task]: by_seed(self.test_scores(method, task)) for task in tasks}
             table.append({"Method": method, **scores, **self.cost(method)})
             if method == TEXT:
                 added = {task: self.with_counts(task) for task in tasks}
