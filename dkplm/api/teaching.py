@@ -1,6 +1,5 @@
 """From a graph's files to a model that answers questions about it, in one resumable call."""
 
-import json
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -83,8 +82,10 @@ def _stamp(path: StrPath) -> list[Any]:
 def _check_start(work: Path, files: Sequence[StrPath], options: TeachOptions, reading: BuildOptions) -> None:
     """Work that is left from other inputs must not pass for this command's."""
     inputs = {name: list(map(_stamp, getattr(options, name))) for name in _FILE_LISTS}
-    settings = asdict(options) | asdict(reading) | inputs | {"files": list(map(_stamp, files)), "pairs": None}
-    started = {"training": json.dumps(settings, default=str), "pairs": options.pairs and _stamp(options.pairs)}
+    settings = asdict(options) | inputs | {"files": list(map(_stamp, files)), "pairs": None}
+    # Lists and tuples are spelled alike. Stopped runs hold this text, so its form must stay.
+    started = {"training": repr((settings, asdict(reading))).replace("[", "(").replace("]", ")")}
+    started["pairs"] = repr(options.pairs and _stamp(options.pairs))
     before = read_json(work / _STARTED) if (work / _STARTED).exists() else started
     if before.get("training") != started["training"]:
         if (work / "run").exists():

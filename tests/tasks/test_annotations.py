@@ -211,6 +211,13 @@ def test_a_relation_that_is_marked_negated_is_no_label(key, marks):
     assert [row.label for row in read("relation", documents)[0]] == ["founded", "no_relation"]
 
 
+def test_a_negation_counts_however_late_its_key_first_appears():
+    row = {"text": TEXT, "head": "Ada", "tail": "Elmco", "label": "founded"}
+    rows, reading = read("relation", [*[row] * 300, row | {"negated": True}])
+    assert len(rows) == 300
+    assert "1 row(s) left out for being negated" in reading
+
+
 @pytest.mark.parametrize("extra", [{"label": None}, {"entities": []}, {"label": "founded", "_task_hash": 1}])
 def test_a_row_that_marks_its_own_pair_is_no_export(extra):
     task = make_task({"task": "relation"})

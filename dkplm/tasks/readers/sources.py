@@ -176,8 +176,10 @@ class Source:
             return self.documents()
         texts = [*fields.texts, *fields.other_texts]
         table = table or self.table([*texts, *fields.word_lists])
-        if self.labelled:
-            table = table.where(*(one for one in fields.true_if if table.matching([one.column])))
+        if self.labelled and fields.true_if:
+            # JSON often has such a mark only where it is set, which may first be far down.
+            keys = (table := table.repeatable()).with_every_key()
+            table = table.where(*(one for one in fields.true_if if keys.matching([one.column])))
         if (count := len(self.options.text_columns)) not in (0, len(fields.texts)):
             raise DkplmError(f"--text-columns names {count} column(s). Name the {' and the '.join(fields.texts)}.")
         if not table.top:
