@@ -85,21 +85,27 @@ def test_the_python_page_runs(shell, demo):
     assert "['Europe']" in shell(blocks("docs/python.md", "python"), demo[0], "python")
 
 
-def test_the_readmes_commands_run(shell, demo, tmp_path):
+def test_the_commands_from_a_corpus_to_a_task_run(shell, demo, tmp_path):
     """With the demo's files and its tiny backbone."""
     shutil.copytree(demo[0] / "input", tmp_path, dirs_exist_ok=True)
     for name in ("pretrain", "finetune", "ds_configs"):
         (tmp_path / name).symlink_to(ROOT / name)
-    script = blocks("README.md", "bash").replace("FacebookAI/roberta-base", str(demo[0] / "backbone"))
+    script = blocks("docs/README.md", "bash").replace("FacebookAI/roberta-base", str(demo[0] / "backbone"))
     script = script.replace("deepspeed ", f"deepspeed --master_addr 127.0.0.1 --master_port {free_port()} ")
     assert "Lima (lima)" in shell(script, tmp_path)
 
 
-def test_the_questions_tutorial_gives_a_two_hop_answer_and_declines(shell, tmp_path):
-    """With a smaller backbone, for speed."""
+def test_the_readme_shows_what_its_commands_print(shell, tmp_path):
+    """With a smaller backbone, for speed, which is not as confident."""
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    lines = blocks("README.md", "console").splitlines()
     quick = "--backbone google/bert_uncased_L-2_H-128_A-2 --questions 12000 --lr 1e-3"
-    output = shell(blocks("docs/asking.md", "bash").replace("--out model", f"--out model {quick}"), tmp_path)
-    assert output.splitlines()[-2:] == blocks("docs/asking.md", "text").splitlines()[-2:]
+    script = "\n".join(line.removeprefix("$ ") for line in lines if line.startswith("$ "))
+    output = shell(script.replace("--out model", f"--out model {quick}"), tmp_path)
+    shown = "".join(f"{line}\n" for line in lines[lines.index("...") + 1 :] if not line.startswith("$ "))
+    assert re.sub(r"\d+%", "", output).endswith(re.sub(r"\d+%", "", shown))
+    printed = shell(blocks("README.md", "python"), tmp_path, "python")
+    assert sorted(line.split(" [")[0] for line in printed.splitlines()) == ["Grey Petrel", "Sea Heron"]
 
 
 def test_the_tutorial_runs_and_the_graph_types_the_unseen_drugs(shell, tmp_path):

@@ -211,9 +211,10 @@ def test_a_relation_that_is_marked_negated_is_no_label(key, marks):
     assert [row.label for row in read("relation", documents)[0]] == ["founded", "no_relation"]
 
 
-def test_a_negation_counts_however_late_its_key_first_appears():
+def test_a_negation_counts_however_late_its_key_first_appears(tmp_path):
     row = {"text": TEXT, "head": "Ada", "tail": "Elmco", "label": "founded"}
-    rows, reading = read("relation", [*[row] * 300, row | {"negated": True}])
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, [*[row] * 300, row | {"negated": True}])))
+    rows, reading = read("relation", tmp_path / "rows.jsonl")
     assert len(rows) == 300
     assert "1 row(s) left out for being negated" in reading
 
