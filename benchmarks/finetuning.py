@@ -31,7 +31,7 @@ Options = dict[str, Any]
 TEXT, FACTS, COUNTS = "The text alone", "Facts pasted as text", "The text and a linear model of counts"
 FUSED, PRETRAINED = "DKPLM, not pre-trained", "DKPLM"
 COLUMNS = {"fewrel5": "FewRel, 5 rows", "fewrel49": "FewRel, 49 rows", "open-entity": "Open Entity"}
-STRENGTHS, WEIGHTS = (3, 20), (0, 0.25, 0.5, 0.75, 1, 1.5, 2)
+STRENGTHS, WEIGHTS = (1, 5, 25), (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
 """The linear model's choices: the inverse of its penalty, and its weight beside the text."""
 TIMED_ROWS = 200
 
@@ -127,7 +127,7 @@ class Benchmark:
         return np.array([[label in row["labels"] for label in labels] for row in rows])
 
     def logits(self, run: Path, task: str, split: str) -> np.ndarray:
-        if not (file := run.with_name(f"{run.name}-{split}.npy")).exists():
+        if not (file := run / f"logits-{split}.npy").exists():
             found = (one["probabilities"] for one in dkplm.load(run).predict_many(self.rows(task, split)))
             chances = np.array([[one[label] for label in sorted(one)] for one in found]).clip(1e-30, 1 - 1e-7)
             np.save(file, np.log(chances / (1 - chances) if task == "open-entity" else chances))
@@ -150,6 +150,7 @@ class Benchmark:
             product(models, WEIGHTS),
             key=lambda choice: sum(score("dev", seed, choice[1] * on_dev[choice[0]]) for seed in seeds),
         )
+        print(f"{task}: the linear model has strength {STRENGTHS[models.index(model)]} and weight {weight}.")
         evidence = weight * model.evidence(self.rows(task, "test"))
         return {seed: score("test", seed, evidence) for seed in seeds}, model
 

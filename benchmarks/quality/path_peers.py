@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.quality.data import MINILM
 from benchmarks.quality.question_sets import Rows
+from dkplm.data.chunks import in_chunks
 from dkplm.graph import signed
 from dkplm.graph.store import Graph
 from dkplm.graph.walks import Level, Walker
@@ -24,6 +26,13 @@ SAMPLED = 32
 """The nodes of a level from which its next steps are found."""
 STEM = 4
 """Words match if they begin with the same so many letters."""
+
+
+def _without_topic(row: dict[str, Any]) -> str:
+    question = row["question"]
+    for mention in row.get("mentions", ()):
+        question = question[: mention["start"]] + question[mention["end"] :]
+    return question.replace(row["topic"], "")
 
 
 class PathPeer(ABC):
@@ -49,13 +58,11 @@ class PathPeer(ABC):
         return list(paths)
 
     def _is_right(self, row: dict[str, Any]) -> bool:
-        [start], question = self.walker.graph.find([row["topic"]]), row["question"]
+        [start] = self.walker.graph.find([row["topic"]])
         if start < 0 or not (paths := self._paths(start, row["hops"])):
             return False
-        for mention in row.get("mentions", ()):
-            question = question[: mention["start"]] + question[mention["end"] :]
         relations = [[signed.relation_of(step) for step in path] for path in paths]
-        best = self.likeness(question.replace(row["topic"], ""), relations).argmax()
+        best = self.likeness(_without_topic(row), relations).argmax()
         level = self.walker.walk(start, paths[int(best)])[-1]
         return self.walker.node_id(level.nodes[level.chains.argmax()]) in row["answers"]
 
@@ -63,8 +70,8 @@ class PathPeer(ABC):
         return np.array([self._is_right(row) for row in rows])
 
 
-def _stems(text: str) -> frozenset[str]:
-    return frozenset(word[:STEM] for word in re.findall(r"[^\W_]+", text.casefold()))
+def _stems(text: str) -> list[str]:
+    return [word[:STEM] for word in re.findall(r"[^\W_]+", text.casefold()) if word not in ENGLISH_STOP_WORDS]
 
 
 class WordOverlap(PathPeer):
@@ -72,21 +79,32 @@ class WordOverlap(PathPeer):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self.stems = [list(map(_stems, names)) for names in self.names]
-        counts = Counter(stem for names in self.stems for stem in frozenset().union(*names))
+        self.stems = [[set(_stems(name)) for name in names] for names in self.names]
+        counts = Counter(stem for names in self.stems for stem in set().union(*names))
         self.rarity = {stem: np.log1p(len(self.stems) / count) for stem, count in counts.items()}
 
-    def _weight(self, stems: frozenset[str]) -> float:
+    def _weight(self, stems: set[str]) -> float:
         return sum(self.rarity[stem] for stem in sorted(stems))
+
+    def _match(self, relation: int, asked: list[str]) -> tuple[float, int]:
+        """How much it shares with the question, and where in the question."""
+        return max(
+            (self._weight(shared) / (1 + self._weight(name)) ** 0.5, min(map(asked.index, shared), default=0))
+            for name in self.stems[relation]
+            for shared in [name.intersection(asked)]
+        )
 
     def likeness(self, question: str, paths: list[list[int]]) -> np.ndarray:
         asked = _stems(question)
-        shared = {
-            relation: max(self._weight(name & asked) / (1 + self._weight(name)) ** 0.5 for name in self.stems[relation])
-            for relation in set().union(*paths)
-        }
-        # A word of the question counts for a relation once, however often the path takes it.
-        return np.array([sum(shared[relation] for relation in set(path)) for path in paths])
+        matches = {relation: self._match(relation, asked) for relation in set().union(*paths)}
+
+        def score(path: list[int]) -> float:
+            """Ties go to the path with fewer relations, and then to the one whose last step is named first."""
+            shared, place = matches[path[-1]]
+            total = sum(matches[relation][0] for relation in sorted(set(path)))
+            return total - 1e-3 * len(set(path)) + 1e-4 * bool(shared) / (1 + place)
+
+        return np.array(list(map(score, paths)))
 
 
 class UntrainedEncoder(PathPeer):
@@ -99,15 +117,23 @@ class UntrainedEncoder(PathPeer):
 
     @torch.no_grad()
     def _embed(self, texts: list[str]) -> torch.Tensor:
-        if new := list({text for text in texts if text not in self.vectors}):
+        for new in in_chunks(sorted({text for text in texts if text not in self.vectors}, key=len), 64):
             inputs = self.tokenizer(new, padding=True, return_tensors="pt")
             sums = (self.encoder(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(1)
             self.vectors |= zip(new, F.normalize(sums), strict=True)
         return torch.stack([self.vectors[text] for text in texts])
 
     def likeness(self, question: str, paths: list[list[int]]) -> np.ndarray:
+        """A single relation goes by the best of its aliases, and a longer path by its labels."""
+        [asked] = self._embed([question])
+        if len(paths[0]) == 1:
+            return np.array([(self._embed(self.names[relation]) @ asked).max() for [relation] in paths])
         texts = [" ".join(self.names[relation][0] for relation in reversed(path)) for path in paths]
-        return (self._embed(texts) @ self._embed([question])[0]).numpy()
+        return (self._embed(texts) @ asked).numpy()
+
+    def are_right(self, rows: Rows) -> np.ndarray:
+        self._embed(list(map(_without_topic, rows)))
+        return super().are_right(rows)
 
 
 PEERS: dict[str, type[PathPeer]] = {"Word overlap": WordOverlap, "Untrained MiniLM": UntrainedEncoder}

@@ -96,7 +96,7 @@ class CountModel:
         self.graph, groups = graph, zip(*(_counts(graph, row) for row in rows), strict=True)
         # A constant count keeps a group that no row has from being empty.
         self.encoders = [make_pipeline(DictVectorizer(), Normalizer()).fit([*group, {"": 1}]) for group in groups]
-        model, self.is_multi_label = LogisticRegression(C=strength, max_iter=60), gold.ndim == 2
+        model, self.is_multi_label = LogisticRegression(C=strength, max_iter=100), gold.ndim == 2
         self.model = (OneVsRestClassifier(model) if self.is_multi_label else model).fit(self._features(rows), gold)
         self.prior = np.log(gold.mean(0) / (1 - gold.mean(0)) if self.is_multi_label else np.bincount(gold))
 
