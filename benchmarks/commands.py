@@ -39,15 +39,9 @@ def dkplm(*words: object, log: Path) -> None:
         raise SystemExit(f"That failed. See {log}.")
 
 
-def deepspeed(command: str, *words: object, log: Path) -> None:
-    """As `dkplm`, through DeepSpeed's launcher and the command's script, on this machine."""
-    line = [
-        Path(sys.executable).with_name("deepspeed"),
-        "--master_addr",
-        "127.0.0.1",
-        ROOT / command / "run.py",
-        *words,
-    ]
+def deepspeed(script: str, *words: object, log: Path) -> None:
+    """As `dkplm`, for one of the checkout's scripts under DeepSpeed's launcher, on this machine."""
+    line = [Path(sys.executable).with_name("deepspeed"), "--master_addr", "127.0.0.1", ROOT / script, *words]
     print(*line, flush=True)
     with log.open("a") as stream:
         if subprocess.run(list(map(str, line)), stdout=stream, stderr=stream, check=False).returncode:

@@ -47,7 +47,7 @@ class Backbone:
 
 def _roberta(inputs: Inputs) -> Path:
     options = {"shards": inputs.shards(ROBERTA, 60_000, 10_000), "graph": inputs.graph()}
-    return inputs.run("pretrain", "roberta-base", launcher=True, config="roberta-base-short", **options)
+    return inputs.run("pretrain/run.py", "roberta-base", config="roberta-base-short", **options)
 
 
 def _schedule(epochs: int, lr: float, new_lr: float = 1e-3, batch_size: int = 32) -> Options:

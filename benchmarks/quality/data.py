@@ -90,15 +90,15 @@ class Inputs:
         chosen = (row for _, some in groupby(rows, itemgetter("label")) for row in islice(some, most))
         return write_rows(self.work / f"fewrel-{most}.jsonl", chosen)
 
-    def run(self, command: str, name: str, *, launcher: bool = False, **options: object) -> Path:
-        """Runs `dkplm pretrain` or `finetune`, or its script under the `launcher`, unless it has ended before."""
+    def run(self, command: str, name: str, **options: object) -> Path:
+        """Runs `dkplm pretrain` or `finetune`, or a script under DeepSpeed's launcher, unless it has ended before."""
         out, done = self.work / name, self.work / f"{name}.done"
         if not done.exists():
             flags = []
             for key, value in options.items():
                 flags += [f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value])]
             started = time.monotonic()
-            (deepspeed if launcher else dkplm)(
+            (deepspeed if command.endswith(".py") else dkplm)(
                 command, *flags, "--keep", 1, "--out", out, log=self.work / f"{name}.log"
             )
             done.write_text(f"{time.monotonic() - started:.0f}\n")

@@ -178,8 +178,9 @@ class Source:
         table = table or self.table([*texts, *fields.word_lists])
         if self.labelled and fields.true_if:
             # JSON often has such a mark only where it is set, which may first be far down.
-            keys = (table := table.repeatable()).with_every_key()
-            table = table.where(*(one for one in fields.true_if if keys.matching([one.column])))
+            table = table.repeatable()
+            whole = table.with_every_key()
+            table = table.where(*(one for one in fields.true_if if whole.matching([one.column])))
         if (count := len(self.options.text_columns)) not in (0, len(fields.texts)):
             raise DkplmError(f"--text-columns names {count} column(s). Name the {' and the '.join(fields.texts)}.")
         if not table.top:
