@@ -95,7 +95,8 @@ class Benchmark:
         return read_json(self.inputs.fewrel[split])
 
     def seeds(self, method: str, task: str) -> tuple[int, ...]:
-        return self.backbone.seeds[: 2 if method == FACTS or task == "open-entity" else None]
+        """Pasted facts take twice as long to train as the text."""
+        return self.backbone.seeds[: 1 if method == FACTS else 2 if task == "open-entity" else None]
 
     def shown(self, method: str, rows: list[Row]) -> list[Row]:
         return with_facts(self.graph, rows) if method == FACTS else rows

@@ -109,7 +109,7 @@ def test_each_fact_is_an_arrow_from_its_head_to_its_tail(visit, asker, device, m
     facts = [dict(zip(keys, fact * 2, strict=True)) for fact in chain]
     answers = [{"entity": HOSTILE, "label": HOSTILE, "facts": facts}] * 30
     result = asker.model.ask(DIRECTOR) | {"answers": answers, "count": 30}
-    monkeypatch.setattr(asker.model, "ask", lambda **_: result)
+    monkeypatch.setattr("dkplm.serving.operations.ask", lambda *_, **__: [result])
     ask(page, DIRECTOR)
     assert arrows(page, 6) == sorted(chain)
     heights = [page.locator(".node").get_by_text(word).bounding_box()["height"] for word in ("Overboard", "Varn")]
