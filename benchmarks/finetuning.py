@@ -31,9 +31,9 @@ Options = dict[str, Any]
 TEXT, FACTS, COUNTS = "The text alone", "Facts pasted as text", "The text and a linear model of counts"
 FUSED, PRETRAINED = "DKPLM, not pre-trained", "DKPLM"
 COLUMNS = {"fewrel5": "FewRel, 5 rows", "fewrel49": "FewRel, 49 rows", "open-entity": "Open Entity"}
-STRENGTHS, WEIGHTS = (1, 5, 25), (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
+STRENGTHS, WEIGHTS = (1, 5, 25), (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12)
 """The linear model's choices: the inverse of its penalty, and its weight beside the text."""
-TIMED_ROWS = 200
+TIMED_ROWS, ROUNDS = 200, 3
 
 
 @dataclass(frozen=True)
@@ -155,33 +155,42 @@ class Benchmark:
         evidence = weight * model.evidence(self.rows(task, "test"))
         return {seed: score("test", seed, evidence) for seed in seeds}, model
 
-    def cost(self, method: str, counts: CountModel | None = None) -> dict[str, float]:
-        """On some of FewRel's dev rows, from the linked text to the prediction. The time is the least of three."""
-        model = dkplm.load(self.finetune(method, "fewrel49", self.backbone.seeds[0]))
-        rows, seconds = self.rows("fewrel49", "dev"), []
+    def costs(self, counts: CountModel) -> dict[str, dict[str, float]]:
+        """On some of FewRel's dev rows, from linked text to prediction. Methods take turns, and the least counts."""
+        rows, seed = self.rows("fewrel49", "dev"), self.backbone.seeds[0]
         rows = rows[:: len(rows) // TIMED_ROWS]
-        for _ in range(3):
+        models = {method: dkplm.load(self.finetune(method, "fewrel49", seed)) for method in self.backbone.runs}
+        seconds = dict.fromkeys([*models, COUNTS], np.inf)
+        for _, method in product(range(ROUNDS), seconds):
             started = time.process_time()
-            model.predict_many(shown := self.shown(method, rows))
-            if counts:
+            if method == COUNTS:
                 counts.evidence(rows)
-            seconds.append(time.process_time() - started)
-        # Four markers and two special tokens join each text.
-        tokens = 6 + np.mean([len(one) for one in model.tokenizer.encode([row["text"] for row in shown])])
-        return {"Tokens a row": float(tokens), "CPU ms a row": 1000 * min(seconds) / len(rows)}
+            else:
+                models[method].predict_many(self.shown(method, rows))
+            seconds[method] = min(seconds[method], time.process_time() - started)
+        seconds[COUNTS] += seconds[TEXT]
+        costs = {}
+        for method, spent in seconds.items():
+            texts = models[TEXT].tokenizer.encode([row["text"] for row in self.shown(method, rows)])
+            # Four markers and two special tokens join each text.
+            tokens = 6 + sum(map(len, texts)) / len(rows)
+            costs[method] = {"Tokens a row": tokens, "CPU ms a row": 1000 * spent / len(rows)}
+        return costs
 
     def table(self) -> list[Row]:
-        table = []
-        for method, tasks in self.backbone.runs.items():
-            scores = {COLUMNS[task]: by_seed(self.test_scores(method, task)) for task in tasks}
-            table.append({"Method": method, **scores, **self.cost(method)})
-            if method == TEXT:
-                added = {task: self.with_counts(task) for task in tasks}
-                scores = {COLUMNS[task]: by_seed(figures) for task, (figures, _) in added.items()}
-                table.append({"Method": COUNTS, **scores, **self.cost(TEXT, added["fewrel49"][1])})
-        pretrained = self.backbone.pretrain(self.inputs)
-        table[-1]["FewRel, no labels"] = 100 * minilm.without_labels(self.inputs, pretrained, "test")
-        return table
+        runs = self.backbone.runs
+        scores = {method: {task: self.test_scores(method, task) for task in runs[method]} for method in runs}
+        added = {task: self.with_counts(task) for task in runs[TEXT]}
+        scores[COUNTS] = {task: figures for task, (figures, _) in added.items()}
+        costs = self.costs(added["fewrel49"][1])
+        unlabelled = 100 * minilm.without_labels(self.inputs, self.backbone.pretrain(self.inputs), "test")
+        return [
+            {"Method": method, "FewRel, no labels": unlabelled if method == PRETRAINED else None}
+            | {COLUMNS[task]: by_seed(figures) for task, figures in scores[method].items()}
+            | costs[method]
+            for method in (TEXT, FACTS, COUNTS, FUSED, PRETRAINED)
+            if method in scores
+        ]
 
 
 def main(
