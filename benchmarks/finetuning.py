@@ -5,32 +5,27 @@
 Runs that have ended in WORK are not repeated. Every choice is made on the dev files.
 """
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from sklearn.metrics import accuracy_score, f1_score
 
 import dkplm
-from benchmarks import minilm
-from benchmarks.quality.corpus import read_rows
-from benchmarks.quality.data import MINILM, ROBERTA, SEEDS, Inputs, report_scores, write_rows
+from benchmarks import commands, minilm
+from benchmarks.prediction import median_seconds
+from benchmarks.quality.data import MINILM, ROBERTA, SEEDS, Inputs, report_scores
 from benchmarks.quality.peers import CountModel, Row, with_facts
+from benchmarks.quality.tasks import FEWREL_5, FEWREL_49, OPEN_ENTITY, Options, Task, schedule
 from benchmarks.tables import by_seed
 from dkplm.cli.flags import run_with_flags
-from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
-
-Options = dict[str, Any]
 
 TEXT, FACTS, COUNTS = "The text alone", "Facts pasted as text", "The text and a linear model of counts"
 FUSED, PRETRAINED = "DKPLM, not pre-trained", "DKPLM"
-COLUMNS = {"fewrel5": "FewRel, 5 rows", "fewrel49": "FewRel, 49 rows", "open-entity": "Open Entity"}
 STRENGTHS, WEIGHTS = (1, 5, 25), (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4, 6, 8, 12)
 """The linear model's choices: the inverse of its penalty, and its weight beside the text."""
 TIMED_ROWS, ROUNDS = 200, 3
@@ -41,34 +36,39 @@ class Backbone:
     name: str
     pretrain: Callable[[Inputs], Path]
     seeds: tuple[int, ...]
-    runs: dict[str, dict[str, Options]]
-    """Each method's options for each task."""
+    choices: dict[str, dict[Task, list[Options]]]
+    """What each method tries on each task, with the first seed. The other seeds take what was best on dev."""
 
 
 def _roberta(inputs: Inputs) -> Path:
     options = {"shards": inputs.shards(ROBERTA, 60_000, 10_000), "graph": inputs.graph()}
-    return inputs.run("pretrain/run.py", "roberta-base", config="roberta-base-short", **options)
+    return inputs.run("pretrain/run.py", "roberta-base", commands.deepspeed, config="roberta-base-short", **options)
 
 
-def _schedule(epochs: int, lr: float, new_lr: float = 1e-3, batch_size: int = 32) -> Options:
-    return {"epochs": epochs, "lr": lr, "new_lr": new_lr, "batch_size": batch_size}
+def _grid(epochs: int, longer: int, **options: object) -> list[Options]:
+    return [schedule(*one) | options for one in ((epochs, 2e-4), (epochs, 4e-4), (longer, 2e-4))]
 
 
-_NEW_HEAD = {"fewrel5": _schedule(20, 2e-4), "fewrel49": _schedule(5, 2e-4), "open-entity": _schedule(3, 2e-4)}
+_NEW_HEAD = {FEWREL_5: (20, 40), FEWREL_49: (5, 8), OPEN_ENTITY: (3, 6)}
+_PEER = {task: _grid(*epochs) for task, epochs in _NEW_HEAD.items()}
+_SHORT, _LONG = schedule(2, 5e-5, 5e-4, batch_size=16), schedule(4, 3e-5, 5e-4, batch_size=16)
 BACKBONES = {
     "minilm": Backbone(
         MINILM,
         lambda inputs: minilm.Benchmark(inputs).recipe(),
         SEEDS,
         {
-            TEXT: _NEW_HEAD,
-            FACTS: _NEW_HEAD,
+            TEXT: _PEER,
+            FACTS: _PEER,
             FUSED: {
-                task: options | {"text_layers": 3, "summary": "none" if task == "open-entity" else "relations"}
-                for task, options in _NEW_HEAD.items()
+                task: _grid(*epochs, text_layers=3, summary="none" if task.is_typing else "relations")
+                for task, epochs in _NEW_HEAD.items()
             },
-            # The pair head needs less training than a new one.
-            PRETRAINED: _NEW_HEAD | {"fewrel5": _schedule(6, 5e-5, 1e-4), "fewrel49": minilm.FEWREL},
+            PRETRAINED: {
+                FEWREL_5: [schedule(6, 5e-5, 1e-4)],
+                FEWREL_49: [minilm.FEWREL],
+                OPEN_ENTITY: _grid(3, 6, summary="none"),
+            },
         },
     ),
     "base": Backbone(
@@ -76,8 +76,9 @@ BACKBONES = {
         _roberta,
         SEEDS[:1],
         {
-            TEXT: {"fewrel49": _schedule(3, 7e-5), "open-entity": _schedule(2, 5e-5, 5e-4, batch_size=16)},
-            PRETRAINED: {"fewrel49": _schedule(3, 5e-5, 2e-4), "open-entity": _schedule(2, 5e-5, 5e-4, batch_size=16)},
+            TEXT: {FEWREL_49: [schedule(3, 7e-5)], OPEN_ENTITY: [_SHORT, _LONG]},
+            FACTS: {FEWREL_49: [schedule(3, 7e-5)], OPEN_ENTITY: [_LONG]},
+            PRETRAINED: {FEWREL_49: [schedule(3, 5e-5, 2e-4)], OPEN_ENTITY: [_SHORT, _LONG | {"summary": "none"}]},
         },
     ),
 }
@@ -87,106 +88,83 @@ class Benchmark:
     def __init__(self, inputs: Inputs, backbone: Backbone) -> None:
         self.inputs, self.backbone, self.graph = inputs, backbone, Graph(inputs.graph())
 
-    def rows(self, task: str, split: str) -> list[Row]:
-        if task == "open-entity":
-            return read_json(self.inputs.open_entity[split])
-        if split == "train":
-            return read_rows(self.inputs.few_rows(int(task.removeprefix("fewrel"))))
-        return read_json(self.inputs.fewrel[split])
-
-    def seeds(self, method: str, task: str) -> tuple[int, ...]:
-        """Pasted facts take twice as long to train as the text."""
-        return self.backbone.seeds[: 1 if method == FACTS else 2 if task == "open-entity" else None]
-
-    def shown(self, method: str, rows: list[Row]) -> list[Row]:
-        return with_facts(self.graph, rows) if method == FACTS else rows
-
-    def finetune(self, method: str, task: str, seed: int) -> Path:
+    def finetune(self, method: str, task: Task, options: Options, seed: int) -> Path:
         start: Options = {"init": self.backbone.name, "knowledge": "none"}
-        name = f"{'facts' if method == FACTS else 'text'}-{Path(self.backbone.name).name}"
         if method == FUSED:
-            start, name = {"init": self.backbone.name, "graph": self.graph.path}, "backbone"
+            start = {"init": self.backbone.name, "graph": self.graph.path}
         elif method == PRETRAINED:
             start = {"init": self.backbone.pretrain(self.inputs)}
-            name = start["init"].name
-        name = f"{name}-{task}-{seed}"
-        start["task"] = "typing" if task == "open-entity" else "relation"
-        for split in ("train", "test"):
-            rows = self.shown(method, self.rows(task, split))
-            start[split] = write_rows(self.inputs.work / f"{name}-{split}.jsonl", rows)
-        return self.inputs.run("finetune", name, seed=seed, **start, **self.backbone.runs[method][task])
+        return task.finetune(self.inputs, start | options, seed, pasted=method == FACTS)
 
-    def test_scores(self, method: str, task: str) -> dict[int, float]:
-        runs = {seed: self.finetune(method, task, seed) for seed in self.seeds(method, task)}
-        return {seed: 100 * read_json(run / "metrics.json")["test"]["micro_f1"] for seed, run in runs.items()}
+    def score(self, method: str, task: Task, run: Path, split: str) -> float:
+        return task.score(task.gold(self.inputs, split), task.logits(self.inputs, run, split, pasted=method == FACTS))
 
-    def gold(self, task: str, split: str) -> np.ndarray:
-        train, rows = self.rows(task, "train"), self.rows(task, split)
-        if task != "open-entity":
-            return np.unique([row["label"] for row in train]).searchsorted([row["label"] for row in rows])
-        labels = sorted({label for row in train for label in row["labels"]})
-        return np.array([[label in row["labels"] for label in labels] for row in rows])
+    def best_runs(self, method: str, task: Task) -> dict[int, Path]:
+        """By seed. Pasted facts have one, as they take twice as long to train as the text."""
+        choices, seeds = self.backbone.choices[method][task], self.backbone.seeds[: 1 if method == FACTS else None]
+        on_dev = [self.score(method, task, self.finetune(method, task, one, seeds[0]), "dev") for one in choices]
+        for options, score in zip(choices, on_dev, strict=True):
+            print(f"{task.name}, {method}: {score:.1f} on dev with {options}.")
+        return {seed: self.finetune(method, task, choices[np.argmax(on_dev)], seed) for seed in seeds}
 
-    def logits(self, run: Path, task: str, split: str) -> np.ndarray:
-        if not (file := run / f"logits-{split}.npy").exists():
-            found = (one["probabilities"] for one in dkplm.load(run).predict_many(self.rows(task, split)))
-            chances = np.array([[one[label] for label in sorted(one)] for one in found]).clip(1e-30, 1 - 1e-7)
-            np.save(file, np.log(chances / (1 - chances) if task == "open-entity" else chances))
-        return np.load(file)
+    def with_counts(self, task: Task, runs: dict[int, Path]) -> tuple[dict[int, float], CountModel]:
+        """The test score of each of the text's runs, with the penalty and the weight that are best on dev."""
 
-    def with_counts(self, task: str) -> tuple[dict[int, float], CountModel]:
-        """Each seed's test score, with the penalty and the weight that are best on dev."""
+        def scores(split: str, evidence: np.ndarray) -> dict[int, float]:
+            text = {seed: task.logits(self.inputs, run, split) for seed, run in runs.items()}
+            return {seed: task.score(gold[split], logits + evidence) for seed, logits in text.items()}
 
-        def score(split: str, seed: int, evidence: np.ndarray) -> float:
-            logits, right = text(seed, split) + evidence, gold(split)
-            if task == "open-entity":
-                return 100 * f1_score(right, logits > 0, average="micro")
-            return 100 * accuracy_score(right, logits.argmax(1))
-
-        gold, seeds = cache(partial(self.gold, task)), self.seeds(TEXT, task)
-        text = cache(lambda seed, split: self.logits(self.finetune(TEXT, task, seed), task, split))
-        models = [CountModel(self.graph, self.rows(task, "train"), gold("train"), one) for one in STRENGTHS]
-        on_dev = {model: model.evidence(self.rows(task, "dev")) for model in models}
-        model, weight = max(
-            product(models, WEIGHTS),
-            key=lambda choice: sum(score("dev", seed, choice[1] * on_dev[choice[0]]) for seed in seeds),
+        gold = {split: task.gold(self.inputs, split) for split in ("train", "dev", "test")}
+        model = CountModel(self.graph, task.rows(self.inputs, "train"), gold["train"], STRENGTHS)
+        on_dev = dict(zip(STRENGTHS, model.evidence(task.rows(self.inputs, "dev"), *STRENGTHS), strict=True))
+        strength, weight = max(
+            product(STRENGTHS, WEIGHTS), key=lambda one: sum(scores("dev", one[1] * on_dev[one[0]]).values())
         )
-        print(f"{task}: the linear model has strength {STRENGTHS[models.index(model)]} and weight {weight}.")
-        evidence = weight * model.evidence(self.rows(task, "test"))
-        return {seed: score("test", seed, evidence) for seed in seeds}, model
+        print(f"{task.name}: the linear model has strength {strength} and weight {weight}.")
+        [on_test] = model.evidence(task.rows(self.inputs, "test"), strength)
+        return scores("test", weight * on_test), model
 
-    def costs(self, counts: CountModel) -> dict[str, dict[str, float]]:
-        """On some of FewRel's dev rows, from linked text to prediction. Methods take turns, and the least counts."""
-        rows, seed = self.rows("fewrel49", "dev"), self.backbone.seeds[0]
-        rows = rows[:: len(rows) // TIMED_ROWS]
-        models = {method: dkplm.load(self.finetune(method, "fewrel49", seed)) for method in self.backbone.runs}
-        seconds = dict.fromkeys([*models, COUNTS], np.inf)
-        for _, method in product(range(ROUNDS), seconds):
-            started = time.process_time()
+    def costs(self, runs: dict[str, Path], counts: CountModel) -> dict[str, dict[str, float]]:
+        """On some of FewRel's dev rows, from linked text to prediction."""
+
+        def shown(method: str) -> list[Row]:
+            return with_facts(self.graph, rows) if method == FACTS else rows
+
+        def predict(method: str, _: int) -> None:
+            models[method].predict_many(shown(method))
             if method == COUNTS:
-                counts.evidence(rows)
-            else:
-                models[method].predict_many(self.shown(method, rows))
-            seconds[method] = min(seconds[method], time.process_time() - started)
-        seconds[COUNTS] += seconds[TEXT]
-        costs = {}
-        for method, spent in seconds.items():
-            texts = models[TEXT].tokenizer.encode([row["text"] for row in self.shown(method, rows)])
+                counts.evidence(rows, STRENGTHS[0])
+
+        rows = FEWREL_49.rows(self.inputs, "dev")
+        rows = rows[:: len(rows) // TIMED_ROWS]
+        models = {method: dkplm.load(run) for method, run in runs.items()}
+        models[COUNTS], costs = models[TEXT], {}
+        seconds = median_seconds([partial(predict, method) for method in models], range(1 + ROUNDS), ROUNDS)
+        for method, spent in zip(models, seconds, strict=True):
+            texts = models[TEXT].tokenizer.encode([row["text"] for row in shown(method)])
             # Four markers and two special tokens join each text.
             tokens = 6 + sum(map(len, texts)) / len(rows)
             costs[method] = {"Tokens a row": tokens, "CPU ms a row": 1000 * spent / len(rows)}
         return costs
 
     def table(self) -> list[Row]:
-        runs = self.backbone.runs
-        scores = {method: {task: self.test_scores(method, task) for task in runs[method]} for method in runs}
-        added = {task: self.with_counts(task) for task in runs[TEXT]}
+        choices = self.backbone.choices
+        runs = {method: {task: self.best_runs(method, task) for task in choices[method]} for method in choices}
+        scores = {
+            method: {
+                task: {seed: self.score(method, task, run, "test") for seed, run in seeds.items()}
+                for task, seeds in tasks.items()
+            }
+            for method, tasks in runs.items()
+        }
+        added = {task: self.with_counts(task, seeds) for task, seeds in runs[TEXT].items()}
         scores[COUNTS] = {task: figures for task, (figures, _) in added.items()}
-        costs = self.costs(added["fewrel49"][1])
+        timed = {method: tasks[FEWREL_49][self.backbone.seeds[0]] for method, tasks in runs.items()}
+        costs = self.costs(timed, added[FEWREL_49][1])
         unlabelled = 100 * minilm.without_labels(self.inputs, self.backbone.pretrain(self.inputs), "test")
         return [
             {"Method": method, "FewRel, no labels": unlabelled if method == PRETRAINED else None}
-            | {COLUMNS[task]: by_seed(figures) for task, figures in scores[method].items()}
+            | {task.column: by_seed(figures) for task, figures in scores[method].items()}
             | costs[method]
             for method in (TEXT, FACTS, COUNTS, FUSED, PRETRAINED)
             if method in scores
@@ -196,7 +174,7 @@ class Benchmark:
 def main(
     data: Path, work: Path, /, backbones: tuple[Literal["minilm", "base"], ...] = ("minilm", "base"), save: bool = False
 ) -> None:
-    """Prints a table for each backbone.
+    """Prints each choice's dev score, and a table for each backbone.
 
     Args:
         data: The folder of public data sets.

@@ -16,6 +16,7 @@ from benchmarks.quality import questions as asking
 from benchmarks.quality.corpus import read_rows
 from benchmarks.quality.data import MINILM, SMALL_BERT, Inputs, report_scores
 from benchmarks.quality.path_peers import PEERS
+from benchmarks.quality.tasks import FEWREL_49, schedule
 from dkplm.cli.flags import run_with_flags
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
@@ -34,7 +35,7 @@ ABLATIONS: dict[str, dict[str, object]] = {
     "The recipe with no graph sentences": {"graph_sentences": 0},
     "The recipe with `--knowledge mean`": {"knowledge": "mean", "objectives": ["blank", "pair"]},
 }
-FEWREL = {"epochs": 3, "lr": 1e-4, "new_lr": 3e-4}
+FEWREL = schedule(3, 1e-4, 3e-4)
 """For 49 rows a relation. The pair head needs less training than a new one."""
 
 
@@ -66,8 +67,7 @@ class Benchmark:
         return self.pretrain(f"ablation-{number}", steps=ABLATION_STEPS, valid_samples=0, summary="none", **options)
 
     def after_fewrel(self) -> Path:
-        options = {"task": "relation", "init": self.recipe(), "train": self.inputs.few_rows(49), **FEWREL}
-        return self.inputs.run("finetune", "minilm-after-fewrel", **options)
+        return FEWREL_49.finetune(self.inputs, {"init": self.recipe()} | FEWREL)
 
     def peers(self, questions: Sequence[asking.Question]) -> dict[str, np.ndarray]:
         """Which of the questions each answers rightly."""

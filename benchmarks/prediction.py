@@ -53,7 +53,7 @@ def _cpu_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def _medians(sides: Sequence[Side], inputs: Sequence[Any], rounds: int = ROUNDS) -> list[float]:
+def median_seconds(sides: Sequence[Side], inputs: Sequence[Any], rounds: int = ROUNDS) -> list[float]:
     """Each side's CPU seconds for an input. The sides take turns, after the first input has warmed them up."""
     seconds: list[list[float]] = [[] for _ in sides]
     for turn in range(rounds):
@@ -151,12 +151,12 @@ def speed(relations: Path, asker: Path, data: Path, work: Path, /, save: bool = 
         compileall.compile_dir(ROOT / package, quiet=1)
     predict = [_python("-m", "dkplm", "predict", model, row) for model in (exports[0], relations)]
     ask = [_python("-m", "dkplm", "ask", model, questions[0]) for model in (exports[1], asker)]
-    starts = _medians([*predict, _python("-c", STOCK_COMMAND, backbone, rows[0]["text"]), *ask], range(4), 3)
+    starts = median_seconds([*predict, _python("-c", STOCK_COMMAND, backbone, rows[0]["text"]), *ask], range(4), 3)
     in_ms = {
-        "One row": _medians([*ours, stock, with_facts], [[row] for row in rows[:201]]),
-        "One row, with linking": _medians([*ours, stock], [[row] for row in bare]),
-        "A row among 200": [one / 200 for one in _medians([*ours, stock, with_facts], many, 3)],
-        "One `ask`": _medians([model.ask for model in models[2:]], questions),
+        "One row": median_seconds([*ours, stock, with_facts], [[row] for row in rows[:201]]),
+        "One row, with linking": median_seconds([*ours, stock], [[row] for row in bare]),
+        "A row among 200": [one / 200 for one in median_seconds([*ours, stock, with_facts], many, 3)],
+        "One `ask`": median_seconds([model.ask for model in models[2:]], questions),
         "`dkplm predict`, cold": starts[:3],
         "`dkplm ask`, cold": starts[3:],
     }

@@ -2,15 +2,16 @@
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from benchmarks.commands import deepspeed, dkplm
+from benchmarks.commands import dkplm
 from benchmarks.quality.corpus import HeldOut, read_rows, training_sentences
 from benchmarks.tables import report
+from dkplm.core.atomic import write_json, write_text
 from dkplm.data.files import read_json
 from dkplm.graph.store import Graph
 
@@ -27,7 +28,7 @@ FORMATS = {
 
 
 def write_rows(path: Path, rows: Iterable[Any]) -> Path:
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
     return path
 
 
@@ -90,17 +91,18 @@ class Inputs:
         chosen = (row for _, some in groupby(rows, itemgetter("label")) for row in islice(some, most))
         return write_rows(self.work / f"fewrel-{most}.jsonl", chosen)
 
-    def run(self, command: str, name: str, **options: object) -> Path:
-        """Runs `dkplm pretrain` or `finetune`, or a script under DeepSpeed's launcher, unless it has ended before."""
-        out, done = self.work / name, self.work / f"{name}.done"
+    def run(self, command: str, name: str, launch: Callable[..., None] = dkplm, /, **options: object) -> Path:
+        """Runs `dkplm pretrain` or `finetune`, or a script under another launcher, unless it has ended before."""
+        out, done, begun = (self.work / f"{name}{suffix}" for suffix in ("", ".done", ".flags"))
+        flags = []
+        for key, value in sorted(options.items()):
+            flags += [f"--{key.replace('_', '-')}", *map(str, value if isinstance(value, list) else [value])]
+        if begun.exists() and read_json(begun) != flags:
+            raise SystemExit(f"{out} was begun with other options. Delete it, {begun.name} and {done.name}.")
+        write_json(begun, flags)
         if not done.exists():
-            flags = []
-            for key, value in options.items():
-                flags += [f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value])]
             started = time.monotonic()
-            (deepspeed if command.endswith(".py") else dkplm)(
-                command, *flags, "--keep", 1, "--out", out, log=self.work / f"{name}.log"
-            )
+            launch(command, *flags, "--keep", 1, "--out", out, log=self.work / f"{name}.log")
             done.write_text(f"{time.monotonic() - started:.0f}\n")
         return out
 

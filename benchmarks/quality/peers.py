@@ -91,14 +91,16 @@ def _counts(graph: Graph, row: Row) -> list[Counter[str]]:
 class CountModel:
     """Logistic regression. Its evidence for each label, over the label's prior, is added to a text model's logits."""
 
-    def __init__(self, graph: Graph, rows: Sequence[Row], gold: np.ndarray, strength: float) -> None:
-        """`gold` has a class for each row, or a row of flags. `strength` is the inverse of the penalty."""
+    def __init__(self, graph: Graph, rows: Sequence[Row], gold: np.ndarray, strengths: Sequence[float]) -> None:
+        """`gold` has a class for each row, or a row of flags. A model is fitted for each inverse of the penalty."""
         self.graph, groups = graph, zip(*(_counts(graph, row) for row in rows), strict=True)
         # A constant count keeps a group that no row has from being empty.
         self.encoders = [make_pipeline(DictVectorizer(), Normalizer()).fit([*group, {"": 1}]) for group in groups]
-        model, self.is_multi_label = LogisticRegression(C=strength, max_iter=100), gold.ndim == 2
-        self.model = (OneVsRestClassifier(model) if self.is_multi_label else model).fit(self._features(rows), gold)
-        self.prior = np.log(gold.mean(0) / (1 - gold.mean(0)) if self.is_multi_label else np.bincount(gold))
+        features, is_multi_label, self.models = self._features(rows), gold.ndim == 2, {}
+        for strength in strengths:
+            model = LogisticRegression(C=strength, max_iter=100)
+            self.models[strength] = (OneVsRestClassifier(model) if is_multi_label else model).fit(features, gold)
+        self.prior = np.log(gold.mean(0) / (1 - gold.mean(0)) if is_multi_label else np.bincount(gold))
 
     def _features(self, rows: Sequence[Row]) -> csr_matrix:
         groups = zip(*(_counts(self.graph, row) for row in rows), strict=True)
@@ -106,5 +108,6 @@ class CountModel:
         # Built from its parts, the matrix gets the 32-bit indices that scikit-learn needs.
         return csr_matrix((features.data, features.indices, features.indptr), features.shape)
 
-    def evidence(self, rows: Sequence[Row]) -> np.ndarray:
-        return self.model.decision_function(self._features(rows)) - self.prior
+    def evidence(self, rows: Sequence[Row], *strengths: float) -> list[np.ndarray]:
+        features = self._features(rows)
+        return [self.models[strength].decision_function(features) - self.prior for strength in strengths]
