@@ -145,6 +145,4 @@ def test_each_benchmark_that_the_manual_names_can_be_run():
     }
     assert names
     for name in names:
-        module = ROOT / "benchmarks" / name
-        source = module / "__main__.py" if module.is_dir() else module.with_suffix(".py")
-        assert 'if __name__ == "__main__":' in source.read_text(encoding="utf-8")
+        assert 'if __name__ == "__main__":' in (ROOT / f"benchmarks/{name}.py").read_text(encoding="utf-8")

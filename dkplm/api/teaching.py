@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from random import Random
@@ -72,20 +73,21 @@ class TeachOptions:
         PretrainOptions(shards=("shards",), out=Path(), lr=self.lr)
 
 
-def _stamp(path: StrPath) -> list[Any]:
+def _stamp(work: Path, path: StrPath) -> list[Any]:
     # A built graph's subfolders hold its vectors and caches, which teaching itself may write.
     inside = Path(path).glob("*" if Path(path, store.FORMAT.file).exists() else "**/*")
-    files = [file for file in (Path(path), *sorted(inside)) if file.is_file()]
+    files = [file for file in (Path(path), *sorted(inside)) if file.is_file() and work not in file.resolve().parents]
     return [str(Path(path).resolve()), [[file.stat().st_size, file.stat().st_mtime_ns] for file in files]]
 
 
 def _check_start(work: Path, files: Sequence[StrPath], options: TeachOptions, reading: BuildOptions) -> None:
     """Work that is left from other inputs must not pass for this command's."""
-    inputs = {name: list(map(_stamp, getattr(options, name))) for name in _FILE_LISTS}
-    settings = asdict(options) | inputs | {"files": list(map(_stamp, files)), "pairs": None}
+    stamp = partial(_stamp, work)
+    inputs = {name: list(map(stamp, getattr(options, name))) for name in _FILE_LISTS}
+    settings = asdict(options) | inputs | {"files": list(map(stamp, files)), "pairs": None}
     # Lists and tuples are spelled alike. Stopped runs hold this text, so its form must stay.
     started = {"training": repr((settings, asdict(reading))).replace("[", "(").replace("]", ")")}
-    started["pairs"] = repr(options.pairs and _stamp(options.pairs))
+    started["pairs"] = repr(options.pairs and stamp(options.pairs))
     before = read_json(work / _STARTED) if (work / _STARTED).exists() else started
     if before.get("training") != started["training"]:
         if (work / "run").exists():
@@ -166,6 +168,8 @@ def teach(files: StrPath | Sequence[StrPath], out: StrPath, **keywords: Any) -> 
     for path in (*files, *options.labels, *options.relation_labels, *options.text, options.backbone, options.pairs):
         if path and any(Path(path).resolve().is_relative_to(work.resolve() / part) for part in _PARTS):
             raise DkplmError(f"{path}: is part of the work of this --out, which will be removed. Copy it elsewhere.")
+    if corpus := next((path for path in options.text if Path(path).resolve() in work.parents), None):
+        raise DkplmError(f"{out}: is inside {corpus}, so its files would be read as text. Choose another --out.")
     _check_pairs(options)
     if not (work / _STARTED).exists():
         refuse_existing(work)

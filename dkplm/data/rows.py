@@ -82,8 +82,12 @@ class Table(Columns):
         """Files that were joined with `cat` repeat their header. A single word could be data."""
         if not self.above or self.width < 2:
             return rows
-        spellings = (self.header, self.above[-1][1])
-        return (row for row in rows if row[1] not in spellings)
+        names = [name.lower() for name in self.header or ()]
+
+        def is_header(cells: list[str]) -> bool:
+            return cells[0].strip().lower() == names[0] and [cell.lower() for cell in trimmed(cells)] == names
+
+        return (row for row in rows if not is_header(row[1]))
 
     def without_header(self) -> Self:
         """The table with its header row, and any rows above that, for data."""
@@ -281,13 +285,12 @@ class KeyedTable(Table):
 
     def where(self, *conditions: Condition) -> Self:
         table = self.repeatable() if conditions else self
-
-        def has(key: str) -> bool:
-            """Few rows may have it, as with a mark that is left off where it is false."""
-            rows = table._untested(None, lenient=True)
-            return bool(self.matching([key])) or any(self._cell(row, key) is not None for _, row in rows)
-
-        return table._tested([one for one in conditions if has(one.column)])
+        unseen = {one.column for one in conditions if not self.matching([one.column])}
+        # Few rows may have a key, as with a mark that is left off where it is false.
+        for _, row in table._untested(None, lenient=True) if unseen else ():
+            if not (unseen := {key for key in unseen if self._cell(row, key) is None}):
+                break
+        return table._tested([one for one in conditions if one.column not in unseen])
 
     def _resampled(self) -> Self:
         kept = (row for row in self._untested(None, lenient=True) if self.keeps(row[1]))

@@ -15,7 +15,7 @@ from dkplm.tasks.preparation import Preparation
 from dkplm.tasks.store import WindowFile
 from dkplm.training.cluster import Cluster
 
-PREPARATION_VERSION = 4
+PREPARATION_VERSION = 5
 """Raise it when the same rows would be prepared otherwise, so that a resumed run prepares them again."""
 
 

@@ -261,10 +261,26 @@ def test_a_name_beside_an_id_may_come_on_a_later_row(make):
     [
         "head,relation,tail\na,p,b\n\ufeffhead,relation,tail\nc,p,d\n",
         "head,relation,tail\na,p,b\nhead,relation,tail\nc,p,d\n",
+        "head,relation,tail\na,p,b\nHead,Relation,TAIL\nc,p,d\n",
+        "Head,Relation,Tail\na,p,b\nhead, relation, tail\nc,p,d\n",
     ],
 )
 def test_joined_files_repeat_their_header(make, write, text):
     assert facts_of(make(write(text, "t.csv"))) == {("a", "p", "b"), ("c", "p", "d")}
+
+
+@pytest.mark.parametrize("word", ["Total", "GRAND TOTAL:", "Subtotal"])
+def test_a_row_that_could_be_a_total_needs_a_choice(make, write, word):
+    file = write(f'id,name,parent,tons\ns1,Heron,ship,900\ns2,Tern,ship,300\n{word},,,"1,200"\n', "t.csv")
+    with pytest.raises(DkplmError, match=r"line 4.*a sum of other rows") as caught:
+        make(file)
+    without, kept = (make(file, where=[one]) for one in re.findall("--where '(.*?)'", str(caught.value)))
+    assert (without.num_entities, kept.num_entities) == (3, 4)
+
+
+def test_a_company_may_be_called_total(make, write):
+    graph = make(write("id,parent,founded\nVarn,company,1901\nTotal,company,1924\n", "t.csv"))
+    assert facts_of(graph) == {("Varn", "is_a", "company"), ("Total", "is_a", "company")}
 
 
 def test_parquet_gives_the_names_of_classes_and_whole_numbers_in_full(make, tmp_path):

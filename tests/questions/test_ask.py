@@ -196,6 +196,23 @@ def test_teach_takes_columns_as_graph_build_does_and_notices_a_change_deep_in_it
         main(list(map(str, words)))
 
 
+def test_teach_does_not_take_its_own_work_for_input(world, tmp_path, monkeypatch):
+    def stop(options):
+        options.out.mkdir(exist_ok=True)
+        sys.exit("pre-training")
+
+    monkeypatch.setattr("dkplm.pretraining.job.pretrain", stop)
+    files = {"entity2id": "2\nlima\t0\nperu\t1\n", "relation2id": "1\ncountry\t0\n", "train2id": "1\n0 1 0\n"}
+    for name, text in files.items():
+        (tmp_path / f"{name}.txt").write_text(text)
+    options = {"backbone": str(world.backbones["bert"]), "questions": 20}
+    with pytest.raises(DkplmError, match="would be read as text"):
+        dkplm.teach(tmp_path, tmp_path / "model", text=tmp_path, **options)
+    for _ in ("starts", "resumes"):
+        with pytest.raises(SystemExit, match="pre-training"):
+            dkplm.teach(tmp_path, tmp_path / "model", **options)
+
+
 def test_teaching_resumes_and_refuses_other_inputs(teaching, tmp_path):
     command = [*teaching[1], "--out", tmp_path / "model", "--questions"]
     launch = Launch("teach", words=[*command[1:], 3000])

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection
 from itertools import chain
 
+from dkplm.core.errors import excerpt
 from dkplm.data.cells import ERROR_TEXTS, cell_text
-from dkplm.data.columns import cell_at
+from dkplm.data.columns import Cells, cell_at
 from dkplm.data.readings import AmbiguousFileError
 from dkplm.data.rows import Table
 from dkplm.data.selection import Condition
@@ -29,6 +30,7 @@ _MARKS = [
     ("literals", "node2;?wikidatatype", "external-id|commonsMedia"),
 ]
 """The cause to count, the header, and the cells that mark a row."""
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?", re.IGNORECASE)
 _VERDICTS = "label|(is)?(true|valid|correct|positive|active)|truth"
 
 
@@ -64,13 +66,17 @@ def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Colle
     return marked
 
 
+def _is_settled(table: Table, options: ReadOptions, at: int) -> bool:
+    """Whether the user has a condition on this column."""
+    return any(at in table.meant_by(condition.column) for condition in options.conditions())
+
+
 def _refuse_verdicts(table: Table, options: ReadOptions, others: list[int]) -> None:
     """A column of 1 and 0 may tell facts from made-up rows, or be a class."""
-    settled = {plain_key(condition.column) for condition in options.conditions()}
     for at in others:
         key, cells, name = plain_key((table.header or [])[at]), table.cells(at), table.name(at)
         is_binary = all(re.fullmatch(f"{_TRUE}|{_FALSE}", cell, re.IGNORECASE) for cell in cells)
-        if is_binary and re.fullmatch(_VERDICTS, key) and settled.isdisjoint([key, str(at + 1)]):
+        if is_binary and re.fullmatch(_VERDICTS, key) and not _is_settled(table, options, at):
             seen = {cell_at(row, at).lower() for _, row in table.rows()}
             if false := ",".join(sorted(cell for cell in seen if re.fullmatch(_FALSE, cell))):
                 readings = {
@@ -78,3 +84,13 @@ def _refuse_verdicts(table: Table, options: ReadOptions, others: list[int]) -> N
                     f"--where '{name}!='": "a fact, as it does every row",
                 }
                 raise AmbiguousFileError(table.path, f"{false} under {name} could mark a row as untrue", readings)
+
+
+def refuse_total(table: Table, options: ReadOptions, at: int, row: Cells) -> None:
+    """A row with the id "Total", and only figures beside it, may be a sheet's sum or a company."""
+    number, cells = row
+    if _TOTAL.fullmatch(cells[at]) and not _is_settled(table, options, at):
+        rest, name = "".join(cells[:at] + cells[at + 1 :]), table.name(at)
+        if re.search(r"\d", rest) and not any(map(str.isalpha, rest)):
+            remedy = f"Leave it out with --where '{name}!={cells[at]}', or keep it with --where '{name}!='."
+            raise table.error(number, f"{excerpt(cells)} could be an entity, or a sum of other rows. {remedy}")

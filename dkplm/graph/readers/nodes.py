@@ -25,7 +25,7 @@ from dkplm.graph.readers.entity_columns import (
 )
 from dkplm.graph.readers.facts import NEGATED, Facts
 from dkplm.graph.readers.headers import apoc_columns, columns_of, kind_of, neo4j_parts
-from dkplm.graph.readers.marks import without_untrue
+from dkplm.graph.readers.marks import refuse_total, without_untrue
 from dkplm.graph.readers.spelling import IS_A
 
 
@@ -65,6 +65,7 @@ def read_terms(table: Table, facts: Facts, options: ReadOptions) -> None:
         cells = ["" if cell in ERROR_TEXTS else cell for cell in cells] + [""] * (table.width - len(cells))
         if not cells[at]:
             raise table.error(number, f"{excerpt(cells)} has no id in column {at + 1}. Fill it in, or remove it.")
+        refuse_total(table, options, at, (number, cells))
         facts.add_entity(entity := head.entity(cells[at], cells, facts))
         for place in blurred:
             cells[place] = cells[place].removesuffix(".0")

@@ -176,11 +176,8 @@ class Source:
             return self.documents()
         texts = [*fields.texts, *fields.other_texts]
         table = table or self.table([*texts, *fields.word_lists])
-        if self.labelled and fields.true_if:
-            # JSON often has such a mark only where it is set, which may first be far down.
-            table = table.repeatable()
-            whole = table.with_every_key()
-            table = table.where(*(one for one in fields.true_if if whole.matching([one.column])))
+        if self.labelled:
+            table = table.where(*fields.true_if)
         if (count := len(self.options.text_columns)) not in (0, len(fields.texts)):
             raise DkplmError(f"--text-columns names {count} column(s). Name the {' and the '.join(fields.texts)}.")
         if not table.top:
