@@ -34,6 +34,7 @@ def write_rows(path: Path, rows: Iterable[Any]) -> Path:
 
 class Inputs:
     def __init__(self, data: Path, work: Path) -> None:
+        data, work = data.resolve(), work.resolve()
         self.data, self.work, self.log = data, work, work / "prepare.log"
         self.fewrel = {split: data / "fewrel-ernie-layout" / f"{split}.json" for split in SPLITS}
         self.open_entity = {split: data / "open-entity" / f"{split}.json" for split in SPLITS}
@@ -98,7 +99,7 @@ class Inputs:
         for key, value in sorted(options.items()):
             flags += [f"--{key.replace('_', '-')}", *map(str, value if isinstance(value, list) else [value])]
         if begun.exists() and read_json(begun) != flags:
-            raise SystemExit(f"{out} was begun with other options. Delete it, {begun.name} and {done.name}.")
+            raise SystemExit(f"{out} was begun with other options, and other runs may start from it. Use a new WORK.")
         write_json(begun, flags)
         if not done.exists():
             started = time.monotonic()

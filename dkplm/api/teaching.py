@@ -11,7 +11,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from dkplm.api import graphs
-from dkplm.core.atomic import refuse_existing, remove, remove_leftovers, write_json
+from dkplm.core.atomic import is_temporary, refuse_existing, remove, remove_leftovers, write_json
 from dkplm.core.errors import DkplmError, StrPath
 from dkplm.core.lease import is_locked, lease
 from dkplm.data.files import read_json
@@ -76,7 +76,8 @@ class TeachOptions:
 def _stamp(work: Path, path: StrPath) -> list[Any]:
     # A built graph's subfolders hold its vectors and caches, which teaching itself may write.
     inside = Path(path).glob("*" if Path(path, store.FORMAT.file).exists() else "**/*")
-    files = [file for file in (Path(path), *sorted(inside)) if file.is_file() and work not in file.resolve().parents]
+    inputs = (file for file in sorted(inside) if not is_temporary(file) and work not in file.resolve().parents)
+    files = [file for file in (Path(path), *inputs) if file.is_file()]
     return [str(Path(path).resolve()), [[file.stat().st_size, file.stat().st_mtime_ns] for file in files]]
 
 

@@ -28,7 +28,7 @@ def read_blocks(table: Table, places: Sequence[int], widest: int, take: Callable
     the columns, or anything else that only `table.rows` can read.
     """
     done, is_regular = 0, max(places) < len(table.first) <= widest and not table.tests
-    header = [cell_at(table.header or [], place).lower() for place in places]
+    header = pc.utf8_lower([cell_at(table.header or [], place) for place in places]).to_pylist()
     blocks = _parquet_blocks if table.format == "parquet" else _text_blocks
     for block in blocks(table, places) if is_regular else [[]]:
         may_repeat_header = table.above and all(map(_holds, map(pc.utf8_lower, block), header))

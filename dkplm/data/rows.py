@@ -84,8 +84,8 @@ class Table(Columns):
             return rows
         names = [name.lower() for name in self.header or ()]
 
-        def is_header(cells: list[str]) -> bool:
-            return cells[0].strip().lower() == names[0] and [cell.lower() for cell in trimmed(cells)] == names
+        def is_header(cells: list[Any]) -> bool:
+            return str(cells[0]).strip().lower() == names[0] and [cell.lower() for cell in trimmed(cells)] == names
 
         return (row for row in rows if not is_header(row[1]))
 

@@ -269,6 +269,25 @@ def test_joined_files_repeat_their_header(make, write, text):
     assert facts_of(make(write(text, "t.csv"))) == {("a", "p", "b"), ("c", "p", "d")}
 
 
+@pytest.mark.parametrize("header", ["Özne,İlişki,Nesne", "ΑΠΟ,ΣΧΕΣΗ,ΠΡΟΣ"])
+def test_a_repeated_header_is_skipped_in_any_alphabet(make, write, header):
+    graph = make(write(f"{header}\na,p,b\n{header}\nc,p,d\n", "t.csv"), columns=header.split(","))
+    assert facts_of(graph) == {("a", "p", "b"), ("c", "p", "d")}
+
+
+def test_a_typed_cell_may_stand_under_a_header_that_is_a_row(make, write, tmp_path):
+    pq.write_table(pa.table({"0": ["id", "a", None], "1": ["label", "Ant", "Nobody"]}), tmp_path / "names.parquet")
+    graph = make(write("a\tp\tb\n", "t.tsv"), labels=[tmp_path / "names.parquet"])
+    assert graph.labels[graph.find(["a"])[0]] == "Ant"
+
+
+def test_leaving_out_one_total_does_not_let_the_next_in(make, write):
+    file = write("id,parent,tons\ns1,ship,900\nSubtotal,,900\nGrand Total,,900\n", "t.csv")
+    with pytest.raises(DkplmError, match="id!=Grand Total"):
+        make(file, where=["id!=Subtotal"])
+    assert make(file, where=["id!=Subtotal", "id!=Grand Total"]).num_entities == 2
+
+
 @pytest.mark.parametrize("word", ["Total", "GRAND TOTAL:", "Subtotal"])
 def test_a_row_that_could_be_a_total_needs_a_choice(make, write, word):
     file = write(f'id,name,parent,tons\ns1,Heron,ship,900\ns2,Tern,ship,300\n{word},,,"1,200"\n', "t.csv")

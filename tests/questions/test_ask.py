@@ -10,6 +10,7 @@ import pytest
 import dkplm
 from dkplm.api import graphs
 from dkplm.cli.main import main
+from dkplm.core.atomic import temporary_name
 from dkplm.core.errors import DkplmError
 from dkplm.demo.sample import write_backbone
 from dkplm.graph.store import Graph
@@ -211,6 +212,7 @@ def test_teach_does_not_take_its_own_work_for_input(world, tmp_path, monkeypatch
     for _ in ("starts", "resumes"):
         with pytest.raises(SystemExit, match="pre-training"):
             dkplm.teach(tmp_path, tmp_path / "model", **options)
+        temporary_name(tmp_path / "model").write_text("An export was killed.")
 
 
 def test_teaching_resumes_and_refuses_other_inputs(teaching, tmp_path):

@@ -66,9 +66,8 @@ def without_untrue(table: Table, facts: Facts, options: ReadOptions, ends: Colle
     return marked
 
 
-def _is_settled(table: Table, options: ReadOptions, at: int) -> bool:
-    """Whether the user has a condition on this column."""
-    return any(at in table.meant_by(condition.column) for condition in options.conditions())
+def _conditions_on(table: Table, options: ReadOptions, at: int) -> list[Condition]:
+    return [condition for condition in options.conditions() if at in table.meant_by(condition.column)]
 
 
 def _refuse_verdicts(table: Table, options: ReadOptions, others: list[int]) -> None:
@@ -76,7 +75,7 @@ def _refuse_verdicts(table: Table, options: ReadOptions, others: list[int]) -> N
     for at in others:
         key, cells, name = plain_key((table.header or [])[at]), table.cells(at), table.name(at)
         is_binary = all(re.fullmatch(f"{_TRUE}|{_FALSE}", cell, re.IGNORECASE) for cell in cells)
-        if is_binary and re.fullmatch(_VERDICTS, key) and not _is_settled(table, options, at):
+        if is_binary and re.fullmatch(_VERDICTS, key) and not _conditions_on(table, options, at):
             seen = {cell_at(row, at).lower() for _, row in table.rows()}
             if false := ",".join(sorted(cell for cell in seen if re.fullmatch(_FALSE, cell))):
                 readings = {
@@ -89,7 +88,8 @@ def _refuse_verdicts(table: Table, options: ReadOptions, others: list[int]) -> N
 def refuse_total(table: Table, options: ReadOptions, at: int, row: Cells) -> None:
     """A row with the id "Total", and only figures beside it, may be a sheet's sum or a company."""
     number, cells = row
-    if _TOTAL.fullmatch(cells[at]) and not _is_settled(table, options, at):
+    # A condition that only leaves out other ids says nothing of this one.
+    if _TOTAL.fullmatch(cells[at]) and all(one.holds("") for one in _conditions_on(table, options, at)):
         rest, name = "".join(cells[:at] + cells[at + 1 :]), table.name(at)
         if re.search(r"\d", rest) and not any(map(str.isalpha, rest)):
             remedy = f"Leave it out with --where '{name}!={cells[at]}', or keep it with --where '{name}!='."
