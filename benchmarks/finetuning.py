@@ -45,13 +45,14 @@ def _roberta(inputs: Inputs) -> Path:
     return inputs.run("pretrain/run.py", "roberta-base", commands.deepspeed, config="roberta-base-short", **options)
 
 
-def _grid(epochs: int, longer: int, **options: object) -> list[Options]:
-    return [schedule(*one) | options for one in ((epochs, 2e-4), (epochs, 4e-4), (longer, 2e-4))]
-
-
-_NEW_HEAD = {FEWREL_5: (20, 40), FEWREL_49: (5, 8), OPEN_ENTITY: (3, 6)}
-_PEER = {task: _grid(*epochs) for task, epochs in _NEW_HEAD.items()}
-_SHORT, _LONG = schedule(2, 5e-5, 5e-4, batch_size=16), schedule(4, 3e-5, 5e-4, batch_size=16)
+_USUAL, _GENTLE = schedule(5, 2e-4), schedule(6, 1e-4)
+_PEER = {
+    FEWREL_5: [schedule(20, 2e-4), schedule(20, 4e-4), schedule(40, 2e-4)],
+    FEWREL_49: [schedule(5, 1e-4), _USUAL, schedule(5, 4e-4)],
+    OPEN_ENTITY: [_GENTLE, schedule(6, 2e-4)],
+}
+_BASE_TYPING = schedule(4, 3e-5, 5e-4, batch_size=16)
+_BASE_PEER = {FEWREL_49: [schedule(3, 7e-5)], OPEN_ENTITY: [_BASE_TYPING]}
 BACKBONES = {
     "minilm": Backbone(
         MINILM,
@@ -61,13 +62,14 @@ BACKBONES = {
             TEXT: _PEER,
             FACTS: _PEER,
             FUSED: {
-                task: _grid(*epochs, text_layers=3, summary="none" if task.is_typing else "relations")
-                for task, epochs in _NEW_HEAD.items()
+                FEWREL_5: [schedule(20, 2e-4) | {"text_layers": 3, "summary": "relations"}],
+                FEWREL_49: [_USUAL | {"text_layers": 3, "summary": "relations"}],
+                OPEN_ENTITY: [_GENTLE | {"text_layers": 3, "summary": "none"}],
             },
             PRETRAINED: {
                 FEWREL_5: [schedule(6, 5e-5, 1e-4)],
                 FEWREL_49: [minilm.FEWREL],
-                OPEN_ENTITY: _grid(3, 6, summary="none"),
+                OPEN_ENTITY: [_GENTLE | {"summary": summary} for summary in ("none", "relations")],
             },
         },
     ),
@@ -76,9 +78,9 @@ BACKBONES = {
         _roberta,
         SEEDS[:1],
         {
-            TEXT: {FEWREL_49: [schedule(3, 7e-5)], OPEN_ENTITY: [_SHORT, _LONG]},
-            FACTS: {FEWREL_49: [schedule(3, 7e-5)], OPEN_ENTITY: [_LONG]},
-            PRETRAINED: {FEWREL_49: [schedule(3, 5e-5, 2e-4)], OPEN_ENTITY: [_SHORT, _LONG | {"summary": "none"}]},
+            TEXT: _BASE_PEER,
+            FACTS: _BASE_PEER,
+            PRETRAINED: {FEWREL_49: [schedule(3, 5e-5, 2e-4)], OPEN_ENTITY: [_BASE_TYPING | {"summary": "none"}]},
         },
     ),
 }
