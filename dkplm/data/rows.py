@@ -6,7 +6,7 @@ from itertools import chain, dropwhile, islice
 from typing import Any, Self
 
 from dkplm.core.errors import RecordError, excerpt
-from dkplm.data.cells import ERROR_TEXTS, ErrorCell, structured
+from dkplm.data.cells import ERROR_TEXTS, ErrorCell, cell_text, structured
 from dkplm.data.columns import Cells, Columns, Roles, cell_at, trimmed
 from dkplm.data.delimited import Dialect
 from dkplm.data.files import InputFile, parse_json, read_json
@@ -85,7 +85,7 @@ class Table(Columns):
         names = [name.lower() for name in self.header or ()]
 
         def is_header(cells: list[Any]) -> bool:
-            return str(cells[0]).strip().lower() == names[0] and [cell.lower() for cell in trimmed(cells)] == names
+            return cell_text(cells[0]).strip().lower() == names[0] and list(map(str.lower, trimmed(cells))) == names
 
         return (row for row in rows if not is_header(row[1]))
 
